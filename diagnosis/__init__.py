@@ -1,0 +1,1 @@
+"""Explains: a tree search over the artifact graph, with tools, knowledge and causes."""

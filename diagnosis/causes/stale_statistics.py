@@ -1,0 +1,98 @@
+"""The rows changed, the planner's statistics did not, and a plan rests on the old ones."""
+
+from collections.abc import Iterator
+
+from diagnosis.findings import CauseKind, Finding
+from diagnosis.fixes import Analyze, Fix, StatementSpeedsUp
+from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
+from diagnosis.ledger import Ledger
+from diagnosis.tools.optimization.estimates import Estimate, EstimateCheck
+from diagnosis.tools.probe import table_artifact
+from diagnosis.tools.storage.tables import TableState
+from diagnosis.tools.workload.statements import StatementCost
+from monitor import units
+from monitor.artifacts import ArtifactType
+from monitor.signals import Metric, Sign
+
+EXPLAINED_SHARE = 0.3
+"""The rows changed since ANALYZE must be at least this much of the error, or a new ANALYZE would say the same."""
+
+CHUNK = Chunk(
+    name="stale statistics",
+    content=(
+        "A batch too small to trigger autoanalyze can still be all that a statement reads. The planner then expects "
+        "one row, and picks a nested loop or the wrong index. The cure is ANALYZE, not an index."
+    ),
+    metrics=(
+        Metric.SLOW_STATEMENT_LOAD,
+        Metric.UNANALYZED_ROWS,
+        Metric.ROWS_INSERTED,
+        Sign.RESTS_ON_ESTIMATES,
+        Sign.WRONG_ESTIMATE,
+        Sign.CHANGED_SINCE_ANALYZE,
+    ),
+    steps=(
+        *FIND_THE_TIME,
+        Step("check_estimates", ArtifactType.PLAN, "Compare its row estimates with the rows.", Sign.RESTS_ON_ESTIMATES),
+        Step("inspect_table", ArtifactType.TABLE, "See what changed since the last ANALYZE.", Sign.WRONG_ESTIMATE),
+    ),
+)
+
+
+def find_stale_tables(ledger: Ledger) -> Iterator[Finding]:
+    for check in ledger.all(EstimateCheck):
+        plan = check.subject
+        cost = ledger.about(StatementCost, plan.sibling(ArtifactType.QUERY))
+        if not cost or not cost.spends_time or not plan.database:
+            continue
+        stale = [estimate for estimate in check.wrong if estimate.misled_into and _is_outdated(estimate)]
+        for table in {estimate.table.relation.oid: estimate.table.relation for estimate in stale}.values():
+            if not (state := ledger.about(TableState, table_artifact(table, plan.database))):
+                continue
+            own = [estimate for estimate in stale if estimate.table.relation.oid == table.oid]
+            worst = max(own, key=lambda estimate: estimate.factor)
+            changed = sum({estimate.part.oid: estimate.part.unanalyzed_rows for estimate in own}.values())
+            reason = f"{units.counted(changed, 'row')} changed since its last ANALYZE" if changed else "it has grown"
+            # Every stale table of the plan at once: with one left stale, the plan may not change at all.
+            parts = {estimate.part.name: estimate.part.oid for estimate in (*own, *stale)}
+            yield Finding(
+                culprit=state.subject,
+                database=plan.database,
+                via=plan,
+                headline=f"Queries on {table.name} are slow because its statistics are stale",
+                summary=(
+                    f"The statistics of {table.name} are out of date: {reason}. {worst.summary} "
+                    f"The statement {cost.pace} and has {units.percent(cost.statement.share)} of the database's time."
+                ),
+                is_confirmed=True,
+                impact=cost.statement.working_load,
+                measure=StatementSpeedsUp(query=cost.subject),
+                fixes=(
+                    Fix(
+                        Analyze(database=plan.database, table_oids=dict(sorted(parts.items()))),
+                        "safe",
+                        title=f"analyse {' and '.join(sorted(parts))}",
+                        cost="it reads a sample of the rows, blocking neither reads nor writes.",
+                        expect="calls that start afterwards get a better plan. Those running now keep the old one.",
+                    ),
+                ),
+                avoid="add an index; the plan is wrong for want of numbers. Make the loading job run ANALYZE.",
+            )
+
+
+def _is_outdated(estimate: Estimate) -> bool:
+    part, error = estimate.part, abs(estimate.actual - estimate.expected)
+    # The counters lag by seconds and can be reset, so the table's growth counts too.
+    rows_per_page = part.planner_rows / part.planner_pages if part.planner_pages > 0 else 0
+    grown = (part.pages - part.planner_pages) * rows_per_page
+    never_saw_rows = part.planner_rows <= 0 or not estimate.has_statistics
+    return never_saw_rows or max(part.unanalyzed_rows, grown) >= EXPLAINED_SHARE * error
+
+
+KIND = CauseKind(
+    "stale_statistics",
+    CHUNK,
+    needs=(StatementCost, EstimateCheck, TableState),
+    test=find_stale_tables,
+    explains=("missing_index",),
+)

@@ -1,0 +1,51 @@
+"""What a cause kind is, and what its test finds."""
+
+import importlib
+import pkgutil
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache
+
+from diagnosis.fixes import Fix, Measure
+from diagnosis.knowledge.chunks import Chunk
+from diagnosis.ledger import Ledger
+from diagnosis.tools.registry import Observation
+from monitor.artifacts import Artifact
+
+
+@dataclass(frozen=True)
+class Finding:
+    culprit: Artifact
+    database: str | None
+    via: Artifact
+    """The artifact through which the culprit causes the symptom. The evidence path passes it."""
+    headline: str
+    """The harm, as a report's title."""
+    summary: str
+    is_confirmed: bool
+    impact: float
+    """In sessions kept busy or waiting, so that causes of different kinds can be ranked."""
+    measure: Measure | None = None
+    fixes: tuple[Fix, ...] = ()
+    """The best first."""
+    avoid: str | None = None
+    victims: frozenset[Artifact] = frozenset()
+    """Explained by this finding, and so not worth a further look."""
+
+
+@dataclass(frozen=True)
+class CauseKind:
+    name: str
+    chunk: Chunk
+    needs: tuple[type[Observation], ...]
+    test: Callable[[Ledger], Iterable[Finding]]
+    explains: tuple[str, ...] = ()
+    """Kinds that are its effects when they are found through the same artifact."""
+
+
+@cache
+def cause_kinds() -> tuple[CauseKind, ...]:
+    """Each module of diagnosis.causes defines one, as KIND."""
+    package = importlib.import_module("diagnosis.causes")
+    modules = pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
+    return tuple(importlib.import_module(module.name).KIND for module in modules)

@@ -1,0 +1,122 @@
+"""A fix as data: an action from a closed set, the facts that must still hold, a risk and a measure.
+
+Every name in an action was spelled by the server's catalog. No alert's or model's text gets here.
+"""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+from monitor.artifacts import Artifact
+
+Risk = Literal["safe", "approval", "manual"]
+
+
+class _Data(BaseModel, frozen=True):
+    def statements(self) -> list[str]:
+        raise NotImplementedError
+
+    def undo(self) -> list[str]:
+        return []
+
+
+class SignalBackend(_Data, frozen=True):
+    """Stands only while this very backend, in this very transaction, is in the holder's queue or at its head."""
+
+    type: Literal["signal_backend"] = "signal_backend"
+    signal: Literal["cancel", "terminate"]
+    pid: int
+    started_at: float
+    transaction_started_at: float | None
+    holder: Artifact
+
+    def statements(self) -> list[str]:
+        return [f"SELECT pg_{self.signal}_backend({self.pid})"]
+
+
+class NewIndex(BaseModel, frozen=True):
+    table: str
+    table_oid: int
+    name: str
+    qualified_name: str
+
+
+class BuildIndex(_Data, frozen=True):
+    """Stands only while the tables are the same ones, with the same column types, and have no such index."""
+
+    type: Literal["build_index"] = "build_index"
+    database: str
+    method: str
+    keys: tuple[str, ...]
+    """As CREATE INDEX takes them."""
+    column_types: dict[str, str]
+    search_path: str | None = None
+    """Where an expression's functions are found."""
+    parts: tuple[NewIndex, ...]
+    parent: NewIndex | None = None
+    """A partitioned table's own index. It cannot be built concurrently, so it comes last and adopts the parts."""
+
+    def create(self, index: NewIndex) -> str:
+        concurrently = "" if index == self.parent else " CONCURRENTLY"
+        using = "" if self.method == "btree" else f" USING {self.method}"
+        return f"CREATE INDEX{concurrently} {index.name} ON {index.table}{using} ({', '.join(self.keys)})"
+
+    def statements(self) -> list[str]:
+        return [self.create(index) for index in (*self.parts, self.parent) if index]
+
+    def undo(self) -> list[str]:
+        if self.parent:
+            return [f"DROP INDEX {self.parent.qualified_name}"]
+        return [f"DROP INDEX CONCURRENTLY {index.qualified_name}" for index in self.parts]
+
+
+class Analyze(_Data, frozen=True):
+    type: Literal["analyze"] = "analyze"
+    database: str
+    table_oids: dict[str, int]
+
+    def statements(self) -> list[str]:
+        return [f"ANALYZE {table}" for table in self.table_oids]
+
+
+class ByHand(_Data, frozen=True):
+    """Advice, which never runs."""
+
+    type: Literal["by_hand"] = "by_hand"
+    sql: tuple[str, ...] = ()
+
+    def statements(self) -> list[str]:
+        return list(self.sql)
+
+
+Action = Annotated[SignalBackend | BuildIndex | Analyze | ByHand, Field(discriminator="type")]
+
+
+class QueueClears(BaseModel, frozen=True):
+    type: Literal["queue_clears"] = "queue_clears"
+    holder: Artifact
+
+
+class StatementSpeedsUp(BaseModel, frozen=True):
+    type: Literal["statement_speeds_up"] = "statement_speeds_up"
+    query: Artifact
+
+
+Measure = Annotated[QueueClears | StatementSpeedsUp, Field(discriminator="type")]
+
+
+@dataclass(frozen=True)
+class Fix:
+    action: Action
+    risk: Risk
+    title: str
+    """An order, such as "cancel the migration (pid 812)"."""
+    cost: str
+    expect: str
+
+    @property
+    def id(self) -> str:
+        """The same for the same offer, so that an approval can name what it saw."""
+        return hashlib.sha256(self.action.model_dump_json().encode()).hexdigest()[:6]

@@ -1,0 +1,1 @@
+"""What is known about diagnosing, as data, and its retrieval."""

@@ -1,0 +1,36 @@
+"""A piece of diagnostic knowledge."""
+
+from dataclasses import dataclass
+
+from monitor.artifacts import ArtifactType
+from monitor.signals import Metric, Sign, wait_signal
+
+
+@dataclass(frozen=True)
+class Step:
+    tool: str
+    applies_to: ArtifactType
+    sentence: str
+    when: Sign | None = None
+    """Only for an artifact that has shown this."""
+
+
+@dataclass(frozen=True)
+class Chunk:
+    name: str
+    content: str
+    metrics: tuple[str, ...]
+    steps: tuple[Step, ...]
+
+
+FIND_THE_TIME = (
+    Step("inspect_statement", ArtifactType.QUERY, "See whether the statement is slow by its own work, or only waits."),
+    Step("explain_statement", ArtifactType.PLAN, "See where its plan spends the time."),
+)
+
+TRIAGE = Chunk(
+    name="general triage",
+    content="An alert's name says little. Follow the database's time to the statements that spend it, and on to their plans.",
+    metrics=(Sign.UNSORTED_SYMPTOM, Metric.STATEMENT_LOAD, Metric.ACTIVE_SESSIONS, Metric.HOST_CPU, wait_signal("CPU")),
+    steps=(*FIND_THE_TIME, Step("inspect_table", ArtifactType.TABLE, "Look at the table that is named.", Sign.NAMED)),
+)

@@ -1,0 +1,78 @@
+"""Every observation of one incident, and the runner that makes them."""
+
+import logging
+import time
+from dataclasses import dataclass
+from typing import TypeVar
+
+from diagnosis.tools.probe import Probe, Scene
+from diagnosis.tools.registry import Observation, Tool
+from monitor.artifacts import Artifact
+from monitor.errors import CannotSee
+
+log = logging.getLogger(__name__)
+
+Seen = TypeVar("Seen", bound=Observation)
+
+
+@dataclass(frozen=True)
+class Move:
+    tool: Tool
+    artifact: Artifact
+
+
+@dataclass(frozen=True)
+class Entry:
+    move: Move
+    observation: Observation | None
+    blind_spot: str | None
+    read: dict[Artifact, str]
+    """What the tool really read, each with what it saw there."""
+    revealed: tuple[Artifact, ...]
+    seconds: float
+
+    @property
+    def summary(self) -> str:
+        return self.observation.summary if self.observation else self.blind_spot or ""
+
+
+class Ledger:
+    def __init__(self, scene: Scene) -> None:
+        self.scene = scene
+        self.entries: dict[Move, Entry] = {}
+
+    def run(self, move: Move) -> Entry:
+        if move not in self.entries:
+            self.entries[move] = self._observe(move)
+        return self.entries[move]
+
+    def _observe(self, move: Move) -> Entry:
+        probe, began = Probe(self.scene), time.monotonic()
+        try:
+            observation = move.tool.function(probe, move.artifact)
+        except CannotSee as failure:
+            blind_spot = probe.blind_spot(move.artifact, failure)
+        except Exception:
+            log.exception("The tool %s failed on %s", move.tool.name, move.artifact.id)
+            blind_spot = f"{move.artifact.id} was not inspected, since {move.tool.name} failed: see pgmedic's log."
+        else:
+            self.scene.graph.mark(move.artifact, observation.signs)
+            return Entry(move, observation, None, probe.reads, tuple(probe.revealed), time.monotonic() - began)
+        return Entry(move, None, blind_spot, {}, (), time.monotonic() - began)
+
+    def all(self, kind: type[Seen]) -> list[Seen]:
+        return [entry.observation for entry in self.entries.values() if isinstance(entry.observation, kind)]
+
+    def about(self, kind: type[Seen], subject: Artifact) -> Seen | None:
+        return next((observation for observation in self.all(kind) if observation.subject == subject), None)
+
+    def inspected(self) -> dict[Artifact, str]:
+        """Each artifact that was read, with all that was seen there."""
+        notes: dict[Artifact, list[str]] = {}
+        for entry in self.entries.values():
+            for artifact, note in entry.read.items():
+                notes.setdefault(artifact, []).append(note)
+        return {artifact: " ".join(filter(None, dict.fromkeys(seen))) for artifact, seen in notes.items()}
+
+    def signals(self) -> list[str]:
+        return list(dict.fromkeys([*self.scene.description.signals(), *self.scene.graph.all_signs()]))

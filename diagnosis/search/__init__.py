@@ -1,0 +1,1 @@
+"""The tree search. It knows no cause kind and no tool."""

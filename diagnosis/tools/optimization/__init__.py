@@ -1,0 +1,1 @@
+"""Trials of what would make a plan better."""

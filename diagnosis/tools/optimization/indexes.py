@@ -1,0 +1,103 @@
+"""Would an index spare a plan's scans? Asked of a sample of the rows, and of HypoPG where it is installed."""
+
+from dataclasses import dataclass, replace
+
+from psycopg import sql
+
+from diagnosis.tools.probe import PlannedStatement, Probe, table_artifact
+from diagnosis.tools.registry import Observation, tool
+from monitor import units
+from monitor.artifacts import Artifact, ArtifactType
+from monitor.connection import Reader
+from monitor.errors import QueryFailed
+from monitor.facts import Extension, find_extension
+from monitor.redaction import without_literals
+from monitor.signals import Sign
+from profiler.accesses import Access
+from profiler.graph import Edge
+from profiler.index_design import IndexDesign, design_index
+from profiler.plans import adopt, explain
+
+MIN_COST_SHARE = 0.15
+MIN_PAGES = 30
+"""A smaller table is read about as fast as an index is."""
+MAX_TRIALS = 3
+
+
+@dataclass(frozen=True)
+class IndexTrial:
+    access: Access
+    design: IndexDesign
+    cost_ratio: float | None = None
+    """The plan's cost with the hypothetical index, over its cost now. None without HypoPG."""
+
+    @property
+    def summary(self) -> str:
+        design = self.design
+        hypothetical = ""
+        if self.cost_ratio is not None:
+            hypothetical = f" With a hypothetical one, the plan costs {units.number(100 * self.cost_ratio)}% of now."
+        return (
+            f"The scan reads about {units.counted(design.rows_read, 'row')}; an index on "
+            f"({without_literals(', '.join(design.keys))}) would read about {max(1, design.rows_needed):,.0f}.{hypothetical}"
+        )
+
+
+@dataclass(frozen=True)
+class IndexTrials(Observation):
+    trials: tuple[IndexTrial, ...]
+    search_path: str
+
+    @property
+    def summary(self) -> str:
+        tried = [f"{trial.access.table.relation.name}: {trial.summary}" for trial in self.trials]
+        return " ".join(tried) or "No costly scan could be narrowed by an index."
+
+    @property
+    def signs(self) -> frozenset[Sign]:
+        return frozenset([Sign.DISCARDS_ROWS] * any(trial.design.spares_most_rows for trial in self.trials))
+
+
+@tool(ArtifactType.PLAN)
+def try_indexes(probe: Probe, plan: Artifact) -> IndexTrials:
+    """For each costly scan of a plan, finds the index that would narrow it most, and counts the rows it would spare."""
+    planned = probe.planned(plan)
+    costly = [
+        access
+        for access in planned.accesses
+        if access.cost_share >= MIN_COST_SHARE and sum(scan.part.pages for scan in access.scans) >= MIN_PAGES
+    ]
+    trials = []
+    with probe.server(plan.database) as reader:
+        hypopg = find_extension(reader, "hypopg")
+        for access in costly[:MAX_TRIALS]:
+            if (design := design_index(reader, access, planned.plan, planned.statement)) is None:
+                continue
+            trial = IndexTrial(access, design)
+            if hypopg and design.spares_most_rows and design.method == "btree":
+                trial = replace(trial, cost_ratio=_hypothetical_cost_ratio(reader, hypopg, trial, planned))
+            trials.append(trial)
+            table = table_artifact(access.table.relation, plan.database)
+            probe.saw(table, trial.summary)
+            probe.lead(
+                plan, Edge.READS, table, *[Sign.DISCARDS_ROWS] * design.spares_most_rows, share=access.cost_share
+            )
+    return IndexTrials(plan, tuple(trials), planned.plan.settings["search_path"])
+
+
+def _hypothetical_cost_ratio(
+    reader: Reader, hypopg: Extension, trial: IndexTrial, planned: PlannedStatement
+) -> float | None:
+    schema, plan = sql.Identifier(hypopg.schema).as_string(), planned.plan
+    try:
+        with reader.attempt(undo=True):
+            adopt(reader, plan.settings)
+            for scan in trial.access.scans:
+                definition = sql.Literal(f"CREATE INDEX ON {scan.part.name} ({', '.join(trial.design.spelled_keys)})")
+                reader.run(f"SELECT 1 FROM {schema}.hypopg_create_index({definition.as_string()})")
+            return explain(reader, plan.form.sql, plan.settings).cost / plan.root.cost
+    except QueryFailed:
+        return None
+    finally:
+        # Hypothetical indexes outlive the transaction, and would spoil later plans on this connection.
+        reader.run(f"SELECT {schema}.hypopg_reset() IS NULL")

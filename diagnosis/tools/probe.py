@@ -1,0 +1,95 @@
+"""A tool's access to the incident, which keeps the record of what it read."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from monitor.artifacts import Artifact, ArtifactType
+from monitor.catalog import Relation
+from monitor.collectors.base import Target
+from monitor.connection import Reader
+from monitor.errors import BlindSpot, CannotSee, QueryFailed
+from monitor.signals import Sign
+from monitor.workload import StatementLoad
+from profiler.accesses import Access, read_accesses
+from profiler.description import Description
+from profiler.graph import ArtifactGraph, Edge
+from profiler.plans import Plan, plan_statement
+from profiler.window import Window
+
+
+@dataclass(frozen=True)
+class PlannedStatement:
+    statement: StatementLoad
+    plan: Plan
+    accesses: list[Access]
+
+
+@dataclass(frozen=True)
+class Scene:
+    """One incident: its description, its history, the live server, and the graph that grows as tools run."""
+
+    description: Description
+    window: Window
+    target: Target
+    graph: ArtifactGraph
+    plans: dict[Artifact, PlannedStatement | CannotSee] = field(default_factory=dict)
+
+
+class Probe:
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
+        self.window = scene.window
+        self.reads: dict[Artifact, str] = {}
+        self.revealed: dict[Artifact, None] = {}
+
+    @contextmanager
+    def server(self, database: str | None = None) -> Iterator[Reader]:
+        with self._scene.target.server.read(database) as reader:
+            yield reader
+
+    def saw(self, artifact: Artifact, note: str = "") -> None:
+        self.reads[artifact] = f"{self.reads.get(artifact, '')} {note}".strip()
+
+    def lead(self, known: Artifact, edge: Edge, found: Artifact, *signs: Sign, share: float = 1.0) -> None:
+        self._scene.graph.link(known, edge, found, share)
+        self._scene.graph.mark(found, signs)
+        self.revealed[found] = None
+
+    def statement(self, artifact: Artifact) -> StatementLoad:
+        if (statement := self.window.statement(artifact.sibling(ArtifactType.QUERY))) is None:
+            raise CannotSee("it did not run in the window")
+        return statement
+
+    def planned(self, plan: Artifact) -> PlannedStatement:
+        """Planned once for the incident. A failure is remembered too, so that it is not logged again."""
+        plans = self._scene.plans
+        if plan not in plans:
+            try:
+                statement = self.statement(plan)
+                with self.server(plan.database) as reader:
+                    found = plan_statement(reader, statement)
+                    plans[plan] = PlannedStatement(statement, found, read_accesses(reader, found.root))
+            except CannotSee as failure:
+                plans[plan] = failure
+        if isinstance(planned := plans[plan], CannotSee):
+            raise planned
+        self.saw(plan)
+        return planned
+
+    def blind_spot(self, artifact: Artifact, failure: CannotSee) -> str:
+        unseen = f"{artifact.id} could not be inspected: {str(failure).rstrip('.')}"
+        facts = self._scene.target.facts
+        if not isinstance(failure, QueryFailed) or facts is None:
+            return f"{unseen}."
+        if failure.is_timeout:
+            return str(BlindSpot(unseen, "diagnose again once the lock or the load has gone."))
+        if failure.is_denied and "row-level security" in unseen:
+            return str(BlindSpot(unseen, f"ALTER ROLE {facts.role} BYPASSRLS;"))
+        if failure.is_denied and not facts.can_read_data:
+            return str(BlindSpot(unseen, f"GRANT pg_read_all_data TO {facts.role};"))
+        return f"{unseen}."
+
+
+def table_artifact(relation: Relation, database: str | None) -> Artifact:
+    return Artifact(ArtifactType.TABLE, relation.name, database)

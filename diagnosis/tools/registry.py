@@ -1,0 +1,59 @@
+"""What a tool is, and how the tools are found."""
+
+import importlib
+import inspect
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+from diagnosis.tools.probe import Probe
+from monitor.artifacts import Artifact, ArtifactType
+from monitor.signals import Sign
+
+
+@dataclass(frozen=True)
+class Observation:
+    """Facts about one artifact. Judging them is a cause's job."""
+
+    subject: Artifact
+
+    @property
+    def summary(self) -> str:
+        """Goes into prompts and reports, so it quotes no literal or row value."""
+        raise NotImplementedError
+
+    @property
+    def signs(self) -> frozenset[Sign]:
+        return frozenset()
+
+
+ToolFunction = Callable[[Probe, Artifact], Observation]
+
+
+@dataclass(frozen=True)
+class Tool:
+    category: str
+    group: str
+    name: str
+    usage: str
+    applies_to: tuple[ArtifactType, ...]
+    function: ToolFunction
+
+
+def tool(*applies_to: ArtifactType) -> Callable[[ToolFunction], Tool]:
+    """Makes an API of a function. Its docstring is the usage that a model reads."""
+
+    def register(function: ToolFunction) -> Tool:
+        category, group = function.__module__.split(".")[-2:]
+        usage = " ".join((inspect.getdoc(function) or "").split())
+        return Tool(category, group, function.__name__, usage, applies_to, function)
+
+    return register
+
+
+@cache
+def registered_tools() -> dict[str, Tool]:
+    package = importlib.import_module("diagnosis.tools")
+    modules = [importlib.import_module(m.name) for m in pkgutil.walk_packages(package.__path__, "diagnosis.tools.")]
+    return {found.name: found for module in modules for found in vars(module).values() if isinstance(found, Tool)}

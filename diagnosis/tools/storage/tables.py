@@ -1,0 +1,52 @@
+"""A table as it is now."""
+
+from dataclasses import dataclass
+
+from diagnosis.tools.probe import Probe
+from diagnosis.tools.registry import Observation, tool
+from monitor import units
+from monitor.artifacts import Artifact, ArtifactType
+from monitor.catalog import Table, read_table, split_name
+from monitor.errors import CannotSee
+from monitor.redaction import without_literals
+from monitor.signals import Sign
+
+
+@dataclass(frozen=True)
+class TableState(Observation):
+    table: Table
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(part.size_bytes for part in self.table.parts)
+
+    @property
+    def summary(self) -> str:
+        table = self.table
+        partitions = f" in {units.counted(len(table.parts), 'partition')}" if table.relation.is_partitioned else ""
+        keys = dict.fromkeys(
+            f"({without_literals(', '.join(index.keys))})" for index in table.indexes if index.is_valid
+        )
+        ages = [part.analyzed_seconds_ago for part in table.parts if part.analyzed_seconds_ago is not None]
+        analyzed = (
+            f"the last ANALYZE, {units.duration(max(ages))} ago" if ages else "its counters began, with no ANALYZE"
+        )
+        changed = units.counted(sum(part.unanalyzed_rows for part in table.parts), "row")
+        indexes = f"indexed on {', '.join(keys)}" if keys else "no index"
+        return f"{units.size(self.size_bytes)}{partitions}; {indexes}; {changed} changed since {analyzed}."
+
+    @property
+    def signs(self) -> frozenset[Sign]:
+        return frozenset([Sign.CHANGED_SINCE_ANALYZE] * any(part.unanalyzed_rows for part in self.table.parts))
+
+
+@tool(ArtifactType.TABLE)
+def inspect_table(probe: Probe, artifact: Artifact) -> TableState:
+    """Shows a table's size, partitions and indexes, when it was last analysed, and how many rows changed since."""
+    with probe.server(artifact.database) as reader:
+        table = read_table(reader, *split_name(reader, artifact.name))
+    if table is None:
+        raise CannotSee("it is no table, or no longer exists")
+    state = TableState(artifact, table)
+    probe.saw(artifact, state.summary)
+    return state

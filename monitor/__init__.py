@@ -1,0 +1,1 @@
+"""Sees: connections, collectors, logs, history, alert rules and /metrics."""

@@ -1,0 +1,113 @@
+"""Alerts, and the webhook body that Alertmanager, Grafana and our own rules all send."""
+
+import hashlib
+import json
+from datetime import UTC, datetime
+from typing import Literal
+
+from pydantic import AwareDatetime, BaseModel, Field, ValidationError
+
+from monitor.config import Severity
+from monitor.errors import UsageError
+
+OWN_LABEL = "pgmedic_target"
+OBJECT_LABELS = (
+    "object", "datname", "schemaname", "relname", "indexrelname", "slot_name", "mountpoint", "queryid", "pid",
+)  # fmt: skip
+MAX_BODY_BYTES = 8 * 2**20
+
+_SEVERITIES: dict[str, Severity] = {
+    "crit": "critical", "critical": "critical", "error": "critical", "page": "critical", "info": "info", "none": "info",
+}  # fmt: skip
+
+
+class Alert(BaseModel, frozen=True):
+    """An alert is the same alert when its fingerprint and start are. Its labels are untrusted text."""
+
+    name: str
+    status: Literal["firing", "resolved"] = "firing"
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    fingerprint: str
+    starts_at: datetime
+    ends_at: datetime | None = None
+
+    @property
+    def severity(self) -> Severity:
+        return _SEVERITIES.get(self.labels.get("severity", "").lower(), "warning")
+
+    @property
+    def is_own(self) -> bool:
+        return OWN_LABEL in self.labels
+
+    @property
+    def topic(self) -> str:
+        """The name and the object: what makes an alert news to an incident."""
+        return json.dumps([self.name, *(self.labels.get(label) for label in OBJECT_LABELS)])
+
+
+class _SentAlert(BaseModel, coerce_numbers_to_str=True):
+    status: Literal["firing", "resolved"] | None = None
+    labels: dict[str, str]
+    annotations: dict[str, str] | None = None
+    fingerprint: str | None = None
+    starts_at: AwareDatetime | None = Field(None, alias="startsAt")
+    ends_at: AwareDatetime | None = Field(None, alias="endsAt")
+
+
+class _SentBody(BaseModel):
+    status: Literal["firing", "resolved"] = "firing"
+    alerts: list[_SentAlert]
+
+
+UNKNOWN_START = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def fingerprint_of(labels: dict[str, str]) -> str:
+    return hashlib.sha256(json.dumps(labels, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def parse_body(body: bytes) -> list[Alert]:
+    """An alert that gives no start gets UNKNOWN_START, so that its repeats can still be recognised."""
+    try:
+        sent = _SentBody.model_validate_json(body.decode("utf-8-sig", "replace"))
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"])) or "body"
+        raise UsageError(
+            f"The alert body is malformed ({place}: {first['msg']}): send Alertmanager's JSON, "
+            'such as {"alerts": [{"labels": {"alertname": "Slow"}}]}.'
+        ) from None
+    return [
+        Alert(
+            name=alert.labels.get("alertname") or "Unnamed",
+            status=alert.status or sent.status,
+            labels=alert.labels,
+            annotations=alert.annotations or {},
+            fingerprint=alert.fingerprint or fingerprint_of(alert.labels),
+            starts_at=_real_time(alert.starts_at) or UNKNOWN_START,
+            ends_at=_real_time(alert.ends_at),
+        )
+        for alert in sent.alerts
+    ]
+
+
+def _real_time(moment: datetime | None) -> datetime | None:
+    # Go writes "no time" as the year 1.
+    return moment.astimezone(UTC) if moment and 1970 < moment.year < 9999 else None
+
+
+def build_body(alerts: list[Alert]) -> bytes:
+    sent = [
+        {
+            "status": alert.status,
+            "labels": alert.labels,
+            "annotations": alert.annotations,
+            "fingerprint": alert.fingerprint,
+            "startsAt": alert.starts_at.isoformat(),
+            "endsAt": alert.ends_at.isoformat() if alert.ends_at else "0001-01-01T00:00:00Z",
+        }
+        for alert in alerts
+    ]
+    status = "firing" if any(alert.status == "firing" for alert in alerts) else "resolved"
+    return json.dumps({"version": "4", "receiver": "pgmedic", "status": status, "alerts": sent}).encode()

@@ -1,0 +1,58 @@
+"""Names for the things that a diagnosis can read or blame."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class ArtifactType(StrEnum):
+    ALERT = "alert"
+    CHECK = "check"
+    CLIENT = "client"
+    COLUMN = "column"
+    CONSTRAINT = "constraint"
+    DATABASE = "database"
+    FUNCTION = "function"
+    INDEX = "index"
+    LOG = "log"
+    METRIC = "metric"
+    MODEL = "model"
+    MOUNT = "mount"
+    NOTE = "note"
+    PLAN = "plan"
+    POLICY = "policy"
+    PREPARED = "prepared"
+    PROCESS = "process"
+    QUERY = "query"
+    SEQUENCE = "sequence"
+    SESSION = "session"
+    SETTING = "setting"
+    SLOT = "slot"
+    STANDBY = "standby"
+    TABLE = "table"
+    TRIGGER = "trigger"
+    VIEW = "view"
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """SQL names come from the catalog, schema-qualified and already spelled by quote_ident."""
+
+    type: ArtifactType
+    name: str
+    database: str | None = None
+
+    @property
+    def id(self) -> str:
+        return f"{self.type}:{self.name}"
+
+    def id_from(self, database: str | None) -> str:
+        """The id as it is written from inside `database`."""
+        return self.id if self.database in (None, database) else f"{self.id}@{self.database}"
+
+    def sibling(self, type: ArtifactType) -> "Artifact":
+        """A query and its plan share a name."""
+        return Artifact(type, self.name, self.database)
+
+
+def session_artifact(pid: int) -> Artifact:
+    return Artifact(ArtifactType.SESSION, str(pid))

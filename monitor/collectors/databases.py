@@ -1,0 +1,57 @@
+"""Transactions, rows and blocks of the watched databases."""
+
+from dataclasses import dataclass
+
+from monitor.collectors.base import Collector, Target
+from monitor.collectors.deltas import Deltas
+from monitor.connection import Query
+from monitor.signals import Metric, Reading
+
+
+@dataclass(frozen=True)
+class DatabaseCounters:
+    database: str
+    reset_at: str | None
+    commits: int
+    rollbacks: int
+    rows_read: int
+    rows_inserted: int
+    rows_updated: int
+    rows_deleted: int
+    blocks_read: int
+    temp_bytes: int
+    deadlocks: int
+    conflicts: int
+
+
+_QUERY = Query("database_counters", DatabaseCounters)
+_RATES = {
+    "commits": Metric.COMMITS,
+    "rollbacks": Metric.ROLLBACKS,
+    "rows_read": Metric.ROWS_READ,
+    "rows_inserted": Metric.ROWS_INSERTED,
+    "rows_updated": Metric.ROWS_UPDATED,
+    "rows_deleted": Metric.ROWS_DELETED,
+    "blocks_read": Metric.BLOCKS_READ,
+    "temp_bytes": Metric.TEMP_BYTES,
+    "deadlocks": Metric.DEADLOCKS,
+    "conflicts": Metric.RECOVERY_CONFLICTS,
+}
+
+
+class DatabaseCollector(Collector):
+    name = "databases"
+    metrics = tuple(_RATES.values())
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._deltas: Deltas[DatabaseCounters] = Deltas(tuple(_RATES), key=lambda row: row.database)
+
+    def collect(self, now: float) -> list[Reading] | None:
+        with self.target.server.read() as reader:
+            rows = [row for row in reader.rows(_QUERY) if self.target.config.watches(row.database)]
+        epoch = (self.target.known_facts().started_at, max((row.reset_at or "" for row in rows), default=""))
+        if not (step := self._deltas.advance(now, rows, epoch)):
+            return None
+        seconds, moved = step
+        return [Reading(metric, sum(getattr(row, name) for row in moved) / seconds) for name, metric in _RATES.items()]

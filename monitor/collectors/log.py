@@ -1,0 +1,95 @@
+"""New entries of the server's log."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+from monitor import units
+from monitor.collectors.base import Collector, Target
+from monitor.collectors.settings import SETTINGS
+from monitor.errors import BlindSpot
+from monitor.history import Stream
+from monitor.logs.follow import LogFollower, newest_log_file
+from monitor.logs.parse import LogEntry, parse_log
+from monitor.redaction import without_passwords
+from monitor.signals import Metric, Reading
+
+ENTRIES_KEPT = 300
+TEXT_KEPT = 2000
+MIN_PARSED_SHARE = 0.5
+
+LOG = Stream("log", list[LogEntry])
+
+
+class LogCollector(Collector):
+    """Needs no connection once the settings are recorded, so it goes on while the server is down."""
+
+    name = "log"
+    metrics = (Metric.LOG_ERRORS, Metric.LOG_PARSED)
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._follower = LogFollower()
+        self._read_at: float | None = None
+
+    def collect(self, now: float) -> list[Reading] | None:
+        settings = self.target.history.versions(SETTINGS, now)
+        if (location := self._location(settings)) is None:
+            self.blind_spots = [BlindSpot("The server's log is not followed", "set log_path for this target.")]
+            return None
+        try:
+            chunks = self._follower.read(newest_log_file(location, settings.get("log_destination", "")))
+        except OSError as error:
+            cure = "let this user read it (on Debian, join the group adm), or correct log_path."
+            self.blind_spots = [BlindSpot(f"The log at {location} cannot be read ({error.strerror})", cure)]
+            return None
+
+        parsed = [parse_log(chunk.text, chunk.path.suffix, settings, now) for chunk in chunks]
+        entries = [entry for part in parsed for entry in part.entries if not entry.is_own]
+        read_at, self._read_at = self._read_at, now
+        if read_at is None:
+            # The first read goes back a little, perhaps into what an earlier run recorded.
+            recorded = self.target.history.latest(LOG)
+            entries = [entry for entry in entries if entry.at > (recorded[0] if recorded else -math.inf)]
+        self._record(entries, now)
+
+        readings = []
+        if lines := sum(part.lines for part in parsed):
+            share = sum(part.lines_parsed for part in parsed) / lines
+            readings.append(Reading(Metric.LOG_PARSED, share))
+            unseen = f"Only {units.percent(share)} of the log at {location} could be parsed"
+            cure = "point log_path at this server's own log, with lc_messages in English."
+            self.blind_spots = [BlindSpot(unseen, cure)] if share < MIN_PARSED_SHARE else []
+        elif read_at is None:
+            self.blind_spots = []
+        if read_at is not None and now > read_at:
+            readings.append(Reading(Metric.LOG_ERRORS, sum(entry.is_error for entry in entries) / (now - read_at)))
+        return readings
+
+    def _record(self, entries: list[LogEntry], now: float) -> None:
+        errors_and_newest = sorted(entries, key=lambda entry: (entry.is_error, entry.at))[-ENTRIES_KEPT:]
+        kept = [
+            replace(
+                entry,
+                message=without_passwords(entry.message[:TEXT_KEPT]),
+                detail=without_passwords(entry.detail[:TEXT_KEPT]),
+                statement=without_passwords(entry.statement[:TEXT_KEPT]),
+            )
+            for entry in sorted(errors_and_newest, key=lambda entry: entry.at)
+        ]
+        if kept:
+            self.target.history.append(LOG, now, kept)
+
+    def _location(self, settings: dict[str, str]) -> str | None:
+        if self.target.config.log_path:
+            return self.target.config.log_path
+        if self.target.postmaster_pid is None:
+            return None
+        if settings.get("logging_collector") == "on" and "data_directory" in settings:
+            return str(Path(settings["data_directory"], settings["log_directory"]))
+        # Debian names a cluster "15/main", and sends its stderr to a file named after that.
+        version, slash, cluster = settings.get("cluster_name", "").partition("/")
+        return f"/var/log/postgresql/postgresql-{version}-{cluster}.log" if slash else None
+
+    def close(self) -> None:
+        self._follower.close()

@@ -1,0 +1,68 @@
+"""The server's identity, its databases, the role's grants, and whether it runs on this host."""
+
+from dataclasses import dataclass
+
+import psutil
+
+from monitor.collectors.base import Collector
+from monitor.connection import Query
+from monitor.errors import BlindSpot
+from monitor.facts import SERVER_QUERY, ServerFacts
+
+OLDEST_VERSION = 140000
+START_TOLERANCE_SECONDS = 3
+"""The kernel dates a process from the boot time, which it knows to the second."""
+
+
+@dataclass(frozen=True)
+class _Backend:
+    pid: int
+    started_at: float
+    client_port: int | None
+
+
+_BACKEND_QUERY = Query("own_backend", _Backend)
+
+
+class ServerCollector(Collector):
+    name = "server"
+
+    def collect(self, now: float) -> None:
+        with self.target.server.read() as reader:
+            (facts,) = reader.rows(SERVER_QUERY)
+            backends = reader.rows(_BACKEND_QUERY)
+        self.target.postmaster_pid = _local_postmaster(backends[0]) if backends else None
+        self.target.facts = facts
+        self.blind_spots = self._gaps(facts)
+
+    def _gaps(self, facts: ServerFacts) -> list[BlindSpot]:
+        gaps = []
+        if facts.version_number < OLDEST_VERSION:
+            gaps.append(BlindSpot(f"PostgreSQL {facts.version} is too old to be watched", "upgrade to 14 or later."))
+        if not facts.can_monitor:
+            gaps.append(
+                BlindSpot("Other roles' sessions and statements are hidden", f"GRANT pg_monitor TO {facts.role};")
+            )
+        if not facts.can_read_data:
+            gaps.append(
+                BlindSpot("Plans and column statistics may be hidden", f"GRANT pg_read_all_data TO {facts.role};")
+            )
+        for name in facts.closed_databases:
+            if name in facts.databases and self.target.config.watches(name):
+                cure = f"grant {facts.role} CONNECT on it, or list it in exclude_databases."
+                gaps.append(BlindSpot(f"Database {name} cannot be entered", cure))
+        for check in self.target.config.checks:
+            gaps.append(BlindSpot(f"This version does not run data checks, so {check.name} was not", "run it by hand."))
+        return gaps
+
+
+def _local_postmaster(backend: _Backend) -> int | None:
+    """A loopback address proves nothing (tunnels, containers), and a remote pid can match a local process by chance."""
+    try:
+        process = psutil.Process(backend.pid)
+        title = " ".join(process.cmdline())
+        began_together = abs(process.create_time() - backend.started_at) <= START_TOLERANCE_SECONDS
+        is_ours = title.startswith("postgres") and (began_together or f"({backend.client_port})" in title)
+        return process.ppid() if is_ours else None
+    except psutil.Error:
+        return None

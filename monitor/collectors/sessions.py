@@ -1,0 +1,107 @@
+"""Sessions, waits and blockers."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from monitor.collectors.base import Collector, Target
+from monitor.connection import APPLICATION_NAME, Query
+from monitor.redaction import text_hash, without_passwords
+from monitor.sessions import LOCKS_QUERY, SESSIONS, SESSIONS_QUERY, LockQueue, Session, SessionSample, find_queues
+from monitor.signals import Metric, Reading
+
+FINISHED_SESSIONS_KEPT = 20
+"""An idle session shows how long its last statement took, which is the only latency without pg_stat_statements."""
+QUEUE_MEMORY_SECONDS = 10
+"""Waiters with a lock_timeout leave and come back. It is still one queue."""
+
+
+@dataclass(frozen=True)
+class _Limit:
+    connections: int
+
+
+_LIMIT_QUERY = Query("connection_limit", _Limit)
+
+
+class SessionCollector(Collector):
+    name = "sessions"
+    cadence = "sessions"
+    metrics = (
+        Metric.CONNECTIONS,
+        Metric.CONNECTIONS_USED,
+        Metric.ACTIVE_SESSIONS,
+        Metric.BLOCKED_SESSIONS,
+        Metric.IDLE_TRANSACTIONS,
+        Metric.OLDEST_TRANSACTION,
+        Metric.LOCK_QUEUE,
+    )
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._sampled_at = 0.0
+        self._limit_by_connection: dict[int, int] = {}
+        self._holders_seen: dict[tuple[int, float | None], tuple[float, float]] = {}
+
+    def collect(self, now: float) -> list[Reading]:
+        server = self.target.server
+        with server.read(sampling=True) as reader:
+            everyone = reader.rows(SESSIONS_QUERY)
+            locks = reader.rows(LOCKS_QUERY) if any(session.blocked_by for session in everyone) else []
+            if server.connects not in self._limit_by_connection:
+                self._limit_by_connection = {server.connects: reader.rows(_LIMIT_QUERY)[0].connections}
+        (limit,) = self._limit_by_connection.values()
+        seconds = min(abs(now - self._sampled_at), self.target.intervals.sessions_interval)
+        self._sampled_at = now
+
+        watches = self.target.config.watches
+        by_pid = {session.pid: session for session in everyone}
+        queues = [
+            self._with_memory(queue, by_pid.get(queue.holder_pid), now)
+            for queue in find_queues(everyone, locks)
+            if any(watches(by_pid[pid].database) for pid in queue.waiters)
+        ]
+        queued = {pid for queue in queues for pid in (queue.holder_pid, *queue.waiters)}
+        watched = [s for s in everyone if s.application != APPLICATION_NAME and watches(s.database)]
+        busy = {s.pid for s in watched if s.state not in (None, "idle")}
+        finished = [s.pid for s in watched if s.state == "idle" and s.state_seconds <= seconds]
+        kept = queued | busy | set(finished[:FINISHED_SESSIONS_KEPT])
+        # Without pg_monitor the type of another role's backend is hidden, but only clients have a role and a database.
+        connected = [s for s in everyone if s.is_client or (s.backend_type is None and s.role and s.database)]
+        sample = SessionSample(
+            seconds,
+            tuple(_fit_to_store(session) for session in everyone if session.pid in kept),
+            dict(Counter(session.client for session in connected)),
+            tuple(locks),
+            tuple(queues),
+        )
+        self.target.history.append(SESSIONS, now, sample)
+
+        clients = [session for session in watched if session.is_client and not session.is_own]
+        return [
+            Reading(Metric.CONNECTIONS, len(connected)),
+            Reading(Metric.CONNECTIONS_USED, len(connected) / limit),
+            Reading(Metric.ACTIVE_SESSIONS, sum(s.is_active for s in clients)),
+            Reading(Metric.BLOCKED_SESSIONS, sum(bool(s.blocked_by) for s in clients)),
+            Reading(Metric.IDLE_TRANSACTIONS, sum((s.state or "").startswith("idle in") for s in clients)),
+            Reading(Metric.OLDEST_TRANSACTION, max((s.transaction_seconds for s in clients), default=0)),
+            *(Reading(Metric.LOCK_QUEUE, queue.seconds, queue.holder) for queue in queues),
+            *([] if queues else [Reading(Metric.LOCK_QUEUE, 0)]),
+        ]
+
+    def _with_memory(self, queue: LockQueue, holder: Session | None, now: float) -> LockQueue:
+        if holder is None:
+            return queue
+        self._holders_seen = {
+            key: seen for key, seen in self._holders_seen.items() if 0 <= now - seen[1] <= QUEUE_MEMORY_SECONDS
+        }
+        key = (holder.pid, holder.transaction_started_at or holder.state_changed_at)
+        if key[1] is None:
+            return queue
+        first_blocked = min(self._holders_seen.get(key, (now, now))[0], now - queue.seconds)
+        self._holders_seen[key] = (first_blocked, now)
+        return replace(queue, seconds=now - first_blocked)
+
+
+def _fit_to_store(session: Session) -> Session:
+    key = session.query_key or (text_hash(session.query) if session.query else "")
+    return replace(session, query=without_passwords(session.query), query_key=key)

@@ -1,0 +1,148 @@
+"""What each statement did since the last read, from pg_stat_statements where there is one."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+
+from monitor.collectors.base import Collector, Target
+from monitor.collectors.deltas import Deltas
+from monitor.connection import OWN_MARK, Query, Reader
+from monitor.errors import BlindSpot, CannotSee, QueryFailed
+from monitor.facts import find_extension
+from monitor.redaction import without_passwords
+from monitor.signals import Metric, Reading
+from monitor.workload import STATEMENTS, StatementCounters, StatementSlice, read_workload
+
+STATEMENTS_KEPT = 200
+PROBE_AGAIN_SECONDS = 300
+TEXT_PAUSE_SECONDS = 60
+URGENT_TEXT_LOAD = 0.01
+"""Reading text makes the server load its whole text file, so only a statement that matters may ask for it at once."""
+
+_COUNTERS = ("calls", "seconds", "rows", "blocks", "blocks_read", "temp_blocks", "wal_bytes")
+_UNSEEN = "Statements are only sampled, since pg_stat_statements is"
+
+
+@dataclass(frozen=True)
+class _Text:
+    key: str
+    text: str
+
+
+@dataclass(frozen=True)
+class _Reset:
+    reset_at: str | None
+
+
+@dataclass(frozen=True)
+class _Home:
+    """It covers every database, but answers only where it was created."""
+
+    database: str
+    schema: str
+
+
+_COUNTERS_QUERY = Query("statement_counters", StatementCounters)
+_TEXTS_QUERY = Query("statement_texts", _Text)
+_RESET_QUERY = Query("statements_reset", _Reset)
+
+
+class StatementCollector(Collector):
+    name = "statements"
+    metrics = (Metric.STATEMENTS, Metric.STATEMENT_LOAD, Metric.SLOW_STATEMENT_LOAD)
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._deltas: Deltas[StatementCounters] = Deltas(_COUNTERS, key=lambda row: (row.key, row.database, row.role))
+        self._home: _Home | None = None
+        self._probed_at = self._texts_read_at = -math.inf
+        self._probed_connection = 0
+        self._began_at: float | None = None
+
+    def collect(self, now: float) -> list[Reading] | None:
+        calls_per_second = self._record_counters(now)
+        if self._began_at is None:
+            self._began_at = now
+            return None
+        # Just short of the interval, so that the slice before the newest stays out.
+        since = max(self._began_at, now - 0.95 * self.target.intervals.counters_interval)
+        workload = read_workload(self.target.history, since, now)
+        slow = [Reading(Metric.SLOW_STATEMENT_LOAD, s.working_load, s.artifact) for s in workload if s.is_slow]
+        return [
+            Reading(Metric.STATEMENT_LOAD, sum(statement.load for statement in workload)),
+            *([] if calls_per_second is None else [Reading(Metric.STATEMENTS, calls_per_second)]),
+            *(slow or [Reading(Metric.SLOW_STATEMENT_LOAD, 0)]),
+        ]
+
+    def _record_counters(self, now: float) -> float | None:
+        reconnected = self._probed_connection != self.target.server.connects
+        if reconnected or (self._home is None and abs(now - self._probed_at) > PROBE_AGAIN_SECONDS):
+            self._probe(now)
+        if (home := self._home) is None:
+            return None
+        try:
+            with self.target.server.read(home.database) as reader:
+                rows = reader.rows(_COUNTERS_QUERY, schema=home.schema)
+                epoch = (self.target.known_facts().started_at, reader.rows(_RESET_QUERY, schema=home.schema)[0])
+                if not (step := self._deltas.advance(now, rows, epoch)):
+                    return None
+                seconds, moved = step
+                moved = [row for row in moved if self.target.config.watches(row.database)]
+                heaviest = sorted(moved, key=lambda row: -row.seconds)[:STATEMENTS_KEPT]
+                texts = self._texts(reader, home, heaviest, now, seconds)
+        except QueryFailed as failure:
+            if failure.is_timeout:
+                raise
+            self._home, self.blind_spots = None, [self._cure_for(failure, home)]
+            return None
+        own = {key for key, text in texts.items() if OWN_MARK in text}
+        self.target.history.append(
+            STATEMENTS, now, StatementSlice(seconds, tuple(r for r in heaviest if r.key not in own))
+        )
+        return sum(row.calls for row in moved if row.key not in own) / seconds
+
+    def _texts(
+        self, reader: Reader, home: _Home, rows: list[StatementCounters], now: float, seconds: float
+    ) -> dict[str, str]:
+        history = self.target.history
+        texts = history.texts({row.key for row in rows})
+        history.touch_texts(now, texts)
+        unknown = [row for row in rows if row.key not in texts]
+        is_urgent = any(row.seconds / seconds >= URGENT_TEXT_LOAD for row in unknown)
+        if is_urgent or (unknown and abs(now - self._texts_read_at) > TEXT_PAUSE_SECONDS):
+            self._texts_read_at = now
+            found = reader.rows(_TEXTS_QUERY, schema=home.schema, keys=[int(row.key) for row in unknown])
+            fetched = {row.key: without_passwords(row.text) for row in found}
+            history.keep_texts(now, fetched)
+            texts |= fetched
+        return texts
+
+    def _probe(self, now: float) -> None:
+        facts = self.target.known_facts()
+        with self.target.server.read() as reader:
+            extension = find_extension(reader, "pg_stat_statements")
+        self._home = _Home(facts.database, extension.schema) if extension else self._find_elsewhere(facts.database)
+        self._probed_at, self._probed_connection = now, self.target.server.connects
+        cure = (
+            "add pg_stat_statements to shared_preload_libraries and restart if it is not there, "
+            f"then run CREATE EXTENSION pg_stat_statements; in database {facts.database}."
+        )
+        self.blind_spots = [] if self._home else [BlindSpot(f"{_UNSEEN} not installed", cure)]
+
+    def _find_elsewhere(self, tried: str) -> _Home | None:
+        for database in (name for name in self.target.databases() if name != tried):
+            with suppress(CannotSee), self.target.server.read(database) as reader:
+                if extension := find_extension(reader, "pg_stat_statements"):
+                    return _Home(database, extension.schema)
+        return None
+
+    def _cure_for(self, failure: QueryFailed, home: _Home) -> BlindSpot:
+        if failure.sqlstate == "55000":
+            return BlindSpot(f"{_UNSEEN} not loaded", "add it to shared_preload_libraries and restart.")
+        if failure.is_denied:
+            return BlindSpot(
+                f"{_UNSEEN} denied", f"grant {self.target.known_facts().role} USAGE on schema {home.schema}."
+            )
+        return BlindSpot(
+            f"{_UNSEEN} failing ({failure})", f"run ALTER EXTENSION pg_stat_statements UPDATE; in {home.database}."
+        )

@@ -1,0 +1,84 @@
+"""The monitor's sections of the configuration, and the types that every section uses."""
+
+from fnmatch import fnmatchcase
+from typing import Annotated, Literal
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, SecretStr
+
+from monitor.units import parse_duration
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+
+
+def _as_seconds(value: object) -> object:
+    return parse_duration(value) if isinstance(value, str) else value
+
+
+def _checked_dsn(dsn: SecretStr) -> SecretStr:
+    try:
+        parts = conninfo_to_dict(dsn.get_secret_value())
+    except psycopg.ProgrammingError:
+        parts = None
+    # A bare @ or / in a URI's password moves the rest of the password into the host or port, which messages print.
+    if parts is None or "@" in str(parts.get("host", ""))[1:] or str(parts.get("port", "")).strip("0123456789,"):
+        raise ValueError(
+            "it is not a valid DSN; write postgresql://user@host:5432/database, "
+            "and percent-encode any @, / or % in the password"
+        )
+    return dsn
+
+
+Duration = Annotated[float, BeforeValidator(_as_seconds), Field(ge=0, allow_inf_nan=False)]
+Interval = Annotated[Duration, Field(ge=0.05)]
+Dsn = Annotated[SecretStr, AfterValidator(_checked_dsn)]
+Severity = Literal["info", "warning", "critical"]
+
+
+class MonitorConfig(Section):
+    sessions_interval: Interval = 1
+    counters_interval: Interval = 10
+    catalog_interval: Interval = 60
+
+
+class HistoryConfig(Section):
+    max_age: Interval = 14 * 86400
+    max_size: Annotated[ByteSize, Field(ge=2**20)] = ByteSize(2**30)
+
+
+class RuleConfig(Section):
+    """Changes to the default rule of the same name, or a new rule."""
+
+    enabled: bool = True
+    metric: str | None = None
+    above: float | None = None
+    below: float | None = None
+    hold: Duration | None = Field(None, alias="for")
+    resolve_after: Duration | None = None
+    severity: Severity | None = None
+    summary: str | None = None
+
+
+class CheckConfig(Section):
+    name: str
+    sql: str
+
+
+class TargetConfig(Section):
+    name: Annotated[str, Field(min_length=1)]
+    dsn: Dsn
+    log_path: str | None = None
+    match: dict[str, str] = {}
+    include_databases: tuple[str, ...] = ("*",)
+    exclude_databases: tuple[str, ...] = ()
+    checks: tuple[CheckConfig, ...] = ()
+
+    def watches(self, database: str | None) -> bool:
+        """What belongs to no database, such as a WAL sender, is always watched."""
+        if database is None:
+            return True
+        included = any(fnmatchcase(database, pattern) for pattern in self.include_databases)
+        return included and not any(fnmatchcase(database, pattern) for pattern in self.exclude_databases)

@@ -1,0 +1,234 @@
+"""The watching role's connections: capped, read-only, and with timeouts on everything."""
+
+import re
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib import resources
+from typing import Any, Generic, TypeVar
+
+import psycopg
+from psycopg import sql
+from psycopg.abc import Buffer
+from psycopg.adapt import Loader
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.rows import class_row
+from pydantic import SecretStr
+
+from monitor.errors import CannotSee, LoginRejected, QueryFailed, Unreachable
+from monitor.redaction import without_values
+
+APPLICATION_NAME = "pgmedic"
+OWN_MARK = "/* pgmedic */"
+CONNECT_TIMEOUT_SECONDS = 5
+TURN_TIMEOUT_SECONDS = 20
+PASSING_CONNECTIONS = 2
+
+# SET LOCAL only: it is all that survives a transaction pooler.
+_BEGIN = f"""BEGIN READ ONLY; SELECT {OWN_MARK}
+    pg_catalog.set_config('statement_timeout', '5s', true),
+    pg_catalog.set_config('lock_timeout', '250ms', true),
+    pg_catalog.set_config('idle_in_transaction_session_timeout', '30s', true),
+    pg_catalog.set_config('search_path', 'pg_catalog', true),
+    pg_catalog.set_config('standard_conforming_strings', 'on', true),
+    pg_catalog.set_config('max_parallel_workers_per_gather', '0', true),
+    pg_catalog.set_config('jit', 'off', true)"""
+
+_REJECTIONS = (
+    ("password authentication failed", "rejected the password", "correct the role or password in the DSN or ~/.pgpass"),
+    ("no password supplied", "wants a password", "put it in the DSN, ~/.pgpass or PGPASSWORD"),
+    ("pg_hba.conf", "does not admit this role from this host", "add a line for it to pg_hba.conf and reload"),
+    ("authentication failed", "rejected the login", "check the DSN's role against pg_hba.conf"),
+    (r'database ".*" does not exist', "has no such database", "correct the database name in the DSN"),
+    (r'role ".*" does not exist', "has no such role", "correct the DSN, or create the role"),
+    ("not permitted to log in", "does not let this role log in", "run ALTER ROLE ... LOGIN"),
+    ("permission denied for database", "keeps this role out of the database", "run GRANT CONNECT ON DATABASE"),
+    ("invalid .* value|service .* not found", "was not tried, as an option in the DSN is invalid", "correct the DSN"),
+)
+_OUTAGES = (
+    ("too many (clients|connections)|slots are reserved", "has no free connection", "end an idle session to free one"),
+    ("starting up|shutting down|recovery mode|not yet accepting", "is starting or stopping", "wait, or read its log"),
+    ("resolve|translate host", "has a host name that does not resolve", "correct the host in the DSN"),
+    ("timeout", "did not answer in time", "check that it is running and that no firewall is in the way"),
+    ("", "is not accepting connections", "start it, or correct the host and port in the DSN"),
+)
+
+Row = TypeVar("Row")
+Connection = psycopg.Connection[Any]
+
+
+class _ForgivingText(Loader):
+    """Other databases' query text reaches pg_stat_activity in their own encoding."""
+
+    def load(self, data: Buffer) -> str:
+        return bytes(data).decode(errors="replace")
+
+
+def address_of(dsn: SecretStr) -> str:
+    """host:port as libpq will resolve them."""
+    parts = {option.keyword.decode(): (option.val or b"").decode() for option in psycopg.pq.Conninfo.get_defaults()}
+    given = {key: str(value) for key, value in conninfo_to_dict(dsn.get_secret_value()).items()}
+    parts.update(given)
+    return given.get("service") or f"{parts['host'] or parts['hostaddr'] or 'local'}:{parts['port']}"
+
+
+def connect(dsn: SecretStr, database: str | None, application: str) -> Connection:
+    """Turns libpq's errors, which can quote the DSN, into one sentence of our own."""
+    try:
+        connection = psycopg.connect(
+            dsn.get_secret_value(),
+            dbname=database,
+            application_name=application,
+            connect_timeout=CONNECT_TIMEOUT_SECONDS,
+            client_encoding="utf8",
+            keepalives_idle=15,
+            tcp_user_timeout=30_000,
+            autocommit=True,
+            prepare_threshold=None,
+        )
+    except psycopg.Error as error:
+        known = [(LoginRejected, *row) for row in _REJECTIONS] + [(Unreachable, *row) for row in _OUTAGES]
+        failure, _, problem, cure = next(row for row in known if re.search(row[1], str(error)))
+        asked_for = f" (database {database})" if database else ""
+        raise failure(f"PostgreSQL at {address_of(dsn)}{asked_for} {problem}: {cure}.") from None
+    for text_type in ("text", "name"):
+        connection.adapters.register_loader(text_type, _ForgivingText)
+    return connection
+
+
+def marked(statement: str) -> str:
+    """Marks a statement as ours. The mark follows the first word, since PostgreSQL 18 drops leading comments."""
+    return re.sub(r"\w+", rf"\g<0> {OWN_MARK}", statement, count=1)
+
+
+@dataclass(frozen=True)
+class Query(Generic[Row]):
+    """A file in monitor/sql/, and the type of its rows."""
+
+    name: str
+    row: type[Row]
+
+    @cached_property
+    def text(self) -> str:
+        source = (resources.files("monitor") / "sql" / f"{self.name}.sql").read_text(encoding="utf-8")
+        return marked(re.sub(r"(?m)^\s*--.*\n", "", source))
+
+    def run(self, connection: Connection, parameters: Mapping[str, object], schema: str | None = None) -> list[Row]:
+        statement = sql.SQL(self.text).format(schema=sql.Identifier(schema)) if schema else sql.SQL(self.text)
+        return connection.cursor(row_factory=class_row(self.row)).execute(statement, parameters).fetchall()
+
+
+class Reader:
+    """One read-only transaction. The statistics views stay frozen for its length, so keep it short."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def rows(self, query: Query[Row], *, schema: str | None = None, **parameters: object) -> list[Row]:
+        """`schema` is that of the extension which the query uses."""
+        with _translated_errors(self._connection):
+            return query.run(self._connection, parameters, schema)
+
+    def run(self, statement: str, parameters: tuple[object, ...] | None = None) -> list[tuple[Any, ...]]:
+        """Runs composed text. Binary results force the extended protocol, which takes one statement only."""
+        with _translated_errors(self._connection):
+            cursor = self._connection.execute(marked(statement), parameters, binary=True)
+            return cursor.fetchall() if cursor.description else []
+
+    def set(self, setting: str, value: str) -> None:
+        self.run("SELECT pg_catalog.set_config(%s, %s, true)", (setting, value))
+
+    @contextmanager
+    def attempt(self, *, undo: bool = False) -> Iterator[None]:
+        """A failure inside leaves the transaction usable. `undo` also takes back what was `set` inside."""
+        with _translated_errors(self._connection), self._connection.transaction(force_rollback=undo):
+            yield
+
+
+@contextmanager
+def _translated_errors(connection: Connection) -> Iterator[None]:
+    try:
+        yield
+    except psycopg.Error as error:
+        if connection.closed:
+            raise Unreachable("The connection to PostgreSQL was lost: check that the server is running.") from None
+        message = error.diag.message_primary or str(error)
+        raise QueryFailed(without_values(message), error.sqlstate or "") from None
+
+
+@dataclass
+class _Kept:
+    turn: threading.Lock = field(default_factory=threading.Lock)
+    connection: Connection | None = None
+
+
+class Server:
+    """Two connections stay open to the DSN's database, so that a full server can still be seen.
+
+    Other databases get one for the length of a read, so that they can still be dropped. That makes four at most.
+    """
+
+    def __init__(self, dsn: SecretStr) -> None:
+        self._dsn = dsn
+        self._sampling, self._general = _Kept(), _Kept()
+        self._passing = threading.BoundedSemaphore(PASSING_CONNECTIONS)
+        self.home_database: str | None = None
+        self.connects = 0
+
+    @contextmanager
+    def read(self, database: str | None = None, *, sampling: bool = False) -> Iterator[Reader]:
+        """`sampling` takes the connection that nothing slow ever uses. Reads must not nest."""
+        if database in (None, self.home_database):
+            kept = self._sampling if sampling else self._general
+            with _turn(kept.turn), _transaction(self._begin_on(kept)) as reader:
+                yield reader
+        else:
+            with _turn(self._passing), connect(self._dsn, database, APPLICATION_NAME) as connection:
+                with _translated_errors(connection):
+                    connection.execute(_BEGIN)
+                with _transaction(connection) as reader:
+                    yield reader
+
+    def _begin_on(self, kept: _Kept) -> Connection:
+        if kept.connection is not None:
+            try:
+                kept.connection.execute(_BEGIN)
+                return kept.connection
+            except psycopg.Error:  # The server restarted or ended the session since the last read.
+                kept.connection.close()
+                kept.connection = None
+        kept.connection = connect(self._dsn, None, APPLICATION_NAME)
+        self.home_database = kept.connection.info.dbname
+        self.connects += 1
+        with _translated_errors(kept.connection):
+            kept.connection.execute(_BEGIN)
+        return kept.connection
+
+    def close(self) -> None:
+        for kept in (self._sampling, self._general):
+            with suppress(CannotSee), _turn(kept.turn):
+                if kept.connection is not None:
+                    kept.connection.close()
+                    kept.connection = None
+
+
+@contextmanager
+def _turn(lock: "threading.Lock | threading.BoundedSemaphore") -> Iterator[None]:
+    if not lock.acquire(timeout=TURN_TIMEOUT_SECONDS):
+        raise Unreachable("PostgreSQL has stopped answering on an open connection: check its host.")
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def _transaction(connection: Connection) -> Iterator[Reader]:
+    try:
+        yield Reader(connection)
+    finally:
+        # Nothing was written, but a rollback each second would show in the user's own dashboards.
+        with suppress(psycopg.Error):
+            connection.execute("COMMIT")

@@ -1,0 +1,58 @@
+"""The one error tree. Every message is a sentence for the user that ends with its cure."""
+
+from dataclasses import dataclass
+
+
+class PgmedicError(Exception):
+    pass
+
+
+class UsageError(PgmedicError):
+    """The configuration, a flag or an input is wrong."""
+
+
+class NotFound(UsageError):
+    """No such incident or cause."""
+
+
+class Refused(PgmedicError):
+    """An action was not carried out, and nothing was changed."""
+
+
+class StoreError(PgmedicError):
+    """The state folder cannot be read or written."""
+
+
+class CannotSee(PgmedicError):
+    """Something could not be observed. It becomes a blind spot, never a clean bill of health."""
+
+
+class Unreachable(CannotSee):
+    """There is no connection to the server."""
+
+
+class LoginRejected(Unreachable):
+    """The server answered and turned the DSN down, so waiting will not help."""
+
+
+class QueryFailed(CannotSee):
+    def __init__(self, message: str, sqlstate: str) -> None:
+        super().__init__(message)
+        self.sqlstate = sqlstate
+
+    @property
+    def is_denied(self) -> bool:
+        return self.sqlstate == "42501"
+
+    @property
+    def is_timeout(self) -> bool:
+        return self.sqlstate in ("57014", "55P03")
+
+
+@dataclass(frozen=True)
+class BlindSpot:
+    unseen: str
+    cure: str
+
+    def __str__(self) -> str:
+        return f"{self.unseen}. To cure it: {self.cure}"

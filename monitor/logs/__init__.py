@@ -1,0 +1,1 @@
+"""Follows and parses the server's log."""

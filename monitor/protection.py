@@ -1,0 +1,30 @@
+"""Sessions that no fix may cancel or end."""
+
+import re
+
+from monitor.redaction import without_literals
+from monitor.sessions import Session
+
+_BACKUP_APPLICATION = re.compile(
+    r"pg_dump|pg_basebackup|pgbackrest|barman|wal-[ge]|probackup|pgcopydb|backup", re.IGNORECASE
+)
+# pg_dump can be given any application_name, but its statements give it away.
+_BACKUP_STATEMENT = re.compile(
+    r"^copy .* to stdout|\bpg_(?:backup_start|backup_stop|start_backup|stop_backup|export_snapshot)\b"
+    r"|^lock table .* in access share mode$",
+    re.IGNORECASE,
+)
+
+
+def protected_as(session: Session) -> str | None:
+    """What it is, if it must be left alone."""
+    if session.backend_type == "autovacuum worker":
+        # Any other autovacuum yields to a waiter by itself.
+        return "an anti-wraparound vacuum" if "wraparound" in session.query else "autovacuum"
+    if session.backend_type in ("walsender", "startup") or "replication" in (session.backend_type or ""):
+        return "replication"
+    if not session.is_client:
+        return "one of the server's own processes"
+    if _BACKUP_APPLICATION.search(session.application) or _BACKUP_STATEMENT.search(without_literals(session.query)):
+        return "a backup"
+    return None

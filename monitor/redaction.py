@@ -1,0 +1,75 @@
+"""Takes passwords, literals and row values out of text.
+
+The SQL scanner is our own because the text is often cut off mid-literal, which parsers reject.
+"""
+
+import hashlib
+import re
+
+_SQL_TOKEN = re.compile(
+    r"""
+      (?P<comment> --[^\n]* | /\*.*?(?:\*/|\Z) )
+    | (?P<literal>
+          [eE]'(?:[^'\\]|\\.|'')*+(?:'|\\?\Z)
+        | (?:[bBxXnN]|[uU]&)?'(?:[^']|'')*+(?:'|\Z)
+        | \$(?P<tag>[^\W\d]\w*|)\$.*?(?:\$(?P=tag)\$|\Z)
+        | (?:\d|\.\d)[\w.]*(?:(?<=[eE])[-+]\d+)? )
+    | (?P<parameter> \$\d+ )
+    | (?P<name> "(?:[^"]|"")*+(?:"|\Z) | [^\W\d][\w$]* )
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_VALUE_LIST = re.compile(r"\?(?:\s*,\s*\?)+")
+_URI_PASSWORD = re.compile(r"(://[^:/@\s]*:)[^\s'\"]*@")
+_KEYWORD_PASSWORD = re.compile(
+    r"(password\s*=\s*)(?:'(?:[^'\\]|\\.|'')*+'|[^\s']+)|(password\s+)(?:e?'(?:[^']|'')*+(?:'|\Z)|\$\w*\$.*)",
+    re.IGNORECASE | re.DOTALL,
+)
+_LOGGED_SQL = re.compile(r"\b(?:statement|plan|(?:execute|parse|bind) [^:\n]*):\s")
+_MESSAGE_VALUE = re.compile(
+    r"""(?<=:\s)".* | (?<=value\s)".*" | (?<=near\s)".* | (?<==)\(.*\) | (?<=contains\s)\(.*\) | (?<!\w)'.*'""",
+    re.VERBOSE | re.DOTALL,
+)
+
+
+def without_passwords(text: str) -> str:
+    text = _URI_PASSWORD.sub(r"\1***@", text)
+    return _KEYWORD_PASSWORD.sub(lambda found: f"{found[1] or found[2]}'***'", text)
+
+
+def without_literals(sql: str, *, keep_comments: bool = False) -> str:
+    """The statement on one line, with ? for each literal."""
+
+    def replace(token: re.Match[str]) -> str:
+        if token["literal"]:
+            return "?"
+        if not token["comment"]:
+            return token[0]
+        if not keep_comments:
+            return " "
+        comment = without_passwords(token[0])
+        return f"/*{comment[2:]} */" if comment.startswith("--") else comment
+
+    return " ".join(_SQL_TOKEN.sub(replace, sql).split())
+
+
+def without_values(message: str) -> str:
+    """A server message that still names its objects, but quotes no data."""
+    if logged := _LOGGED_SQL.search(message):
+        return message[: logged.end()] + without_literals(message[logged.end() :])
+    return " ".join(without_passwords(_MESSAGE_VALUE.sub("?", message)).split())
+
+
+def text_hash(sql: str) -> str:
+    """Stands in for a queryid: the same for statements that differ only in their values."""
+    shape = _VALUE_LIST.sub("?", re.sub(r"\$\d+", "?", without_literals(sql))).rstrip("; ")
+    return hashlib.sha256(shape.encode()).hexdigest()[:16]
+
+
+def replace_parameters(sql: str, values: dict[int, str]) -> str:
+    """Puts SQL text in place of $n, but not inside literals, names or comments."""
+    return _SQL_TOKEN.sub(lambda t: values.get(int(t[0][1:]), t[0]) if t["parameter"] else t[0], sql)
+
+
+def parameter_numbers(sql: str) -> set[int]:
+    return {int(token[0][1:]) for token in _SQL_TOKEN.finditer(sql) if token["parameter"]}

@@ -1,0 +1,147 @@
+"""Threshold rules, and the alerts that they raise and resolve."""
+
+import difflib
+import threading
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from monitor.alerts import OWN_LABEL, Alert, fingerprint_of
+from monitor.artifacts import Artifact
+from monitor.config import RuleConfig, Severity
+from monitor.signals import Metric, Reading
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    metric: Metric
+    summary: str
+    above: float | None = None
+    below: float | None = None
+    hold: float = 0
+    resolve_after: float = 10
+    severity: Severity = "warning"
+
+    def holds(self, reading: Reading) -> bool:
+        too_high = self.above is not None and reading.value > self.above
+        too_low = self.below is not None and reading.value < self.below
+        return reading.metric == self.metric and (too_high or too_low)
+
+    def alert(self, target: str, reading: Reading, since: float) -> Alert:
+        labels = {"alertname": self.name, "severity": self.severity, OWN_LABEL: target, **labels_of(reading.subject)}
+        return Alert(
+            name=self.name,
+            labels=labels,
+            annotations={"summary": self.summary, self.metric: self.metric.show(reading.value)},
+            fingerprint=fingerprint_of(labels),
+            starts_at=datetime.fromtimestamp(since, UTC),
+        )
+
+
+def labels_of(subject: Artifact | None) -> dict[str, str]:
+    if subject is None:
+        return {}
+    return {"object": subject.id} | ({"datname": subject.database} if subject.database else {})
+
+
+DEFAULT_RULES = (
+    # Longer than a restart takes.
+    Rule("ServerDown", Metric.SERVER_UP, "The server cannot be reached", below=1, hold=15, severity="critical"),
+    # Ordinary contention hands a lock on within milliseconds. One holder for seconds is a stall.
+    Rule("LockQueue", Metric.LOCK_QUEUE, "Sessions are stuck behind a lock", 3, None, 4, 3, "critical"),
+    # A fifth of a core on one slow statement, for three readings running, so that a passing report does not page.
+    Rule("SlowQueries", Metric.SLOW_STATEMENT_LOAD, "A slow statement keeps the server busy", above=0.2, hold=15),
+    Rule("ConnectionsNearLimit", Metric.CONNECTIONS_USED, "Connections are running out", above=0.9, hold=10),
+)
+
+
+def configured_rules(configs: Mapping[str, RuleConfig]) -> tuple[Rule, ...]:
+    """The defaults with the user's changes. Raises ValueError with the cure."""
+    rules = {rule.name: rule for rule in DEFAULT_RULES}
+    for name, config in configs.items():
+        changes = config.model_dump(exclude_none=True, exclude={"enabled"})
+        if config.metric is not None:
+            changes["metric"] = _metric_named(config.metric, name)
+        if name in rules:
+            rules[name] = replace(rules[name], **changes)
+        elif config.metric is None or (config.above is None and config.below is None):
+            defaults = ", ".join(rule.name for rule in DEFAULT_RULES)
+            raise ValueError(f"{name} is not a default rule ({defaults}), so give it a metric, and above or below")
+        else:
+            rules[name] = Rule(**{"name": name, "summary": changes["metric"].meaning, **changes})
+        if not config.enabled:
+            del rules[name]
+    return tuple(rules.values())
+
+
+def _metric_named(name: str, rule: str) -> Metric:
+    metrics = {metric.value: metric for metric in Metric}
+    if name not in metrics:
+        (nearest,) = difflib.get_close_matches(name, metrics, n=1, cutoff=0)
+        raise ValueError(f'{rule} names an unknown metric, "{name}"; the nearest is "{nearest}"')
+    return metrics[name]
+
+
+@dataclass
+class _Breach:
+    rule: Rule
+    alert: Alert
+    is_firing: bool = False
+    clear_since: float | None = None
+
+
+class RuleEngine:
+    """Follows each rule for each object, from the first reading over the line to resolution."""
+
+    def __init__(self, target: str, rules: Iterable[Rule]) -> None:
+        self.rules = tuple(rules)
+        self._target = target
+        self._breaches: dict[str, _Breach] = {}
+        self._turn = threading.Lock()
+
+    def resume(self, alerts: Iterable[Alert]) -> None:
+        """Takes over the alerts that an earlier process left firing, so that they repeat or resolve."""
+        rules = {rule.name: rule for rule in self.rules}
+        for alert in alerts:
+            if alert.name in rules:
+                self._breaches[alert.fingerprint] = _Breach(rules[alert.name], alert, is_firing=True)
+
+    def observe(self, measured: Iterable[Metric], readings: list[Reading], now: float) -> list[Alert]:
+        """Returns the alerts that began or ended. What was not measured is neither better nor worse."""
+        measured = set(measured)
+        holding = {
+            (alert := rule.alert(self._target, reading, now)).fingerprint: _Breach(rule, alert)
+            for rule in self.rules
+            for reading in readings
+            if rule.holds(reading)
+        }
+        changed = []
+        with self._turn:
+            self._breaches = holding | self._breaches
+            for fingerprint, breach in list(self._breaches.items()):
+                if fingerprint in holding:
+                    breach.clear_since = None
+                    if not breach.is_firing and now - breach.alert.starts_at.timestamp() >= breach.rule.hold:
+                        breach.is_firing = True
+                        breach.alert = breach.alert.model_copy(
+                            update={"annotations": holding[fingerprint].alert.annotations}
+                        )
+                        changed.append(breach.alert)
+                elif breach.rule.metric in measured:
+                    breach.clear_since = now if breach.clear_since is None else breach.clear_since
+                    if not breach.is_firing:
+                        del self._breaches[fingerprint]
+                    elif now - breach.clear_since >= breach.rule.resolve_after:
+                        ended = {"status": "resolved", "ends_at": datetime.fromtimestamp(breach.clear_since, UTC)}
+                        changed.append(self._breaches.pop(fingerprint).alert.model_copy(update=ended))
+        return changed
+
+    def in_breach(self) -> list[Alert]:
+        """Pending as well as firing."""
+        with self._turn:
+            return [breach.alert for breach in self._breaches.values()]
+
+    def firing(self) -> list[Alert]:
+        with self._turn:
+            return [breach.alert for breach in self._breaches.values() if breach.is_firing]

@@ -1,0 +1,107 @@
+"""The vocabulary that rules, baselines, observations and knowledge share."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from monitor import units
+from monitor.artifacts import Artifact
+
+
+class Metric(StrEnum):
+    """Each is a name, a meaning, and the smallest move off its baseline that is worth a mention."""
+
+    meaning: str
+    noise_floor: float
+
+    def __new__(cls, name: str, meaning: str, noise_floor: float) -> "Metric":
+        member = str.__new__(cls, name)
+        member._value_, member.meaning, member.noise_floor = name, meaning, noise_floor
+        return member
+
+    SERVER_UP = "server_up", "1 while the server answers, else 0", 0.5
+    CONNECTIONS = "connections", "Client connections", 10
+    CONNECTIONS_USED = "connections_used_ratio", "Share of the unreserved connections in use", 0.1
+    ACTIVE_SESSIONS = "active_sessions", "Sessions running a statement", 2
+    BLOCKED_SESSIONS = "blocked_sessions", "Sessions waiting for a lock", 1
+    IDLE_TRANSACTIONS = "idle_transactions", "Sessions idle inside a transaction", 3
+    OLDEST_TRANSACTION = "oldest_transaction_seconds", "Age of the oldest open transaction", 60
+    LOCK_QUEUE = "lock_queue_seconds", "How long one holder has kept others waiting", 1
+
+    COMMITS = "commits_per_second", "Transactions committed", 50
+    ROLLBACKS = "rollbacks_per_second", "Transactions rolled back", 5
+    ROWS_READ = "rows_read_per_second", "Rows read by scans", 100_000
+    ROWS_INSERTED = "rows_inserted_per_second", "Rows inserted", 1000
+    ROWS_UPDATED = "rows_updated_per_second", "Rows updated", 1000
+    ROWS_DELETED = "rows_deleted_per_second", "Rows deleted", 1000
+    BLOCKS_READ = "blocks_read_per_second", "Blocks read from outside shared buffers", 1000
+    TEMP_BYTES = "temp_bytes_per_second", "Temporary files written", 2**20
+    DEADLOCKS = "deadlocks_per_second", "Deadlocks", 0.05
+    RECOVERY_CONFLICTS = "recovery_conflicts_per_second", "Statements cancelled by recovery", 0.05
+
+    STATEMENTS = "statements_per_second", "Statements finished", 100
+    STATEMENT_LOAD = "statement_load", "Seconds spent in statements each second", 0.5
+    SLOW_STATEMENT_LOAD = "slow_statement_load", "Seconds that one slow statement works each second", 0.1
+
+    SEQUENTIAL_ROWS = "sequential_rows_per_second", "Rows read by sequential scans", 100_000
+    INDEX_SCANS = "index_scans_per_second", "Index scans", 1000
+    DEAD_ROWS = "dead_rows", "Dead rows awaiting vacuum", 100_000
+    UNANALYZED_ROWS = "unanalyzed_rows", "Rows changed since their table was analysed", 10_000
+
+    WAL_BYTES = "wal_bytes_per_second", "WAL written, or replayed on a standby", 2**20
+    TIMED_CHECKPOINTS = "timed_checkpoints_per_second", "Checkpoints begun on schedule", 0.2
+    FORCED_CHECKPOINTS = "forced_checkpoints_per_second", "Checkpoints begun ahead of schedule", 0.05
+    CHECKPOINT_BUFFERS = "checkpoint_buffers_per_second", "Buffers written by checkpoints", 1000
+    REPLICATION_LAG = "replication_lag_bytes", "WAL that a standby has yet to replay", 2**24
+    SLOT_RETAINED = "slot_retained_bytes", "WAL that a replication slot keeps", 2**26
+
+    HOST_CPU = "host_cpu_ratio", "Share of the host's CPU in use", 0.2
+    HOST_IO_WAIT = "host_io_wait_ratio", "Share of the host's CPU time waiting for I/O", 0.1
+    HOST_MEMORY = "host_memory_ratio", "Share of the host's memory in use", 0.1
+    DISK_USED = "disk_used_ratio", "Share in use of the file system under the data or the WAL", 0.05
+    DISK_READ = "disk_read_bytes_per_second", "Read from the host's disks", 2**23
+    DISK_WRITTEN = "disk_written_bytes_per_second", "Written to the host's disks", 2**23
+    POSTGRES_CPU = "postgres_cpu_cores", "Cores used by this server's processes", 0.5
+    OUTSIDE_CPU = "outside_cpu_cores", "Cores used by every other process", 0.5
+
+    LOG_ERRORS = "log_errors_per_second", "Errors in the server's log", 0.5
+    LOG_PARSED = "log_parsed_ratio", "Share of new log lines that could be parsed", 0.2
+
+    def show(self, value: float) -> str:
+        if self.endswith("_ratio"):
+            return units.percent(value)
+        if self.endswith("_seconds"):
+            return units.duration(value)
+        figure = units.size(value) if "_bytes" in self else units.number(value)
+        return f"{figure}/s" if self.endswith("_per_second") else figure
+
+
+class Sign(StrEnum):
+    """What an observation can show about an artifact."""
+
+    UNSORTED_SYMPTOM = "unsorted_symptom"
+    NAMED = "named"
+    WAITS_FOR_LOCK = "waits_for_lock"
+    HOLDS_UP_OTHERS = "holds_up_others"
+    SPENDS_TIME = "spends_time"
+    NARROWED_SCAN = "narrowed_scan"
+    RESTS_ON_ESTIMATES = "rests_on_estimates"
+    WRONG_ESTIMATE = "wrong_estimate"
+    DISCARDS_ROWS = "discards_rows"
+    CHANGED_SINCE_ANALYZE = "changed_since_analyze"
+
+
+def wait_signal(wait_type: str) -> str:
+    return f"wait_{wait_type.lower()}"
+
+
+def error_signal(sqlstate: str) -> str:
+    return f"sqlstate_{sqlstate.lower()}"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One value of a metric. With a subject, rules fire for that object on its own."""
+
+    metric: Metric
+    value: float
+    subject: Artifact | None = None

@@ -1,0 +1,13 @@
+SELECT current_setting('server_version') AS version,
+       current_setting('server_version_num')::int AS version_number,
+       (SELECT system_identifier::text FROM pg_control_system()) AS system_id,
+       extract(epoch FROM pg_postmaster_start_time())::float8 AS started_at,
+       pg_is_in_recovery() AS is_standby,
+       current_database() AS database,
+       quote_ident(current_user) AS role,
+       pg_has_role('pg_read_all_stats', 'USAGE') AND pg_has_role('pg_read_all_settings', 'USAGE') AS can_monitor,
+       pg_has_role('pg_read_all_data', 'USAGE') AS can_read_data,
+       current_setting('max_connections')::int AS max_connections,
+       to_regclass('pg_stat_checkpointer') IS NOT NULL AS has_checkpointer_view,
+       ARRAY(SELECT datname::text FROM pg_database WHERE datallowconn AND NOT datistemplate ORDER BY 1) AS databases,
+       ARRAY(SELECT datname::text FROM pg_database WHERE NOT has_database_privilege(oid, 'CONNECT')) AS closed_databases

@@ -1,0 +1,27 @@
+-- Touches no user table, so it answers while everything is locked.
+SELECT pid,
+       extract(epoch FROM backend_start)::float8 AS started_at,
+       backend_type,
+       datname AS database,
+       usename AS role,
+       coalesce(application_name, '') AS application,
+       coalesce(host(client_addr), 'local') AS address,
+       state,
+       wait_event_type AS wait_type,
+       wait_event,
+       coalesce(query, '') AS query,
+       -- A multi-byte character is dropped whole, so cut text can fall a few bytes short of the limit.
+       coalesce(octet_length(query) >= (SELECT pg_size_bytes(current_setting('track_activity_query_size')) - 4), false)
+           AS is_query_cut,
+       coalesce(nullif(query_id, 0)::text, '') AS query_key,
+       extract(epoch FROM xact_start)::float8 AS transaction_started_at,
+       greatest(extract(epoch FROM clock_timestamp() - xact_start), 0)::float8 AS transaction_seconds,
+       greatest(extract(epoch FROM CASE state WHEN 'active' THEN clock_timestamp() ELSE state_change END - query_start), 0)::float8
+           AS query_seconds,
+       greatest(extract(epoch FROM clock_timestamp() - state_change), 0)::float8 AS state_seconds,
+       extract(epoch FROM state_change)::float8 AS state_changed_at,
+       backend_xid IS NOT NULL AS has_written,
+       age(backend_xmin) AS xmin_age,
+       leader_pid,
+       CASE WHEN wait_event_type = 'Lock' THEN pg_blocking_pids(pid) ELSE '{}' END AS blocked_by
+FROM pg_stat_activity

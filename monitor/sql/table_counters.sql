@@ -1,0 +1,5 @@
+SELECT format('%%I.%%I', schemaname, relname) AS name, relid::bigint AS oid,
+       seq_scan AS sequential_scans, seq_tup_read AS sequential_rows, coalesce(idx_scan, 0) AS index_scans,
+       n_tup_ins AS inserted, n_tup_upd AS updated, n_tup_del AS deleted,
+       n_dead_tup AS dead_rows, n_mod_since_analyze AS unanalyzed_rows
+FROM pg_stat_user_tables

@@ -1,0 +1,44 @@
+"""Figures as people write and read them."""
+
+import re
+
+_SECONDS_PER_UNIT = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+_DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|min|[smhdw])\s*")
+
+
+def parse_duration(text: str) -> float:
+    """Seconds in "90s", "1h30m" or "14d"."""
+    text = text.strip().lower()
+    if not text or _DURATION_PART.sub("", text):
+        raise ValueError('write a number of seconds, or a duration such as "30s", "5m" or "14d"')
+    return sum(float(amount) * _SECONDS_PER_UNIT[unit] for amount, unit in _DURATION_PART.findall(text))
+
+
+def duration(seconds: float) -> str:
+    for limit, per_second, unit in ((1, 1000, "ms"), (120, 1, "s"), (7200, 1 / 60, "min"), (172800, 1 / 3600, "h")):
+        if seconds < limit:
+            return f"{number(seconds * per_second)} {unit}"
+    return f"{number(seconds / 86400)} days"
+
+
+def number(value: float) -> str:
+    if abs(value) >= 9.95:
+        return f"{value:,.0f}"
+    return f"{value:.2g}" if abs(value) >= 0.001 else "0"
+
+
+def percent(ratio: float) -> str:
+    """Never rounds a part up to the whole."""
+    return "over 99.9%" if 0.999 <= ratio < 1 else f"{ratio:.1%}" if 0.99 < ratio < 1 else f"{ratio:.0%}"
+
+
+def size(byte_count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if byte_count < 1024:
+            return f"{number(byte_count)} {unit}"
+        byte_count /= 1024
+    return f"{number(byte_count)} TB"
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun}{'' if round(count) == 1 else 's'}"

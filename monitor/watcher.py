@@ -1,0 +1,194 @@
+"""Runs one target's collectors, and its rules over what they read."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from monitor.alerts import Alert
+from monitor.collectors.base import Collector, Target
+from monitor.collectors.databases import DatabaseCollector
+from monitor.collectors.host import HostCollector
+from monitor.collectors.log import LogCollector
+from monitor.collectors.relations import RelationCollector
+from monitor.collectors.server import ServerCollector
+from monitor.collectors.sessions import SessionCollector
+from monitor.collectors.settings import SettingCollector
+from monitor.collectors.statements import StatementCollector
+from monitor.collectors.wal import CheckpointCollector, WalCollector
+from monitor.errors import BlindSpot, PgmedicError, QueryFailed, Unreachable
+from monitor.rules import Rule, RuleEngine
+from monitor.signals import Metric, Reading
+
+if TYPE_CHECKING:
+    from apscheduler.schedulers.base import BaseScheduler
+
+log = logging.getLogger(__name__)
+
+# In the order that they need each other: facts, then settings, then the rest.
+COLLECTORS: tuple[type[Collector], ...] = (
+    ServerCollector,
+    SettingCollector,
+    SessionCollector,
+    StatementCollector,
+    DatabaseCollector,
+    WalCollector,
+    CheckpointCollector,
+    RelationCollector,
+    HostCollector,
+    LogCollector,
+)
+PACED_SHARE = 0.005
+"""Of a core, for each collector whose cost grows with the catalog."""
+RETRY_FAILED_SECONDS = 300
+"""A statement that the server rejects is not sent again at once: it would flood the log."""
+WATCH_SAMPLES = 20
+"""A short watch samples sessions more often, to have enough to go on."""
+
+
+@dataclass
+class CollectorState:
+    collector: Collector
+    turn: threading.Lock = field(default_factory=threading.Lock)
+    readings: list[Reading] = field(default_factory=list)
+    succeeded_at: float | None = None
+    seconds: float = 0
+    failures: int = 0
+    failure: BlindSpot | None = None
+    rests_until: float = 0
+    """By the monotonic clock, and only while the connection stays the same."""
+    rests_on_connection: int = 0
+
+
+class Watcher:
+    def __init__(self, target: Target, rules: Iterable[Rule]) -> None:
+        self.target = target
+        self.rules = RuleEngine(target.config.name, rules)
+        self.on_alerts: Callable[[list[Alert]], None] = lambda alerts: None
+        self.states = {kind: CollectorState(kind(target)) for kind in COLLECTORS}
+        self.outage: Unreachable | None = None
+
+    def schedule(self, scheduler: "BaseScheduler") -> None:
+        for cadence in ("sessions", "counters", "catalog"):
+            scheduler.add_job(
+                self._collect_due,
+                "interval",
+                args=[cadence],
+                seconds=getattr(self.target.intervals, f"{cadence}_interval"),
+                name=f"{self.target.config.name}: {cadence}",
+            )
+
+    def _collect_due(self, cadence: str) -> None:
+        for state in self.states.values():
+            is_resting = (
+                time.monotonic() < state.rests_until and state.rests_on_connection == self.target.server.connects
+            )
+            if state.collector.cadence == cadence and not is_resting:
+                self._collect(state)
+
+    def collect(self, *kinds: type[Collector]) -> None:
+        """Reads now, whatever the schedule. With no kinds, everything."""
+        for kind in kinds or COLLECTORS:
+            self._collect(self.states[kind])
+
+    def watch(self, seconds: float, stop: threading.Event) -> tuple[float, float]:
+        """Reads every counter at both ends, and samples sessions between. Returns the window."""
+        self.collect()
+        since = time.time()
+        pause = min(self.target.intervals.sessions_interval, max(0.1, seconds / WATCH_SAMPLES))
+        deadline = time.monotonic() + seconds
+        while not self.outage and (left := deadline - time.monotonic()) > pause and not stop.wait(min(pause, left)):
+            self.collect(SessionCollector)
+        if not self.outage:
+            stop.wait(max(0, deadline - time.monotonic()))
+        self.collect()
+        return since, time.time()
+
+    def _collect(self, state: CollectorState) -> None:
+        collector = state.collector
+        # While the server is away, one collector knocks for all. The first also knocks before anything is known.
+        if self.outage and not isinstance(collector, SessionCollector | HostCollector | LogCollector):
+            state.readings = []
+            return
+        with state.turn:
+            now, began = time.time(), time.monotonic()
+            try:
+                readings = self._read(collector, now)
+            except PgmedicError as failure:
+                self._note_failure(state, failure)
+                return
+            except Exception as failure:
+                log.exception("The %s collector of %s failed", collector.name, self.target.config.name)
+                self._note_failure(state, failure)
+                return
+            state.failure, state.succeeded_at, state.seconds = None, now, time.monotonic() - began
+            self._rest(state, state.seconds / PACED_SHARE if collector.is_paced else 0)
+            state.readings = readings or []
+
+    def _read(self, collector: Collector, now: float) -> list[Reading] | None:
+        is_sampler = isinstance(collector, SessionCollector)
+        try:
+            readings = collector.collect(now)
+        except Unreachable as outage:
+            if is_sampler or self.target.facts is None:
+                self._note_outage(outage)
+                self._publish(SessionCollector, [Metric.SERVER_UP], [Reading(Metric.SERVER_UP, 0)], now)
+            raise
+        if is_sampler and readings is not None:
+            self._note_outage(None)
+            readings.append(Reading(Metric.SERVER_UP, 1))
+        if readings is not None:
+            measured = [*collector.metrics, *([Metric.SERVER_UP] if is_sampler else [])]
+            self._publish(type(collector), measured, readings, now)
+        return readings
+
+    def _publish(self, source: type[Collector], measured: list[Metric], readings: list[Reading], now: float) -> None:
+        if alerts := self.rules.observe(measured, readings, now):
+            self.on_alerts(alerts)
+        self.target.history.append(source.stream(), now, readings)
+
+    def _note_outage(self, outage: Unreachable | None) -> None:
+        was_away, self.outage = self.outage, outage
+        if outage and str(outage) != str(was_away):
+            log.warning("%s", outage)
+        elif was_away and not outage:
+            log.info("%s answers again.", self.target.config.name)
+            self.collect(ServerCollector, SettingCollector)
+
+    def _note_failure(self, state: CollectorState, failure: Exception) -> None:
+        state.readings = []
+        state.failures += 1
+        if isinstance(failure, Unreachable) and self.outage:
+            return
+        unseen = f"The {state.collector.name} collector failed ({str(failure).rstrip('.')})"
+        is_denied = isinstance(failure, QueryFailed) and failure.is_denied
+        blind_spot = BlindSpot(
+            unseen, "grant the role pg_monitor." if is_denied else "remove that cause; it will retry."
+        )
+        if blind_spot != state.failure:
+            log.warning("%s: %s", self.target.config.name, blind_spot)
+        state.failure = blind_spot
+        if isinstance(failure, QueryFailed) and not failure.is_timeout:
+            self._rest(state, RETRY_FAILED_SECONDS)
+
+    def _rest(self, state: CollectorState, seconds: float) -> None:
+        state.rests_until, state.rests_on_connection = time.monotonic() + seconds, self.target.server.connects
+
+    def blind_spots(self) -> list[str]:
+        if self.outage:
+            return [str(self.outage)]
+        spots = [spot for state in self.states.values() for spot in (*state.collector.blind_spots, state.failure)]
+        return [str(spot) for spot in spots if spot]
+
+    @property
+    def sees_sessions(self) -> bool:
+        """Without this, silence from the rules means nothing."""
+        facts, sampler = self.target.facts, self.states[SessionCollector]
+        return bool(not self.outage and facts and facts.can_monitor and sampler.succeeded_at and not sampler.failure)
+
+    def close(self) -> None:
+        for state in self.states.values():
+            state.collector.close()
+        self.target.server.close()

@@ -1,0 +1,154 @@
+"""Where the database's time went in a window: from counter deltas and from sampled sessions, never from totals."""
+
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from monitor.artifacts import Artifact, ArtifactType
+from monitor.history import History, Stream
+from monitor.sessions import SESSIONS, Session, SessionSample
+
+MAX_SESSION_SAMPLES = 300
+LONG_SECONDS = 1.0
+"""From here on, sampling sees a statement better than the counters, which wait for it to end."""
+SLOW_SECONDS = 0.25
+"""Slow whatever it reads."""
+WASTEFUL_SECONDS, WASTEFUL_BLOCKS_PER_ROW = 0.003, 20
+WASTEFUL_BLOCKS = 200
+"""Slow for what it returns: a row found by index costs about five blocks."""
+UNCOUNTED_SLOW_SECONDS = 0.02
+"""Without pg_stat_statements the blocks are unknown, and time alone must tell."""
+
+_NOT_WORKING = ("Lock:", "LWLock:", "Timeout:", "Client:", "IO:WAL", "IO:Wal", "IPC:SyncRep")
+
+
+@dataclass(frozen=True)
+class StatementCounters:
+    key: str
+    database: str
+    role: str
+    calls: float
+    seconds: float
+    rows: float
+    blocks: float
+    blocks_read: float
+    temp_blocks: float
+    wal_bytes: float
+
+
+@dataclass(frozen=True)
+class StatementSlice:
+    seconds: float
+    deltas: tuple[StatementCounters, ...]
+
+
+STATEMENTS = Stream("statements", StatementSlice)
+
+
+@dataclass
+class StatementLoad:
+    artifact: Artifact
+    text: str = ""
+    """As pg_stat_statements has it, or else as a session ran it."""
+    role: str | None = None
+    example: Session | None = None
+    """The session with the longest run of it. Its text has the real values, unless a driver sent them apart."""
+    calls: float = 0
+    counted_seconds: float = 0
+    rows: float = 0
+    blocks: float = 0
+    temp_blocks: float = 0
+    waits: Counter[str] = field(default_factory=Counter)
+    clients: Counter[str] = field(default_factory=Counter)
+    running_ages: list[float] = field(default_factory=list)
+    finished_durations: list[float] = field(default_factory=list)
+    load: float = 0
+    """Seconds spent in it each second."""
+    share: float = 0
+
+    @property
+    def latency(self) -> float:
+        """Mean seconds a call. For a statement that never finished, a lower bound."""
+        if self.calls:
+            return self.counted_seconds / self.calls
+        if len(self.finished_durations) >= 3 or not self.running_ages:
+            return statistics.median(self.finished_durations or [0.0])
+        # A call is caught halfway through on average.
+        return min(2 * statistics.fmean(self.running_ages), max(self.running_ages))
+
+    @property
+    def working_share(self) -> float:
+        """How much of its time is its own work, and not a wait for somebody else."""
+        waiting = sum(count for wait, count in self.waits.items() if wait.startswith(_NOT_WORKING))
+        return 1 - waiting / self.waits.total() if self.waits else 1.0
+
+    @property
+    def working_load(self) -> float:
+        return self.load * self.working_share
+
+    @property
+    def is_slow(self) -> bool:
+        working = max([self.latency, *(age for age in self.running_ages if age >= LONG_SECONDS)]) * self.working_share
+        if not self.calls:
+            return working >= UNCOUNTED_SLOW_SECONDS
+        wasteful = self.blocks >= max(WASTEFUL_BLOCKS * self.calls, WASTEFUL_BLOCKS_PER_ROW * self.rows)
+        return working >= (WASTEFUL_SECONDS if wasteful else SLOW_SECONDS)
+
+    def add_counters(self, delta: StatementCounters) -> None:
+        self.role = self.role or delta.role
+        self.calls += delta.calls
+        self.counted_seconds += delta.seconds
+        self.rows += delta.rows
+        self.blocks += delta.blocks
+        self.temp_blocks += delta.temp_blocks
+
+    def add_session(self, session: Session) -> None:
+        self.role = self.role or session.role
+        self.clients[session.client] += 1
+        if session.is_active:
+            self.waits[session.wait] += 1
+            self.running_ages.append(session.query_seconds)
+        else:
+            self.finished_durations.append(session.query_seconds)
+        if self.example is None or session.query_seconds > self.example.query_seconds:
+            self.example = session
+
+
+def read_workload(history: History, since: float, until: float) -> list[StatementLoad]:
+    samples = history.read(SESSIONS, since, until, at_most=MAX_SESSION_SAMPLES)
+    return workload_of(history, [sample for _, sample in samples], since, until)
+
+
+def workload_of(history: History, samples: Sequence[SessionSample], since: float, until: float) -> list[StatementLoad]:
+    """The window's statements, heaviest first."""
+    slices = [counted for _, counted in history.read(STATEMENTS, since, until)]
+    loads: dict[tuple[str, str | None], StatementLoad] = {}
+
+    def load_of(key: str, database: str | None) -> StatementLoad:
+        if (key, database) not in loads:
+            loads[key, database] = StatementLoad(Artifact(ArtifactType.QUERY, key, database))
+        return loads[key, database]
+
+    for counted in slices:
+        for delta in counted.deltas:
+            load_of(delta.key, delta.database).add_counters(delta)
+    for sample in samples:
+        for session in sample.sessions:
+            ran_just_now = session.is_active or session.state_seconds <= sample.seconds
+            if session.is_client and session.query_key and ran_just_now and not session.is_own:
+                load_of(session.query_key, session.database).add_session(session)
+
+    counted_span = sum(counted.seconds for counted in slices)
+    texts = history.texts({key for key, _ in loads})
+    for (key, _), statement in loads.items():
+        statement.text = texts.get(key) or (statement.example.query if statement.example else "")
+        is_long = max(statement.latency, *statement.running_ages, 0) >= LONG_SECONDS
+        if samples and (is_long or not statement.calls):
+            statement.load = len(statement.running_ages) / len(samples)
+        elif counted_span:
+            statement.load = statement.counted_seconds / counted_span
+    total = sum(statement.load for statement in loads.values())
+    for statement in loads.values():
+        statement.share = statement.load / total if total else 0
+    return sorted(loads.values(), key=lambda statement: (-statement.load, statement.artifact.name))

@@ -1,0 +1,1 @@
+"""Describes: the anomaly description, the artifact graph, and what statements and plans read."""

@@ -1,0 +1,186 @@
+"""The structured description of an anomaly, which every later stage starts from. It holds no literal or row value."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from monitor.alerts import Alert
+from monitor.collectors.settings import TUNED_SETTINGS
+from monitor.config import Severity
+from monitor.facts import ServerFacts
+from monitor.history import Change
+from monitor.redaction import without_literals, without_values
+from monitor.signals import Metric, error_signal, wait_signal
+from monitor.watcher import Watcher
+from profiler.baseline import BASELINE_SECONDS, Deviation, find_deviations
+from profiler.symptoms import Symptom, find_symptoms
+from profiler.window import Window
+
+TOP_COUNT = 5
+LOG_LINES = 10
+TEXT_LENGTH = 500
+DOMINANT_WAIT_SHARE = 0.2
+_SEVERITY_ORDER: tuple[Severity, ...] = ("info", "warning", "critical")
+
+
+@dataclass(frozen=True)
+class TopQuery:
+    id: str
+    database: str | None
+    text: str
+    load: float
+    share: float
+    calls: float
+    latency: float
+
+
+@dataclass(frozen=True)
+class TopWait:
+    """`event` is CPU for a session that waits for nothing."""
+
+    event: str
+    sessions: float
+    share: float
+
+
+@dataclass(frozen=True)
+class TopProcess:
+    pid: int
+    name: str
+    is_backend: bool
+    cpu_cores: float
+
+
+@dataclass(frozen=True)
+class HostFacts:
+    cores: int
+    memory_bytes: int
+    top_processes: tuple[TopProcess, ...]
+
+
+@dataclass(frozen=True)
+class LogLine:
+    severity: str
+    sqlstate: str | None
+    message: str
+    count: int
+
+
+@dataclass(frozen=True)
+class PastFix:
+    incident: str
+    object: str
+    title: str
+    outcome: str
+
+
+@dataclass(frozen=True)
+class Description:
+    target: str
+    since: datetime
+    until: datetime
+    severity: Severity
+    alerts: tuple[str, ...]
+    user_report: str | None
+    symptoms: tuple[Symptom, ...]
+    server: ServerFacts | None
+    host: HostFacts | None
+    levels: dict[Metric, float]
+    """Each metric's last value in the window."""
+    tuned_settings: dict[str, str]
+    changed_settings: tuple[Change, ...]
+    has_baseline: bool
+    deviations: tuple[Deviation, ...]
+    top_queries: tuple[TopQuery, ...]
+    top_waits: tuple[TopWait, ...]
+    log_lines: tuple[LogLine, ...]
+    blind_spots: tuple[str, ...]
+    past_fixes: tuple[PastFix, ...]
+
+    def signals(self) -> list[str]:
+        waits = [wait.event.partition(":")[0] for wait in self.top_waits if wait.share >= DOMINANT_WAIT_SHARE]
+        return [
+            *(symptom.metric for symptom in self.symptoms),
+            *(deviation.metric for deviation in self.deviations),
+            *map(wait_signal, waits),
+            *(error_signal(line.sqlstate) for line in self.log_lines if line.sqlstate),
+        ]
+
+
+def describe(
+    watcher: Watcher,
+    window: Window,
+    alerts: Sequence[Alert],
+    user_report: str | None = None,
+    past_fixes: Sequence[PastFix] = (),
+) -> Description:
+    symptoms = find_symptoms(window, watcher.rules.rules)
+    held = {symptom.rule for symptom in symptoms}
+    severities = [alert.severity for alert in alerts] + [r.severity for r in watcher.rules.rules if r.name in held]
+    deviations = find_deviations(window)
+    return Description(
+        target=watcher.target.config.name,
+        since=datetime.fromtimestamp(window.since, UTC),
+        until=datetime.fromtimestamp(window.until, UTC),
+        severity=max(severities, key=_SEVERITY_ORDER.index, default="info"),
+        alerts=tuple(dict.fromkeys(alert.name for alert in alerts)),
+        user_report=user_report,
+        symptoms=tuple(symptoms),
+        server=watcher.target.facts,
+        host=_host_facts(window),
+        levels={reading.metric: reading.value for _, reading in window.readings if reading.subject is None},
+        tuned_settings=window.history.versions(TUNED_SETTINGS, window.until),
+        changed_settings=tuple(window.history.changes(TUNED_SETTINGS, window.since - BASELINE_SECONDS, window.until)),
+        has_baseline=deviations is not None,
+        deviations=tuple(deviations or ()),
+        top_queries=tuple(
+            TopQuery(s.artifact.id, s.artifact.database, shown_sql(s.text), s.load, s.share, s.calls, s.latency)
+            for s in window.workload[:TOP_COUNT]
+            if s.load
+        ),
+        top_waits=_top_waits(window),
+        log_lines=_log_lines(window),
+        blind_spots=tuple(watcher.blind_spots()),
+        past_fixes=tuple(past_fixes),
+    )
+
+
+def shown_sql(text: str, *, keep_comments: bool = False) -> str:
+    shown = without_literals(text, keep_comments=keep_comments)
+    return shown if len(shown) <= TEXT_LENGTH else f"{shown[:TEXT_LENGTH]}…"
+
+
+def _top_waits(window: Window) -> tuple[TopWait, ...]:
+    waits = Counter(
+        session.wait
+        for _, sample in window.samples
+        for session in sample.sessions
+        if session.is_active and session.is_client and not session.is_own
+    )
+    return tuple(
+        TopWait(event, count / len(window.samples), count / waits.total())
+        for event, count in waits.most_common(TOP_COUNT)
+    )
+
+
+def _log_lines(window: Window) -> tuple[LogLine, ...]:
+    """Errors first, and lines that differ only in their values as one."""
+    counts = Counter(
+        (not entry.is_error, entry.severity, entry.sqlstate, without_values(entry.message)[:TEXT_LENGTH])
+        for entry in window.log
+    )
+    ordered = sorted(counts.items(), key=lambda item: (item[0][0], -item[1]))[:LOG_LINES]
+    return tuple(LogLine(severity, sqlstate, message, count) for (_, severity, sqlstate, message), count in ordered)
+
+
+def _host_facts(window: Window) -> HostFacts | None:
+    if not window.host:
+        return None
+    cores: dict[tuple[int, str, bool], float] = defaultdict(float)
+    for sample in window.host:
+        for process in sample.processes:
+            cores[process.pid, process.name, process.is_backend] += process.cpu_cores / len(window.host)
+    busiest = sorted(cores.items(), key=lambda item: -item[1])[:TOP_COUNT]
+    processes = tuple(TopProcess(*identity, used) for identity, used in busiest if used >= 0.05)
+    return HostFacts(window.host[-1].cores, window.host[-1].memory_bytes, processes)
