@@ -15,6 +15,7 @@ OBJECT_LABELS = (
     "object", "datname", "schemaname", "relname", "indexrelname", "slot_name", "mountpoint", "queryid", "pid",
 )  # fmt: skip
 MAX_BODY_BYTES = 8 * 2**20
+UNKNOWN_START = datetime(1970, 1, 1, tzinfo=UTC)
 
 _SEVERITIES: dict[str, Severity] = {
     "crit": "critical", "critical": "critical", "error": "critical", "page": "critical", "info": "info", "none": "info",
@@ -35,6 +36,10 @@ class Alert(BaseModel, frozen=True):
     @property
     def severity(self) -> Severity:
         return _SEVERITIES.get(self.labels.get("severity", "").lower(), "warning")
+
+    @property
+    def has_start(self) -> bool:
+        return self.starts_at != UNKNOWN_START
 
     @property
     def is_own(self) -> bool:
@@ -58,9 +63,6 @@ class _SentAlert(BaseModel, coerce_numbers_to_str=True):
 class _SentBody(BaseModel):
     status: Literal["firing", "resolved"] = "firing"
     alerts: list[_SentAlert]
-
-
-UNKNOWN_START = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def fingerprint_of(labels: dict[str, str]) -> str:

@@ -16,7 +16,7 @@ class Symptom:
     metric: Metric
     subject: Artifact | None
     worst: float
-    first_at: float
+    began_at: float
     last_at: float
 
 
@@ -26,7 +26,9 @@ def find_symptoms(window: Window, rules: Iterable[Rule]) -> list[Symptom]:
         worse = max if rule.above is not None else min
         for at, reading in window.readings:
             if rule.holds(reading):
-                new = Symptom(rule.name, rule.summary, rule.metric, reading.subject, reading.value, at, at)
+                # A metric that is itself an age says when the trouble began.
+                began_at = at - reading.value if rule.metric.endswith("_seconds") else at
+                new = Symptom(rule.name, rule.summary, rule.metric, reading.subject, reading.value, began_at, at)
                 known = found.get((rule.name, reading.subject), new)
                 found[rule.name, reading.subject] = replace(known, worst=worse(known.worst, reading.value), last_at=at)
     return list(found.values())

@@ -1,0 +1,1 @@
+"""Tells: the incident record, and its Markdown report."""

@@ -1,0 +1,1 @@
+"""Listens: alert intake and the JSON API."""

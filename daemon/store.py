@@ -1,0 +1,220 @@
+"""Incidents, their alerts, the journal of fixes, and requests from other commands. Every commit is synced to disk."""
+
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+from monitor.alerts import Alert
+from monitor.errors import NotFound
+from monitor.sqlite import SqliteFile
+from reports.incident import Incident, Status
+
+JOIN_SECONDS = 300
+MAX_DEBOUNCES = 5
+"""A storm of new alerts cannot put the diagnosis off for more than this many debounce periods."""
+UNMATCHED = "(unmatched)"
+"""The target of alerts that match none."""
+
+_MIGRATIONS = (
+    """
+    CREATE TABLE incidents (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, target TEXT NOT NULL, status TEXT NOT NULL,
+        began_at REAL NOT NULL, takes_alerts INTEGER NOT NULL,
+        due_at REAL, queued_at REAL, news_since REAL, record TEXT NOT NULL);
+    CREATE INDEX incidents_by_start ON incidents (target, began_at);
+    CREATE INDEX incidents_by_status ON incidents (status);
+    CREATE INDEX incidents_due ON incidents (due_at) WHERE due_at IS NOT NULL;
+    CREATE TABLE alerts (
+        incident INTEGER NOT NULL REFERENCES incidents, fingerprint TEXT NOT NULL, starts_at REAL NOT NULL,
+        name TEXT NOT NULL, topic TEXT NOT NULL, status TEXT NOT NULL, record TEXT NOT NULL);
+    CREATE INDEX alerts_by_identity ON alerts (fingerprint, starts_at);
+    CREATE INDEX alerts_by_incident ON alerts (incident, topic);
+    CREATE INDEX alerts_by_name ON alerts (name, incident);
+    CREATE TABLE journal (
+        at REAL NOT NULL, incident INTEGER NOT NULL, cause INTEGER NOT NULL, fix TEXT NOT NULL,
+        event TEXT NOT NULL, detail TEXT NOT NULL);
+    CREATE TABLE requests (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, body TEXT NOT NULL, wanted_until REAL NOT NULL,
+        is_taken INTEGER NOT NULL DEFAULT 0, progress TEXT NOT NULL DEFAULT '', answer TEXT)
+    """,
+)
+# An incident with no symptom stays open to its alert's companions for as long as one of its alerts fires.
+_IS_OPEN = """(i.status NOT IN ('resolved', 'healthy', 'failed') OR i.status <> 'resolved'
+              AND EXISTS (SELECT 1 FROM alerts WHERE incident = i.id AND status = 'firing'))"""
+
+
+class IncidentStore:
+    def __init__(self, state_dir: Path) -> None:
+        self.file = SqliteFile(state_dir / "incidents.db", _MIGRATIONS, durable=True)
+
+    def receive(self, alerts: Sequence[tuple[str, Alert]], debounce: float, now: float | None = None) -> list[str]:
+        """Files each target's alert with its incident, all in one commit."""
+        now = time.time() if now is None else now
+        with self.file.write() as db:
+            ids = [self._file_alert(db, target, alert, debounce, now) for target, alert in alerts]
+        return [str(number) for number in dict.fromkeys(ids)]
+
+    def _file_alert(self, db: sqlite3.Connection, target: str, alert: Alert, debounce: float, now: float) -> int:
+        repeat = db.execute(
+            """SELECT a.rowid, a.incident, a.status FROM alerts AS a JOIN incidents AS i ON i.id = a.incident
+               WHERE a.fingerprint = ? AND a.starts_at = ? AND i.target = ? AND i.takes_alerts
+               ORDER BY a.rowid DESC LIMIT 1""",
+            (alert.fingerprint, alert.starts_at.timestamp(), target),
+        ).fetchone()
+        # With no start to tell them apart, an alert that fires after it was resolved is a new one.
+        is_reborn = repeat and not alert.has_start and (repeat[2], alert.status) == ("resolved", "firing")
+        if repeat and not is_reborn:
+            if (repeat[2], alert.status) == ("firing", "resolved"):
+                resolve = "UPDATE alerts SET status = 'resolved', record = ? WHERE rowid = ?"
+                db.execute(resolve, (alert.model_dump_json(), repeat[0]))
+            return int(repeat[1])
+
+        began_at = min(alert.starts_at.timestamp(), now) if alert.has_start else now
+        number = self._incident_for(db, target, alert, began_at, now) or self._open(db, target, began_at, now, True)
+        is_known = db.execute(
+            "SELECT 1 FROM alerts WHERE incident = ? AND topic = ? AND status = 'firing'", (number, alert.topic)
+        ).fetchone()
+        self._add_alert(db, number, alert)
+        (status,) = db.execute("SELECT status FROM incidents WHERE id = ?", (number,)).fetchone()
+        if status == "queued" or (alert.status == "firing" and (status == "resolved" or not is_known)):
+            self._queue(db, number, began_at, debounce, now)
+        return number
+
+    def _incident_for(self, db: sqlite3.Connection, target: str, alert: Alert, began_at: float, now: float) -> int | None:
+        """An incident is as old as its first alert's start, so an old warning cannot swallow a new outage."""
+        found = db.execute(
+            """SELECT max(id) FROM incidents WHERE target = :target AND takes_alerts AND began_at >= :now - :near
+               UNION ALL
+               SELECT max(id) FROM incidents AS i WHERE target = :target AND takes_alerts AND status <> 'resolved'
+                  AND began_at BETWEEN :began - :near AND :began + :near""",
+            {"target": target, "now": now, "began": began_at, "near": JOIN_SECONDS},
+        ).fetchall()
+        if recent := next((number for (number,) in found if number), None):
+            return int(recent)
+        (same_name,) = db.execute(
+            f"""SELECT max(id) FROM incidents AS i WHERE target = ? AND takes_alerts AND {_IS_OPEN}
+                AND EXISTS (SELECT 1 FROM alerts WHERE name = ? AND incident = i.id)""",
+            (target, alert.name),
+        ).fetchone()
+        return None if same_name is None else int(same_name)
+
+    def _open(self, db: sqlite3.Connection, target: str, began_at: float, now: float, takes_alerts: bool) -> int:
+        record = Incident(id="", target=target, opened_at=datetime.fromtimestamp(int(now), UTC))
+        inserted = db.execute(
+            "INSERT INTO incidents (target, status, began_at, takes_alerts, record) VALUES (?, 'queued', ?, ?, ?)",
+            (target, began_at, takes_alerts, record.model_dump_json()),
+        )
+        return inserted.lastrowid or 0
+
+    def _add_alert(self, db: sqlite3.Connection, number: int, alert: Alert) -> None:
+        identity = (number, alert.fingerprint, alert.starts_at.timestamp(), alert.name, alert.topic)
+        db.execute("INSERT INTO alerts VALUES (?, ?, ?, ?, ?, ?, ?)", (*identity, alert.status, alert.model_dump_json()))
+
+    def _queue(self, db: sqlite3.Connection, number: int, news_since: float, debounce: float, now: float) -> None:
+        db.execute(
+            """UPDATE incidents SET queued_at = coalesce(queued_at, :now),
+                   due_at = min(:now + :debounce, coalesce(queued_at, :now) + :longest),
+                   news_since = min(coalesce(news_since, :since), :since),
+                   status = CASE WHEN status IN ('resolved', 'healthy', 'failed') THEN 'queued' ELSE status END
+               WHERE id = :id""",
+            {"id": number, "now": now, "debounce": debounce, "longest": MAX_DEBOUNCES * debounce, "since": news_since},
+        )
+
+    def queue_again(self, incident_id: str, since: float) -> None:
+        with self.file.write() as db:
+            self._queue(db, int(incident_id), since, 0, time.time())
+
+    def open_alone(self, target: str, alerts: Sequence[Alert], user_report: str | None) -> str:
+        """For a diagnosis that somebody asked for. No later alert joins it."""
+        now = time.time()
+        with self.file.write() as db:
+            number = self._open(db, target, now, now, takes_alerts=False)
+            for alert in alerts:
+                self._add_alert(db, number, alert)
+            with self.edit(str(number)) as incident:
+                incident.user_report = user_report
+        return str(number)
+
+    def take_due(self, target: str, now: float) -> tuple[str, float] | None:
+        """The incident whose turn it is, and when its news began."""
+        with self.file.read() as db:
+            due = "SELECT id FROM incidents WHERE due_at <= ? AND target = ? ORDER BY due_at LIMIT 1"
+            if not (row := db.execute(due, (now, target)).fetchone()):
+                return None
+        with self.file.write() as db:
+            (news_since,) = db.execute("SELECT news_since FROM incidents WHERE id = ?", row).fetchone()
+            db.execute(
+                """UPDATE incidents SET due_at = NULL, queued_at = NULL, news_since = NULL,
+                       status = CASE status WHEN 'fixing' THEN status ELSE 'diagnosing' END WHERE id = ?""",
+                row,
+            )
+        return str(row[0]), news_since
+
+    def is_due(self, incident_id: str) -> bool:
+        with self.file.read() as db:
+            return bool(db.execute("SELECT due_at FROM incidents WHERE id = ?", (incident_id,)).fetchone()[0])
+
+    def takes_alerts(self, incident_id: str) -> bool:
+        with self.file.read() as db:
+            return bool(db.execute("SELECT takes_alerts FROM incidents WHERE id = ?", (incident_id,)).fetchone()[0])
+
+    def get(self, incident_id: str) -> Incident:
+        with self.file.read() as db:
+            row = db.execute("SELECT id, status, record FROM incidents WHERE id = ?", (incident_id,)).fetchone()
+            if row is None:
+                raise NotFound(f"There is no incident {incident_id} in {self.file.path.parent}: list them for their ids.")
+            alerts = db.execute("SELECT record FROM alerts WHERE incident = ? ORDER BY rowid", row[:1]).fetchall()
+        incident = Incident.model_validate_json(row[2])
+        incident.id, incident.status = str(row[0]), row[1]
+        incident.alerts = [Alert.model_validate_json(record) for (record,) in alerts]
+        return incident
+
+    @contextmanager
+    def edit(self, incident_id: str) -> Iterator[Incident]:
+        """Reads, changes and writes in one transaction, which holds up the webhook: do nothing slow inside."""
+        with self.file.write() as db:
+            incident = self.get(incident_id)
+            yield incident
+            record = incident.model_dump_json(exclude={"alerts"})
+            db.execute("UPDATE incidents SET status = ?, record = ? WHERE id = ?", (incident.status, record, incident.id))
+
+    def newest(self, limit: int, before: str | None = None) -> list[Incident]:
+        page = "SELECT id FROM incidents WHERE ? IS NULL OR id < CAST(? AS INTEGER) ORDER BY id DESC LIMIT ?"
+        return self._incidents(page, (before, before, limit))
+
+    def with_status(self, target: str, *statuses: Status) -> list[Incident]:
+        marks = ", ".join("?" * len(statuses))
+        return self._incidents(f"SELECT id FROM incidents WHERE target = ? AND status IN ({marks})", (target, *statuses))
+
+    def with_fixes_since(self, target: str, since: float) -> list[Incident]:
+        fixed = "SELECT id FROM incidents WHERE target = ? AND id IN (SELECT incident FROM journal WHERE at > ?)"
+        return self._incidents(fixed, (target, since))
+
+    def _incidents(self, query: str, parameters: tuple[object, ...]) -> list[Incident]:
+        with self.file.read() as db:
+            ids = db.execute(query, parameters).fetchall()
+        return [self.get(str(number)) for (number,) in ids]
+
+    def firing_alerts(self, target: str) -> list[Alert]:
+        with self.file.read() as db:
+            rows = db.execute(
+                """SELECT a.record FROM alerts AS a JOIN incidents AS i ON i.id = a.incident
+                   WHERE i.target = ? AND i.takes_alerts AND a.status = 'firing'""",
+                (target,),
+            ).fetchall()
+        return [Alert.model_validate_json(record) for (record,) in rows]
+
+    def count_by_status(self) -> list[tuple[str, str, int]]:
+        with self.file.read() as db:
+            return db.execute("SELECT target, status, count(*) FROM incidents GROUP BY 1, 2").fetchall()
+
+    def journal(self, incident_id: str, cause: int, fix_id: str, event: str, detail: str = "") -> None:
+        with self.file.write() as db:
+            entry = (time.time(), incident_id, cause, fix_id, event, detail)
+            db.execute("INSERT INTO journal VALUES (?, ?, ?, ?, ?, ?)", entry)
+
+    def close(self) -> None:
+        self.file.close()

@@ -1,0 +1,38 @@
+"""Keeps users' text as text in Markdown, while it still reads well unrendered."""
+
+import re
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# An underscore inside a word means nothing to Markdown, and most SQL names have one.
+_MARKUP = re.compile(r"[\\`*\[\]<|~]|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])|^[#>+=-]|(?<=\s)#+$|(?<=\w):(?=//)")
+_LIST_NUMBER = re.compile(r"^(\d+)([.)] )")
+
+
+class Markdown(str):
+    """Already escaped."""
+
+
+def printable(text: object) -> str:
+    """With nothing that a terminal would obey."""
+    return _CONTROLS.sub("\ufffd", str(text))
+
+
+def as_text(value: object) -> str:
+    if isinstance(value, Markdown):
+        return value
+    return _LIST_NUMBER.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", " ".join(printable(value).split())))
+
+
+def _fence(text: str, shortest: int) -> str:
+    return "`" * max([shortest, *(len(run) + 1 for run in re.findall(r"`+", text))])
+
+
+def as_code(value: object) -> Markdown:
+    text = re.sub(r"[\n\t]", " ", printable(value))
+    fence, padding = _fence(text, 1), " " * ("`" in text)
+    return Markdown(f"{fence}{padding}{text}{padding}{fence}")
+
+
+def as_sql_block(statements: list[str]) -> Markdown:
+    text = "\n".join(f"{printable(statement)};" for statement in statements)
+    return Markdown(f"{_fence(text, 3)}sql\n{text}\n{_fence(text, 3)}")

@@ -1,0 +1,126 @@
+"""The incident as plain data: what is stored, served as JSON, and written up."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel
+
+from diagnosis.fixes import Action, Measure, Risk
+from monitor.alerts import Alert
+from monitor.artifacts import Artifact
+from monitor.errors import NotFound
+from profiler.description import Description
+
+Status = Literal["queued", "diagnosing", "diagnosed", "fixing", "resolved", "healthy", "unexplained", "failed"]
+Outcome = Literal["proposed", "applying", "verified", "unchanged", "undone", "unmeasurable", "refused", "failed"]
+
+
+class FixRecord(BaseModel):
+    id: str
+    statements: list[str]
+    undo: list[str]
+    risk: Risk
+    outcome: Outcome = "proposed"
+    title: str
+    cost: str
+    expect: str
+    action: Action
+    measure: Measure | None = None
+    result: str | None = None
+    """Why the outcome is what it is."""
+    before: str | None = None
+    after: str | None = None
+    approved_by: str | None = None
+    applied_at: datetime | None = None
+
+    @property
+    def is_in_place(self) -> bool:
+        return self.outcome in ("verified", "unchanged", "unmeasurable")
+
+
+class EvidenceStep(BaseModel):
+    artifact: str
+    edge: str | None
+    """How the step before leads here."""
+    seen: str
+
+
+class CauseRecord(BaseModel):
+    number: int
+    kind: str
+    object: str
+    database: str | None
+    summary: str
+    certainty: Literal["confirmed", "suspected"]
+    evidence: list[str]
+    fix: FixRecord | None = None
+    other_fixes: list[FixRecord] = []
+    is_first_offer: bool = True
+    headline: str
+    avoid: str | None = None
+    evidence_steps: list[EvidenceStep]
+    culprit: Artifact
+    measure: Measure | None = None
+    is_healed: bool = False
+    rejection: str | None = None
+
+    @property
+    def is_active(self) -> bool:
+        return not self.is_healed and self.rejection is None
+
+    @property
+    def fixes(self) -> list[FixRecord]:
+        return [*([self.fix] if self.fix else []), *self.other_fixes]
+
+    def offer(self, fix: FixRecord) -> None:
+        if self.fix and self.fix.id != fix.id:
+            self.other_fixes = [self.fix, *(other for other in self.other_fixes if other.id != fix.id)]
+            self.is_first_offer = False
+        self.fix = fix
+
+
+class SearchNode(BaseModel):
+    id: int
+    parent: int | None
+    tool: str
+    arguments: dict[str, str]
+    read: list[str]
+    expert: str = "general"
+    reasoner: str
+    reason: str
+    observation: str
+    reflection: str
+    visits: int
+    wins: float
+    pruned: bool
+
+
+class Incident(BaseModel):
+    id: str
+    target: str
+    status: Status = "queued"
+    opened_at: datetime
+    alerts: list[Alert] = []
+    causes: list[CauseRecord] = []
+    advice: list[str] = []
+    inspected: list[str] = []
+    blind_spots: list[str] = []
+    search: list[SearchNode] = []
+    description: Description | None = None
+    user_report: str | None = None
+    next_check: str | None = None
+    notes: list[str] = []
+    could_see: bool = True
+    diagnosed_at: datetime | None = None
+    diagnosis_seconds: float | None = None
+    resolved_at: datetime | None = None
+    command: tuple[str, str] | None = None
+    """The program's name, and the options that reach this state folder. None when there is no fixing role."""
+
+    def cause(self, number: int) -> CauseRecord:
+        for cause in self.causes:
+            if cause.number == number:
+                return cause
+        numbers = ", ".join(str(cause.number) for cause in self.causes)
+        known = f"choose from {numbers}" if numbers else "none was found"
+        raise NotFound(f"Incident {self.id} has no cause {number}: {known}.")

@@ -1,0 +1,85 @@
+"""Writes an incident up. The first screen is for a phone at 3 a.m."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+import jinja2
+
+from monitor import units
+from monitor.signals import Metric
+from reports.escaping import Markdown, as_code, as_sql_block, as_text
+from reports.incident import CauseRecord, Incident, SearchNode
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("reports"),
+    undefined=jinja2.StrictUndefined,
+    finalize=as_text,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
+_TEMPLATES.filters |= {
+    "code": as_code,
+    "sql": as_sql_block,
+    "duration": units.duration,
+    "number": units.number,
+    "percent": units.percent,
+    "size": units.size,
+    "counted": units.counted,
+    "clock": lambda moment: f"{moment.astimezone(UTC):%H:%M:%S} UTC",
+    "moment": lambda moment: f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC",
+}
+
+
+def title_of(incident: Incident) -> str:
+    if causes := [cause for cause in incident.causes if cause.rejection is None]:
+        return causes[0].headline or f"Suspected: {causes[0].object}"
+    symptoms = incident.description.symptoms if incident.description else ()
+    subject = symptoms[0].summary if symptoms else next((alert.name for alert in incident.alerts), incident.target)
+    if incident.status in ("queued", "diagnosing"):
+        return f"{subject}: being diagnosed"
+    if incident.status == "failed":
+        return f"{subject}: the diagnosis failed"
+    if not incident.could_see:
+        return f"{incident.target} cannot be seen"
+    if incident.status == "healthy":
+        return f"No symptom found on {incident.target}"
+    return f"{subject}, and the cause was not found"
+
+
+def render_report(incident: Incident, now: datetime | None = None) -> str:
+    began = onset_of(incident)
+    ended = incident.resolved_at or now or datetime.now(UTC)
+    levels = incident.description.levels if incident.description else {}
+
+    def command(verb: str, cause: CauseRecord) -> str | None:
+        if incident.command is None or cause.fix is None:
+            return None
+        program, options = incident.command
+        return f"{program} {verb} {incident.id} {cause.number} --fix {cause.fix.id} {options}".strip()
+
+    return _TEMPLATES.get_template("report.md.jinja").render(
+        incident=incident,
+        description=incident.description,
+        title=title_of(incident),
+        causes=[cause for cause in incident.causes if cause.rejection is None],
+        began=began,
+        lasted=max(0, (ended - began).total_seconds()),
+        connections=levels.get(Metric.CONNECTIONS),
+        is_changed=any(fix.applied_at for cause in incident.causes for fix in cause.fixes),
+        command=command,
+        tree=list(_indented(incident.search)),
+    )
+
+
+def onset_of(incident: Incident) -> datetime:
+    symptoms = incident.description.symptoms if incident.description else ()
+    measured = [datetime.fromtimestamp(symptom.began_at, UTC) for symptom in symptoms]
+    return min([incident.opened_at, *measured, *(alert.starts_at for alert in incident.alerts if alert.has_start)])
+
+
+def _indented(nodes: list[SearchNode], parent: int | None = None, depth: int = 0) -> Iterator[tuple[Markdown, SearchNode]]:
+    for node in nodes:
+        if node.parent == parent:
+            yield Markdown("  " * depth), node
+            yield from _indented(nodes, node.id, depth + 1)

@@ -1,0 +1,47 @@
+"""The [server] section of the configuration."""
+
+import ipaddress
+from pathlib import Path
+from typing import Self
+
+from pydantic import SecretStr, field_validator, model_validator
+
+from monitor.config import Section
+
+
+class ServerConfig(Section):
+    listen: str = "127.0.0.1:9876"
+    token: SecretStr | None = None
+    token_file: Path | None = None
+    external_url: str | None = None
+
+    @field_validator("listen")
+    @classmethod
+    def _has_host_and_port(cls, listen: str) -> str:
+        _, colon, port = listen.rpartition(":")
+        if not colon or not port.isdecimal() or int(port) > 65535:
+            raise ValueError('write a host and a port, such as "127.0.0.1:9876"')
+        return listen
+
+    @model_validator(mode="after")
+    def _is_guarded(self) -> Self:
+        if self.token is not None and self.token_file:
+            raise ValueError("set token or token_file, not both")
+        if self.token is None and not self.token_file and not is_loopback(self.host):
+            raise ValueError(f"listening on {self.listen} needs a token; set one, or listen on 127.0.0.1")
+        return self
+
+    @property
+    def host(self) -> str:
+        return self.listen.rpartition(":")[0].strip("[]") or "0.0.0.0"
+
+    @property
+    def port(self) -> int:
+        return int(self.listen.rpartition(":")[2])
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,0 +1,56 @@
+"""Serves the app with waitress, on a thread."""
+
+import errno
+import socket
+import threading
+
+from flask import Flask
+from waitress import create_server, wasyncore
+from waitress.server import BaseWSGIServer
+
+from monitor.alerts import MAX_BODY_BYTES
+from monitor.errors import UsageError
+from webhook.config import ServerConfig
+
+THREADS = 8
+
+
+class WebServer:
+    """Binds at once, so that a port in use is reported before anything else starts."""
+
+    def __init__(self, config: ServerConfig) -> None:
+        family = socket.AF_INET6 if ":" in config.host else socket.AF_INET
+        try:
+            self._socket = socket.create_server((config.host, config.port), family=family, backlog=1024)
+        except OSError as error:
+            problem = "is in use" if error.errno == errno.EADDRINUSE else "is not this user's or this host's to take"
+            raise UsageError(
+                f"The address {config.listen} {problem}: choose another with --listen, or with listen under [server]."
+            ) from None
+        self._channels: dict[int, wasyncore.dispatcher] = {}
+        self._server: BaseWSGIServer | None = None
+        self._thread: threading.Thread | None = None
+
+    @property
+    def url(self) -> str:
+        """How this host reaches it."""
+        host, port = self._socket.getsockname()[:2]
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+    def start(self, app: Flask) -> None:
+        # Waitress' own limit is only a backstop. Below it, the app can say what is wrong.
+        server = create_server(
+            app, self._channels, sockets=[self._socket], threads=THREADS, max_request_body_size=8 * MAX_BODY_BYTES
+        )
+        assert isinstance(server, BaseWSGIServer)
+        self._server, self._thread = server, threading.Thread(target=server.run, name="webhook", daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        if self._server and self._thread:
+            self._server.task_dispatcher.shutdown()
+            # The sockets belong to the loop's thread, which ends once they are all closed.
+            self._server.trigger.pull_trigger(lambda: wasyncore.close_all(self._channels))
+            self._thread.join(timeout=5)
+        self._socket.close()
