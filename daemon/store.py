@@ -1,6 +1,7 @@
 """Incidents, their alerts, the journal of fixes, and requests from other commands. Every commit is synced to disk."""
 
 import sqlite3
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,15 +9,17 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from monitor.alerts import Alert
-from monitor.errors import NotFound
+from monitor.errors import NotFound, StoreError
 from monitor.sqlite import SqliteFile
 from reports.incident import Incident, Status
+from reports.markdown import render_report
 
 JOIN_SECONDS = 300
 MAX_DEBOUNCES = 5
 """A storm of new alerts cannot put the diagnosis off for more than this many debounce periods."""
 UNMATCHED = "(unmatched)"
 """The target of alerts that match none."""
+_UNMATCHED_NOTE = "These alerts match no target, so nothing was diagnosed: give a target a `match` for their labels."
 
 _MIGRATIONS = (
     """
@@ -79,7 +82,10 @@ class IncidentStore:
         ).fetchone()
         self._add_alert(db, number, alert)
         (status,) = db.execute("SELECT status FROM incidents WHERE id = ?", (number,)).fetchone()
-        if status == "queued" or (alert.status == "firing" and (status == "resolved" or not is_known)):
+        if target == UNMATCHED:
+            with self.edit(str(number)) as incident:
+                incident.status, incident.notes = "unexplained", [_UNMATCHED_NOTE]
+        elif status == "queued" or (alert.status == "firing" and (status == "resolved" or not is_known)):
             self._queue(db, number, began_at, debounce, now)
         return number
 
@@ -153,13 +159,17 @@ class IncidentStore:
             )
         return str(row[0]), news_since
 
+    def requeue_interrupted(self) -> None:
+        """For a new holder of the folder: whatever is being diagnosed was cut off."""
+        with self.file.write() as db:
+            db.execute(
+                """UPDATE incidents SET status = 'queued', due_at = 0, news_since = began_at
+                   WHERE status IN ('queued', 'diagnosing') AND due_at IS NULL"""
+            )
+
     def is_due(self, incident_id: str) -> bool:
         with self.file.read() as db:
             return bool(db.execute("SELECT due_at FROM incidents WHERE id = ?", (incident_id,)).fetchone()[0])
-
-    def takes_alerts(self, incident_id: str) -> bool:
-        with self.file.read() as db:
-            return bool(db.execute("SELECT takes_alerts FROM incidents WHERE id = ?", (incident_id,)).fetchone()[0])
 
     def get(self, incident_id: str) -> Incident:
         with self.file.read() as db:
@@ -207,6 +217,11 @@ class IncidentStore:
             ).fetchall()
         return [Alert.model_validate_json(record) for (record,) in rows]
 
+    def incident_of(self, target: str, alert: Alert) -> Incident | None:
+        filed = """SELECT i.id FROM alerts AS a JOIN incidents AS i ON i.id = a.incident
+                   WHERE a.fingerprint = ? AND a.starts_at = ? AND i.target = ? AND i.takes_alerts"""
+        return next(iter(self._incidents(filed, (alert.fingerprint, alert.starts_at.timestamp(), target))), None)
+
     def count_by_status(self) -> list[tuple[str, str, int]]:
         with self.file.read() as db:
             return db.execute("SELECT target, status, count(*) FROM incidents GROUP BY 1, 2").fetchall()
@@ -215,6 +230,19 @@ class IncidentStore:
         with self.file.write() as db:
             entry = (time.time(), incident_id, cause, fix_id, event, detail)
             db.execute("INSERT INTO journal VALUES (?, ?, ?, ?, ?, ?)", entry)
+
+    def report_path(self, incident_id: str) -> Path:
+        return self.file.path.parent / "reports" / f"incident-{incident_id}.md"
+
+    def save_report(self, incident: Incident) -> Path:
+        path = self.report_path(incident.id)
+        draft = path.with_suffix(f".{threading.get_native_id()}.draft")
+        try:
+            path.parent.mkdir(mode=0o700, exist_ok=True)
+            draft.write_text(render_report(incident), encoding="utf-8")
+            return draft.replace(path)
+        except OSError as error:
+            raise StoreError(f"Cannot write {path} ({error.strerror}): free some space in the state folder.") from None
 
     def close(self) -> None:
         self.file.close()

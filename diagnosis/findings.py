@@ -25,6 +25,7 @@ class Finding:
     is_confirmed: bool
     impact: float
     """In sessions kept busy or waiting, so that causes of different kinds can be ranked."""
+    is_over: bool = False
     measure: Measure | None = None
     fixes: tuple[Fix, ...] = ()
     """The best first."""

@@ -21,6 +21,10 @@ class _Data(BaseModel, frozen=True):
     def undo(self) -> list[str]:
         return []
 
+    @property
+    def in_database(self) -> str | None:
+        return getattr(self, "database", None)
+
 
 class SignalBackend(_Data, frozen=True):
     """Stands only while this very backend, in this very transaction, is in the holder's queue or at its head."""
@@ -30,6 +34,7 @@ class SignalBackend(_Data, frozen=True):
     pid: int
     started_at: float
     transaction_started_at: float | None
+    """None where the lock can outlive a transaction."""
     holder: Artifact
 
     def statements(self) -> list[str]:
@@ -53,7 +58,7 @@ class BuildIndex(_Data, frozen=True):
     """As CREATE INDEX takes them."""
     column_types: dict[str, str]
     search_path: str | None = None
-    """Where an expression's functions are found."""
+    """Where an expression's functions are found. None when every key is a column."""
     parts: tuple[NewIndex, ...]
     parent: NewIndex | None = None
     """A partitioned table's own index. It cannot be built concurrently, so it comes last and adopts the parts."""
@@ -63,8 +68,11 @@ class BuildIndex(_Data, frozen=True):
         using = "" if self.method == "btree" else f" USING {self.method}"
         return f"CREATE INDEX{concurrently} {index.name} ON {index.table}{using} ({', '.join(self.keys)})"
 
+    def analyses(self) -> list[str]:
+        return [f"ANALYZE {index.table}" for index in self.parts if self.search_path]
+
     def statements(self) -> list[str]:
-        return [self.create(index) for index in (*self.parts, self.parent) if index]
+        return [*(self.create(index) for index in (*self.parts, self.parent) if index), *self.analyses()]
 
     def undo(self) -> list[str]:
         if self.parent:
@@ -102,6 +110,8 @@ class QueueClears(BaseModel, frozen=True):
 class StatementSpeedsUp(BaseModel, frozen=True):
     type: Literal["statement_speeds_up"] = "statement_speeds_up"
     query: Artifact
+    diagnosed_seconds: float
+    """Its latency when it was blamed."""
 
 
 Measure = Annotated[QueueClears | StatementSpeedsUp, Field(discriminator="type")]

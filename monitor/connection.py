@@ -128,12 +128,12 @@ class Reader:
 
     def rows(self, query: Query[Row], *, schema: str | None = None, **parameters: object) -> list[Row]:
         """`schema` is that of the extension which the query uses."""
-        with _translated_errors(self._connection):
+        with translated_errors(self._connection):
             return query.run(self._connection, parameters, schema)
 
     def run(self, statement: str, parameters: tuple[object, ...] | None = None) -> list[tuple[Any, ...]]:
         """Runs composed text. Binary results force the extended protocol, which takes one statement only."""
-        with _translated_errors(self._connection):
+        with translated_errors(self._connection):
             cursor = self._connection.execute(marked(statement), parameters, binary=True)
             return cursor.fetchall() if cursor.description else []
 
@@ -143,12 +143,12 @@ class Reader:
     @contextmanager
     def attempt(self, *, undo: bool = False) -> Iterator[None]:
         """A failure inside leaves the transaction usable. `undo` also takes back what was `set` inside."""
-        with _translated_errors(self._connection), self._connection.transaction(force_rollback=undo):
+        with translated_errors(self._connection), self._connection.transaction(force_rollback=undo):
             yield
 
 
 @contextmanager
-def _translated_errors(connection: Connection) -> Iterator[None]:
+def translated_errors(connection: Connection) -> Iterator[None]:
     try:
         yield
     except psycopg.Error as error:
@@ -186,7 +186,7 @@ class Server:
                 yield reader
         else:
             with _turn(self._passing), connect(self._dsn, database, APPLICATION_NAME) as connection:
-                with _translated_errors(connection):
+                with translated_errors(connection):
                     connection.execute(_BEGIN)
                 with _transaction(connection) as reader:
                     yield reader
@@ -202,7 +202,7 @@ class Server:
         kept.connection = connect(self._dsn, None, APPLICATION_NAME)
         self.home_database = kept.connection.info.dbname
         self.connects += 1
-        with _translated_errors(kept.connection):
+        with translated_errors(kept.connection):
             kept.connection.execute(_BEGIN)
         return kept.connection
 

@@ -57,6 +57,10 @@ class Session:
         return self.application or (f"{self.role}@{self.address}" if self.role else self.backend_type or "unknown")
 
     @property
+    def statement(self) -> Artifact:
+        return Artifact(ArtifactType.QUERY, self.query_key, self.database)
+
+    @property
     def wait(self) -> str:
         return f"{self.wait_type}:{self.wait_event}" if self.wait_type else "CPU"
 

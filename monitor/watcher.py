@@ -18,8 +18,9 @@ from monitor.collectors.sessions import SessionCollector
 from monitor.collectors.settings import SettingCollector
 from monitor.collectors.statements import StatementCollector
 from monitor.collectors.wal import CheckpointCollector, WalCollector
-from monitor.errors import BlindSpot, PgmedicError, QueryFailed, Unreachable
+from monitor.errors import BlindSpot, CannotSee, PgmedicError, QueryFailed, Unreachable
 from monitor.rules import Rule, RuleEngine
+from monitor.sessions import SESSIONS, SessionSample
 from monitor.signals import Metric, Reading
 
 if TYPE_CHECKING:
@@ -106,6 +107,15 @@ class Watcher:
         self.collect()
         return since, time.time()
 
+    def sessions_now(self) -> SessionSample:
+        """A fresh sample, or the reason why there is none."""
+        asked_at = time.time()
+        self.collect(SessionCollector)
+        newest = self.target.history.latest(SESSIONS)
+        if newest is None or newest[0] < asked_at or not self.sees_sessions:
+            raise CannotSee(next(iter(self.blind_spots()), "The sessions could not be read."))
+        return newest[1]
+
     def _collect(self, state: CollectorState) -> None:
         collector = state.collector
         # While the server is away, one collector knocks for all. The first also knocks before anything is known.
@@ -151,7 +161,7 @@ class Watcher:
 
     def _note_outage(self, outage: Unreachable | None) -> None:
         was_away, self.outage = self.outage, outage
-        if outage and str(outage) != str(was_away):
+        if outage and self.target.facts and str(outage) != str(was_away):
             log.warning("%s", outage)
         elif was_away and not outage:
             log.info("%s answers again.", self.target.config.name)

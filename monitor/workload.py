@@ -1,7 +1,7 @@
 """Where the database's time went in a window: from counter deltas and from sampled sessions, never from totals."""
 
 import statistics
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -19,6 +19,8 @@ WASTEFUL_BLOCKS = 200
 """Slow for what it returns: a row found by index costs about five blocks."""
 UNCOUNTED_SLOW_SECONDS = 0.02
 """Without pg_stat_statements the blocks are unknown, and time alone must tell."""
+SLOWDOWN = 4
+MIN_JUDGED_SECONDS = 10
 
 _NOT_WORKING = ("Lock:", "LWLock:", "Timeout:", "Client:", "IO:WAL", "IO:Wal", "IPC:SyncRep")
 
@@ -121,34 +123,55 @@ def read_workload(history: History, since: float, until: float) -> list[Statemen
 
 
 def workload_of(history: History, samples: Sequence[SessionSample], since: float, until: float) -> list[StatementLoad]:
-    """The window's statements, heaviest first."""
+    """The window's statements, heaviest first. Each is judged from its own onset, which the time before would dilute."""
     slices = [counted for _, counted in history.read(STATEMENTS, since, until)]
-    loads: dict[tuple[str, str | None], StatementLoad] = {}
-
-    def load_of(key: str, database: str | None) -> StatementLoad:
-        if (key, database) not in loads:
-            loads[key, database] = StatementLoad(Artifact(ArtifactType.QUERY, key, database))
-        return loads[key, database]
-
-    for counted in slices:
+    deltas: dict[Artifact, list[tuple[int, StatementCounters]]] = defaultdict(list)
+    sightings: dict[Artifact, list[tuple[int, Session]]] = defaultdict(list)
+    for place, counted in enumerate(slices):
         for delta in counted.deltas:
-            load_of(delta.key, delta.database).add_counters(delta)
-    for sample in samples:
+            deltas[Artifact(ArtifactType.QUERY, delta.key, delta.database)].append((place, delta))
+    for place, sample in enumerate(samples):
         for session in sample.sessions:
             ran_just_now = session.is_active or session.state_seconds <= sample.seconds
             if session.is_client and session.query_key and ran_just_now and not session.is_own:
-                load_of(session.query_key, session.database).add_session(session)
+                sightings[session.statement].append((place, session))
 
-    counted_span = sum(counted.seconds for counted in slices)
-    texts = history.texts({key for key, _ in loads})
-    for (key, _), statement in loads.items():
-        statement.text = texts.get(key) or (statement.example.query if statement.example else "")
-        is_long = max(statement.latency, *statement.running_ages, 0) >= LONG_SECONDS
-        if samples and (is_long or not statement.calls):
-            statement.load = len(statement.running_ages) / len(samples)
-        elif counted_span:
-            statement.load = statement.counted_seconds / counted_span
-    total = sum(statement.load for statement in loads.values())
-    for statement in loads.values():
+    loads = [StatementLoad(artifact) for artifact in {*deltas, *sightings}]
+    texts = history.texts({statement.artifact.name for statement in loads})
+    for statement in loads:
+        counts, seen = _since_it_slowed(deltas[statement.artifact]), sightings[statement.artifact]
+        for _, delta in counts:
+            statement.add_counters(delta)
+        for _, session in seen:
+            statement.add_session(session)
+        statement.text = texts.get(statement.artifact.name) or (statement.example.query if statement.example else "")
+        if seen and (not counts or max([statement.latency, *statement.running_ages]) >= LONG_SECONDS):
+            first = _onset([sample.seconds for sample in samples], seen[0][0])
+            statement.load = len(statement.running_ages) / (len(samples) - first)
+        else:
+            spans = [counted.seconds for counted in slices]
+            statement.load = statement.counted_seconds / sum(spans[_onset(spans, counts[0][0]) :])
+    total = sum(statement.load for statement in loads)
+    for statement in loads:
         statement.share = statement.load / total if total else 0
-    return sorted(loads.values(), key=lambda statement: (-statement.load, statement.artifact.name))
+    return sorted(loads, key=lambda statement: (-statement.load, statement.artifact.id_from(None)))
+
+
+def _since_it_slowed(deltas: list[tuple[int, StatementCounters]]) -> list[tuple[int, StatementCounters]]:
+    """Thousands of fast calls before a fault would hide the slow ones after it in the mean."""
+    timed = [(place, delta) for place, delta in deltas if delta.calls and delta.seconds]
+    if not timed:
+        return deltas
+    latencies = [delta.seconds / delta.calls for _, delta in timed]
+    typical = statistics.fmean(latencies, weights=[delta.seconds for _, delta in timed])
+    first = next(place for place, latency in enumerate(latencies) if latency * SLOWDOWN >= typical)
+    return timed[first:]
+
+
+def _onset(spans: Sequence[float], first_seen: int) -> int:
+    """Where a statement's share of the time is counted from: its first sight, unless that is too recent to tell."""
+    first, covered = len(spans), 0.0
+    while first > 0 and (first > first_seen or covered < MIN_JUDGED_SECONDS):
+        first -= 1
+        covered += spans[first]
+    return first

@@ -41,6 +41,12 @@ class IndexDesign:
     is_guess: bool
     """`rows_needed` rests on a value that was never seen."""
 
+    @classmethod
+    def of_keys(cls, method: str, spelled_keys: tuple[str, ...]) -> "IndexDesign":
+        """Enough of a design to compare with the indexes that exist."""
+        keys = tuple(index_key(key.removesuffix(" DESC").removesuffix(" text_pattern_ops")) for key in spelled_keys)
+        return cls(method, keys, spelled_keys, 0, (), 0, 0, False)
+
     @property
     def spares_most_rows(self) -> bool:
         return max(1, self.rows_needed) <= (1 - SPARED_SHARE) * self.rows_read

@@ -32,6 +32,7 @@ class FixRecord(BaseModel):
     after: str | None = None
     approved_by: str | None = None
     applied_at: datetime | None = None
+    finished_at: datetime | None = None
 
     @property
     def is_in_place(self) -> bool:
@@ -73,10 +74,10 @@ class CauseRecord(BaseModel):
         return [*([self.fix] if self.fix else []), *self.other_fixes]
 
     def offer(self, fix: FixRecord) -> None:
-        if self.fix and self.fix.id != fix.id:
-            self.other_fixes = [self.fix, *(other for other in self.other_fixes if other.id != fix.id)]
-            self.is_first_offer = False
-        self.fix = fix
+        """What was on offer moves to `other_fixes`."""
+        others = [other for other in self.fixes if (other.id, other.outcome) != (fix.id, "proposed")]
+        self.is_first_offer &= self.fix not in others
+        self.fix, self.other_fixes = fix, others
 
 
 class SearchNode(BaseModel):
@@ -116,6 +117,31 @@ class Incident(BaseModel):
     resolved_at: datetime | None = None
     command: tuple[str, str] | None = None
     """The program's name, and the options that reach this state folder. None when there is no fixing role."""
+
+    @property
+    def fixes(self) -> list[FixRecord]:
+        return [fix for cause in self.causes for fix in cause.fixes]
+
+    @property
+    def is_being_fixed(self) -> bool:
+        return any(fix.outcome == "applying" for fix in self.fixes)
+
+    def record_fix(self, number: int, fix: FixRecord) -> None:
+        """Takes a fix's new state, and what follows from it for the cause and the incident."""
+        cause = self.cause(number)
+        if cause.fix and cause.fix.id == fix.id and cause.fix.outcome != "proposed":
+            cause.fix = fix
+            untried = next((other for other in cause.other_fixes if other.outcome == "proposed"), None)
+            if fix.outcome == "unchanged" and untried:
+                cause.offer(untried)
+        else:
+            place = next(place for place, other in enumerate(cause.other_fixes) if other.id == fix.id)
+            cause.other_fixes[place] = fix
+        if fix.outcome in ("verified", "undone"):
+            cause.is_healed = fix.outcome == "verified"
+        is_reopened = self.status == "resolved" and fix.outcome == "undone"
+        if is_reopened or (self.status == "fixing" and not self.is_being_fixed):
+            self.status, self.resolved_at = "diagnosed", None
 
     def cause(self, number: int) -> CauseRecord:
         for cause in self.causes:

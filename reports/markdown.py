@@ -66,7 +66,7 @@ def render_report(incident: Incident, now: datetime | None = None) -> str:
         began=began,
         lasted=max(0, (ended - began).total_seconds()),
         connections=levels.get(Metric.CONNECTIONS),
-        is_changed=any(fix.applied_at for cause in incident.causes for fix in cause.fixes),
+        is_changed=any(fix.applied_at for fix in incident.fixes),
         command=command,
         tree=list(_indented(incident.search)),
     )

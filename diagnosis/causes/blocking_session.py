@@ -70,6 +70,7 @@ def find_blockers(ledger: Ledger) -> Iterator[Finding]:
             summary=_summary(holding, gate),
             is_confirmed=True,
             impact=count * (1 if holding.is_ongoing else ENDED_IMPACT),
+            is_over=not holding.is_ongoing,
             measure=QueueClears(holder=holding.subject),
             fixes=tuple(_fixes(holding, gate)) if holding.is_ongoing else (),
             avoid=f"end pid {holding.subject.name}; it is {protection}."
@@ -80,7 +81,7 @@ def find_blockers(ledger: Ledger) -> Iterator[Finding]:
 
 
 def _victim_statements(ledger: Ledger, holding: Holding) -> frozenset[Artifact]:
-    waiting = {Artifact(ArtifactType.QUERY, waiter.query_key, waiter.database) for waiter in holding.waiters}
+    waiting = {waiter.statement for waiter in holding.waiters}
     return frozenset(s.artifact for s in ledger.scene.window.workload if s.artifact in waiting and not s.is_slow)
 
 
@@ -155,7 +156,7 @@ def _signal(signal: Literal["cancel", "terminate"], session: Session, holding: H
         signal=signal,
         pid=session.pid,
         started_at=session.started_at or 0,
-        transaction_started_at=session.transaction_started_at,
+        transaction_started_at=None if "advisory" in holding.lock_types else session.transaction_started_at,
         holder=holding.subject,
     )
     return Fix(action, "approval", title, cost, _EXPECT)

@@ -71,7 +71,7 @@ def find_missing_indexes(ledger: Ledger) -> Iterator[Finding]:
                     ),
                     is_confirmed=not design.is_guess,
                     impact=cost.statement.working_load * trial.access.cost_share,
-                    measure=StatementSpeedsUp(query=cost.subject),
+                    measure=StatementSpeedsUp(query=cost.subject, diagnosed_seconds=cost.statement.latency),
                     fixes=(_build(design, state, plan.database, trials.search_path),),
                     avoid="build it without CONCURRENTLY; that blocks writes until it is done.",
                 )

@@ -66,7 +66,7 @@ def find_stale_tables(ledger: Ledger) -> Iterator[Finding]:
                 ),
                 is_confirmed=True,
                 impact=cost.statement.working_load,
-                measure=StatementSpeedsUp(query=cost.subject),
+                measure=StatementSpeedsUp(query=cost.subject, diagnosed_seconds=cost.statement.latency),
                 fixes=(
                     Fix(
                         Analyze(database=plan.database, table_oids=dict(sorted(parts.items()))),

@@ -1,6 +1,7 @@
 """What each statement did since the last read, from pg_stat_statements where there is one."""
 
 import math
+from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -14,6 +15,8 @@ from monitor.signals import Metric, Reading
 from monitor.workload import STATEMENTS, StatementCounters, StatementSlice, read_workload
 
 STATEMENTS_KEPT = 200
+MIN_READING_SECONDS = 0.9
+"""A read that follows close on another looks further back, so that one call cannot pass for a load."""
 PROBE_AGAIN_SECONDS = 300
 TEXT_PAUSE_SECONDS = 60
 URGENT_TEXT_LOAD = 0.01
@@ -57,15 +60,15 @@ class StatementCollector(Collector):
         self._home: _Home | None = None
         self._probed_at = self._texts_read_at = -math.inf
         self._probed_connection = 0
-        self._began_at: float | None = None
+        self._read_times: deque[float] = deque(maxlen=20)
 
     def collect(self, now: float) -> list[Reading] | None:
         calls_per_second = self._record_counters(now)
-        if self._began_at is None:
-            self._began_at = now
+        earlier = list(self._read_times)
+        self._read_times.append(now)
+        if not earlier:
             return None
-        # Just short of the interval, so that the slice before the newest stays out.
-        since = max(self._began_at, now - 0.95 * self.target.intervals.counters_interval)
+        since = max((at for at in earlier if now - at >= MIN_READING_SECONDS), default=earlier[0])
         workload = read_workload(self.target.history, since, now)
         slow = [Reading(Metric.SLOW_STATEMENT_LOAD, s.working_load, s.artifact) for s in workload if s.is_slow]
         return [

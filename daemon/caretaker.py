@@ -1,0 +1,149 @@
+"""Takes one target's incidents through diagnosis, remedy and resolution."""
+
+import logging
+import threading
+import time
+
+from daemon.config import ApplyMode, Config, TargetSection
+from daemon.investigation import FIX_MEMORY_SECONDS, investigate
+from daemon.remedy.approvals import next_unasked
+from daemon.remedy.treatment import Claim, Remedy
+from daemon.progress import Progress
+from daemon.requests import Act, Diagnose
+from daemon.resolution import OPEN_STATUSES, settle
+from daemon.store import IncidentStore
+from diagnosis.config import LlmConfig
+from monitor.collectors.base import Target
+from monitor.connection import Server, address_of
+from monitor.history import HistoryFile
+from monitor.rules import configured_rules
+from monitor.sessions import SESSIONS
+from monitor.signals import Reading
+from monitor.watcher import Watcher
+from profiler.symptoms import find_symptoms
+from profiler.window import Window
+from reports.incident import Incident
+from reports.markdown import title_of
+
+log = logging.getLogger(__name__)
+
+OWN_LEAD_SECONDS, OUTSIDE_LEAD_SECONDS = 10, 120
+"""How far before an alert's start its window begins. Prometheus dates an alert from the end of its `for`."""
+LONGEST_WINDOW_SECONDS = 900
+SHORTEST_WINDOW_SECONDS = 3
+LAST_ATTEMPT_SECONDS = 100
+AFTER_FIX_SECONDS = 1.5
+QUIET_READINGS = 2.5
+
+
+class Caretaker:
+    def __init__(
+        self,
+        section: TargetSection,
+        config: Config,
+        store: IncidentStore,
+        history: HistoryFile,
+        command: tuple[str, str],
+        stop: threading.Event,
+    ) -> None:
+        self.name, self.address = section.name, address_of(section.dsn)
+        target = Target(section.for_watching(), config.monitor, Server(section.dsn), history.of(section.name))
+        self.watcher = Watcher(target, configured_rules(config.rules))
+        self.remedy = Remedy(section, config.fixes, self.watcher, store, stop)
+        self._config, self._store, self._command, self._stop = config, store, command, stop
+
+    def diagnose_due(self) -> str | None:
+        """The id of the incident whose turn it was."""
+        if not (due := self._store.take_due(self.name, time.time())):
+            return None
+        incident_id, news_since = due
+        self._investigate(incident_id, self._window_for(self._store.get(incident_id), news_since), self._config.llm)
+        return incident_id
+
+    def _window_for(self, incident: Incident, news_since: float) -> Window:
+        lead = OWN_LEAD_SECONDS if all(alert.is_own for alert in incident.alerts) else OUTSIDE_LEAD_SECONDS
+        # What ran before a fix would be judged against the catalog as it is after it.
+        fixed = [fix.finished_at.timestamp() for fix in incident.fixes if fix.finished_at]
+        since = max([news_since - lead, time.time() - LONGEST_WINDOW_SECONDS, *fixed])
+        history = self.watcher.target.history
+        recorded = sum(sample.seconds for _, sample in history.read(SESSIONS, max(since, time.time() - 30), time.time()))
+        if recorded < SHORTEST_WINDOW_SECONDS:
+            self.watcher.watch(SHORTEST_WINDOW_SECONDS - recorded, self._stop)
+        else:
+            self.watcher.collect()
+        return Window(history, since, time.time())
+
+    def diagnose_now(self, request: Diagnose, progress: Progress) -> str:
+        began = time.monotonic()
+        progress(f"Watching {self.name} for {request.watch:g} s.")
+        window = self._watch(request.watch)
+        rules = {rule.name: rule for rule in self.watcher.rules.rules}
+        own_alerts = [
+            rules[symptom.rule].alert(self.name, Reading(symptom.metric, symptom.worst, symptom.subject), symptom.began_at)
+            for symptom in find_symptoms(window, rules.values())
+        ]
+        incident_id = self._store.open_alone(self.name, [*request.alerts, *own_alerts], request.user_report)
+        progress("Searching for the cause.")
+        self._investigate(incident_id, window, request.llm or self._config.llm)
+        self.apply_unasked(incident_id, request.apply or self._config.fixes.apply, began, progress)
+        return incident_id
+
+    def _watch(self, seconds: float) -> Window:
+        return Window(self.watcher.target.history, *self.watcher.watch(seconds, self._stop))
+
+    def _investigate(self, incident_id: str, window: Window, llm: LlmConfig | None) -> None:
+        with self._store.edit(incident_id) as incident:
+            incident.command = self._command if self.remedy.can_fix else None
+        investigate(incident_id, window, self.watcher, self._store, self._config.search, llm)
+        log.info("Incident %s: %s. Report: %s", incident_id, *self._publish(incident_id))
+
+    def _publish(self, incident_id: str) -> tuple[str, str]:
+        incident = self._store.get(incident_id)
+        return title_of(incident), str(self._store.save_report(incident))
+
+    def apply_unasked(self, incident_id: str, mode: ApplyMode, began: float, progress: Progress) -> None:
+        """`began` is by the monotonic clock."""
+        while self.remedy.can_fix and time.monotonic() - began < LAST_ATTEMPT_SECONDS and not self._stop.is_set():
+            earlier = self._store.with_fixes_since(self.name, time.time() - FIX_MEMORY_SECONDS)
+            cause = next_unasked(self._store.get(incident_id), mode, earlier)
+            if cause is None or cause.fix is None:
+                return
+            if claim := self.remedy.claim(incident_id, cause.number, cause.fix.id, f'the setting apply = "{mode}"'):
+                self.carry_out(claim, progress)
+
+    def carry_out(self, claim: Claim, progress: Progress) -> None:
+        progress(f"About to {claim.fix.title}.")
+        self.remedy.carry_out(claim, progress)
+        if claim.fix.applied_at:
+            settle(claim.incident_id, self._watch(AFTER_FIX_SECONDS), self.watcher, self._store)
+        self._publish(claim.incident_id)
+
+    def undo(self, act: Act, progress: Progress) -> None:
+        self.remedy.undo(act.incident_id, act.number, act.fix_id, act.by, progress)
+        self._publish(act.incident_id)
+
+    def reject(self, act: Act) -> None:
+        with self._store.edit(act.incident_id) as incident:
+            cause = incident.cause(act.number)
+            cause.rejection = f"{act.reason or 'no reason was given'} ({act.by})"
+            self._store.journal(act.incident_id, act.number, "", "rejected", cause.rejection)
+        since = incident.description.since if incident.description else incident.opened_at
+        self._store.queue_again(act.incident_id, since.timestamp())
+
+    def follow_up(self, recording_since: float) -> None:
+        """Resolves what has gone quiet, and looks again at what was closed while its rule still holds."""
+        now, history = time.time(), self.watcher.target.history
+        since = now - QUIET_READINGS * self._config.monitor.counters_interval
+        if since < recording_since:
+            return
+        window = Window(history, since, now)
+        for incident in self._store.with_status(self.name, *OPEN_STATUSES):
+            if settle(incident.id, window, self.watcher, self._store):
+                self._publish(incident.id)
+        for alert in self.watcher.rules.firing():
+            closed = self._store.incident_of(self.name, alert)
+            if closed is None or closed.status not in ("resolved", "healthy"):
+                continue
+            closed_at = (closed.resolved_at or closed.diagnosed_at or closed.opened_at).timestamp()
+            if closed_at < since and any(s.rule == alert.name for s in find_symptoms(window, self.watcher.rules.rules)):
+                self._store.queue_again(closed.id, since)

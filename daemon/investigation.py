@@ -1,0 +1,69 @@
+"""The one path from an incident's window to its diagnosis."""
+
+import logging
+import time
+from datetime import UTC, datetime
+
+from daemon.records import record_diagnosis
+from daemon.store import IncidentStore
+from diagnosis.config import LlmConfig, SearchConfig
+from diagnosis.diagnose import diagnose
+from diagnosis.tools.probe import Scene
+from monitor.watcher import Watcher
+from profiler.description import PastFix, describe
+from profiler.leads import grow_graph
+from profiler.window import Window
+from reports.incident import Incident, Status
+
+log = logging.getLogger(__name__)
+
+FIX_MEMORY_SECONDS = 86400
+GENERAL_NEXT_CHECK = "Look at the statements, waits and log lines under Description, and at what was deployed lately."
+
+
+def investigate(
+    incident_id: str, window: Window, watcher: Watcher, store: IncidentStore, budget: SearchConfig, llm: LlmConfig | None
+) -> None:
+    began, incident = time.monotonic(), store.get(incident_id)
+    try:
+        description = describe(watcher, window, incident.alerts, incident.user_report, _past_fixes(store, incident))
+        scene = Scene(
+            description, window, watcher.target, grow_graph(description, window, incident.alerts, watcher.target)
+        )
+        rejected = [(cause.kind, cause.culprit) for cause in incident.causes if cause.rejection is not None]
+        diagnosis = diagnose(scene, budget, llm, rejected)
+    except Exception:
+        log.exception("The diagnosis of incident %s failed", incident_id)
+        diagnosis = None
+    with store.edit(incident_id) as incident:
+        incident.diagnosed_at, incident.diagnosis_seconds = datetime.now(UTC), time.monotonic() - began
+        incident.could_see, incident.resolved_at = watcher.sees_sessions, None
+        if diagnosis is None:
+            incident.notes = ["pgmedic itself failed during this diagnosis: its log has the details."]
+            incident.status = _status_of(incident) if incident.causes else "failed"
+            return
+        record_diagnosis(incident, diagnosis)
+        incident.status = _status_of(incident)
+        if incident.status == "unexplained" and not incident.could_see:
+            incident.next_check = next(iter(incident.blind_spots), None)
+        elif incident.status == "unexplained":
+            incident.next_check = incident.next_check or GENERAL_NEXT_CHECK
+
+
+def _status_of(incident: Incident) -> Status:
+    if incident.is_being_fixed:
+        return "fixing"
+    if any(cause.rejection is None for cause in incident.causes):
+        return "diagnosed"
+    has_symptom = incident.user_report or (incident.description and incident.description.symptoms)
+    return "unexplained" if has_symptom or not incident.could_see else "healthy"
+
+
+def _past_fixes(store: IncidentStore, incident: Incident) -> list[PastFix]:
+    return [
+        PastFix(other.id, cause.object, fix.title, fix.outcome)
+        for other in store.with_fixes_since(incident.target, time.time() - FIX_MEMORY_SECONDS)
+        for cause in other.causes
+        for fix in cause.fixes
+        if fix.applied_at
+    ]

@@ -1,0 +1,113 @@
+"""Writes a diagnosis into its incident, keeping what earlier diagnoses published."""
+
+from itertools import pairwise
+
+from diagnosis.findings import Finding
+from diagnosis.search.engine import Diagnosis
+from diagnosis.search.tree import Node
+from diagnosis.search.verdicts import Cause
+from reports.incident import CauseRecord, EvidenceStep, FixRecord, Incident, SearchNode
+
+
+def record_diagnosis(incident: Incident, diagnosis: Diagnosis) -> None:
+    scene = diagnosis.ledger.scene
+    published = {(cause.kind, cause.culprit): cause for cause in incident.causes}
+    last_number = max((cause.number for cause in incident.causes), default=0)
+    found = []
+    for cause in diagnosis.causes:
+        known = published.pop((cause.kind, cause.finding.culprit), None)
+        last_number += known is None
+        found.append(_cause_record(cause, diagnosis, known, last_number))
+    earlier = list(published.values())
+    incident.causes = sorted([*found, *earlier], key=lambda cause: not cause.is_active)
+
+    kept = _nodes_behind(earlier, incident.search)
+    offset, home = max((node.id for node in kept), default=0), scene.target.server.home_database
+    incident.search = [*kept, *(_search_node(n, offset, home) for n in diagnosis.root.walk() if n.entry or n.pruned)]
+    incident.inspected = list(dict.fromkeys(artifact for node in incident.search for artifact in node.read))
+
+    unread = [entry.blind_spot for entry in diagnosis.ledger.entries.values() if entry.blind_spot]
+    incident.blind_spots = list(dict.fromkeys([*scene.description.blind_spots, *unread]))
+    incident.description, incident.notes = scene.description, diagnosis.notes
+    incident.next_check = diagnosis.next_check
+
+
+def _cause_record(cause: Cause, diagnosis: Diagnosis, known: CauseRecord | None, next_number: int) -> CauseRecord:
+    finding, graph, seen = cause.finding, diagnosis.ledger.scene.graph, diagnosis.ledger.inspected()
+    edges = [None, *(graph.edge(*pair) for pair in pairwise(cause.evidence))]
+    steps = [
+        EvidenceStep(artifact=artifact.id_from(finding.database), edge=edge, seen=seen.get(artifact, ""))
+        for artifact, edge in zip(cause.evidence, edges, strict=True)
+    ]
+    record = CauseRecord(
+        number=known.number if known else next_number,
+        kind=cause.kind,
+        object=finding.culprit.id,
+        database=finding.database,
+        summary=finding.summary,
+        certainty="confirmed" if finding.is_confirmed else "suspected",
+        evidence=[step.artifact for step in steps],
+        headline=finding.headline,
+        avoid=finding.avoid,
+        evidence_steps=steps,
+        culprit=finding.culprit,
+        measure=finding.measure,
+        is_healed=finding.is_over,
+    )
+    if known:
+        record.fix, record.other_fixes, record.is_first_offer = known.fix, known.other_fixes, known.is_first_offer
+    _update_offers(record, finding)
+    return record
+
+
+def _update_offers(cause: CauseRecord, finding: Finding) -> None:
+    """What was tried in vain is not offered again. What worked is, since the cause has come back."""
+    if cause.fix and cause.fix.outcome == "applying":
+        return
+    in_vain = {fix.id for fix in cause.fixes if fix.outcome in ("unchanged", "undone", "failed")}
+    offers = [
+        FixRecord(
+            id=fix.id,
+            statements=fix.action.statements(),
+            undo=fix.action.undo(),
+            risk=fix.risk,
+            title=fix.title,
+            cost=fix.cost,
+            expect=fix.expect,
+            action=fix.action,
+            measure=finding.measure,
+        )
+        for fix in finding.fixes
+        if fix.id not in in_vain
+    ]
+    if offers:
+        cause.offer(offers[0])
+        cause.other_fixes = [*offers[1:], *(fix for fix in cause.other_fixes if fix.outcome != "proposed")]
+
+
+def _nodes_behind(causes: list[CauseRecord], nodes: list[SearchNode]) -> list[SearchNode]:
+    """The part of an earlier search that read these causes' evidence."""
+    evidence = {name for cause in causes for step in cause.evidence for name in (step, f"{step}@{cause.database}")}
+    needed: set[int | None] = set()
+    for node in reversed(nodes):
+        if node.id in needed or not evidence.isdisjoint(node.read):
+            needed |= {node.id, node.parent}
+    return [node for node in nodes if node.id in needed]
+
+
+def _search_node(node: Node, offset: int, home: str | None) -> SearchNode:
+    assert node.move is not None and node.parent is not None
+    return SearchNode(
+        id=node.id + offset,
+        parent=node.parent.id + offset if node.parent.move else None,
+        tool=node.move.tool.name,
+        arguments={"artifact": node.move.artifact.id_from(home)},
+        read=[artifact.id_from(home) for artifact in node.entry.read] if node.entry else [],
+        reasoner=node.reasoner,
+        reason=node.reason,
+        observation=node.entry.summary if node.entry else "",
+        reflection=node.reflection,
+        visits=node.visits,
+        wins=round(node.wins, 3),
+        pruned=node.pruned,
+    )

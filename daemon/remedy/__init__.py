@@ -1,0 +1,1 @@
+"""Journals, rechecks, applies and measures a fix, then keeps or undoes it. It knows no cause kind."""

@@ -1,0 +1,42 @@
+"""Cancels a statement, or ends a session."""
+
+from daemon.remedy.actions.base import Runner
+from diagnosis.fixes import SignalBackend
+from monitor.errors import QueryFailed, Refused
+from monitor.protection import protected_as
+
+
+class SignalBackendRunner(Runner[SignalBackend]):
+    def recheck(self) -> None:
+        action, sample = self.action, self.admin.watcher.sessions_now()
+        session, queue = sample.by_pid.get(action.pid), sample.queue_of(action.holder)
+        if session is None:
+            raise Refused(f"Pid {action.pid} has finished by itself, so there is nothing to do.")
+        if session.started_at != action.started_at:
+            raise Refused(f"Pid {action.pid} now belongs to another session: diagnose again.")
+        if action.transaction_started_at not in (None, session.transaction_started_at):
+            raise Refused(f"Pid {action.pid} has moved on to another transaction: diagnose again.")
+        if queue is None or action.pid not in (queue.holder_pid, *queue.waiters):
+            raise Refused(f"Pid {action.pid} is holding nobody up now, so it was left alone.")
+        if protection := protected_as(session):
+            raise Refused(f"Pid {action.pid} is {protection}, which is never touched: let it finish.")
+        if action.signal == "cancel" and not session.is_active:
+            raise Refused(f"Pid {action.pid} is idle now, and a cancel would do nothing: diagnose again.")
+
+    def apply(self) -> None:
+        action = self.action
+        # The identity is tested again in the signalling statement itself, where the fixing role may see it.
+        signal = f"""SELECT pg_{action.signal}_backend(pid) FROM pg_stat_activity
+                     WHERE pid = %s AND (backend_start IS NULL OR extract(epoch FROM backend_start)::float8 = %s
+                         AND coalesce(%s::float8 = coalesce(extract(epoch FROM xact_start)::float8, 0), true))"""
+        try:
+            sent = self.admin.reader.run(signal, (action.pid, action.started_at, action.transaction_started_at))
+        except QueryFailed as failure:
+            if not failure.is_denied:
+                raise
+            raise Refused(
+                f"The fixing role may not signal pid {action.pid}: GRANT pg_signal_backend TO "
+                f"{self.admin.facts.role}; (only a superuser can signal a superuser's session)."
+            ) from None
+        if sent != [(True,)]:
+            raise Refused(f"Pid {action.pid} has finished by itself, so there is nothing to do.")

@@ -1,0 +1,130 @@
+"""The fixing role's connection: the only one that can change anything."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import psycopg
+from pydantic import SecretStr
+
+from daemon.progress import Progress
+from monitor import units
+from monitor.connection import Connection, Reader, connect, marked, translated_errors
+from monitor.errors import CannotSee, QueryFailed, Refused
+from monitor.facts import SERVER_QUERY, ServerFacts
+from monitor.sessions import FIX_APPLICATION_NAME
+from monitor.watcher import Watcher
+
+BRIEF_LOCK_SECONDS = 1
+"""For a lock that others would queue behind."""
+PATIENT_LOCK_SECONDS = 60
+"""For a wait that holds nobody up, as when a concurrent build lets older transactions end."""
+LONG_WORK_SECONDS = 6 * 3600
+TOLERATED_QUEUE_SECONDS = 1.0
+_GUARD_PAUSE_SECONDS = 0.5
+
+
+class Admin:
+    def __init__(self, connection: Connection, watcher: Watcher, stop: threading.Event, progress: Progress) -> None:
+        self.watcher, self.reader = watcher, Reader(connection)
+        self._connection, self._stop, self._progress = connection, stop, progress
+        self.set(search_path="pg_catalog", standard_conforming_strings="on", client_min_messages="warning")
+        self._limit(BRIEF_LOCK_SECONDS, 10)
+        # If we are killed, the server then stops our statement too. Not every platform has it.
+        with suppress(QueryFailed):
+            self.set(client_connection_check_interval="1s")
+        (self.facts,) = self.reader.rows(SERVER_QUERY)
+
+    def set(self, **settings: str) -> None:
+        for name, value in settings.items():
+            self.reader.run("SELECT pg_catalog.set_config(%s, %s, false)", (name, value))
+
+    def _limit(self, lock_seconds: float, statement_seconds: float) -> None:
+        self.set(lock_timeout=f"{lock_seconds}s", statement_timeout=f"{statement_seconds}s")
+
+    def require_server(self, diagnosed: ServerFacts | None) -> None:
+        """A standby or a restored copy has the same system id, so the start time must match the watched one's too."""
+        watched = self.watcher.target.known_facts()
+        if (self.facts.system_id, self.facts.started_at) != (watched.system_id, watched.started_at):
+            raise Refused("admin_dsn leads to another server than dsn does: point both at the same one.")
+        if diagnosed is None or self.facts.system_id != diagnosed.system_id:
+            raise Refused("This is not the server that was diagnosed: diagnose again.")
+
+    def require_primary(self) -> None:
+        if self.facts.is_standby:
+            raise Refused("The server is a standby: run the fix's SQL on the primary.")
+
+    def require_table(self, name: str, oid: int, *, or_database_owner: bool = False) -> None:
+        found = self.reader.run(
+            """SELECT pg_has_role(c.relowner, 'USAGE'), pg_has_role(d.datdba, 'USAGE'), c.relowner::regrole::text
+               FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace, pg_database AS d
+               WHERE c.oid = %s::oid AND format('%%I.%%I', n.nspname, c.relname) = %s
+                 AND d.datname = current_database()""",
+            (oid, name),
+        )
+        if not found:
+            raise Refused(f"{name} was dropped, renamed or replaced since the diagnosis: diagnose again.")
+        owns_table, owns_database, owner = found[0]
+        if not owns_table and not (or_database_owner and owns_database):
+            raise Refused(f"The fixing role does not own {name}: GRANT {owner} TO {self.facts.role};")
+
+    def execute(self, statement: str, *, lock_seconds: float, is_cleanup: bool = False) -> list[str]:
+        """Returns the server's warnings. Gives way if others queue behind it, and, unless it cleans up, on a stop."""
+        warnings: list[str] = []
+        gave_way: list[str] = []
+        done = threading.Event()
+
+        def note(notice: psycopg.errors.Diagnostic) -> None:
+            warnings.append(notice.message_primary or "")
+
+        def guard() -> None:
+            waited = 0.0
+            while not done.wait(_GUARD_PAUSE_SECONDS):
+                waited += _GUARD_PAUSE_SECONDS
+                if waited % 5 == 0:
+                    self._progress(f"Still running after {units.duration(waited)}: {statement}")
+                if reason := self._reason_to_give_way(is_cleanup):
+                    gave_way.append(reason)
+                    with suppress(psycopg.Error):
+                        self._connection.cancel_safe(timeout=5)
+
+        self._progress(f"Running: {statement}")
+        self._limit(lock_seconds, LONG_WORK_SECONDS)
+        self._connection.add_notice_handler(note)
+        guarding = threading.Thread(target=guard, name="fix guard", daemon=True)
+        guarding.start()
+        try:
+            with translated_errors(self._connection):
+                self._connection.execute(marked(statement), binary=True)
+        except QueryFailed as failure:
+            raise QueryFailed(gave_way[0] if gave_way else str(failure), failure.sqlstate) from None
+        finally:
+            done.set()
+            guarding.join()
+            self._connection.remove_notice_handler(note)
+        self._limit(BRIEF_LOCK_SECONDS, 10)
+        return warnings
+
+    def _reason_to_give_way(self, is_cleanup: bool) -> str | None:
+        if self._stop.is_set() and not is_cleanup:
+            return "pgmedic was told to stop"
+        with suppress(CannotSee):
+            sample, pid = self.watcher.sessions_now(), self._connection.info.backend_pid
+            for session in sample.sessions:
+                lock = sample.awaited.get(session.pid)
+                has_waited = lock is not None and lock.wait_seconds >= TOLERATED_QUEUE_SECONDS
+                if session.is_client and pid in session.blocked_by and has_waited:
+                    return f"it gave way to pid {session.pid}, which it was holding up"
+        return None
+
+
+@contextmanager
+def open_admin(
+    dsn: SecretStr, database: str | None, watcher: Watcher, stop: threading.Event, progress: Progress
+) -> Iterator[Admin]:
+    try:
+        connection = connect(dsn, database, FIX_APPLICATION_NAME)
+    except CannotSee as failure:
+        raise type(failure)(f"With admin_dsn, {failure}") from None
+    with connection:
+        yield Admin(connection, watcher, stop, progress)

@@ -1,0 +1,80 @@
+"""Everything that the holder of the state folder's lock has open."""
+
+import threading
+import time
+
+from daemon.caretaker import Caretaker
+from daemon.config import Config
+from daemon.progress import Progress
+from daemon.requests import Act, Diagnose, Request
+from daemon.store import UNMATCHED, IncidentStore
+from monitor.alerts import OWN_LABEL, Alert
+from monitor.errors import UsageError
+from monitor.history import HistoryFile
+
+_POLL_SECONDS = 0.2
+
+
+class Runtime:
+    def __init__(self, config: Config, command: tuple[str, str], stop: threading.Event) -> None:
+        """`command` is how reports spell the program and its options."""
+        self.config, self.stop = config, stop
+        self.store = IncidentStore(config.state_dir)
+        self.history = HistoryFile(config.state_dir / "history.db", config.history)
+        self.caretakers = {
+            section.name: Caretaker(section, config, self.store, self.history, command, stop)
+            for section in config.targets
+        }
+        self.store.requeue_interrupted()
+
+    def caretaker_of(self, target: str) -> Caretaker:
+        """A target that was given as a DSN is named by its address."""
+        for caretaker in self.caretakers.values():
+            if target in (caretaker.name, caretaker.address):
+                return caretaker
+        raise UsageError(
+            f"The process that holds {self.config.state_dir} does not watch {target}: "
+            "give that server's --config or --dsn, with a --state-dir of its own if a service is running."
+        )
+
+    def target_of(self, alert: Alert) -> str:
+        if alert.labels.get(OWN_LABEL) in self.caretakers:
+            return alert.labels[OWN_LABEL]
+        targets = self.config.targets
+        matching = [target for target in targets if target.match and target.match.items() <= alert.labels.items()]
+        if len(targets) == 1:
+            return targets[0].name
+        return max(matching, key=lambda target: len(target.match)).name if matching else UNMATCHED
+
+    def handle(self, request: Request, progress: Progress) -> str:
+        """Does what a command asked, to the end. Returns the incident's id."""
+        if isinstance(request, Diagnose):
+            caretaker = self.caretaker_of(request.target)
+            caretaker.remedy.recover(progress)
+            return caretaker.diagnose_now(request, progress)
+        incident = self.store.get(request.incident_id)
+        incident.cause(request.number)
+        caretaker = self.caretaker_of(incident.target)
+        if request.verb == "approve":
+            self._approve(caretaker, request, progress)
+        elif request.verb == "undo":
+            caretaker.undo(request, progress)
+        else:
+            caretaker.reject(request)
+        return incident.id
+
+    def _approve(self, caretaker: Caretaker, act: Act, progress: Progress) -> None:
+        caretaker.remedy.recover(progress)
+        if claim := caretaker.remedy.claim(act.incident_id, act.number, act.fix_id, act.by):
+            caretaker.carry_out(claim, progress)
+            return
+        progress("This fix was approved before, and is not run again.")
+        while caretaker.remedy.is_at_work(act.incident_id, act.number) and not self.stop.wait(_POLL_SECONDS):
+            pass
+
+    def close(self) -> None:
+        for caretaker in self.caretakers.values():
+            caretaker.watcher.close()
+        self.history.trim(time.time())
+        self.history.close()
+        self.store.close()
