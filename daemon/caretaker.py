@@ -6,9 +6,9 @@ import time
 
 from daemon.config import ApplyMode, Config, TargetSection
 from daemon.investigation import FIX_MEMORY_SECONDS, investigate
+from daemon.progress import Progress
 from daemon.remedy.approvals import next_unasked
 from daemon.remedy.treatment import Claim, Remedy
-from daemon.progress import Progress
 from daemon.requests import Act, Diagnose
 from daemon.resolution import OPEN_STATUSES, settle
 from daemon.store import IncidentStore
@@ -27,8 +27,8 @@ from reports.markdown import title_of
 
 log = logging.getLogger(__name__)
 
-OWN_LEAD_SECONDS, OUTSIDE_LEAD_SECONDS = 10, 120
-"""How far before an alert's start its window begins. Prometheus dates an alert from the end of its `for`."""
+OUTSIDE_LEAD_SECONDS = 120
+"""How far before an outside alert's start its window begins. Prometheus dates an alert from the end of its `for`."""
 LONGEST_WINDOW_SECONDS = 900
 SHORTEST_WINDOW_SECONDS = 3
 LAST_ATTEMPT_SECONDS = 100
@@ -43,7 +43,7 @@ class Caretaker:
         config: Config,
         store: IncidentStore,
         history: HistoryFile,
-        command: tuple[str, str],
+        command: tuple[str, str] | None,
         stop: threading.Event,
     ) -> None:
         self.name, self.address = section.name, address_of(section.dsn)
@@ -61,12 +61,15 @@ class Caretaker:
         return incident_id
 
     def _window_for(self, incident: Incident, news_since: float) -> Window:
-        lead = OWN_LEAD_SECONDS if all(alert.is_own for alert in incident.alerts) else OUTSIDE_LEAD_SECONDS
+        are_own = all(alert.is_own for alert in incident.alerts)
+        lead = self._config.monitor.counters_interval if are_own else OUTSIDE_LEAD_SECONDS
         # What ran before a fix would be judged against the catalog as it is after it.
         fixed = [fix.finished_at.timestamp() for fix in incident.fixes if fix.finished_at]
         since = max([news_since - lead, time.time() - LONGEST_WINDOW_SECONDS, *fixed])
         history = self.watcher.target.history
-        recorded = sum(sample.seconds for _, sample in history.read(SESSIONS, max(since, time.time() - 30), time.time()))
+        recorded = sum(
+            sample.seconds for _, sample in history.read(SESSIONS, max(since, time.time() - 30), time.time())
+        )
         if recorded < SHORTEST_WINDOW_SECONDS:
             self.watcher.watch(SHORTEST_WINDOW_SECONDS - recorded, self._stop)
         else:
@@ -79,7 +82,9 @@ class Caretaker:
         window = self._watch(request.watch)
         rules = {rule.name: rule for rule in self.watcher.rules.rules}
         own_alerts = [
-            rules[symptom.rule].alert(self.name, Reading(symptom.metric, symptom.worst, symptom.subject), symptom.began_at)
+            rules[symptom.rule].alert(
+                self.name, Reading(symptom.metric, symptom.worst, symptom.subject), symptom.began_at
+            )
             for symptom in find_symptoms(window, rules.values())
         ]
         incident_id = self._store.open_alone(self.name, [*request.alerts, *own_alerts], request.user_report)

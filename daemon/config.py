@@ -46,7 +46,7 @@ class Config(Section):
     monitor: MonitorConfig = MonitorConfig()
     history: HistoryConfig = HistoryConfig()
     search: SearchConfig = SearchConfig()
-    rules: dict[str, RuleConfig] = {}
+    rules: dict[str, RuleConfig] = Field(default_factory=dict)
     targets: tuple[TargetSection, ...] = ()
 
     @field_validator("rules")
@@ -142,7 +142,7 @@ def _keys_at(location: tuple[int | str, ...]) -> list[str]:
     for step in steps:
         if step in section.model_fields:
             annotation = section.model_fields[str(step)].annotation
-            kinds = (annotation, *get_args(annotation))
+            kinds: tuple[Any, ...] = (annotation, *get_args(annotation))
             section = next(kind for kind in kinds if kind in (*Section.__subclasses__(), TargetSection))
             if str in kinds:  # A table of tables: the next step is the user's own name for one.
                 next(steps, None)

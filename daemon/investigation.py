@@ -22,7 +22,12 @@ GENERAL_NEXT_CHECK = "Look at the statements, waits and log lines under Descript
 
 
 def investigate(
-    incident_id: str, window: Window, watcher: Watcher, store: IncidentStore, budget: SearchConfig, llm: LlmConfig | None
+    incident_id: str,
+    window: Window,
+    watcher: Watcher,
+    store: IncidentStore,
+    budget: SearchConfig,
+    llm: LlmConfig | None,
 ) -> None:
     began, incident = time.monotonic(), store.get(incident_id)
     try:

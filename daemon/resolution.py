@@ -9,11 +9,11 @@ from daemon.store import IncidentStore
 from monitor.watcher import Watcher
 from profiler.symptoms import find_symptoms
 from profiler.window import Window
-from reports.incident import Incident
+from reports.incident import Incident, Status
 
 log = logging.getLogger(__name__)
 
-OPEN_STATUSES = ("diagnosed", "unexplained")
+OPEN_STATUSES: tuple[Status, ...] = ("diagnosed", "unexplained")
 
 
 def settle(incident_id: str, window: Window, watcher: Watcher, store: IncidentStore) -> bool:
@@ -24,7 +24,9 @@ def settle(incident_id: str, window: Window, watcher: Watcher, store: IncidentSt
     healed = {
         cause.number
         for cause in incident.causes
-        if cause.is_active and cause.measure and not meter_for(cause.measure, watcher, threading.Event()).shows_in(window)
+        if cause.is_active
+        and cause.measure
+        and not meter_for(cause.measure, watcher, threading.Event()).shows_in(window)
     }
     # What nothing can measure, such as a model's suspect, goes with the symptoms.
     causes_remain = any(cause.is_active and cause.measure and cause.number not in healed for cause in incident.causes)

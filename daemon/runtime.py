@@ -16,7 +16,7 @@ _POLL_SECONDS = 0.2
 
 
 class Runtime:
-    def __init__(self, config: Config, command: tuple[str, str], stop: threading.Event) -> None:
+    def __init__(self, config: Config, command: tuple[str, str] | None, stop: threading.Event) -> None:
         """`command` is how reports spell the program and its options."""
         self.config, self.stop = config, stop
         self.store = IncidentStore(config.state_dir)
@@ -32,9 +32,11 @@ class Runtime:
         for caretaker in self.caretakers.values():
             if target in (caretaker.name, caretaker.address):
                 return caretaker
+        if not self.caretakers:
+            raise UsageError(f"No service is running here: give the --config, or --dsn and --admin-dsn, of {target}.")
         raise UsageError(
-            f"The process that holds {self.config.state_dir} does not watch {target}: "
-            "give that server's --config or --dsn, with a --state-dir of its own if a service is running."
+            f"{self.config.state_dir} is in use for {', '.join(self.caretakers)}, not {target}: "
+            "name that server with --config or --dsn, and give it a --state-dir of its own if a service is running."
         )
 
     def target_of(self, alert: Alert) -> str:

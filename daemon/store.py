@@ -89,7 +89,9 @@ class IncidentStore:
             self._queue(db, number, began_at, debounce, now)
         return number
 
-    def _incident_for(self, db: sqlite3.Connection, target: str, alert: Alert, began_at: float, now: float) -> int | None:
+    def _incident_for(
+        self, db: sqlite3.Connection, target: str, alert: Alert, began_at: float, now: float
+    ) -> int | None:
         """An incident is as old as its first alert's start, so an old warning cannot swallow a new outage."""
         found = db.execute(
             """SELECT max(id) FROM incidents WHERE target = :target AND takes_alerts AND began_at >= :now - :near
@@ -117,7 +119,9 @@ class IncidentStore:
 
     def _add_alert(self, db: sqlite3.Connection, number: int, alert: Alert) -> None:
         identity = (number, alert.fingerprint, alert.starts_at.timestamp(), alert.name, alert.topic)
-        db.execute("INSERT INTO alerts VALUES (?, ?, ?, ?, ?, ?, ?)", (*identity, alert.status, alert.model_dump_json()))
+        db.execute(
+            "INSERT INTO alerts VALUES (?, ?, ?, ?, ?, ?, ?)", (*identity, alert.status, alert.model_dump_json())
+        )
 
     def _queue(self, db: sqlite3.Connection, number: int, news_since: float, debounce: float, now: float) -> None:
         db.execute(
@@ -175,7 +179,9 @@ class IncidentStore:
         with self.file.read() as db:
             row = db.execute("SELECT id, status, record FROM incidents WHERE id = ?", (incident_id,)).fetchone()
             if row is None:
-                raise NotFound(f"There is no incident {incident_id} in {self.file.path.parent}: list them for their ids.")
+                raise NotFound(
+                    f"There is no incident {incident_id} in {self.file.path.parent}: list them for their ids."
+                )
             alerts = db.execute("SELECT record FROM alerts WHERE incident = ? ORDER BY rowid", row[:1]).fetchall()
         incident = Incident.model_validate_json(row[2])
         incident.id, incident.status = str(row[0]), row[1]
@@ -189,7 +195,9 @@ class IncidentStore:
             incident = self.get(incident_id)
             yield incident
             record = incident.model_dump_json(exclude={"alerts"})
-            db.execute("UPDATE incidents SET status = ?, record = ? WHERE id = ?", (incident.status, record, incident.id))
+            db.execute(
+                "UPDATE incidents SET status = ?, record = ? WHERE id = ?", (incident.status, record, incident.id)
+            )
 
     def newest(self, limit: int, before: str | None = None) -> list[Incident]:
         page = "SELECT id FROM incidents WHERE ? IS NULL OR id < CAST(? AS INTEGER) ORDER BY id DESC LIMIT ?"
@@ -197,7 +205,9 @@ class IncidentStore:
 
     def with_status(self, target: str, *statuses: Status) -> list[Incident]:
         marks = ", ".join("?" * len(statuses))
-        return self._incidents(f"SELECT id FROM incidents WHERE target = ? AND status IN ({marks})", (target, *statuses))
+        return self._incidents(
+            f"SELECT id FROM incidents WHERE target = ? AND status IN ({marks})", (target, *statuses)
+        )
 
     def with_fixes_since(self, target: str, since: float) -> list[Incident]:
         fixed = "SELECT id FROM incidents WHERE target = ? AND id IN (SELECT incident FROM journal WHERE at > ?)"

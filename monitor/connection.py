@@ -13,7 +13,7 @@ import psycopg
 from psycopg import sql
 from psycopg.abc import Buffer
 from psycopg.adapt import Loader
-from psycopg.conninfo import conninfo_to_dict
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.rows import class_row
 from pydantic import SecretStr
 
@@ -72,6 +72,11 @@ def address_of(dsn: SecretStr) -> str:
     given = {key: str(value) for key, value in conninfo_to_dict(dsn.get_secret_value()).items()}
     parts.update(given)
     return given.get("service") or f"{parts['host'] or parts['hostaddr'] or 'local'}:{parts['port']}"
+
+
+def without_secrets(dsn: str) -> str:
+    parts = {key: value for key, value in conninfo_to_dict(dsn).items() if not re.search("password|secret|key$", key)}
+    return make_conninfo("", **parts)
 
 
 def connect(dsn: SecretStr, database: str | None, application: str) -> Connection:

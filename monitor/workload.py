@@ -123,7 +123,7 @@ def read_workload(history: History, since: float, until: float) -> list[Statemen
 
 
 def workload_of(history: History, samples: Sequence[SessionSample], since: float, until: float) -> list[StatementLoad]:
-    """The window's statements, heaviest first. Each is judged from its own onset, which the time before would dilute."""
+    """The window's statements, heaviest first. Each is judged from its own onset."""
     slices = [counted for _, counted in history.read(STATEMENTS, since, until)]
     deltas: dict[Artifact, list[tuple[int, StatementCounters]]] = defaultdict(list)
     sightings: dict[Artifact, list[tuple[int, Session]]] = defaultdict(list)

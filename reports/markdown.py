@@ -78,7 +78,9 @@ def onset_of(incident: Incident) -> datetime:
     return min([incident.opened_at, *measured, *(alert.starts_at for alert in incident.alerts if alert.has_start)])
 
 
-def _indented(nodes: list[SearchNode], parent: int | None = None, depth: int = 0) -> Iterator[tuple[Markdown, SearchNode]]:
+def _indented(
+    nodes: list[SearchNode], parent: int | None = None, depth: int = 0
+) -> Iterator[tuple[Markdown, SearchNode]]:
     for node in nodes:
         if node.parent == parent:
             yield Markdown("  " * depth), node

@@ -20,7 +20,9 @@ class Actions(Protocol):
     def receive(self, alerts: Sequence[Alert]) -> list[str]:
         """Returns the incidents' ids once the alerts are on disk. Raises StoreError."""
 
-    def act(self, verb: Verb, incident_id: str, number: int, *, fix_id: str | None, reason: str | None, by: str) -> bool:
+    def act(
+        self, verb: Verb, incident_id: str, number: int, *, fix_id: str | None, reason: str | None, by: str
+    ) -> bool:
         """True when it is done, False when it goes on in the background. Raises Refused."""
 
     def why_not_ready(self) -> list[str]: ...

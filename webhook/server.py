@@ -3,10 +3,11 @@
 import errno
 import socket
 import threading
+from typing import Any
 
 from flask import Flask
-from waitress import create_server, wasyncore
-from waitress.server import BaseWSGIServer
+from waitress import wasyncore
+from waitress.server import BaseWSGIServer, create_server
 
 from monitor.alerts import MAX_BODY_BYTES
 from monitor.errors import UsageError
@@ -27,8 +28,8 @@ class WebServer:
             raise UsageError(
                 f"The address {config.listen} {problem}: choose another with --listen, or with listen under [server]."
             ) from None
-        self._channels: dict[int, wasyncore.dispatcher] = {}
-        self._server: BaseWSGIServer | None = None
+        self._channels: dict[int, Any] = {}
+        self._server: Any = None
         self._thread: threading.Thread | None = None
 
     @property

@@ -9,9 +9,9 @@ from datetime import UTC, datetime
 from typing import Any
 
 from daemon.config import FixesConfig, TargetSection
+from daemon.progress import Progress
 from daemon.remedy.actions import RUNNERS
 from daemon.remedy.actions.base import Runner
-from daemon.progress import Progress
 from daemon.remedy.admin import open_admin
 from daemon.remedy.approvals import approvable, undoable
 from daemon.remedy.measures import meter_for
@@ -80,6 +80,9 @@ class Remedy:
                 self._conclude(claim, "refused", str(refusal))
             except CannotSee as failure:
                 self._clean_up(claim, f"It failed: {str(failure).rstrip('.')}.", progress)
+            except KeyboardInterrupt:
+                self._clean_up(claim, "It was interrupted.", progress)
+                raise
             except Exception:
                 log.exception("The fix %s failed", claim.fix.id)
                 self._clean_up(claim, "pgmedic failed while it ran: see its log.", progress)

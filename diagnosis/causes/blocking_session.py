@@ -107,6 +107,7 @@ def _command(session: Session) -> str:
 
 def _summary(holding: Holding, gate: Session | None) -> str:
     session, waited = holding.session, units.duration(holding.seconds)
+    waiting = units.counted(len(holding.waiters), "session")
     if session is None:
         who = f"The prepared transaction {holding.subject.name}"
     elif session.is_active or not session.state:
@@ -114,12 +115,12 @@ def _summary(holding: Holding, gate: Session | None) -> str:
     else:
         who = f"{_named(session)}, {session.state} for {units.duration(session.state_seconds)},"
     if not holding.is_ongoing:
-        return f"{who} kept {units.counted(len(holding.waiters), 'session')} waiting for {waited}. The queue has since cleared."
+        return f"{who} kept {waiting} waiting for {waited}. The queue has since cleared."
     if gate and len(holding.waiters) > 1:
         return (
             f"{who} holds a lock that {_command(gate)} has waited {waited} for. The rest queue behind that statement."
         )
-    return f"{who} holds a lock that has kept {units.counted(len(holding.waiters), 'session')} waiting for {waited}."
+    return f"{who} holds a lock that has kept {waiting} waiting for {waited}."
 
 
 def _fixes(holding: Holding, gate: Session | None) -> Iterator[Fix]:

@@ -31,7 +31,7 @@ CHUNK = Chunk(
     name="missing index",
     content=(
         "A scan is at fault when it takes a large share of the database's time and throws nearly all its rows away. "
-        "It is not when the table is small, when most rows are needed, or when an equal index exists and is passed over."
+        "It is not when the table is small, when most rows are needed, or when an equal index is passed over."
     ),
     metrics=(
         Metric.SLOW_STATEMENT_LOAD,

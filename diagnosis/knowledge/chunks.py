@@ -30,7 +30,7 @@ FIND_THE_TIME = (
 
 TRIAGE = Chunk(
     name="general triage",
-    content="An alert's name says little. Follow the database's time to the statements that spend it, and on to their plans.",
+    content="An alert says little. Follow the database's time to the statements that spend it, and their plans.",
     metrics=(Sign.UNSORTED_SYMPTOM, Metric.STATEMENT_LOAD, Metric.ACTIVE_SESSIONS, Metric.HOST_CPU, wait_signal("CPU")),
     steps=(*FIND_THE_TIME, Step("inspect_table", ArtifactType.TABLE, "Look at the table that is named.", Sign.NAMED)),
 )

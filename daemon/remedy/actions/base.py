@@ -22,7 +22,7 @@ class Runner(ABC, Generic[Data]):
     def apply(self) -> None:
         """May raise Refused only if it has changed nothing."""
 
-    def undo(self) -> None:  # noqa: B027 - some actions leave nothing that could be taken back
+    def undo(self) -> None:
         """Takes back whatever part of it is in place."""
 
     def recover(self) -> bool:

@@ -60,9 +60,9 @@ class _Tally:
 class LatencyMeter(Meter[StatementSpeedsUp]):
     def before(self) -> str:
         self._before = _Tally()
-        for self._before in self._tallies(ENOUGH_SECONDS, began_after=0):
-            is_long = not self._before.calls and self._before.latency >= PLENTY_SECONDS
-            if is_long or (self._before.calls >= ENOUGH_CALLS and self._before.span >= PLENTY_SECONDS):
+        for tally in self._tallies(ENOUGH_SECONDS, began_after=0):
+            self._before, is_long = tally, not tally.calls and tally.latency >= PLENTY_SECONDS
+            if is_long or (tally.calls >= ENOUGH_CALLS and tally.span >= PLENTY_SECONDS):
                 break
         if self._before.calls:
             self._latency_before = self._before.latency

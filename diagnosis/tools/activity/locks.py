@@ -127,11 +127,12 @@ def _is_ongoing(probe: Probe, queue: LockQueue, seen_in: SessionSample, seen_at:
 def _note(session: Session, doing: str) -> str:
     text = shown_sql(session.query, keep_comments=True)
     statement = f" {'Running' if session.is_active else 'Last ran'}: {text}" if text else ""
-    return f"{session.client} (role {session.role}, database {session.database}, from {session.address}), {doing}.{statement}"
+    origin = f"role {session.role}, database {session.database}, from {session.address}"
+    return f"{session.client} ({origin}), {doing}.{statement}"
 
 
 def _contended_table(probe: Probe, queue: LockQueue, sample: SessionSample) -> str | None:
-    """A wait for a row names only a transaction. The waiter's tuple lock, or else what it writes to, names the table."""
+    """A wait for a row names only a transaction. The waiter's tuple lock, or what it writes to, names the table."""
     first = sample.by_pid[queue.waiters[0]]
     own = [lock for lock in sample.locks if lock.pid == first.pid and lock.relation_oid]
     telling = [lock for lock in own if not lock.granted or lock.type == "tuple"]

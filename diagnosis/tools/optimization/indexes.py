@@ -39,7 +39,8 @@ class IndexTrial:
             hypothetical = f" With a hypothetical one, the plan costs {units.number(100 * self.cost_ratio)}% of now."
         return (
             f"The scan reads about {units.counted(design.rows_read, 'row')}; an index on "
-            f"({without_literals(', '.join(design.keys))}) would read about {max(1, design.rows_needed):,.0f}.{hypothetical}"
+            f"({without_literals(', '.join(design.keys))}) would read about {max(1, design.rows_needed):,.0f}."
+            f"{hypothetical}"
         )
 
 

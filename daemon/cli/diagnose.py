@@ -1,0 +1,98 @@
+"""The diagnose command."""
+
+import logging
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+from daemon.cli import options
+from daemon.cli.console import Exit, say, show, start_logging
+from monitor.errors import UsageError
+
+if TYPE_CHECKING:
+    from daemon.config import Config, TargetSection
+    from monitor.alerts import Alert
+    from reports.incident import Incident
+
+MAX_WATCH_SECONDS = 3600
+
+
+def diagnose(
+    config_file: options.ConfigFile = None,
+    dsn: options.Dsn = None,
+    admin_dsn: options.AdminDsn = None,
+    state_dir: options.StateDir = None,
+    target: Annotated[str | None, Option(metavar="NAME", help="Which one, if the file has several.")] = None,
+    watch: Annotated[float, Option(metavar="SECONDS", help="How long to watch the server.")] = 5,
+    alert: Annotated[Path | None, Option(metavar="FILE", help="A webhook body to start from.")] = None,
+    symptom: Annotated[str | None, Option(metavar="TEXT", help="What somebody has noticed.")] = None,
+    apply: options.Apply = None,
+    as_json: options.AsJson = False,
+    base_url: options.BaseUrl = None,
+    model: options.Model = None,
+) -> None:
+    """Diagnose one incident, now.
+
+    Exit status: 0 healthy, 1 causes found, 2 bad usage, 3 server not seen, 4 unexplained, 5 pgmedic failed.
+    """
+    from daemon.cli.dispatch import dispatch
+    from daemon.requests import Diagnose
+    from daemon.store import IncidentStore
+    from reports.markdown import render_report
+
+    start_logging(logging.ERROR)
+    if not 0 <= watch <= MAX_WATCH_SECONDS:
+        raise UsageError(f"--watch is out of range: give from 0 to {MAX_WATCH_SECONDS} seconds.")
+    sources = options.Sources(config_file, dsn, admin_dsn, state_dir)
+    config = sources.load(needs_target=True, fixes={"apply": apply}, llm={"base_url": base_url, "model": model})
+    section = _chosen_target(config, target)
+    request = Diagnose(
+        target=section.name,
+        watch=watch,
+        alerts=_read_alerts(alert) if alert else [],
+        user_report=(symptom or "").encode(errors="replace").decode().strip() or None,
+        apply=config.fixes.apply,
+        llm=config.llm,
+    )
+    incident_id = dispatch(request, config, sources.command(is_service=False))
+    with closing(IncidentStore(config.state_dir)) as store:
+        incident = store.get(incident_id)
+        show(incident.model_dump_json(indent=2) if as_json else render_report(incident))
+        status = _exit_status(incident, has_unrun_checks=bool(section.checks))
+        say(incident.blind_spots[0] if status is Exit.UNSEEN else f"Saved as {store.report_path(incident_id)}")
+    raise typer.Exit(status)
+
+
+def _chosen_target(config: "Config", name: str | None) -> "TargetSection":
+    chosen = [target for target in config.targets if name in (None, target.name)]
+    if len(chosen) != 1:
+        raise UsageError(f"Choose a target: give --target with one of {', '.join(t.name for t in config.targets)}.")
+    return chosen[0]
+
+
+def _read_alerts(path: Path) -> "list[Alert]":
+    from monitor.alerts import MAX_BODY_BYTES, parse_body
+
+    try:
+        with path.open("rb") as file:
+            body = file.read(MAX_BODY_BYTES + 1)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot read {path} ({error.strerror}): give --alert a file that holds a webhook body."
+        ) from None
+    if len(body) > MAX_BODY_BYTES:
+        raise UsageError(f"{path} is over 8 MiB: keep only the alerts that matter.")
+    return parse_body(body)
+
+
+def _exit_status(incident: "Incident", *, has_unrun_checks: bool) -> Exit:
+    if incident.causes:
+        return Exit.CAUSES
+    if incident.status == "failed":
+        return Exit.FAILED
+    if not incident.could_see:
+        return Exit.UNSEEN
+    return Exit.HEALTHY if incident.status == "healthy" and not has_unrun_checks else Exit.UNEXPLAINED

@@ -1,0 +1,133 @@
+"""The commands that show incidents and act on them."""
+
+import getpass
+import json
+import logging
+import os
+from contextlib import closing
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from daemon.cli import options
+from daemon.cli.console import Exit, show, start_logging
+from monitor.errors import NotFound, Refused, UsageError
+
+if TYPE_CHECKING:
+    from reports.incident import Incident
+
+IncidentId = Annotated[str, Argument(metavar="ID")]
+CauseNumber = Annotated[int | None, Argument(metavar="[N]", help="The cause's number, if there are several.")]
+FixId = Annotated[str | None, Option("--fix", metavar="ID", help="The fix's id, as the report gives it.")]
+
+
+def incidents(
+    incident_id: Annotated[str | None, Argument(metavar="[ID]")] = None,
+    config_file: options.ConfigFile = None,
+    dsn: options.Dsn = None,
+    admin_dsn: options.AdminDsn = None,
+    state_dir: options.StateDir = None,
+    limit: Annotated[int, Option(min=1, max=10_000, help="How many to list.")] = 20,
+    as_json: options.AsJson = False,
+) -> None:
+    """List the newest incidents, or print one's report."""
+    from daemon.store import IncidentStore
+    from reports.markdown import render_report
+
+    state = options.Sources(config_file, dsn, admin_dsn, state_dir).load(needs_target=False).state_dir
+    with closing(IncidentStore(state)) as store:
+        if incident_id is not None:
+            incident = store.get(incident_id)
+            show(incident.model_dump_json(indent=2) if as_json else render_report(incident))
+        elif as_json:
+            show(json.dumps({"incidents": [one.model_dump(mode="json") for one in store.newest(limit)]}, indent=2))
+        elif newest := store.newest(limit):
+            _print_table(newest)
+        else:
+            show(f"No incidents in {state}.")
+
+
+def _print_table(newest: "list[Incident]") -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    from reports.escaping import printable
+    from reports.markdown import title_of
+
+    fixed = [Column(name, no_wrap=True) for name in ("ID", "Opened (UTC)", "Target", "Status")]
+    table = Table(*fixed, Column("What", overflow="fold"), box=None, pad_edge=False)
+    for one in newest:
+        cells = (one.id, f"{one.opened_at:%Y-%m-%d %H:%M}", one.target, one.status, title_of(one))
+        table.add_row(*(Text(printable(cell)) for cell in cells))
+    console = Console()
+    Console(width=console.width if console.is_terminal else 1000).print(table)
+
+
+def approve(
+    incident_id: IncidentId,
+    number: CauseNumber = None,
+    fix_id: FixId = None,
+    config_file: options.ConfigFile = None,
+    dsn: options.Dsn = None,
+    admin_dsn: options.AdminDsn = None,
+    state_dir: options.StateDir = None,
+) -> None:
+    """Recheck a proposed fix, apply it, and measure it. Exits 1 if it was refused, failed, or did not help."""
+    _act("approve", incident_id, number, fix_id, options.Sources(config_file, dsn, admin_dsn, state_dir))
+
+
+def undo(
+    incident_id: IncidentId,
+    number: CauseNumber = None,
+    fix_id: FixId = None,
+    config_file: options.ConfigFile = None,
+    dsn: options.Dsn = None,
+    admin_dsn: options.AdminDsn = None,
+    state_dir: options.StateDir = None,
+) -> None:
+    """Take an applied fix back. Exits 1 if that was refused."""
+    _act("undo", incident_id, number, fix_id, options.Sources(config_file, dsn, admin_dsn, state_dir))
+
+
+def _act(
+    verb: Literal["approve", "undo"], incident_id: str, number: int | None, fix_id: str | None, sources: options.Sources
+) -> None:
+    from daemon.cli.dispatch import dispatch
+    from daemon.remedy.approvals import approvable, undoable
+    from daemon.requests import Act
+    from daemon.store import IncidentStore
+
+    start_logging(logging.ERROR)
+    config = sources.load(needs_target=False)
+    with closing(IncidentStore(config.state_dir)) as store:
+        incident = store.get(incident_id)
+        cause = incident.cause(_only_cause(incident, fix_id) if number is None else number)
+        fix_id = (approvable if verb == "approve" else undoable)(cause, fix_id).id
+        request = Act(verb=verb, incident_id=incident.id, number=cause.number, fix_id=fix_id, by=_user())
+        dispatch(request, config, sources.command(is_service=False))
+        fix = next(fix for fix in store.get(incident_id).cause(cause.number).fixes if fix.id == fix_id)
+    if fix.outcome == "refused":
+        raise Refused(f"Refused: {fix.result}")
+    figures = f" Before: {fix.before}. After: {fix.after}." if verb == "approve" and fix.after else ""
+    show(f"{fix.outcome.capitalize()}: {fix.title}. {fix.result or ''}{figures}")
+    if fix.outcome not in (("verified", "unmeasurable") if verb == "approve" else ("undone",)):
+        raise typer.Exit(Exit.CAUSES)
+
+
+def _only_cause(incident: "Incident", fix_id: str | None) -> int:
+    if not incident.causes:
+        raise NotFound(f"Incident {incident.id} has no cause, and so no fix: read its report for what to check.")
+    named = [cause for cause in incident.causes if any(fix.id == fix_id for fix in cause.fixes)] or incident.causes
+    if len(named) > 1:
+        choices = "; ".join(f"{cause.number} for {cause.kind} on {cause.object}" for cause in named)
+        raise UsageError(f"Incident {incident.id} has several causes: add the number ({choices}).")
+    return named[0].number
+
+
+def _user() -> str:
+    try:
+        return os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return f"user {os.getuid()}"

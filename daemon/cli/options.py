@@ -1,0 +1,96 @@
+"""The options that commands share, and the configuration that they add up to."""
+
+import os
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from daemon.cli.console import program_name
+from monitor.errors import UsageError
+
+if TYPE_CHECKING:
+    from daemon.config import Config
+
+SYSTEM_CONFIG = Path("/etc/pgmedic/pgmedic.toml")
+
+ConfigFile = Annotated[
+    Path | None, Option("--config", metavar="FILE", help=f"Default: $PGMEDIC_CONFIG, then {SYSTEM_CONFIG}.")
+]
+Dsn = Annotated[str | None, Option("--dsn", metavar="DSN", help="The server to watch, in place of a file.")]
+AdminDsn = Annotated[str | None, Option("--admin-dsn", metavar="DSN", help="A role for fixes, used for nothing else.")]
+StateDir = Annotated[
+    Path | None, Option(metavar="DIR", help="Default: $STATE_DIRECTORY, then $XDG_STATE_HOME/pgmedic.")
+]
+BaseUrl = Annotated[str | None, Option(metavar="URL", help="An OpenAI-compatible endpoint to steer the search.")]
+Model = Annotated[str | None, Option(metavar="NAME", help="The model at that endpoint.")]
+Apply = Annotated[str | None, Option(metavar="none|safe|all", help="Which fixes run without being asked.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON in place of Markdown.")]
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Where a command was told to find its server and its state."""
+
+    config_file: Path | None
+    dsn: str | None
+    admin_dsn: str | None
+    state_dir: Path | None
+
+    @property
+    def file(self) -> Path | None:
+        if self.config_file or self.dsn is not None:
+            return self.config_file
+        if named := os.environ.get("PGMEDIC_CONFIG"):
+            return Path(named)
+        return SYSTEM_CONFIG if os.path.lexists(SYSTEM_CONFIG) else None
+
+    def load(self, *, needs_target: bool, **overrides: dict[str, str | None]) -> "Config":
+        """`overrides` are flags, by the section and key that each stands for."""
+        from daemon.config import read_config_file, validate_config
+
+        raw = read_config_file(self.file) if self.file else {}
+        self._add_target(raw)
+        if self.state_dir:
+            raw["state_dir"] = self.state_dir.expanduser().absolute()
+        sources = [str(self.file)] if self.file else []
+        for section, flags in overrides.items():
+            given = {key: value for key, value in flags.items() if value is not None}
+            if given and isinstance(raw.setdefault(section, {}), dict):
+                raw[section] |= given
+                sources.append("the options")
+        config = validate_config(raw, " with ".join(dict.fromkeys(sources)))
+        if needs_target and not config.targets:
+            cure = f"add [[targets]] to {self.file}" if self.file else "give --dsn postgresql://… or --config FILE"
+            raise UsageError(f"No server is named: {cure}.")
+        return config
+
+    def _add_target(self, raw: dict[str, Any]) -> None:
+        from daemon.config import checked_dsn
+        from monitor.connection import address_of
+
+        if self.dsn is not None:
+            if raw.get("targets"):
+                raise UsageError(f"{self.file} has targets of its own: leave out --dsn or --config.")
+            raw["targets"] = [{"name": address_of(checked_dsn(self.dsn, "--dsn")), "dsn": self.dsn}]
+        if self.admin_dsn is not None:
+            targets = raw.get("targets")
+            if not isinstance(targets, list) or len(targets) != 1 or not isinstance(targets[0], dict):
+                raise UsageError("--admin-dsn needs exactly one server to belong to: give --dsn as well.")
+            targets[0]["admin_dsn"] = checked_dsn(self.admin_dsn, "--admin-dsn")
+
+    def command(self, *, is_service: bool) -> tuple[str, str]:
+        """The program and options with which a report's reader gets back here. A running service needs no DSN."""
+        from monitor.connection import without_secrets
+
+        options = {
+            "--config": self.file and self.file.absolute(),
+            "--state-dir": self.state_dir and self.state_dir.absolute(),
+        }
+        words = [word for flag, path in options.items() if path for word in (flag, str(path))]
+        if not is_service:
+            dsns = {"--dsn": self.dsn, "--admin-dsn": self.admin_dsn}
+            words += [word for flag, dsn in dsns.items() if dsn is not None for word in (flag, without_secrets(dsn))]
+        return program_name(), shlex.join(words)

@@ -1,0 +1,52 @@
+"""The run command."""
+
+import logging
+import threading
+import time
+from contextlib import closing, suppress
+from typing import Annotated
+
+from typer import Option
+
+from daemon.cli import options
+from daemon.cli.console import start_logging
+from monitor.errors import UsageError
+
+log = logging.getLogger(__name__)
+
+
+def run(
+    config_file: options.ConfigFile = None,
+    dsn: options.Dsn = None,
+    admin_dsn: options.AdminDsn = None,
+    state_dir: options.StateDir = None,
+    listen: Annotated[str | None, Option(metavar="HOST:PORT", help="Default: 127.0.0.1:9876.")] = None,
+    apply: options.Apply = None,
+    base_url: options.BaseUrl = None,
+    model: options.Model = None,
+) -> None:
+    """Run the service: record, alert, diagnose, and fix what is allowed."""
+    from daemon.lock import FolderLock
+    from daemon.runtime import Runtime
+    from daemon.service import Service
+
+    start_logging(logging.INFO)
+    sources = options.Sources(config_file, dsn, admin_dsn, state_dir)
+    llm = {"base_url": base_url, "model": model}
+    config = sources.load(needs_target=True, server={"listen": listen}, fixes={"apply": apply}, llm=llm)
+    with suppress(KeyboardInterrupt), closing(FolderLock(config.state_dir)) as lock:
+        while not lock.try_take("service"):
+            role, pid = lock.holder()
+            if role == "service":
+                raise UsageError(
+                    f"A service (pid {pid}) holds {config.state_dir}: stop it, or use another --state-dir."
+                )
+            time.sleep(0.2)
+        with closing(Runtime(config, sources.command(is_service=True), threading.Event())) as runtime:
+            service = Service(runtime)
+            try:
+                service.start()
+                runtime.stop.wait()
+            finally:
+                service.stop()
+    log.info("Stopped.")

@@ -1,0 +1,134 @@
+"""A private PostgreSQL cluster on loopback, which does not outlive this process."""
+
+import os
+import secrets
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import quote
+
+import psycopg
+from psycopg import sql
+
+from daemon.replay.binaries import as_server_user
+from monitor.errors import PgmedicError
+
+SUPERUSER, WATCHING_ROLE, APPLICATION_ROLE = "postgres", "pgmedic", "app"
+START_TIMEOUT_SECONDS = 60
+START_ATTEMPTS = 3
+
+_SETTINGS = {
+    "listen_addresses": "127.0.0.1",
+    "unix_socket_directories": "",
+    "shared_preload_libraries": "pg_stat_statements",
+    "logging_collector": "on",
+    "fsync": "off",
+}
+# It waits for its input to close, which happens even if we are killed outright.
+_JANITOR = 'read line; "$0" stop --silent --mode=immediate --pgdata="$1/data" 2>/dev/null; rm -rf "$1"'
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+class Cluster:
+    """Besides its superuser, it has an unprivileged watching role, and a role that owns each database made here."""
+
+    def __init__(self, bin_dir: Path, settings: Mapping[str, str] | None = None) -> None:
+        self.bin_dir, self._settings = bin_dir, _SETTINGS | dict(settings or {})
+        self.port, self.password = free_port(), secrets.token_hex(12)
+        self._server: subprocess.Popen[bytes] | None = None
+        self._run_as = as_server_user()
+
+    def __enter__(self) -> Self:
+        # Root's own temporary folder may be closed to the user that the server runs as.
+        self.folder = Path(tempfile.mkdtemp(prefix="pgmedic-", dir="/tmp" if "user" in self._run_as else None))
+        self.data_dir = self.folder / "data"
+        if "user" in self._run_as:
+            os.chown(self.folder, self._run_as["user"], self._run_as["group"])
+        janitor: list[str | Path] = ["sh", "-c", _JANITOR, self.bin_dir / "pg_ctl", self.folder]
+        self._janitor = subprocess.Popen(janitor, stdin=subprocess.PIPE, start_new_session=True, **self._run_as)
+        try:
+            self._create()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self.stop(signal.SIGQUIT)
+        finally:
+            self._janitor.communicate()
+
+    def _create(self) -> None:
+        password_file = self.folder / "password"
+        password_file.write_text(self.password)
+        password_file.chmod(0o644)
+        options = ["--no-sync", "--auth=scram-sha-256", "--encoding=UTF8", "--locale=C", f"--username={SUPERUSER}"]
+        command = [str(self.bin_dir / "initdb"), *options, f"--pwfile={password_file}", str(self.data_dir)]
+        made = subprocess.run(command, capture_output=True, text=True, **self._run_as)
+        if made.returncode:
+            raise PgmedicError(f"initdb failed: {' '.join(made.stderr.split())}")
+        with (self.data_dir / "postgresql.conf").open("a") as file:
+            file.writelines(f"{name} = '{value}'\n" for name, value in self._settings.items())
+        for attempts_left in reversed(range(START_ATTEMPTS)):
+            try:
+                self.start()
+                break
+            except PgmedicError:
+                if not attempts_left:
+                    raise
+                self.port = free_port()  # Somebody may have taken it meanwhile.
+        self.add_role(WATCHING_ROLE, "IN ROLE pg_monitor, pg_read_all_data")
+        self.add_role(APPLICATION_ROLE)
+
+    def start(self) -> None:
+        output = self.folder / "postgres.out"
+        with output.open("ab") as file:
+            command = [str(self.bin_dir / "postgres"), "-D", str(self.data_dir), "-p", str(self.port)]
+            self._server = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=file, stderr=file, start_new_session=True, **self._run_as
+            )
+        deadline = time.monotonic() + START_TIMEOUT_SECONDS
+        while self._server.poll() is None and time.monotonic() < deadline:
+            # Its pid file says when it is ready, so no other server that holds the port is ever knocked on.
+            with suppress(FileNotFoundError):
+                if (self.data_dir / "postmaster.pid").read_text().split()[-1:] in (["ready"], ["standby"]):
+                    return
+            time.sleep(0.02)
+        self.stop(signal.SIGQUIT)
+        raise PgmedicError(f"The throwaway server did not start: {' '.join(output.read_text().split()[-40:])}")
+
+    def stop(self, how: signal.Signals = signal.SIGINT) -> None:
+        if self._server:
+            self._server.send_signal(how)
+            self._server.wait()
+            self._server = None
+
+    def dsn(self, database: str = "postgres", role: str = SUPERUSER) -> str:
+        return f"postgresql://{role}:{self.password}@127.0.0.1:{self.port}/{quote(database, safe='')}?sslmode=disable"
+
+    def connect(self, database: str = "postgres", role: str = SUPERUSER, **options: Any) -> psycopg.Connection[Any]:
+        return psycopg.connect(self.dsn(database, role), autocommit=True, **options)
+
+    def add_role(self, name: str, options: str = "") -> None:
+        create = sql.SQL("CREATE ROLE {} LOGIN PASSWORD {} {}")
+        with self.connect() as connection:
+            connection.execute(create.format(sql.Identifier(name), self.password, sql.SQL(options)))
+
+    def add_database(self, name: str, *, with_statements: bool = True) -> None:
+        with self.connect() as connection:
+            create = sql.SQL("CREATE DATABASE {} OWNER {}")
+            connection.execute(create.format(sql.Identifier(name), sql.Identifier(APPLICATION_ROLE)))
+        if with_statements:
+            with self.connect(name) as connection:
+                connection.execute("CREATE EXTENSION pg_stat_statements")

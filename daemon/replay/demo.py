@@ -1,0 +1,99 @@
+"""Breaks a throwaway server under the real service, and waits for the service to mend it."""
+
+import random
+import statistics
+import tempfile
+import threading
+import time
+from contextlib import ExitStack, closing
+from typing import Any
+
+import psycopg
+
+from daemon.config import Config, validate_config
+from daemon.progress import Progress
+from daemon.replay.binaries import postgres_bin
+from daemon.replay.cluster import APPLICATION_ROLE, WATCHING_ROLE, Cluster
+from daemon.replay.load import Load
+from daemon.runtime import Runtime
+from daemon.service import Service
+from diagnosis.config import LlmConfig
+from monitor import units
+from monitor.errors import PgmedicError
+from reports.incident import Incident
+
+ORDERS, CUSTOMERS = 400_000, 40_000
+HEALTHY_SECONDS = 8
+PATIENCE_SECONDS = 75
+
+_SHOP = f"""
+    CREATE TABLE orders (id bigint PRIMARY KEY, customer_id int NOT NULL, total numeric, placed_at timestamptz);
+    INSERT INTO orders SELECT n, n % {CUSTOMERS}, n % 500, now() - n * interval '1 min'
+        FROM generate_series(1, {ORDERS}) n;
+    CREATE INDEX orders_by_customer ON orders (customer_id);
+    ANALYZE orders"""
+
+
+def _show_orders(connection: psycopg.Connection[Any], chance: random.Random) -> None:
+    connection.execute("SELECT id, total, placed_at FROM orders WHERE customer_id = %s", [chance.randrange(CUSTOMERS)])
+
+
+def run_demo(llm: LlmConfig | None, progress: Progress) -> Incident:
+    bin_dir = postgres_bin(progress)
+    with ExitStack() as stack:
+        progress(f"Starting a throwaway PostgreSQL from {bin_dir}, and filling a shop with {ORDERS:,} orders.")
+        cluster = stack.enter_context(Cluster(bin_dir))
+        cluster.add_database("shop")
+        shop = stack.enter_context(cluster.connect("shop", APPLICATION_ROLE))
+        shop.execute(_SHOP)
+        dsn = cluster.dsn("shop", APPLICATION_ROLE)
+        load = stack.enter_context(Load(dsn, _show_orders, clients=3, application="storefront"))
+
+        config = _config(cluster, stack.enter_context(tempfile.TemporaryDirectory(prefix="pgmedic-")), llm)
+        runtime = stack.enter_context(closing(Runtime(config, None, threading.Event())))
+        service = Service(runtime)
+        stack.callback(service.stop)
+        service.start()
+        progress(f"Letting pgmedic watch the healthy shop for {HEALTHY_SECONDS} s.")
+        time.sleep(HEALTHY_SECONDS)
+
+        progress(f"The shop's own clock says {_recent_latency(load)} a page. Now a careless migration drops an index.")
+        shop.execute("DROP INDEX orders_by_customer")
+        incident = _await_resolution(runtime, PATIENCE_SECONDS + (llm.max_time if llm else 0))
+        progress(f"The shop's own clock says {_recent_latency(load)} a page again. Removing the throwaway server.")
+        return incident
+
+
+def _config(cluster: Cluster, state_dir: str, llm: LlmConfig | None) -> Config:
+    """Quicker to alert than the defaults, and allowed to fix."""
+    raw = {
+        "state_dir": state_dir,
+        "server": {"listen": "127.0.0.1:0"},
+        "fixes": {"apply": "all"},
+        "llm": llm,
+        "monitor": {"counters_interval": 1},
+        "rules": {"SlowQueries": {"for": 3}},
+        "targets": [
+            {
+                "name": "demo",
+                "dsn": cluster.dsn("shop", WATCHING_ROLE),
+                "admin_dsn": cluster.dsn("shop", APPLICATION_ROLE),
+            }
+        ],
+    }
+    return validate_config(raw, "the demo")
+
+
+def _await_resolution(runtime: Runtime, patience: float) -> Incident:
+    deadline = time.monotonic() + patience
+    while True:
+        incidents = runtime.store.newest(1)
+        if incidents and (incidents[0].status == "resolved" or time.monotonic() > deadline):
+            return incidents[0]
+        if time.monotonic() > deadline:
+            raise PgmedicError("The demo's fault raised no alert: try again when this machine is less busy.")
+        time.sleep(0.2)
+
+
+def _recent_latency(load: Load) -> str:
+    return units.duration(statistics.median(load.latencies[-20:] or [0]))

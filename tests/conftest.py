@@ -1,0 +1,97 @@
+import itertools
+import threading
+from contextlib import ExitStack, closing
+
+import pytest
+
+from daemon.replay.binaries import postgres_bin
+from daemon.replay.cluster import Cluster
+from daemon.runtime import Runtime
+from daemon.service import Service
+from tests.rig import Database, RunningService, configure
+from tests.scripted_model import ScriptedModel
+
+_database_numbers = itertools.count()
+
+
+@pytest.fixture(autouse=True)
+def own_surroundings(monkeypatch, tmp_path):
+    """Nothing of the developer's own set-up may reach a test."""
+    for name in ("PGMEDIC_CONFIG", "STATE_DIRECTORY", "OPENAI_API_KEY", "OPENROUTER_KEY", "PGPASSWORD"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "xdg"))
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+
+
+@pytest.fixture(scope="session")
+def bin_dir():
+    return postgres_bin(print)
+
+
+@pytest.fixture(scope="session")
+def cluster(bin_dir):
+    with Cluster(bin_dir, {"autovacuum": "off", "max_prepared_transactions": "2"}) as cluster:
+        cluster.add_role("fixer", "IN ROLE app, pg_signal_backend")
+        yield cluster
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def new_database(cluster, stack):
+    def create(name=None, on=cluster, **options):
+        return stack.enter_context(Database(on, name or f"db{next(_database_numbers)}", **options))
+
+    return create
+
+
+@pytest.fixture
+def db(new_database):
+    return new_database()
+
+
+@pytest.fixture
+def own_cluster(bin_dir, stack):
+    """For a test that restarts or reconfigures its server."""
+
+    def create(**settings):
+        cluster = stack.enter_context(Cluster(bin_dir, settings))
+        cluster.add_role("fixer", "IN ROLE app, pg_signal_backend")
+        return cluster
+
+    return create
+
+
+@pytest.fixture
+def state_dir(tmp_path):
+    return tmp_path / "state"
+
+
+@pytest.fixture
+def open_runtime(stack, state_dir):
+    def create(db, **sections):
+        runtime = Runtime(configure(db, state_dir, **sections), ("daemon", ""), threading.Event())
+        return stack.enter_context(closing(runtime))
+
+    return create
+
+
+@pytest.fixture
+def start_service(stack, open_runtime):
+    def start(db, **sections):
+        runtime = open_runtime(db, **sections)
+        service = Service(runtime)
+        stack.callback(service.stop)
+        service.start()
+        return RunningService(service, runtime)
+
+    return start
+
+
+@pytest.fixture
+def scripted_model(stack):
+    return lambda **script: stack.enter_context(ScriptedModel(**script))

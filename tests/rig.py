@@ -1,0 +1,173 @@
+"""Databases, services and commands as the tests drive them."""
+
+import json
+import subprocess
+import sys
+import threading
+import time
+import urllib.error
+import urllib.request
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import psycopg
+from psycopg import sql
+
+from daemon.config import validate_config
+from daemon.replay.load import Load
+from daemon.requests import Act, Diagnose
+
+PROGRAM = [sys.executable, "-m", "daemon"]
+QUICK = {
+    "monitor": {"sessions_interval": 0.25, "counters_interval": 1},
+    "search": {"debounce": 0.2},
+    "rules": {"SlowQueries": {"for": 1, "resolve_after": 1}, "LockQueue": {"above": 2, "for": 0.5, "resolve_after": 1}},
+}
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.05)
+    return result
+
+
+class Database(ExitStack):
+    """A new database, with whatever clients a test starts in it."""
+
+    def __init__(self, cluster, name, with_statements=True):
+        super().__init__()
+        self.cluster, self.name = cluster, name
+        cluster.add_database(name, with_statements=with_statements)
+        self.callback(self._drop)
+        self.dsn, self.admin_dsn = cluster.dsn(name, "pgmedic"), cluster.dsn(name, "fixer")
+
+    def _drop(self):
+        with suppress(psycopg.OperationalError), self.cluster.connect() as connection:
+            connection.execute(sql.SQL("DROP DATABASE IF EXISTS {} WITH (FORCE)").format(sql.Identifier(self.name)))
+
+    def run(self, statement, parameters=None, role="app"):
+        with self.cluster.connect(self.name, role) as connection:
+            cursor = connection.execute(statement, parameters)
+            return cursor.fetchall() if cursor.description else None
+
+    def ask(self, query, *parameters):
+        return self.run(query, parameters or None, "postgres")[0][0]
+
+    def session(self, *statements, application="", role="app"):
+        connection = self.cluster.connect(self.name, role, application_name=application)
+        self.callback(connection.close)
+        for statement in statements:
+            connection.execute(statement)
+        return connection
+
+    def running(self, statement, *, after=(), application="", waits_for="Lock"):
+        """A session that is stuck in the statement."""
+        connection = self.session(*after, application=application)
+        pid = connection.info.backend_pid
+
+        def run():
+            with suppress(psycopg.Error):
+                connection.execute(statement)
+
+        thread = threading.Thread(target=run, daemon=True)
+        thread.start()
+        self.callback(thread.join)
+        self.callback(self.ask, "SELECT pg_terminate_backend(%s)", pid)
+        wait_for(lambda: self.ask("SELECT wait_event_type FROM pg_stat_activity WHERE pid = %s", pid) == waits_for)
+        return pid
+
+    def load(self, statement, values=None, *, clients=2, pause=0.002, setup=None):
+        """With `values`, the driver sends them apart from the text."""
+
+        def work(connection, chance):
+            if setup:
+                connection.execute(setup)
+            connection.execute(statement, values(chance) if values else None)
+
+        load = self.enter_context(Load(self.cluster.dsn(self.name, "app"), work, clients=clients, pause=pause))
+        wait_for(lambda: load.latencies or load.errors)
+        assert not load.errors
+        return load
+
+    def is_connected(self, pid):
+        return self.ask("SELECT count(*) FROM pg_stat_activity WHERE pid = %s", pid) == 1
+
+    def indexes(self):
+        listing = "SELECT indexdef FROM pg_indexes WHERE schemaname <> 'pg_catalog' AND indexname NOT LIKE '%pkey'"
+        return [definition for (definition,) in self.run(listing)]
+
+
+def configure(db, state_dir, target=(), **sections):
+    watched = {"name": "prod", "dsn": db.dsn, "admin_dsn": db.admin_dsn, **dict(target)}
+    raw = {"state_dir": state_dir, "server": {"listen": "127.0.0.1:0"}, "targets": [watched], **sections}
+    return validate_config(raw, "the test")
+
+
+def diagnose(runtime, watch=1.5, **options):
+    incident = runtime.store.get(runtime.handle(Diagnose(target="prod", watch=watch, **options), print))
+    assert_grounded(incident, runtime.caretakers["prod"].watcher.target.server.home_database)
+    return incident
+
+
+def act(runtime, verb, incident, number=1, fix_id=None):
+    runtime.handle(Act(verb=verb, incident_id=incident.id, number=number, fix_id=fix_id, by="a test"), print)
+    return runtime.store.get(incident.id)
+
+
+def assert_grounded(incident, home):
+    assert incident.status != "failed"
+    assert not [spot for spot in incident.blind_spots if "pgmedic's log" in spot]
+    assert set(incident.inspected) == {artifact for node in incident.search for artifact in node.read}
+    for cause in incident.causes:
+        assert cause.evidence[0].startswith(("alert:", "note:"))
+        assert cause.evidence[-1] == cause.object
+        for step in cause.evidence[1:]:
+            is_local = cause.database == home or step.startswith(("session:", "prepared:"))
+            assert (step if is_local else f"{step}@{cause.database}") in incident.inspected
+
+
+def named(incident):
+    return [(cause.kind, cause.object) for cause in incident.causes]
+
+
+def command(*arguments, **options):
+    return subprocess.run([*PROGRAM, *map(str, arguments)], capture_output=True, text=True, check=False, **options)
+
+
+def alert_body(name="DatabaseSlow", starts_at=None, status="firing", **labels):
+    alert = {
+        "status": status,
+        "labels": {"alertname": name, **labels},
+        "startsAt": (starts_at or datetime.now(UTC)).isoformat(),
+        "endsAt": "0001-01-01T00:00:00Z",
+    }
+    return json.dumps({"version": "4", "status": status, "alerts": [alert]}).encode()
+
+
+def http(url, body=None, method=None, headers=()):
+    request = urllib.request.Request(url, body, {"Content-Type": "application/json", **dict(headers)}, method=method)
+    try:
+        response = urllib.request.urlopen(request, timeout=30)
+    except urllib.error.HTTPError as error:
+        response = error
+    with response:
+        text = response.read().decode()
+        return response.status, json.loads(text) if "json" in response.headers["Content-Type"] else text
+
+
+@dataclass
+class RunningService:
+    service: object
+    runtime: object
+
+    def http(self, path, body=None, **options):
+        return http(self.service.url + path, body, **options)
+
+    def incidents(self):
+        return self.runtime.store.newest(100)
+
+    def wait_for(self, condition):
+        return wait_for(lambda: next(filter(condition, self.incidents()), None))
