@@ -23,7 +23,7 @@ FORMS = {
     "two columns": ("SELECT * FROM events WHERE tenant = %s AND kind = %s", [3, 4], "(kind, tenant)"),
     "expression": ("SELECT id FROM events WHERE lower(email) = %s", ["user7@example.org"], "((lower((email)::text)))"),
     "range": ("SELECT * FROM events WHERE at > timestamptz '2026-03-26' - interval '17 hours'", None, "(at)"),
-    "range by parameters": ("SELECT * FROM events WHERE at BETWEEN %s AND %s", ["2026-01-05", "2026-01-05 01:00"], "(at)"),
+    "bound range": ("SELECT * FROM events WHERE at BETWEEN %s AND %s", ["2026-01-05", "2026-01-05 01:00"], "(at)"),
     "rare value": ("SELECT * FROM events WHERE state = %s", ["failed"], "(state)"),
     "flag": ("SELECT * FROM events WHERE is_open", None, "(is_open)"),
     "list": ("SELECT * FROM events WHERE email = ANY (%s)", [["User7@example.org", "User8@example.org"]], "(email)"),

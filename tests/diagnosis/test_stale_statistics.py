@@ -38,9 +38,9 @@ def test_a_table_that_was_analysed_while_empty(db, open_runtime):
         INSERT INTO staging SELECT n, 'old' FROM generate_series(1, 3000) n;
         ANALYZE staging, targets""")
     db.run("UPDATE staging SET state = 'new'")
-    db.load(
-        "SELECT count(*) FROM staging s WHERE state = 'new' AND NOT EXISTS (SELECT FROM targets t WHERE t.code = s.code)"
-    )
+    db.load("""
+        SELECT count(*) FROM staging s
+        WHERE state = 'new' AND NOT EXISTS (SELECT FROM targets t WHERE t.code = s.code)""")
 
     assert named(diagnose(open_runtime(db))) == [("stale_statistics", "table:public.staging")]
 
