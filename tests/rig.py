@@ -72,12 +72,15 @@ class Database(ExitStack):
             with suppress(psycopg.Error):
                 connection.execute(statement)
 
-        thread = threading.Thread(target=run, daemon=True)
-        thread.start()
-        self.callback(thread.join)
+        self.in_background(run)
         self.callback(self.ask, "SELECT pg_terminate_backend(%s)", pid)
         wait_for(lambda: self.ask("SELECT wait_event_type FROM pg_stat_activity WHERE pid = %s", pid) == waits_for)
         return pid
+
+    def in_background(self, work):
+        thread = threading.Thread(target=work, daemon=True)
+        thread.start()
+        self.callback(thread.join)
 
     def load(self, statement, values=None, *, clients=2, pause=0.002, setup=None):
         """With `values`, the driver sends them apart from the text."""
@@ -155,7 +158,7 @@ def http(url, body=None, method=None, headers=()):
         response = error
     with response:
         text = response.read().decode()
-        return response.status, json.loads(text) if "json" in response.headers["Content-Type"] else text
+        return response.status, json.loads(text) if "json" in response.headers.get("Content-Type", "") and text else text
 
 
 @dataclass

@@ -1,0 +1,158 @@
+import pytest
+
+from daemon.replay.cluster import free_port
+from diagnosis.config import LlmConfig
+from diagnosis.diagnose import built_in_expertise
+from diagnosis.search.tree import Node
+from diagnosis.tools.registry import registered_tools
+from monitor.signals import Metric
+from tests import faults
+from tests.rig import diagnose, named
+
+ORDERS = ("missing_index", "table:public.orders")
+
+
+def tools_of(incident):
+    return [node.tool for node in incident.search]
+
+
+def steered(runtime, model, **settings):
+    return diagnose(runtime, llm=LlmConfig(**model.config, **settings))
+
+
+def test_two_models_grow_different_trees_and_read_different_things(db, open_runtime, scripted_model):
+    faults.missing_index(db)
+    queue = faults.lock_queue(db)
+    faults.let_queue_age(db)
+    runtime = open_runtime(db)
+
+    locksmith = steered(runtime, scripted_model(wants=lambda move: move["artifact"].startswith("session:")))
+    tuner = steered(runtime, scripted_model(wants=lambda move: not move["artifact"].startswith("session:")))
+
+    assert named(locksmith) == [("blocking_session", f"session:{queue.holder_pid}")]
+    assert named(tuner) == [ORDERS]
+    assert set(tools_of(locksmith)).isdisjoint(tools_of(tuner))
+    assert set(locksmith.inspected).isdisjoint(tuner.inspected)
+    assert {node.reasoner for node in (*locksmith.search, *tuner.search)} == {"llm"}
+
+
+def test_on_one_fault_a_pruned_branch_is_never_read(db, open_runtime, scripted_model):
+    faults.missing_index(db)
+    runtime = open_runtime(db)
+    plans_asked_for = "SELECT coalesce(sum(calls), 0) FROM pg_stat_statements WHERE query LIKE 'EXPLAIN%%orders%%'"
+    db.ask("SELECT pg_stat_statements_reset()")
+
+    pruned = steered(runtime, scripted_model(dislikes=["inspect_statement"]))
+    assert db.ask(plans_asked_for) == 0
+    thorough = steered(runtime, scripted_model())
+    assert db.ask(plans_asked_for) > 0
+
+    assert (pruned.status, pruned.causes) == ("unexplained", [])
+    assert {(node.tool, node.pruned) for node in pruned.search} == {("inspect_statement", True)}
+    assert {artifact.partition(":")[0] for artifact in pruned.inspected} == {"query"}
+    assert named(thorough) == [ORDERS]
+    assert {"query", "plan", "table"} <= {artifact.partition(":")[0] for artifact in thorough.inspected}
+
+
+def test_the_same_fault_gives_the_same_tree_offline(db, open_runtime):
+    faults.stale_statistics(db)
+    runtime = open_runtime(db)
+
+    first, second = ([(n.parent, n.tool, n.arguments, n.pruned) for n in diagnose(runtime).search] for _ in range(2))
+
+    assert first == second
+    assert len(first) > 3
+
+
+@pytest.mark.parametrize(
+    ("script", "note"),
+    [
+        ({"status": 401}, "answered 401"),
+        ({"reply": "I think it is the disk."}, "no usable reply"),
+        ({"reply": '{"moves": [{"tool": "drop_table", "artifact": "table:public.orders"}]}'}, "no usable reply"),
+    ],
+    ids=["refuses", "prose", "invented tool"],
+)
+def test_the_offline_reasoner_takes_over_from_a_failing_model(db, open_runtime, scripted_model, script, note):
+    faults.missing_index(db)
+
+    incident = steered(open_runtime(db), scripted_model(**script))
+
+    assert named(incident) == [ORDERS]
+    assert {node.reasoner for node in incident.search} == {"offline"}
+    assert note in incident.notes[0]
+
+
+def test_an_endpoint_that_is_down_costs_nothing_but_a_note(db, open_runtime):
+    faults.missing_index(db)
+
+    incident = diagnose(open_runtime(db), llm=LlmConfig(base_url=f"http://127.0.0.1:{free_port()}/v1", model="x"))
+
+    assert named(incident) == [ORDERS]
+    assert "did not answer" in incident.notes[0]
+
+
+def test_a_model_may_suspect_only_what_was_inspected(db, open_runtime, scripted_model):
+    db.run(faults.ORDERS)
+    db.load("SELECT count(DISTINCT note) FROM orders")
+    suspects = [{"artifact": f"table:public.{name}", "summary": "It is read whole."} for name in ("ghost", "orders")]
+
+    incident = diagnose(
+        open_runtime(db),
+        llm=LlmConfig(**scripted_model(review={"suspects": suspects}).config),
+        user_report="the dashboard is slow",
+        apply="all",
+    )
+
+    assert named(incident) == [("other", "table:public.orders")]
+    assert (incident.causes[0].certainty, incident.causes[0].fix) == ("suspected", None)
+
+
+def test_no_literal_reaches_the_model_and_the_key_does(db, open_runtime, scripted_model, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-of-the-test")
+    db.run(faults.ORDERS)
+    db.load("SELECT * FROM orders WHERE note = 'ada@example.org' AND customer = 31337")
+    model = scripted_model()
+
+    assert named(steered(open_runtime(db), model)) == [ORDERS]
+
+    assert [prompt for prompt in model.prompts if "orders" in prompt]
+    assert not [prompt for prompt in model.prompts if "ada@" in prompt or "= 31337" in prompt]
+    assert set(model.keys) == {"Bearer sk-of-the-test"}
+
+
+def test_a_spent_budget_is_said_and_names_the_next_check(db, open_runtime):
+    faults.missing_index(db)
+
+    incident = diagnose(open_runtime(db, search={"max_tool_calls": 2}))
+
+    assert (incident.status, len([node for node in incident.search if node.observation])) == ("unexplained", 2)
+    assert "budget" in incident.notes[0]
+    assert incident.next_check.startswith("plan:")
+
+
+def test_uct_follows_the_votes_until_a_neglected_move_is_due():
+    root = Node(0)
+    favoured, neglected = (Node(number, root, move=object(), promise=0.3) for number in (1, 2))
+    root.children = [favoured, neglected]
+
+    root.visits, favoured.visits, favoured.wins = 1, 1, 1
+    assert root.select() is favoured
+    root.visits, favoured.visits, favoured.wins = 20, 20, 14
+    assert root.select() is neglected
+
+
+def test_knowledge_is_retrieved_by_its_metrics():
+    knowledge = built_in_expertise().knowledge
+
+    assert next(iter(knowledge.retrieve([Metric.LOCK_QUEUE, Metric.BLOCKED_SESSIONS]))).name == "blocking session"
+    assert knowledge.retrieve(["no_such_signal"]) == {}
+
+
+def test_every_knowledge_step_names_a_tool_that_takes_its_artifact():
+    tools = registered_tools()
+    steps = [step for kind in built_in_expertise().kinds for step in kind.chunk.steps]
+
+    assert steps
+    assert [step for step in steps if step.applies_to not in tools[step.tool].applies_to] == []
+    assert all(tool.usage for tool in tools.values())

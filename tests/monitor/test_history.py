@@ -1,0 +1,51 @@
+import random
+from contextlib import closing
+
+import pytest
+
+from monitor.config import HistoryConfig
+from monitor.history import Change, HistoryFile, Stream
+
+NOTES, DAY = Stream("notes", str), 86400
+
+
+@pytest.fixture
+def file(tmp_path):
+    with closing(HistoryFile(tmp_path / "history.db", HistoryConfig(max_size="1MiB"))) as file:
+        yield file
+
+
+def test_samples_are_kept_for_14_days(file):
+    history = file.of("prod")
+    for day in range(1, 21):
+        history.append(NOTES, day * DAY, f"day {day}")
+
+    file.trim(20.5 * DAY)
+
+    assert [note for _, note in history.read(NOTES, 0, 30 * DAY)] == [f"day {day}" for day in range(7, 21)]
+    assert file.of("other").read(NOTES, 0, 30 * DAY) == []
+
+
+def test_the_oldest_samples_make_room(file):
+    history, chance = file.of("prod"), random.Random(0)
+    for second in range(1, 4001):
+        history.append(NOTES, second, chance.randbytes(600).hex())
+    assert file.size() > 2**21
+
+    file.trim(4001)
+
+    kept = [at for at, _ in history.read(NOTES, 0, 4000)]
+    assert 2**18 < file.size() <= 2**20
+    assert kept == list(range(int(kept[0]), 4001))
+
+
+def test_only_changes_are_stored_and_the_newest_version_outlives_retention(file):
+    history = file.of("prod")
+    history.keep_versions("setting", 1, {"work_mem": "4MB", "jit": "on"})
+    history.keep_versions("setting", 2, {"work_mem": "4MB", "jit": "on"})
+    history.keep_versions("setting", 3, {"work_mem": "64kB", "jit": "on"})
+    assert history.changes("setting", 0, 9) == [Change("work_mem", 3, "4MB", "64kB")]
+
+    file.trim(100 * DAY)
+
+    assert history.versions("setting", 100 * DAY) == {"work_mem": "64kB", "jit": "on"}

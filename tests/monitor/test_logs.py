@@ -1,0 +1,84 @@
+import time
+from contextlib import closing, suppress
+
+import psycopg
+import pytest
+
+from monitor.collectors.log import LOG, LogCollector
+from monitor.logs.follow import LogFollower, newest_log_file
+from tests.rig import wait_for
+
+FORMS = {
+    "stderr": {},
+    "Debian's prefix": {"log_line_prefix": "%m [%p] %q%u@%d ", "log_timezone": "Asia/Kolkata"},
+    "a long prefix": {"log_line_prefix": "%t [%p]: [%l-1] user=%u,db=%d,app=%a,client=%h,state=%e "},
+    "csvlog": {"log_destination": "csvlog"},
+    "jsonlog": {"log_destination": "stderr,jsonlog"},
+}
+
+
+def fail(db, table):
+    with suppress(psycopg.errors.UndefinedTable):
+        db.run(f'SELECT 1,\n  "a,""b" FROM {table}')
+
+
+def errors_seen(watcher):
+    watcher.collect(LogCollector)
+    batches = watcher.target.history.read(LOG, 0, time.time())
+    return [entry for _, entries in batches for entry in entries if entry.is_error]
+
+
+@pytest.mark.parametrize("settings", FORMS.values(), ids=FORMS)
+def test_the_servers_log_is_found_and_followed_through_rotation(db, own_cluster, new_database, open_runtime, settings):
+    if "jsonlog" in settings.get("log_destination", "") and db.ask("SHOW server_version_num") < "15":
+        pytest.skip("jsonlog came in PostgreSQL 15")
+    db = new_database(on=own_cluster(**settings))
+    watcher = open_runtime(db).caretakers["prod"].watcher
+    watcher.collect()
+    first_file = db.ask("SELECT pg_current_logfile()")
+
+    fail(db, "before")
+    wait_for(lambda: db.ask("SELECT pg_rotate_logfile()") and db.ask("SELECT pg_current_logfile()") != first_file)
+    fail(db, "after")
+
+    wait_for(lambda: len(errors_seen(watcher)) >= 2)
+    before, after = errors_seen(watcher)
+    assert [entry.message.partition(" at ")[0] for entry in (before, after)] == [
+        f'relation "{name}" does not exist' for name in ("before", "after")
+    ]
+    assert after.statement == 'SELECT 1,\n  "a,""b" FROM after'
+    assert abs(after.at - time.time()) < 60
+    assert not [spot for spot in watcher.blind_spots() if " log" in spot]
+
+
+@pytest.mark.parametrize(("content", "cure"), [(None, "correct log_path"), ("GET / 200\n", "this server's own log")])
+def test_a_log_that_is_missing_or_foreign_is_a_blind_spot(db, open_runtime, tmp_path, content, cure):
+    if content:
+        (tmp_path / "x.log").write_text(content)
+    watcher = open_runtime(db, target={"log_path": str(tmp_path / "x.log")}).caretakers["prod"].watcher
+
+    watcher.collect()
+
+    assert [spot for spot in watcher.blind_spots() if cure in spot]
+
+
+def test_logrotate_loses_and_repeats_no_line(tmp_path):
+    path = tmp_path / "server.log"
+
+    def append(to, text):
+        with to.open("a") as file:
+            file.write(text)
+
+    with closing(LogFollower()) as follower:
+
+        def read():
+            return "".join(chunk.text for chunk in follower.read(newest_log_file(str(path), "stderr")))
+
+        append(path, "one\ntw")
+        assert read() == "one\n"
+        append(path, "o\n")
+        append(path.rename(tmp_path / "server.log.1"), "three\n")
+        append(path, "four\n")
+        assert read() == "two\nthree\nfour\n"
+        path.write_text("five, after a truncation\n")
+        assert (read(), read()) == ("five, after a truncation\n", "")
