@@ -15,6 +15,7 @@ class ServerFacts:
     database: str
     role: str
     """Quoted, ready for a GRANT."""
+    bare_role: str
     can_monitor: bool
     can_read_data: bool
     max_connections: int

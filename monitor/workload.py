@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.history import History, Stream
+from monitor.redaction import text_hash
 from monitor.sessions import SESSIONS, Session, SessionSample
 
 MAX_SESSION_SAMPLES = 300
@@ -53,6 +54,8 @@ class StatementLoad:
     artifact: Artifact
     text: str = ""
     """As pg_stat_statements has it, or else as a session ran it."""
+    aliases: set[Artifact] = field(default_factory=set)
+    """What sessions called it before they knew its queryid."""
     role: str | None = None
     example: Session | None = None
     """The session with the longest run of it. Its text has the real values, unless a driver sent them apart."""
@@ -136,8 +139,9 @@ def workload_of(history: History, samples: Sequence[SessionSample], since: float
             if session.is_client and session.query_key and ran_just_now and not session.is_own:
                 sightings[session.statement].append((place, session))
 
-    loads = [StatementLoad(artifact) for artifact in {*deltas, *sightings}]
-    texts = history.texts({statement.artifact.name for statement in loads})
+    texts = history.texts({artifact.name for artifact in {*deltas, *sightings}})
+    aliases = _merge_unidentified(sightings, {artifact: texts.get(artifact.name, "") for artifact in deltas})
+    loads = [StatementLoad(artifact, aliases=aliases[artifact]) for artifact in {*deltas, *sightings}]
     for statement in loads:
         counts, seen = _since_it_slowed(deltas[statement.artifact]), sightings[statement.artifact]
         for _, delta in counts:
@@ -155,6 +159,23 @@ def workload_of(history: History, samples: Sequence[SessionSample], since: float
     for statement in loads:
         statement.share = statement.load / total if total else 0
     return sorted(loads, key=lambda statement: (-statement.load, statement.artifact.id_from(None)))
+
+
+def _merge_unidentified(
+    sightings: dict[Artifact, list[tuple[int, Session]]], counted_texts: dict[Artifact, str]
+) -> dict[Artifact, set[Artifact]]:
+    """A session has no queryid while its statement is parsed, or waits for a lock there. Returns each one's aliases."""
+    aliases: dict[Artifact, set[Artifact]] = defaultdict(set)
+    unidentified = {artifact for artifact, seen in sightings.items() if artifact.name == text_hash(seen[0][1].query)}
+    if unidentified:
+        seen_texts = {artifact: seen[0][1].query for artifact, seen in sightings.items()}
+        for artifact, text in (counted_texts | seen_texts).items():
+            alias = Artifact(ArtifactType.QUERY, text_hash(text), artifact.database)
+            if alias != artifact and alias in unidentified:
+                unidentified.remove(alias)
+                aliases[artifact].add(alias)
+                sightings[artifact] = sorted([*sightings[artifact], *sightings.pop(alias)], key=lambda seen: seen[0])
+    return aliases
 
 
 def _since_it_slowed(deltas: list[tuple[int, StatementCounters]]) -> list[tuple[int, StatementCounters]]:

@@ -44,7 +44,7 @@ class Window:
         return workload_of(self.history, [sample for _, sample in self.samples], self.since, self.until)
 
     def statement(self, query: Artifact) -> StatementLoad | None:
-        return next((statement for statement in self.workload if statement.artifact == query), None)
+        return next((s for s in self.workload if query in (s.artifact, *s.aliases)), None)
 
     @cached_property
     def readings(self) -> list[tuple[float, Reading]]:

@@ -158,7 +158,9 @@ def http(url, body=None, method=None, headers=()):
         response = error
     with response:
         text = response.read().decode()
-        return response.status, json.loads(text) if "json" in response.headers.get("Content-Type", "") and text else text
+        return response.status, json.loads(text) if "json" in response.headers.get(
+            "Content-Type", ""
+        ) and text else text
 
 
 @dataclass

@@ -81,8 +81,8 @@ def find_blockers(ledger: Ledger) -> Iterator[Finding]:
 
 
 def _victim_statements(ledger: Ledger, holding: Holding) -> frozenset[Artifact]:
-    waiting = {waiter.statement for waiter in holding.waiters}
-    return frozenset(s.artifact for s in ledger.scene.window.workload if s.artifact in waiting and not s.is_slow)
+    waiting = map(ledger.scene.window.statement, {waiter.statement for waiter in holding.waiters})
+    return frozenset(statement.artifact for statement in waiting if statement and not statement.is_slow)
 
 
 def _gate(holding: Holding) -> Session | None:

@@ -56,11 +56,11 @@ class TreeSearch:
         self._chunks = expertise.knowledge.retrieve(ledger.signals())
 
     def run(self) -> Diagnosis:
-        while self._has_budget():
+        while True:
             # Knowledge retrieved since a node was expanded may back moves that it did not have then.
             for node in [node for node in self._root.walk() if node.is_alive]:
                 self._expand(node)
-            if (start := self._root.select()) is None:
+            if not self._has_budget() or (start := self._root.select()) is None:
                 break
             self._vote(self._roll_out(start))
         return self._conclude()

@@ -23,6 +23,7 @@ URGENT_TEXT_LOAD = 0.01
 """Reading text makes the server load its whole text file, so only a statement that matters may ask for it at once."""
 
 _COUNTERS = ("calls", "seconds", "rows", "blocks", "blocks_read", "temp_blocks", "wal_bytes")
+_TRANSACTION_CONTROL = ("BEGIN", "COMMIT", "SAVEPOINT", "RELEASE", "ROLLBACK", "DEALLOCATE")
 _UNSEEN = "Statements are only sampled, since pg_stat_statements is"
 
 
@@ -98,11 +99,14 @@ class StatementCollector(Collector):
                 raise
             self._home, self.blind_spots = None, [self._cure_for(failure, home)]
             return None
-        own = {key for key, text in texts.items() if OWN_MARK in text}
-        self.target.history.append(
-            STATEMENTS, now, StatementSlice(seconds, tuple(r for r in heaviest if r.key not in own))
-        )
-        return sum(row.calls for row in moved if row.key not in own) / seconds
+        own = {row for row in heaviest if self._is_own(row, texts.get(row.key, ""))}
+        self.target.history.append(STATEMENTS, now, StatementSlice(seconds, tuple(r for r in heaviest if r not in own)))
+        return sum(row.calls for row in moved if row not in own) / seconds
+
+    def _is_own(self, row: StatementCounters, text: str) -> bool:
+        # A marked COMMIT would be no use: from PostgreSQL 16 on it shares its id with everybody else's.
+        is_our_role = row.role == self.target.known_facts().bare_role
+        return OWN_MARK in text or (is_our_role and text.upper().startswith(_TRANSACTION_CONTROL))
 
     def _texts(
         self, reader: Reader, home: _Home, rows: list[StatementCounters], now: float, seconds: float

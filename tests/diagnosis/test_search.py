@@ -1,11 +1,13 @@
 import pytest
 
+from daemon.investigation import investigate
 from daemon.replay.cluster import free_port
-from diagnosis.config import LlmConfig
+from diagnosis.config import LlmConfig, SearchConfig
 from diagnosis.diagnose import built_in_expertise
 from diagnosis.search.tree import Node
 from diagnosis.tools.registry import registered_tools
 from monitor.signals import Metric
+from profiler.window import Window
 from tests import faults
 from tests.rig import diagnose, named
 
@@ -54,14 +56,20 @@ def test_on_one_fault_a_pruned_branch_is_never_read(db, open_runtime, scripted_m
     assert {"query", "plan", "table"} <= {artifact.partition(":")[0] for artifact in thorough.inspected}
 
 
-def test_the_same_fault_gives_the_same_tree_offline(db, open_runtime):
+def test_the_same_window_gives_the_same_tree_offline(db, open_runtime):
     faults.stale_statistics(db)
     runtime = open_runtime(db)
+    first, watcher = diagnose(runtime), runtime.caretakers["prod"].watcher
+    window = Window(watcher.target.history, first.description.since.timestamp(), first.description.until.timestamp())
 
-    first, second = ([(n.parent, n.tool, n.arguments, n.pruned) for n in diagnose(runtime).search] for _ in range(2))
+    investigate(first.id, window, watcher, runtime.store, SearchConfig(), None)
 
-    assert first == second
-    assert len(first) > 3
+    again = runtime.store.get(first.id)
+    assert again.diagnosed_at > first.diagnosed_at
+    assert len(first.search) > 3
+    assert [(n.parent, n.tool, n.read, n.wins) for n in again.search] == [
+        (n.parent, n.tool, n.read, n.wins) for n in first.search
+    ]
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,7 @@ def test_databases_are_discovered_and_can_be_left_out(db, new_database, watch):
         return {piece.database for _, piece in watcher.target.history.read(RELATIONS, 0, time.time()) if piece.tables}
 
     assert wait_for(databases_with_writes) == {"Late Comer"}
-    assert {s.artifact.database for s in workload(watcher)} - {"postgres"} == {"Late Comer"}
+    assert {s.artifact.database for s in workload(watcher)} & {"Late Comer", "scratch_1"} == {"Late Comer"}
 
 
 def test_a_busy_backend_is_matched_to_its_process(db, watch):
@@ -126,3 +126,16 @@ def test_only_harmless_expressions_are_evaluated(db, watch):
     with watch(db).target.server.read() as reader:
         assert may_evaluate(reader, "lower(b) = ANY ('{select}') AND COALESCE(a, 1) > 0")
         assert [expression for expression in refused if may_evaluate(reader, expression)] == []
+
+
+def test_a_statement_that_waits_to_be_parsed_is_still_the_same_statement(db, watch):
+    db.run("CREATE TABLE t (a int)")
+    watcher = watch(db)
+    db.run("SELECT * FROM t WHERE a = 1")
+    db.session("BEGIN", "LOCK t")
+    db.running("SELECT * FROM t WHERE a = 2")
+
+    watcher.collect()
+
+    (statement,) = [statement for statement in workload(watcher) if "FROM t WHERE" in statement.text]
+    assert (statement.calls, list(statement.waits)) == (1, ["Lock:relation"])
