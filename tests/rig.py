@@ -1,6 +1,7 @@
 """Databases, services and commands as the tests drive them."""
 
 import json
+import logging
 import subprocess
 import sys
 import threading
@@ -17,6 +18,8 @@ from psycopg import sql
 from daemon.config import validate_config
 from daemon.replay.load import Load
 from daemon.requests import Act, Diagnose
+
+log = logging.getLogger(__name__)
 
 PROGRAM = [sys.executable, "-m", "daemon"]
 QUICK = {
@@ -110,13 +113,13 @@ def configure(db, state_dir, target=(), **sections):
 
 
 def diagnose(runtime, watch=1.5, **options):
-    incident = runtime.store.get(runtime.handle(Diagnose(target="prod", watch=watch, **options), print))
+    incident = runtime.store.get(runtime.handle(Diagnose(target="prod", watch=watch, **options), log.info))
     assert_grounded(incident, runtime.caretakers["prod"].watcher.target.server.home_database)
     return incident
 
 
 def act(runtime, verb, incident, number=1, fix_id=None):
-    runtime.handle(Act(verb=verb, incident_id=incident.id, number=number, fix_id=fix_id, by="a test"), print)
+    runtime.handle(Act(verb=verb, incident_id=incident.id, number=number, fix_id=fix_id, by="a test"), log.info)
     return runtime.store.get(incident.id)
 
 
