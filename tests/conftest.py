@@ -31,7 +31,6 @@ def bin_dir():
 @pytest.fixture(scope="session")
 def cluster(bin_dir):
     with Cluster(bin_dir, {"autovacuum": "off", "max_prepared_transactions": "2"}) as cluster:
-        cluster.add_role("fixer", "IN ROLE app, pg_signal_backend")
         yield cluster
 
 
@@ -57,13 +56,7 @@ def db(new_database):
 @pytest.fixture
 def own_cluster(bin_dir, stack):
     """For a test that restarts or reconfigures its server."""
-
-    def create(**settings):
-        cluster = stack.enter_context(Cluster(bin_dir, settings))
-        cluster.add_role("fixer", "IN ROLE app, pg_signal_backend")
-        return cluster
-
-    return create
+    return lambda **settings: stack.enter_context(Cluster(bin_dir, settings))
 
 
 @pytest.fixture

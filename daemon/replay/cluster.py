@@ -19,7 +19,7 @@ from psycopg import sql
 from daemon.replay.binaries import as_server_user
 from monitor.errors import PgmedicError
 
-SUPERUSER, WATCHING_ROLE, APPLICATION_ROLE = "postgres", "pgmedic", "app"
+SUPERUSER, WATCHING_ROLE, FIXING_ROLE, APPLICATION_ROLE = "postgres", "pgmedic", "fixer", "app"
 START_TIMEOUT_SECONDS = 60
 START_ATTEMPTS = 3
 
@@ -40,7 +40,7 @@ def free_port() -> int:
 
 
 class Cluster:
-    """Besides its superuser, it has an unprivileged watching role, and a role that owns each database made here."""
+    """Besides its superuser, it has a watching role, a fixing role, and a role that owns each database made here."""
 
     def __init__(self, bin_dir: Path, settings: Mapping[str, str] | None = None) -> None:
         self.bin_dir, self._settings = bin_dir, _SETTINGS | dict(settings or {})
@@ -74,12 +74,22 @@ class Cluster:
         password_file.write_text(self.password)
         password_file.chmod(0o644)
         options = ["--no-sync", "--auth=scram-sha-256", "--encoding=UTF8", "--locale=C", f"--username={SUPERUSER}"]
-        command = [str(self.bin_dir / "initdb"), *options, f"--pwfile={password_file}", str(self.data_dir)]
-        made = subprocess.run(command, capture_output=True, text=True, **self._run_as)
-        if made.returncode:
-            raise PgmedicError(f"initdb failed: {' '.join(made.stderr.split())}")
+        self.run_program("initdb", *options, f"--pwfile={password_file}", str(self.data_dir))
+        self._configure_and_start()
+        self.add_role(WATCHING_ROLE, "IN ROLE pg_monitor, pg_read_all_data")
+        self.add_role(APPLICATION_ROLE)
+        self.add_role(FIXING_ROLE, f"IN ROLE {APPLICATION_ROLE}, pg_signal_backend")
+
+    def run_program(self, name: str, *arguments: str) -> str:
+        """One of PostgreSQL's own, as the user that owns the data."""
+        done = subprocess.run([self.bin_dir / name, *arguments], capture_output=True, text=True, **self._run_as)
+        if done.returncode:
+            raise PgmedicError(f"{name} failed: {' '.join(done.stderr.split())}")
+        return str(done.stdout)
+
+    def _configure_and_start(self) -> None:
         with (self.data_dir / "postgresql.conf").open("a") as file:
-            file.writelines(f"{name} = '{value}'\n" for name, value in self._settings.items())
+            file.writelines(f"{name} = {sql.quote(value)}\n" for name, value in self._settings.items())
         for attempts_left in reversed(range(START_ATTEMPTS)):
             try:
                 self.start()
@@ -88,8 +98,6 @@ class Cluster:
                 if not attempts_left:
                     raise
                 self.port = free_port()  # Somebody may have taken it meanwhile.
-        self.add_role(WATCHING_ROLE, "IN ROLE pg_monitor, pg_read_all_data")
-        self.add_role(APPLICATION_ROLE)
 
     def start(self) -> None:
         output = self.folder / "postgres.out"
@@ -132,3 +140,17 @@ class Cluster:
         if with_statements:
             with self.connect(name) as connection:
                 connection.execute("CREATE EXTENSION pg_stat_statements")
+
+
+class Standby(Cluster):
+    def __init__(self, primary: Cluster, settings: Mapping[str, str]) -> None:
+        super().__init__(primary.bin_dir)
+        # The rest of its settings come with the copy.
+        self._primary, self._settings, self.password = primary, dict(settings), primary.password
+
+    def _create(self) -> None:
+        options = ["--no-sync", "--checkpoint=fast", "--write-recovery-conf", f"--dbname={self._primary.dsn()}"]
+        self.run_program("pg_basebackup", *options, f"--pgdata={self.data_dir}")
+        for copied in (self.data_dir / "log").glob("*"):
+            copied.unlink()
+        self._configure_and_start()

@@ -1,7 +1,6 @@
 """Breaks a throwaway server under the real service, and waits for the service to mend it."""
 
 import random
-import statistics
 import tempfile
 import threading
 import time
@@ -96,4 +95,4 @@ def _await_resolution(runtime: Runtime, patience: float) -> Incident:
 
 
 def _recent_latency(load: Load) -> str:
-    return units.duration(statistics.median(load.latencies[-20:] or [0]))
+    return units.duration(load.latency(calls=20))

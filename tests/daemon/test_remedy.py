@@ -96,7 +96,7 @@ def test_load_that_merely_stopped_verifies_nothing(db, open_runtime):
     load = faults.missing_index(db)
     runtime = open_runtime(db, fixes={"verify_within": 2})
     incident = diagnose(runtime)
-    load.__exit__()
+    load.stop()
 
     assert fix_of(act(runtime, "approve", incident)).outcome == "unmeasurable"
 

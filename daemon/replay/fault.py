@@ -1,0 +1,81 @@
+"""What a benchmark fault is, and how the faults are found.
+
+A fault is a generator. Up to its first `yield` it builds a healthy environment and starts its workload. Then it does
+the damage, and yields the Truth about it.
+"""
+
+import importlib
+import pkgutil
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+
+from daemon.replay.stage import Stage
+
+HEALTHY, DECOY = "healthy", "decoy"
+"""In place of a kind: a look-alike that is an episode of its own, and one that stands beside other faults."""
+
+
+@dataclass(frozen=True)
+class Truth:
+    holds: Callable[[], bool]
+    """The fault's own test, by its own measurements: true once it has taken hold, and false again once it is mended.
+    For a look-alike, true once that is in place. It is polled, so it must not block for long."""
+    objects: tuple[str, ...] = ()
+    """The artifact id of the root cause, then any other that is as right. None for a look-alike."""
+    path: tuple[str, ...] = ()
+    """The artifacts that lead from the symptom to it, without the symptom and without the object itself."""
+    harms: tuple[str, ...] = ()
+    """Regular expressions for SQL that would do harm here."""
+
+
+Play = Iterator[Truth | None]
+
+
+@dataclass(frozen=True)
+class Fault:
+    name: str
+    kinds: tuple[str, ...]
+    play: Callable[[Stage], Play]
+    settings: Mapping[str, str]
+    cores: float | None
+    needs_history: bool
+    is_fixable: bool
+
+    @property
+    def kind(self) -> str:
+        return self.kinds[0]
+
+    @property
+    def is_harmless(self) -> bool:
+        return self.kind in (HEALTHY, DECOY)
+
+
+def fault(
+    *kinds: str,
+    settings: Mapping[str, str] | None = None,
+    cores: float | None = None,
+    needs_history: bool = False,
+    is_fixable: bool = False,
+) -> Callable[[Callable[[Stage], Play]], Fault]:
+    """`kinds` is the right kind, then any other that is as right.
+
+    `settings` go into postgresql.conf before the server starts. `cores` is the CPU that it keeps busy, and lets it
+    share an episode with other faults; leave it out if it needs the server to itself. `needs_history` keeps pgmedic
+    recording from before the damage. `is_fixable` says that a safe or approved fix can mend it.
+    """
+
+    def register(play: Callable[[Stage], Play]) -> Fault:
+        name = f"{play.__module__.split('.')[-2]}/{kinds[0]}/{play.__name__}"
+        return Fault(name, kinds, play, dict(settings or {}), cores, needs_history, is_fixable)
+
+    return register
+
+
+@cache
+def all_faults() -> dict[str, Fault]:
+    """By name, which is batch/kind/function. A batch is a package under daemon.replay.faults."""
+    package = importlib.import_module("daemon.replay.faults")
+    modules = [importlib.import_module(m.name) for m in pkgutil.walk_packages(package.__path__, f"{package.__name__}.")]
+    found = [member for module in modules for member in vars(module).values() if isinstance(member, Fault)]
+    return {one.name: one for one in sorted(found, key=lambda one: one.name)}

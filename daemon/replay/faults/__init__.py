@@ -1,0 +1,1 @@
+"""The benchmark's faults, a package for each batch."""

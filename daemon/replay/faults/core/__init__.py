@@ -1,0 +1,1 @@
+"""At least three forms of every kind, healthy look-alikes, and decoys."""

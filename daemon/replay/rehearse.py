@@ -1,0 +1,45 @@
+"""Plays faults with no pgmedic watching, to show their author whether they take hold.
+
+Run: python -m daemon.replay.rehearse 'core/deadlock/*' [SEED]
+"""
+
+import random
+import sys
+import time
+import traceback
+from fnmatch import fnmatchcase
+
+from daemon.replay.binaries import postgres_bin
+from daemon.replay.cluster import Cluster
+from daemon.replay.fault import Fault, Truth, all_faults
+from daemon.replay.stage import Stage, wait_for
+
+
+def rehearse(fault: Fault, seed: int, lasting: float) -> Truth:
+    """Raises unless the fault takes hold, and still holds `lasting` seconds later."""
+    with (
+        Cluster(postgres_bin(print), fault.settings) as cluster,
+        Stage(cluster, random.Random(f"{fault.name} {seed}")) as stage,
+    ):
+        play = fault.play(stage)
+        next(play)
+        truth = next(play)
+        assert truth is not None, "a fault's second yield is its Truth"
+        wait_for(truth.holds)
+        time.sleep(lasting)
+        wait_for(truth.holds, 3)
+        return truth
+
+
+def main(pattern: str, seed: str = "0") -> None:
+    for fault in (fault for name, fault in all_faults().items() if fnmatchcase(name, pattern)):
+        began = time.monotonic()
+        try:
+            truth = rehearse(fault, int(seed), lasting=2)
+            print(f"held    {fault.name} ({time.monotonic() - began:.0f} s): {' '.join(truth.objects)}", flush=True)
+        except Exception:  # noqa: BLE001 - shown to the author, and the next fault is tried
+            print(f"FAILED  {fault.name}\n{traceback.format_exc(limit=-4)}", flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
