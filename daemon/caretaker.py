@@ -21,6 +21,7 @@ from monitor.sessions import SESSIONS
 from monitor.signals import Reading
 from monitor.watcher import Watcher
 from profiler.symptoms import find_symptoms
+from profiler.usual import PlanRecorder
 from profiler.window import Window
 from reports.incident import Incident
 from reports.markdown import title_of
@@ -30,7 +31,7 @@ log = logging.getLogger(__name__)
 OUTSIDE_LEAD_SECONDS = 120
 """How far before an outside alert's start its window begins. Prometheus dates an alert from the end of its `for`."""
 LONGEST_WINDOW_SECONDS = 900
-SHORTEST_WINDOW_SECONDS = 3
+SHORTEST_WINDOW_SECONDS = 5
 LAST_ATTEMPT_SECONDS = 100
 AFTER_FIX_SECONDS = 1.5
 QUIET_READINGS = 2.5
@@ -48,7 +49,7 @@ class Caretaker:
     ) -> None:
         self.name, self.address = section.name, address_of(section.dsn)
         target = Target(section.for_watching(), config.monitor, Server(section.dsn), history.of(section.name))
-        self.watcher = Watcher(target, configured_rules(config.rules))
+        self.watcher = Watcher(target, configured_rules(config.rules), [PlanRecorder])
         self.remedy = Remedy(section, config.fixes, self.watcher, store, stop)
         self._config, self._store, self._command, self._stop = config, store, command, stop
 

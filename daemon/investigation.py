@@ -2,13 +2,16 @@
 
 import logging
 import time
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 
 from daemon.records import record_diagnosis
 from daemon.store import IncidentStore
 from diagnosis.config import LlmConfig, SearchConfig
 from diagnosis.diagnose import diagnose
+from diagnosis.search.engine import Diagnosis
 from diagnosis.tools.probe import Scene
+from monitor.artifacts import Artifact, metric_artifact
 from monitor.watcher import Watcher
 from profiler.description import PastFix, describe
 from profiler.leads import grow_graph
@@ -21,6 +24,12 @@ FIX_MEMORY_SECONDS = 86400
 GENERAL_NEXT_CHECK = "Look at the statements, waits and log lines under Description, and at what was deployed lately."
 
 
+def set_scene(watcher: Watcher, window: Window, incident: Incident, past_fixes: Sequence[PastFix] = ()) -> Scene:
+    description = describe(watcher, window, incident.alerts, incident.user_report, past_fixes)
+    graph = grow_graph(description, window, incident.alerts, watcher.target)
+    return Scene(description, window, watcher.target, graph, watcher.outage)
+
+
 def investigate(
     incident_id: str,
     window: Window,
@@ -31,10 +40,7 @@ def investigate(
 ) -> None:
     began, incident = time.monotonic(), store.get(incident_id)
     try:
-        description = describe(watcher, window, incident.alerts, incident.user_report, _past_fixes(store, incident))
-        scene = Scene(
-            description, window, watcher.target, grow_graph(description, window, incident.alerts, watcher.target)
-        )
+        scene = set_scene(watcher, window, incident, _past_fixes(store, incident))
         rejected = [(cause.kind, cause.culprit) for cause in incident.causes if cause.rejection is not None]
         diagnosis = diagnose(scene, budget, llm, rejected)
     except Exception:
@@ -47,20 +53,28 @@ def investigate(
             incident.notes = ["pgmedic itself failed during this diagnosis: its log has the details."]
             incident.status = _status_of(incident) if incident.causes else "failed"
             return
-        record_diagnosis(incident, diagnosis)
-        incident.status = _status_of(incident)
-        if incident.status == "unexplained" and not incident.could_see:
-            incident.next_check = next(iter(incident.blind_spots), None)
-        elif incident.status == "unexplained":
-            incident.next_check = incident.next_check or GENERAL_NEXT_CHECK
+        conclude(incident, diagnosis)
 
 
-def _status_of(incident: Incident) -> Status:
+def conclude(incident: Incident, diagnosis: Diagnosis) -> None:
+    record_diagnosis(incident, diagnosis)
+    incident.status = _status_of(incident, {advice.finding.culprit for advice in diagnosis.advice})
+    if incident.status == "unexplained" and not incident.could_see:
+        incident.next_check = next(iter(incident.blind_spots), None)
+    elif incident.status == "unexplained":
+        incident.next_check = incident.next_check or GENERAL_NEXT_CHECK
+
+
+def _status_of(incident: Incident, harmless: Collection[Artifact] = ()) -> Status:
+    """A symptom whose object was looked into, and found harmless, leaves nothing unexplained."""
     if incident.is_being_fixed:
         return "fixing"
     if any(cause.rejection is None for cause in incident.causes):
         return "diagnosed"
-    has_symptom = incident.user_report or (incident.description and incident.description.symptoms)
+    symptoms = incident.description.symptoms if incident.description else ()
+    has_symptom = incident.user_report or any(
+        (s.subject or metric_artifact(s.metric)) not in harmless for s in symptoms
+    )
     return "unexplained" if has_symptom or not incident.could_see else "healthy"
 
 

@@ -6,6 +6,7 @@ from diagnosis.findings import Finding
 from diagnosis.search.engine import Diagnosis
 from diagnosis.search.tree import Node
 from diagnosis.search.verdicts import Cause
+from profiler.owners import owner_of
 from reports.incident import CauseRecord, EvidenceStep, FixRecord, Incident, SearchNode
 
 
@@ -29,11 +30,13 @@ def record_diagnosis(incident: Incident, diagnosis: Diagnosis) -> None:
     unread = [entry.blind_spot for entry in diagnosis.ledger.entries.values() if entry.blind_spot]
     incident.blind_spots = list(dict.fromkeys([*scene.description.blind_spots, *unread]))
     incident.description, incident.notes = scene.description, diagnosis.notes
-    incident.next_check = diagnosis.next_check
+    incident.next_check, incident.tokens = diagnosis.next_check, incident.tokens + diagnosis.tokens
+    incident.advice = list(dict.fromkeys(advice.finding.summary for advice in diagnosis.advice))
 
 
 def _cause_record(cause: Cause, diagnosis: Diagnosis, known: CauseRecord | None, next_number: int) -> CauseRecord:
     finding, graph, seen = cause.finding, diagnosis.ledger.scene.graph, diagnosis.ledger.inspected()
+    window = diagnosis.ledger.scene.window
     edges = [None, *(graph.edge(*pair) for pair in pairwise(cause.evidence))]
     steps = [
         EvidenceStep(artifact=artifact.id_from(finding.database), edge=edge, seen=seen.get(artifact, ""))
@@ -53,6 +56,8 @@ def _cause_record(cause: Cause, diagnosis: Diagnosis, known: CauseRecord | None,
         culprit=finding.culprit,
         measure=finding.measure,
         is_healed=finding.is_over,
+        owner=next(filter(None, (owner_of(window, step) for step in reversed(cause.evidence))), None),
+        exhibits=[exhibit for exhibit in finding.exhibits if exhibit.lines],
     )
     if known:
         record.fix, record.other_fixes, record.is_first_offer = known.fix, known.other_fixes, known.is_first_offer

@@ -9,7 +9,7 @@ from monitor.config import Duration, Interval, Section
 
 
 class SearchConfig(Section):
-    max_tool_calls: Annotated[int, Field(ge=1)] = 60
+    max_tool_calls: Annotated[int, Field(ge=1)] = 120
     max_depth: Annotated[int, Field(ge=1)] = 8
     max_tool_time: Interval = 30
     debounce: Duration = 1

@@ -1,6 +1,7 @@
 """Puts the search together for one incident."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from functools import cache
 
 from diagnosis.config import LlmConfig, SearchConfig
@@ -30,4 +31,5 @@ def diagnose(
         from diagnosis.reasoners.llm import LlmReasoner  # openai takes most of a second to import.
 
         reasoners.insert(0, LlmReasoner(llm))
-    return TreeSearch(Ledger(scene), built_in_expertise(), reasoners, budget, rejected).run()
+    diagnosis = TreeSearch(Ledger(scene), built_in_expertise(), reasoners, budget, rejected).run()
+    return replace(diagnosis, tokens=sum(reasoner.tokens for reasoner in reasoners))

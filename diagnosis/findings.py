@@ -4,13 +4,37 @@ import importlib
 import pkgutil
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cache
 
-from diagnosis.fixes import Fix, Measure
+from diagnosis.fixes import Fix, Measure, StatementSpeedsUp
 from diagnosis.knowledge.chunks import Chunk
 from diagnosis.ledger import Ledger
 from diagnosis.tools.registry import Observation
+from diagnosis.tools.workload.patterns import Flood
+from diagnosis.tools.workload.statements import StatementCost
+from monitor import units
 from monitor.artifacts import Artifact
+
+
+class Standing(IntEnum):
+    """Of the findings that concern one statement, only those of the best standing are reported."""
+
+    SPECIFIC = 0
+    CIRCUMSTANTIAL = 1
+    """It fits the facts, and so would other things."""
+    LAST_RESORT = 2
+    """Only where the time or the errors were followed to."""
+    ADVICE = 3
+    """It was looked into, and neither hurts nor heads for a limit. It is never a cause."""
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """Preformatted text for the report, such as a plan. It quotes no literal."""
+
+    title: str
+    lines: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -32,6 +56,12 @@ class Finding:
     avoid: str | None = None
     victims: frozenset[Artifact] = frozenset()
     """Explained by this finding, and so not worth a further look."""
+    explains: tuple[str, ...] = ()
+    """As its kind's `explains`, for this finding alone."""
+    effect_of: tuple[str, ...] = ()
+    """Kinds that explain it wherever they are found."""
+    standing: Standing = Standing.SPECIFIC
+    exhibits: tuple[Exhibit, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -44,9 +74,37 @@ class CauseKind:
     """Kinds that are its effects when they are found through the same artifact."""
 
 
+def advice(subject: Artifact, text: str) -> Finding:
+    return Finding(subject, subject.database, subject, "", text, False, 0, standing=Standing.ADVICE)
+
+
+def slow_statement(
+    cost: StatementCost, headline: str, reason: str, *fixes: Fix, via: Artifact | None = None
+) -> Finding:
+    """A confirmed finding that blames the statement itself, to be adjusted with `replace`."""
+    return Finding(
+        culprit=cost.subject,
+        database=cost.subject.database,
+        via=via or cost.subject,
+        headline=headline,
+        summary=f"{reason} {cost.toll}",
+        is_confirmed=True,
+        impact=cost.statement.working_load,
+        measure=StatementSpeedsUp(query=cost.subject, diagnosed_seconds=cost.statement.latency),
+        fixes=fixes,
+    )
+
+
+def flood_finding(flood: Flood, headline: str, what: str, fix: Fix) -> Finding:
+    query, sessions = flood.subject, flood.stall.sessions if flood.stall else 0
+    summary = f"{what} keep {units.number(sessions)} sessions busy, and leave too little of the server for other work."
+    avoid = "switch off fsync or synchronous_commit; a crash would then lose data."
+    return Finding(query, query.database, query, headline, summary, True, sessions, fixes=(fix,), avoid=avoid)
+
+
 @cache
 def cause_kinds() -> tuple[CauseKind, ...]:
-    """Each module of diagnosis.causes defines one, as KIND."""
+    """Each module of diagnosis.causes defines one, as KIND. Those of kind `other` share its name."""
     package = importlib.import_module("diagnosis.causes")
     modules = pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
     return tuple(importlib.import_module(module.name).KIND for module in modules)

@@ -129,4 +129,9 @@ class Fix:
     @property
     def id(self) -> str:
         """The same for the same offer, so that an approval can name what it saw."""
-        return hashlib.sha256(self.action.model_dump_json().encode()).hexdigest()[:6]
+        offer = self.action.model_dump_json() if self.action.statements() else self.title
+        return hashlib.sha256(offer.encode()).hexdigest()[:6]
+
+
+def by_hand(title: str, cost: str, expect: str, *sql: str) -> Fix:
+    return Fix(ByHand(sql=sql), "manual", title, cost, expect)

@@ -9,6 +9,7 @@ from diagnosis.tools.probe import Probe, Scene
 from diagnosis.tools.registry import Observation, Tool
 from monitor.artifacts import Artifact
 from monitor.errors import CannotSee
+from monitor.signals import Signal
 
 log = logging.getLogger(__name__)
 
@@ -65,6 +66,9 @@ class Ledger:
 
     def about(self, kind: type[Seen], subject: Artifact) -> Seen | None:
         return next((observation for observation in self.all(kind) if observation.subject == subject), None)
+
+    def shows(self, artifact: Artifact, signal: Signal) -> bool:
+        return signal in self.scene.graph.signs(artifact)
 
     def inspected(self) -> dict[Artifact, str]:
         """Each artifact that was read, with all that was seen there."""

@@ -1,5 +1,6 @@
 """Names for the things that a diagnosis can read or blame."""
 
+import re
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -52,6 +53,19 @@ class Artifact:
     def sibling(self, type: ArtifactType) -> "Artifact":
         """A query and its plan share a name."""
         return Artifact(type, self.name, self.database)
+
+
+def relation_of(name: str) -> str:
+    """schema.relation, of schema.relation.name."""
+    return ".".join(re.findall(r'(?:"[^"]*")+|[^."]+', name)[:2])
+
+
+def setting_artifact(name: str) -> Artifact:
+    return Artifact(ArtifactType.SETTING, name)
+
+
+def metric_artifact(name: str) -> Artifact:
+    return Artifact(ArtifactType.METRIC, str(name))
 
 
 def session_artifact(pid: int) -> Artifact:

@@ -23,6 +23,8 @@ class Relation:
     unanalyzed_rows: int
     analyzed_seconds_ago: float | None
     options: list[str]
+    vacuumed_at: float | None
+    toast_bytes: int
 
     @property
     def is_partitioned(self) -> bool:
@@ -47,6 +49,11 @@ class Index:
     predicate: str | None
     is_valid: bool
     is_unique: bool
+    enforces_something: bool
+    scans: int
+    definition: str
+    root_name: str
+    """For a partition's index, the partitioned index that it is attached to. Else its own name."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +66,14 @@ class Table:
 
     def indexes_on(self, part: Relation) -> list[Index]:
         return [index for index in self.indexes if index.table_oid == part.oid]
+
+    @property
+    def pages(self) -> int:
+        return sum(part.pages for part in self.parts)
+
+    @property
+    def rows(self) -> float:
+        return sum(max(part.planner_rows, part.live_rows) for part in self.parts)
 
 
 @dataclass(frozen=True)
@@ -74,6 +89,8 @@ class NamedRelation:
     name: str
     quoted_schema: str
     qualified_name: str
+    oid: int
+    kind: str
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.rows import class_row
 from pydantic import SecretStr
 
-from monitor.errors import CannotSee, LoginRejected, QueryFailed, Unreachable
+from monitor.errors import CannotSee, LoginRejected, QueryFailed, ServerFull, Unreachable
 from monitor.redaction import without_values
 
 APPLICATION_NAME = "pgmedic"
@@ -47,8 +47,12 @@ _REJECTIONS = (
     ("permission denied for database", "keeps this role out of the database", "run GRANT CONNECT ON DATABASE"),
     ("invalid .* value|service .* not found", "was not tried, as an option in the DSN is invalid", "correct the DSN"),
 )
+_FULL = (
+    "too many (clients|connections)|slots are reserved",
+    "has no free connection",
+    "end an idle session to free one",
+)
 _OUTAGES = (
-    ("too many (clients|connections)|slots are reserved", "has no free connection", "end an idle session to free one"),
     ("starting up|shutting down|recovery mode|not yet accepting", "is starting or stopping", "wait, or read its log"),
     ("resolve|translate host", "has a host name that does not resolve", "correct the host in the DSN"),
     ("timeout", "did not answer in time", "check that it is running and that no firewall is in the way"),
@@ -74,6 +78,11 @@ def address_of(dsn: SecretStr) -> str:
     return given.get("service") or f"{parts['host'] or parts['hostaddr'] or 'local'}:{parts['port']}"
 
 
+def database_of(dsn: SecretStr) -> str:
+    parts = conninfo_to_dict(dsn.get_secret_value())
+    return str(parts.get("dbname") or parts.get("user") or "postgres")
+
+
 def without_secrets(dsn: str) -> str:
     parts = {key: value for key, value in conninfo_to_dict(dsn).items() if not re.search("password|secret|key$", key)}
     return make_conninfo("", **parts)
@@ -94,7 +103,11 @@ def connect(dsn: SecretStr, database: str | None, application: str) -> Connectio
             prepare_threshold=None,
         )
     except psycopg.Error as error:
-        known = [(LoginRejected, *row) for row in _REJECTIONS] + [(Unreachable, *row) for row in _OUTAGES]
+        known = [
+            (ServerFull, *_FULL),
+            *((LoginRejected, *r) for r in _REJECTIONS),
+            *((Unreachable, *r) for r in _OUTAGES),
+        ]
         failure, _, problem, cure = next(row for row in known if re.search(row[1], str(error)))
         asked_for = f" (database {database})" if database else ""
         raise failure(f"PostgreSQL at {address_of(dsn)}{asked_for} {problem}: {cure}.") from None
@@ -181,6 +194,10 @@ class Server:
         self._passing = threading.BoundedSemaphore(PASSING_CONNECTIONS)
         self.home_database: str | None = None
         self.connects = 0
+
+    @property
+    def is_connected(self) -> bool:
+        return self._sampling.connection is not None
 
     @contextmanager
     def read(self, database: str | None = None, *, sampling: bool = False) -> Iterator[Reader]:

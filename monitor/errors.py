@@ -35,6 +35,10 @@ class LoginRejected(Unreachable):
     """The server answered and turned the DSN down, so waiting will not help."""
 
 
+class ServerFull(Unreachable):
+    """The server is up, and has no connection left for us."""
+
+
 class QueryFailed(CannotSee):
     def __init__(self, message: str, sqlstate: str) -> None:
         super().__init__(message)

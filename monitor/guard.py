@@ -27,11 +27,15 @@ class FunctionTraits:
 _TRAITS_QUERY = Query("function_traits", FunctionTraits)
 
 
+def names_called(expression: str) -> list[str]:
+    """Words that look like calls and are none, such as ANY and COALESCE, are in no catalog and drop out there."""
+    return sorted(
+        {quoted.replace('""', '"') or bare.lower() for quoted, bare in _CALL.findall(without_literals(expression))}
+    )
+
+
 def functions_in(reader: Reader, expression: str) -> list[FunctionTraits]:
-    """Words that look like calls and are none, such as ANY and COALESCE, are in no catalog and drop out."""
-    calls = _CALL.findall(without_literals(expression))
-    names = {quoted.replace('""', '"') or bare.lower() for quoted, bare in calls}
-    return reader.rows(_TRAITS_QUERY, names=sorted(names)) if names else []
+    return reader.rows(_TRAITS_QUERY, names=names) if (names := names_called(expression)) else []
 
 
 def may_evaluate(reader: Reader, expression: str) -> bool:

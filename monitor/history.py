@@ -155,6 +155,19 @@ class History:
             )
             return {name: value for name, value, _ in rows if value is not None}
 
+    def version(self, kind: str, name: str, at: float) -> str | None:
+        with self._file.read() as db:
+            row = db.execute(
+                "SELECT value FROM versions WHERE target = ? AND kind = ? AND name = ? AND at <= ? ORDER BY at DESC",
+                (self._target, kind, name, at),
+            ).fetchone()
+        return row[0] if row else None
+
+    def times(self, stream: Stream[Sample], since: float, until: float) -> list[float]:
+        with self._file.read() as db:
+            found = "SELECT at FROM samples WHERE target = ? AND stream = ? AND at > ? AND at <= ? ORDER BY at"
+            return [at for (at,) in db.execute(found, (self._target, stream.name, since, until))]
+
     def changes(self, kind: str, since: float, until: float) -> list[Change]:
         """What the first recording of a kind found is no change."""
         with self._file.read() as db:

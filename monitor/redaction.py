@@ -73,3 +73,12 @@ def replace_parameters(sql: str, values: dict[int, str]) -> str:
 
 def parameter_numbers(sql: str) -> set[int]:
     return {int(token[0][1:]) for token in _SQL_TOKEN.finditer(sql) if token["parameter"]}
+
+
+def comments_in(sql: str) -> list[str]:
+    found = (token[0].strip("-/* \n\t") for token in _SQL_TOKEN.finditer(sql) if token["comment"])
+    return [without_passwords(comment) for comment in found if comment]
+
+
+def without_comments(sql: str) -> str:
+    return _SQL_TOKEN.sub(lambda token: " " if token["comment"] else token[0], sql)

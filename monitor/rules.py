@@ -52,7 +52,33 @@ DEFAULT_RULES = (
     Rule("LockQueue", Metric.LOCK_QUEUE, "Sessions are stuck behind a lock", 3, None, 4, 3, "critical"),
     # A fifth of a core on one slow statement, for three readings running, so that a passing report does not page.
     Rule("SlowQueries", Metric.SLOW_STATEMENT_LOAD, "A slow statement keeps the server busy", above=0.2, hold=15),
-    Rule("ConnectionsNearLimit", Metric.CONNECTIONS_USED, "Connections are running out", above=0.9, hold=10),
+    Rule("ServerCrashed", Metric.CRASHES, "The server crashed", above=0, severity="critical"),
+    Rule("Failover", Metric.JUST_PROMOTED, "This server has just become the primary", above=0, severity="critical"),
+    Rule("ConnectionsNearLimit", Metric.CONNECTIONS_USED, "Connections are running out", above=0.8, hold=10),
+    Rule("ConnectionQuotaNearLimit", Metric.QUOTA_USED, "A role or database is at its connection limit", 0.85, hold=10),
+    Rule("ConnectionChurn", Metric.NEW_SESSIONS, "Clients connect anew for each piece of work", above=50, hold=60),
+    # These are read only where their pattern holds, so the line is low.
+    Rule("RowContention", Metric.ROW_WAITERS, "Sessions crowd on the same rows", above=1, hold=15),
+    Rule("CommitContention", Metric.COMMIT_WAITERS, "Commits queue for the WAL flush", above=1, hold=15),
+    Rule("SessionsStalled", Metric.STALLED_SESSIONS, "One wait holds most sessions", above=0.5, hold=15),
+    Rule("WriteFlood", Metric.WRITE_FLOOD, "Inserts or deletes crowd out other work", above=0, hold=15),
+    Rule("ChattyQueries", Metric.LOOPED_CALLS, "A statement is sent once for each row", above=300, hold=60),
+    Rule("BufferChurn", Metric.BUFFER_TURNOVER, "The working set does not fit shared_buffers", above=0, hold=60),
+    Rule("UnusedIndexWrites", Metric.UNUSED_INDEX_WRITES, "Writes keep up unused indexes", above=20_000, hold=60),
+    Rule("VacuumBehind", Metric.STUCK_DEAD_ROWS, "Dead rows pile up", above=20_000, hold=300),
+    # Any at all: the server has already waited, and thrown somebody's work away.
+    Rule("Deadlocks", Metric.DEADLOCKS, "Transactions deadlock", above=0, resolve_after=60),
+    Rule("RecoveryConflicts", Metric.RECOVERY_CONFLICTS, "Replay cancels statements", above=0, resolve_after=60),
+    Rule("ErrorStorm", Metric.LOG_ERRORS, "Statements keep failing", above=2, hold=15),
+    # checkpoint_warning's own default: closer together than 30 s.
+    Rule("CheckpointStorm", Metric.FORCED_CHECKPOINTS, "Checkpoints are forced again and again", 1 / 30, hold=30),
+    Rule("ReplicationLag", Metric.REPLICATION_DELAY, "A standby is behind", above=4, hold=60),
+    Rule("SlotRetainsWal", Metric.SLOT_OVER_BUDGET, "A slot keeps WAL well past max_wal_size", above=1.5, hold=30),
+    Rule("ArchiverStuck", Metric.ARCHIVE_STUCK, "WAL is not being archived", above=0, hold=30),
+    Rule("DiskNearFull", Metric.DISK_USED, "A disk is nearly full", above=0.9, severity="critical"),
+    Rule("SequenceNearLimit", Metric.SEQUENCE_USED, "A sequence is running out", above=0.75),
+    Rule("FreezeOverdue", Metric.FREEZE_OVERDUE, "Freezing is overdue, and wraparound is ahead", above=1),
+    Rule("OutsideLoad", Metric.OUTSIDE_SHARE, "Another program starves the server", above=0.3, hold=30),
 )
 
 
@@ -66,8 +92,10 @@ def configured_rules(configs: Mapping[str, RuleConfig]) -> tuple[Rule, ...]:
         if name in rules:
             rules[name] = replace(rules[name], **changes)
         elif config.metric is None or (config.above is None and config.below is None):
-            defaults = ", ".join(rule.name for rule in DEFAULT_RULES)
-            raise ValueError(f"{name} is not a default rule ({defaults}), so give it a metric, and above or below")
+            (nearest,) = difflib.get_close_matches(name, [rule.name for rule in DEFAULT_RULES], n=1, cutoff=0)
+            raise ValueError(
+                f"{name} is not a default rule (the nearest is {nearest}), so give it a metric, and above or below"
+            )
         else:
             rules[name] = Rule(**{"name": name, "summary": changes["metric"].meaning, **changes})
         if not config.enabled:

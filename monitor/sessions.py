@@ -89,14 +89,26 @@ class LockQueue:
 
 
 @dataclass(frozen=True)
+class ConnectionGroup:
+    client: str
+    role: str | None
+    database: str | None
+    address: str
+    state: str | None
+    count: int
+
+
+@dataclass(frozen=True)
 class SessionSample:
     seconds: float
     """The stretch of time that this sample stands for."""
     sessions: tuple[Session, ...]
     """All that are at work or in a transaction, and some that have just finished a statement."""
-    connections_by_client: dict[str, int]
+    connections: tuple[ConnectionGroup, ...]
     locks: tuple[Lock, ...] = ()
     queues: tuple[LockQueue, ...] = ()
+    engaged: int = 0
+    """Clients at work or just between two statements. On a saturated host most of them show as idle."""
 
     @cached_property
     def by_pid(self) -> dict[int, Session]:
@@ -108,6 +120,16 @@ class SessionSample:
 
     def queue_of(self, holder: Artifact) -> LockQueue | None:
         return next((queue for queue in self.queues if queue.holder == holder), None)
+
+    def in_cycles(self) -> list[Session]:
+        """Those that wait for themselves, by way of others."""
+        stuck = {session.pid: session for session in self.sessions if session.blocked_by}
+        while True:
+            awaited = {pid for session in stuck.values() for pid in session.blocked_by}
+            loose = [pid for pid, s in stuck.items() if pid not in awaited or stuck.keys().isdisjoint(s.blocked_by)]
+            if not loose:
+                return list(stuck.values())
+            stuck = {pid: session for pid, session in stuck.items() if pid not in loose}
 
     def path_to_holder(self, waiter: int, queue: LockQueue) -> list[int]:
         """The waiter and each waiter ahead of it, by the shortest way to the holder."""

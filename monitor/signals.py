@@ -1,5 +1,6 @@
 """The vocabulary that rules, baselines, observations and knowledge share."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -21,6 +22,8 @@ class Metric(StrEnum):
     SERVER_UP = "server_up", "1 while the server answers, else 0", 0.5
     CONNECTIONS = "connections", "Client connections", 10
     CONNECTIONS_USED = "connections_used_ratio", "Share of the unreserved connections in use", 0.1
+    QUOTA_USED = "connection_quota_used_ratio", "Share in use of a role's or a database's own connection limit", 0.1
+    NEW_SESSIONS = "new_sessions_per_second", "Connections opened", 20
     ACTIVE_SESSIONS = "active_sessions", "Sessions running a statement", 2
     BLOCKED_SESSIONS = "blocked_sessions", "Sessions waiting for a lock", 1
     IDLE_TRANSACTIONS = "idle_transactions", "Sessions idle inside a transaction", 3
@@ -41,11 +44,23 @@ class Metric(StrEnum):
     STATEMENTS = "statements_per_second", "Statements finished", 100
     STATEMENT_LOAD = "statement_load", "Seconds spent in statements each second", 0.5
     SLOW_STATEMENT_LOAD = "slow_statement_load", "Seconds that one slow statement works each second", 0.1
+    ROW_WAITERS = "row_lock_waiters", "Sessions that crowd on rows which change hands", 1
+    COMMIT_WAITERS = "commit_waiters", "Sessions that crowd on the WAL flush with tiny transactions", 1
+    STALLED_SESSIONS = "stalled_sessions", "Sessions held by one other wait that dominates the server", 1
+    WRITE_FLOOD = "write_flood_sessions", "Sessions whose inserts or deletes crowd out other work", 1
+    LOOPED_CALLS = "looped_calls_per_second", "Calls of a statement that is sent once for each row of another", 100
+    BUFFER_TURNOVER = "buffer_turnovers_per_second", "Times that small statements read shared_buffers' worth", 0.5
 
     SEQUENTIAL_ROWS = "sequential_rows_per_second", "Rows read by sequential scans", 100_000
     INDEX_SCANS = "index_scans_per_second", "Index scans", 1000
     DEAD_ROWS = "dead_rows", "Dead rows awaiting vacuum", 100_000
     UNANALYZED_ROWS = "unanalyzed_rows", "Rows changed since their table was analysed", 10_000
+    DEAD_SHARE = "dead_rows_ratio", "Share of a table's rows that are dead", 0.2
+    STUCK_DEAD_ROWS = "stuck_dead_rows", "Dead rows of a table that autovacuum will not or cannot remove", 10_000
+    UNUSED_INDEX_WRITES = "unused_index_writes_per_second", "Entries written to indexes that are never scanned", 5000
+    INVALID_INDEXES = "invalid_indexes", "1 for an invalid index that nobody is building", 0.5
+    SEQUENCE_USED = "sequence_used_ratio", "Share used of a sequence's range, or of its narrowest column's", 0.1
+    FREEZE_OVERDUE = "freeze_overdue_ratio", "Age of the oldest unfrozen id, over the age at which it is overdue", 0.2
 
     WAL_BYTES = "wal_bytes_per_second", "WAL written, or replayed on a standby", 2**20
     TIMED_CHECKPOINTS = "timed_checkpoints_per_second", "Checkpoints begun on schedule", 0.2
@@ -53,17 +68,24 @@ class Metric(StrEnum):
     CHECKPOINT_BUFFERS = "checkpoint_buffers_per_second", "Buffers written by checkpoints", 1000
     REPLICATION_LAG = "replication_lag_bytes", "WAL that a standby has yet to replay", 2**24
     SLOT_RETAINED = "slot_retained_bytes", "WAL that a replication slot keeps", 2**26
+    SLOT_OVER_BUDGET = "slot_retained_ratio", "WAL that a replication slot keeps, over max_wal_size", 0.25
+    WAL_TURNOVER = "wal_budgets_per_minute", "Times that max_wal_size's worth of WAL is written", 0.5
+    REPLICATION_DELAY = "replication_delay_seconds", "Age of the oldest WAL that a standby has yet to replay", 2
+    ARCHIVE_STUCK = "archive_stuck_files", "WAL files waiting for an archiver that fails or loses ground", 0.5
+    JUST_PROMOTED = "just_promoted", "1 for a quarter of an hour after the server became the primary", 0.5
 
     HOST_CPU = "host_cpu_ratio", "Share of the host's CPU in use", 0.2
     HOST_IO_WAIT = "host_io_wait_ratio", "Share of the host's CPU time waiting for I/O", 0.1
     HOST_MEMORY = "host_memory_ratio", "Share of the host's memory in use", 0.1
-    DISK_USED = "disk_used_ratio", "Share in use of the file system under the data or the WAL", 0.05
+    DISK_USED = "disk_used_ratio", "Share in use of the file system under the data, the WAL or the log", 0.05
     DISK_READ = "disk_read_bytes_per_second", "Read from the host's disks", 2**23
     DISK_WRITTEN = "disk_written_bytes_per_second", "Written to the host's disks", 2**23
     POSTGRES_CPU = "postgres_cpu_cores", "Cores used by this server's processes", 0.5
     OUTSIDE_CPU = "outside_cpu_cores", "Cores used by every other process", 0.5
+    OUTSIDE_SHARE = "outside_share_ratio", "One other program's share of a CPU, disk or memory that has run out", 0.1
 
     LOG_ERRORS = "log_errors_per_second", "Errors in the server's log", 0.5
+    CRASHES = "crashes", "Crashes of the server that its log has just shown", 0.5
     LOG_PARSED = "log_parsed_ratio", "Share of new log lines that could be parsed", 0.2
 
     def show(self, value: float) -> str:
@@ -82,12 +104,35 @@ class Sign(StrEnum):
     NAMED = "named"
     WAITS_FOR_LOCK = "waits_for_lock"
     HOLDS_UP_OTHERS = "holds_up_others"
+    TAKES_TIME = "takes_time"
     SPENDS_TIME = "spends_time"
     NARROWED_SCAN = "narrowed_scan"
     RESTS_ON_ESTIMATES = "rests_on_estimates"
     WRONG_ESTIMATE = "wrong_estimate"
     DISCARDS_ROWS = "discards_rows"
     CHANGED_SINCE_ANALYZE = "changed_since_analyze"
+    WRITES_HEAVILY = "writes_heavily"
+    SPILLS = "spills"
+    SLOWED_DOWN = "slowed_down"
+    JOINS = "joins"
+    RUNS_PER_ROW = "runs_per_row"
+    CASTS_KEY = "casts_key"
+    RUNS_INSIDE = "runs_inside"
+    REMOVES_KEYS = "removes_keys"
+    HOLDS_CONNECTIONS = "holds_connections"
+    FAILS = "fails"
+    UNDER_TUNED_SETTINGS = "under_tuned_settings"
+    HOLDS_DEAD_SPACE = "holds_dead_space"
+    HOLDS_BACK_VACUUM = "holds_back_vacuum"
+    GOVERNS = "governs"
+    NAMED_BY_ERRORS = "named_by_errors"
+    CHANGED = "changed"
+    PASSES_OVER_INDEX = "passes_over_index"
+    STALLS = "stalls"
+
+
+Signal = Sign | Metric
+"""What an artifact is marked with: a sign that a tool saw, or a metric that was high for it."""
 
 
 def wait_signal(wait_type: str) -> str:
@@ -105,3 +150,8 @@ class Reading:
     metric: Metric
     value: float
     subject: Artifact | None = None
+
+
+def readings_for(metric: Metric, values: Mapping[Artifact, float]) -> list[Reading]:
+    """For a metric that is read only for notable objects: with none, it was still measured."""
+    return [Reading(metric, value, subject) for subject, value in values.items()] or [Reading(metric, 0)]

@@ -8,10 +8,17 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from monitor.alerts import Alert
+from monitor.collectors.archive import ArchiveCollector
 from monitor.collectors.base import Collector, Target
 from monitor.collectors.databases import DatabaseCollector
+from monitor.collectors.definitions import DefinitionCollector
+from monitor.collectors.disks import DiskCollector
+from monitor.collectors.horizon import HorizonCollector
 from monitor.collectors.host import HostCollector
+from monitor.collectors.limits import LimitCollector
 from monitor.collectors.log import LogCollector
+from monitor.collectors.pressure import PressureCollector
+from monitor.collectors.quotas import QuotaCollector
 from monitor.collectors.relations import RelationCollector
 from monitor.collectors.server import ServerCollector
 from monitor.collectors.sessions import SessionCollector
@@ -35,11 +42,18 @@ COLLECTORS: tuple[type[Collector], ...] = (
     SessionCollector,
     StatementCollector,
     DatabaseCollector,
+    QuotaCollector,
     WalCollector,
+    ArchiveCollector,
     CheckpointCollector,
+    HorizonCollector,
     RelationCollector,
     HostCollector,
+    DiskCollector,
     LogCollector,
+    PressureCollector,
+    LimitCollector,
+    DefinitionCollector,
 )
 PACED_SHARE = 0.005
 """Of a core, for each collector whose cost grows with the catalog."""
@@ -64,11 +78,12 @@ class CollectorState:
 
 
 class Watcher:
-    def __init__(self, target: Target, rules: Iterable[Rule]) -> None:
+    def __init__(self, target: Target, rules: Iterable[Rule], recorders: Iterable[type[Collector]] = ()) -> None:
+        """`recorders` are collectors from the layers above, which keep detail and have no metrics."""
         self.target = target
         self.rules = RuleEngine(target.config.name, rules)
         self.on_alerts: Callable[[list[Alert]], None] = lambda alerts: None
-        self.states = {kind: CollectorState(kind(target)) for kind in COLLECTORS}
+        self.states = {kind: CollectorState(kind(target)) for kind in (*COLLECTORS, *recorders)}
         self.outage: Unreachable | None = None
 
     def schedule(self, scheduler: "BaseScheduler") -> None:
@@ -91,7 +106,7 @@ class Watcher:
 
     def collect(self, *kinds: type[Collector]) -> None:
         """Reads now, whatever the schedule. With no kinds, everything."""
-        for kind in kinds or COLLECTORS:
+        for kind in kinds or self.states:
             self._collect(self.states[kind])
 
     def watch(self, seconds: float, stop: threading.Event) -> tuple[float, float]:
@@ -119,7 +134,7 @@ class Watcher:
     def _collect(self, state: CollectorState) -> None:
         collector = state.collector
         # While the server is away, one collector knocks for all. The first also knocks before anything is known.
-        if self.outage and not isinstance(collector, SessionCollector | HostCollector | LogCollector):
+        if self.outage and not isinstance(collector, SessionCollector | HostCollector | DiskCollector | LogCollector):
             state.readings = []
             return
         with state.turn:

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from monitor.artifacts import Artifact, ArtifactType
+from monitor.commands import FETCHES, LOADS, WRITES, command_of
 from monitor.history import History, Stream
+from monitor.protection import protected_as
 from monitor.redaction import text_hash
 from monitor.sessions import SESSIONS, Session, SessionSample
 
@@ -20,10 +22,21 @@ WASTEFUL_BLOCKS = 200
 """Slow for what it returns: a row found by index costs about five blocks."""
 UNCOUNTED_SLOW_SECONDS = 0.02
 """Without pg_stat_statements the blocks are unknown, and time alone must tell."""
+SLUGGISH_SECONDS, SLUGGISH_SECONDS_PER_ITEM = 0.005, 0.0001
+"""Slow for what it touches: a block or a row costs microseconds."""
+BULKY_ROWS = 5000
+"""More than any page or request shows."""
 SLOWDOWN = 4
 MIN_JUDGED_SECONDS = 10
 
-_NOT_WORKING = ("Lock:", "LWLock:", "Timeout:", "Client:", "IO:WAL", "IO:Wal", "IPC:SyncRep")
+_NOT_WORKING = ("Lock:", "LWLock:", "Timeout:", "Client:ClientRead", "IO:WAL", "IO:Wal", "IPC:SyncRep")
+
+
+@dataclass(frozen=True)
+class CallCost:
+    seconds: float
+    blocks: float
+    rows: float
 
 
 @dataclass(frozen=True)
@@ -38,6 +51,9 @@ class StatementCounters:
     blocks_read: float
     temp_blocks: float
     wal_bytes: float
+    wal_records: float
+    past: CallCost | None = None
+    """The mean of all earlier calls. It says what is usual, and never what is happening now."""
 
 
 @dataclass(frozen=True)
@@ -63,14 +79,39 @@ class StatementLoad:
     counted_seconds: float = 0
     rows: float = 0
     blocks: float = 0
+    blocks_read: float = 0
     temp_blocks: float = 0
+    wal_bytes: float = 0
+    wal_records: float = 0
+    past: CallCost | None = None
+    seconds: float = 0
+    """The time over which the counters were summed."""
     waits: Counter[str] = field(default_factory=Counter)
     clients: Counter[str] = field(default_factory=Counter)
+    addresses: Counter[str] = field(default_factory=Counter)
     running_ages: list[float] = field(default_factory=list)
     finished_durations: list[float] = field(default_factory=list)
     load: float = 0
     """Seconds spent in it each second."""
     share: float = 0
+    sessions: float = 0
+    """How many were seen in it, on average. Unlike the counters, this includes the wait for its commit."""
+
+    @property
+    def command(self) -> str:
+        return command_of(self.text)
+
+    @property
+    def rate(self) -> float:
+        return self.calls / self.seconds if self.seconds else 0
+
+    @property
+    def per_call(self) -> CallCost:
+        calls = self.calls or 1
+        return CallCost(self.latency, self.blocks / calls, self.rows / calls)
+
+    def share_waiting(self, *prefixes: str) -> float:
+        return sum(n for wait, n in self.waits.items() if wait.startswith(prefixes)) / max(1, self.waits.total())
 
     @property
     def latency(self) -> float:
@@ -85,8 +126,8 @@ class StatementLoad:
     @property
     def working_share(self) -> float:
         """How much of its time is its own work, and not a wait for somebody else."""
-        waiting = sum(count for wait, count in self.waits.items() if wait.startswith(_NOT_WORKING))
-        return 1 - waiting / self.waits.total() if self.waits else 1.0
+        sleeps_inside = 0 if "pg_sleep" in self.text.lower() else self.share_waiting("Timeout:PgSleep")
+        return 1 - self.share_waiting(*_NOT_WORKING) + sleeps_inside
 
     @property
     def working_load(self) -> float:
@@ -97,8 +138,22 @@ class StatementLoad:
         working = max([self.latency, *(age for age in self.running_ages if age >= LONG_SECONDS)]) * self.working_share
         if not self.calls:
             return working >= UNCOUNTED_SLOW_SECONDS
-        wasteful = self.blocks >= max(WASTEFUL_BLOCKS * self.calls, WASTEFUL_BLOCKS_PER_ROW * self.rows)
-        return working >= (WASTEFUL_SECONDS if wasteful else SLOW_SECONDS)
+        cost = self.per_call
+        if self.is_wasteful or (cost.rows >= BULKY_ROWS and self.command in FETCHES):
+            return working >= WASTEFUL_SECONDS
+        explained = max(SLUGGISH_SECONDS, SLUGGISH_SECONDS_PER_ITEM * (cost.blocks + cost.rows))
+        return working >= min(explained, SLOW_SECONDS)
+
+    @property
+    def is_wasteful(self) -> bool:
+        return self.blocks >= max(1, WASTEFUL_BLOCKS * self.calls, WASTEFUL_BLOCKS_PER_ROW * self.rows)
+
+    @property
+    def is_chore(self) -> bool:
+        """A backup, maintenance or a bulk load takes long by nature, and is judged by whom it hurts."""
+        is_bulk_load = self.command in LOADS and (self.per_call.rows > 1 or not self.calls) and not self.is_wasteful
+        is_backup = self.example is not None and protected_as(self.example) is not None
+        return is_bulk_load or is_backup or self.command not in (*FETCHES, *WRITES, "CALL", "DO", "COMMIT")
 
     def add_counters(self, delta: StatementCounters) -> None:
         self.role = self.role or delta.role
@@ -106,11 +161,15 @@ class StatementLoad:
         self.counted_seconds += delta.seconds
         self.rows += delta.rows
         self.blocks += delta.blocks
+        self.blocks_read += delta.blocks_read
         self.temp_blocks += delta.temp_blocks
+        self.wal_bytes += delta.wal_bytes
+        self.wal_records += delta.wal_records
 
     def add_session(self, session: Session) -> None:
         self.role = self.role or session.role
         self.clients[session.client] += 1
+        self.addresses[session.address] += 1
         if session.is_active:
             self.waits[session.wait] += 1
             self.running_ages.append(session.query_seconds)
@@ -149,12 +208,14 @@ def workload_of(history: History, samples: Sequence[SessionSample], since: float
         for _, session in seen:
             statement.add_session(session)
         statement.text = texts.get(statement.artifact.name) or (statement.example.query if statement.example else "")
-        if seen and (not counts or max([statement.latency, *statement.running_ages]) >= LONG_SECONDS):
+        if seen:
             first = _onset([sample.seconds for sample in samples], seen[0][0])
-            statement.load = len(statement.running_ages) / (len(samples) - first)
-        else:
+            statement.load = statement.sessions = len(statement.running_ages) / (len(samples) - first)
+        if counts:
             spans = [counted.seconds for counted in slices]
-            statement.load = statement.counted_seconds / sum(spans[_onset(spans, counts[0][0]) :])
+            statement.seconds, statement.past = sum(spans[_onset(spans, counts[0][0]) :]), counts[0][1].past
+            if not seen or max([statement.latency, *statement.running_ages]) < LONG_SECONDS:
+                statement.load = statement.counted_seconds / statement.seconds
     total = sum(statement.load for statement in loads)
     for statement in loads:
         statement.share = statement.load / total if total else 0

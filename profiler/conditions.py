@@ -56,6 +56,16 @@ class Condition:
     def column(self) -> str | None:
         return self.key if self.key in self.columns else None
 
+    @property
+    def cast_column(self) -> tuple[str, str] | None:
+        """The column, and the type that it is cast to before it is compared."""
+        if self.test not in (Test.EQUAL, Test.RANGE):
+            return None
+        if self.column and f"({self.column})::text" in self.text:
+            return self.column, "text"
+        cast = re.fullmatch(rf"\(({_NAME})\)::(.+)", self.key)
+        return (cast[1], cast[2]) if cast and cast[1] in self.columns else None
+
 
 def masked(text: str) -> str:
     """The same length, with _ for all that is quoted or inside brackets."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from monitor.alerts import Alert
+from monitor.collectors.definitions import DefinitionChange, definition_changes
 from monitor.collectors.settings import TUNED_SETTINGS
 from monitor.config import Severity
 from monitor.facts import ServerFacts
@@ -19,6 +20,7 @@ from profiler.window import Window
 
 TOP_COUNT = 5
 LOG_LINES = 10
+CHANGES_KEPT = 50
 TEXT_LENGTH = 500
 DOMINANT_WAIT_SHARE = 0.2
 _SEVERITY_ORDER: tuple[Severity, ...] = ("info", "warning", "critical")
@@ -54,7 +56,7 @@ class TopProcess:
 
 @dataclass(frozen=True)
 class HostFacts:
-    cores: int
+    cores: float
     memory_bytes: int
     top_processes: tuple[TopProcess, ...]
 
@@ -97,6 +99,7 @@ class Description:
     log_lines: tuple[LogLine, ...]
     blind_spots: tuple[str, ...]
     past_fixes: tuple[PastFix, ...]
+    changed_definitions: tuple[DefinitionChange, ...] = ()
 
     def signals(self) -> list[str]:
         waits = [wait.event.partition(":")[0] for wait in self.top_waits if wait.share >= DOMINANT_WAIT_SHARE]
@@ -143,6 +146,11 @@ def describe(
         log_lines=_log_lines(window),
         blind_spots=tuple(watcher.blind_spots()),
         past_fixes=tuple(past_fixes),
+        changed_definitions=tuple(
+            change
+            for database in (watcher.target.facts.databases if watcher.target.facts else ())
+            for change in definition_changes(window.history, database, window.since - BASELINE_SECONDS, window.until)
+        )[-CHANGES_KEPT:],
     )
 
 

@@ -6,7 +6,7 @@ from enum import StrEnum
 import networkx as nx
 
 from monitor.artifacts import Artifact
-from monitor.signals import Sign
+from monitor.signals import Signal
 
 
 class Edge(StrEnum):
@@ -43,17 +43,17 @@ class ArtifactGraph:
         shortest = min(distance, self._graph.edges.get((known, found), {}).get("distance", distance))
         self._graph.add_edge(known, found, type=edge, distance=shortest)
 
-    def mark(self, artifact: Artifact, signs: Iterable[Sign]) -> None:
+    def mark(self, artifact: Artifact, signs: Iterable[Signal]) -> None:
         self._graph.nodes[artifact]["signs"].update(signs)
 
     def weight(self, artifact: Artifact) -> float:
         """From 0 to 1: how much of the symptom can lie with it."""
         return float(self._graph.nodes[artifact]["weight"])
 
-    def signs(self, artifact: Artifact) -> frozenset[Sign]:
-        return frozenset(self._graph.nodes[artifact]["signs"])
+    def signs(self, artifact: Artifact) -> frozenset[Signal]:
+        return frozenset(self._graph.nodes.get(artifact, {}).get("signs", ()))
 
-    def all_signs(self) -> list[Sign]:
+    def all_signs(self) -> list[Signal]:
         return sorted({sign for artifact in self._graph for sign in self.signs(artifact)})
 
     def leads(self, artifact: Artifact) -> list[Artifact]:

@@ -1,52 +1,79 @@
-"""The first ring of the graph: what the alerts name, and where the window's time went."""
+"""The first ring of the graph: what the alerts name, what our own readings accuse, and where the time went."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from monitor.alerts import Alert
-from monitor.artifacts import Artifact, ArtifactType, session_artifact
+from monitor.artifacts import Artifact, ArtifactType, metric_artifact, session_artifact
 from monitor.catalog import relations_named
 from monitor.collectors.base import Target
 from monitor.errors import CannotSee
-from monitor.signals import Sign
+from monitor.rules import Rule
+from monitor.signals import Metric, Sign, Signal
 from profiler.description import Description
 from profiler.graph import ArtifactGraph, Edge
+from profiler.symptoms import find_symptoms
 from profiler.window import Window
 
 MAX_LEADS = 8
 """Of each sort."""
-MIN_STATEMENT_SHARE = 0.03
+MIN_STATEMENT_SHARE, MIN_STATEMENT_LOAD = 0.03, 0.02
 MIN_QUEUE_SECONDS = 1.0
+HINT_WEIGHT = 0.3
 UNNAMED_DISTANCE = 3.0
 """Evidence starts from the alert that names the lead, where one does."""
+
+# Too little to page anybody, and worth a look once somebody has been paged.
+_HINTS = tuple(
+    Rule("", metric, "", above=line)
+    for metric, line in {
+        Metric.DEAD_SHARE: 0.2,
+        Metric.INVALID_INDEXES: 0,
+        Metric.UNUSED_INDEX_WRITES: 3000,
+        Metric.LOOPED_CALLS: 100,
+        Metric.WAL_TURNOVER: 1,
+        Metric.ROLLBACKS: 3,
+        Metric.LOG_ERRORS: 1,
+        Metric.REPLICATION_LAG: 2**26,
+        Metric.SLOT_OVER_BUDGET: 0.5,
+    }.items()
+)
+# The words by which other people's rules name what one of our metrics measures.
+_ALERT_WORDS = {
+    Metric.INVALID_INDEXES: re.compile("invalid", re.IGNORECASE),
+    Metric.DEAD_SHARE: re.compile("bloat|dead_?(tup|row)|vacc?u+m", re.IGNORECASE),
+}
 
 
 @dataclass(frozen=True)
 class _Lead:
     artifact: Artifact
     weight: float
-    named_as: str
-    sign: Sign | None = None
+    sign: Signal
+    named_as: str = ""
 
 
 def grow_graph(description: Description, window: Window, alerts: Sequence[Alert], target: Target) -> ArtifactGraph:
     graph = ArtifactGraph()
-    leads = [*_queue_leads(window), *_statement_leads(window, description)]
-    starts = [(Artifact(ArtifactType.ALERT, alert.name), alert.labels) for alert in alerts]
+    leads = [*_queue_leads(window), *_measured_leads(window, description), *_statement_leads(window, description)]
+    starts = [(Artifact(ArtifactType.ALERT, alert.name), alert.name, alert.labels) for alert in alerts]
     if description.user_report:
-        starts.append((Artifact(ArtifactType.NOTE, "report"), {}))
+        starts.append((Artifact(ArtifactType.NOTE, "report"), description.user_report, {}))
     tables = _tables_named(alerts, target)
-    for symptom, labels in starts:
+    for symptom, words, labels in starts:
         graph.add_symptom(symptom)
         graph.mark(symptom, [Sign.UNSORTED_SYMPTOM])
         named = {labels.get("object"), f"query:{labels.get('queryid')}", f"session:{labels.get('pid')}"}
+        own_metrics = {held.metric for held in description.symptoms if held.rule == words and not held.subject}
         for lead in leads:
-            if lead.named_as in named:
+            if (lead.named_as or lead.artifact.id) in named or lead.sign in own_metrics:
                 graph.link(symptom, Edge.MENTIONS, lead.artifact)
             else:
                 graph.link(symptom, Edge.MENTIONS, lead.artifact, lead.weight, distance=UNNAMED_DISTANCE)
-            graph.mark(lead.artifact, [lead.sign] if lead.sign else [])
+            is_meant = any(lead.sign is metric and found.search(words) for metric, found in _ALERT_WORDS.items())
+            graph.mark(lead.artifact, [lead.sign, *[Sign.NAMED] * is_meant])
         for table in tables.get(_table_labels(labels), ()):
             graph.link(symptom, Edge.MENTIONS, table, distance=UNNAMED_DISTANCE)
             graph.mark(table, [Sign.NAMED])
@@ -57,15 +84,31 @@ def _queue_leads(window: Window) -> Iterator[_Lead]:
     """The last in line stands for its queue: the way from it to the holder passes whoever else matters."""
     lasting = [queue for queue in window.queues.values() if queue.last.seconds >= MIN_QUEUE_SECONDS]
     for queue in sorted(lasting, key=lambda queue: -len(queue.worst.waiters) * queue.last.seconds)[:MAX_LEADS]:
-        yield _Lead(session_artifact(queue.worst.waiters[-1]), 1.0, queue.worst.holder.id, Sign.WAITS_FOR_LOCK)
+        yield _Lead(session_artifact(queue.worst.waiters[-1]), 1.0, Sign.WAITS_FOR_LOCK, queue.worst.holder.id)
+
+
+def _measured_leads(window: Window, description: Description) -> Iterator[_Lead]:
+    """A reading leads to its object, or else to the metric itself."""
+    for weight, found in ((1.0, description.symptoms), (HINT_WEIGHT, find_symptoms(window, _HINTS))):
+        for metric in dict.fromkeys(symptom.metric for symptom in found if symptom.metric is not Metric.LOCK_QUEUE):
+            worst = sorted((symptom for symptom in found if symptom.metric is metric), key=lambda s: -s.worst)
+            yield from (_Lead(s.subject or metric_artifact(metric), weight, metric) for s in worst[:MAX_LEADS])
+    # The counter lags by seconds, and counts nothing while deadlock_timeout runs.
+    is_logged = any(entry.message == "deadlock detected" for entry in window.log)
+    if is_logged or sum(bool(sample.in_cycles()) for _, sample in window.samples) > 1:
+        yield _Lead(metric_artifact(Metric.DEADLOCKS), HINT_WEIGHT, Metric.DEADLOCKS)
+    if any("conflict with recovery" in entry.message for entry in window.log):
+        yield _Lead(metric_artifact(Metric.RECOVERY_CONFLICTS), HINT_WEIGHT, Metric.RECOVERY_CONFLICTS)
 
 
 def _statement_leads(window: Window, description: Description) -> Iterator[_Lead]:
     accused = {symptom.subject for symptom in description.symptoms}
     for place, statement in enumerate(window.workload):
-        if statement.artifact in accused or (place < MAX_LEADS and statement.share >= MIN_STATEMENT_SHARE):
-            weight = 1.0 if statement.artifact in accused else statement.share
-            yield _Lead(statement.artifact, weight, statement.artifact.id)
+        matters = statement.share >= MIN_STATEMENT_SHARE or statement.is_slow
+        if statement.artifact in accused:
+            yield _Lead(statement.artifact, 1.0, Sign.TAKES_TIME)
+        elif place < MAX_LEADS and matters and statement.working_load >= MIN_STATEMENT_LOAD:
+            yield _Lead(statement.artifact, statement.share, Sign.TAKES_TIME)
 
 
 def _table_labels(labels: dict[str, str]) -> tuple[str | None, ...]:

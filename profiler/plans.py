@@ -1,6 +1,7 @@
 """Asks the server how it would run a statement, without running it."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,14 +17,19 @@ from monitor.workload import StatementLoad
 from profiler.statements import NotPlannable, ReadingForm, reading_form
 
 _PREPARED_NAME = "pgmedic_plan"
-_PLANNER_SETTINGS = (
-    "enable_",
-    "work_mem",
-    "hash_mem_multiplier",
-    "effective_cache_size",
-    "cpu_",
-    "join_collapse_limit",
+_PLANNER_SETTING = re.compile(
+    r"enable_|work_mem|hash_mem_multiplier|effective_cache_size|cpu_|\w+_(collapse_limit|page_cost)|constraint_exclusion"
 )
+_READS_ALL_FIRST = ("Sort", "Hash", "Aggregate", "SetOp")
+
+
+def steers_planner(setting: str) -> bool:
+    return _PLANNER_SETTING.match(setting) is not None
+
+
+def bears_on_plans(setting: str) -> bool:
+    """Also those that our own session overrides, and whose effect it therefore cannot try out."""
+    return steers_planner(setting) or re.search("^jit|parallel|^plan_cache_mode", setting) is not None
 
 
 @dataclass(eq=False)
@@ -84,6 +90,36 @@ class PlanNode:
                 runs *= node.parent.rows
         return max(runs, 1)
 
+    def wanted_share(self) -> float:
+        """How much of this node's output a LIMIT above it asks for."""
+        for node in self.upward():
+            if node.parent is None or node.parent.type in _READS_ALL_FIRST:
+                break
+            if node.parent.type == "Limit":
+                return min(1.0, node.parent.cost / max(node.cost, 0.01))
+        return 1
+
+    @property
+    def own_cost(self) -> float:
+        return max(0, self.cost - sum(child.cost for child in self.children))
+
+    @property
+    def label(self) -> str:
+        """It quotes no literal."""
+        index, table = self.fields.get("Index Name"), self.fields.get("Relation Name")
+        return self.type + (f" using {index}" if index else "") + (f" on {table}" if table else "")
+
+    def shape(self, depth: int = 0) -> tuple[str, ...]:
+        """One indented line for each node."""
+        per_row = "for each row: " * (self.role == "SubPlan")
+        below = (line for child in self.children for line in child.shape(depth + 1))
+        return (f"{'  ' * depth}{per_row}{self.label}", *below)
+
+    def expressions(self) -> list[str]:
+        """All that this node computes or tests."""
+        found = [value for name, value in self.fields.items() if name.endswith(("Cond", "Filter", "Call"))]
+        return [*map(str, found), *self.fields.get("Output", ())]
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -118,7 +154,8 @@ def adopt(reader: Reader, settings: dict[str, str]) -> None:
         reader.set(name, value)
 
 
-def explain(reader: Reader, query: str, settings: dict[str, str]) -> PlanNode:
+def explain(reader: Reader, query: str, settings: dict[str, str], types: Sequence[str] = ()) -> PlanNode:
+    """`types` are those of the parameters, where the server is not to infer them."""
     parameters = len(parameter_numbers(query))
     with reader.attempt(undo=True):
         adopt(reader, settings)
@@ -127,7 +164,8 @@ def explain(reader: Reader, query: str, settings: dict[str, str]) -> PlanNode:
         # With NULL for each value, a custom plan and pruned partitions would both be meaningless.
         reader.set("plan_cache_mode", "force_generic_plan")
         reader.set("enable_partition_pruning", "off")
-        reader.run(f"PREPARE {_PREPARED_NAME} AS {query}")
+        declared = f"({', '.join(types)})" if types else ""
+        reader.run(f"PREPARE {_PREPARED_NAME}{declared} AS {query}")
         try:
             with reader.attempt():
                 return _explained(reader, f"EXECUTE {_PREPARED_NAME}({', '.join(['NULL'] * parameters)})")
@@ -138,16 +176,13 @@ def explain(reader: Reader, query: str, settings: dict[str, str]) -> PlanNode:
 
 
 def _explained(reader: Reader, statement: str) -> PlanNode:
-    return PlanNode.of(reader.run(f"EXPLAIN (VERBOSE, FORMAT JSON) {statement}")[0][0][0]["Plan"])
+    (explained,) = reader.run(f"EXPLAIN (VERBOSE, FORMAT JSON) {statement}")[0][0]
+    return PlanNode.of(explained["Plan"] | {"Query Identifier": str(explained.get("Query Identifier", ""))})
 
 
 def _settings_for(reader: Reader, statement: StatementLoad, form: ReadingForm) -> dict[str, str]:
     overrides = overrides_for(reader, statement.role, statement.artifact.database)
-    settings = {
-        name: value
-        for name, value in overrides.items()
-        if name.startswith(_PLANNER_SETTINGS) or name.endswith("_page_cost")
-    }
+    settings = {name: value for name, value in overrides.items() if steers_planner(name)}
     ((server_path,),) = reader.run("SELECT reset_val FROM pg_settings WHERE name = 'search_path'")
     own_schema = sql.Identifier(statement.role).as_string() if statement.role else "public"
     path = overrides.get("search_path", server_path).replace('"$user"', own_schema)

@@ -69,6 +69,11 @@ class TableSample:
         ((mean,),) = self._run(f"SELECT avg(n)::float8 FROM ({groups}) AS groups")
         return float(mean or 0) / max(1, self.size)
 
+    def share_newer_than(self, age: int) -> float:
+        """Of the rows, those written in the last `age` transactions. The sample must have the column xmin."""
+        ((newer,),) = self._run(f"SELECT count(*) FROM {self._source} WHERE age(xmin) BETWEEN 0 AND {age - 1:d}")
+        return int(newer or 0) / max(1, self.size)
+
     def frequent_values(self, column: str, count: int) -> dict[str, float]:
         """Each with its share of the rows. They are row values, so they must not leave the tool that asked."""
         rows = self._run(

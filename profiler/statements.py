@@ -12,6 +12,7 @@ from monitor.redaction import parameter_numbers, replace_parameters, without_lit
 
 MAX_SQL_LENGTH = 50_000
 """Parsing holds the interpreter, and with it the webhook."""
+DEEP_OFFSET = 1000
 
 # sqlglot warns with the statement's text, literals and all, when it falls back on an opaque command.
 logging.getLogger("sqlglot").setLevel(logging.ERROR)
@@ -34,14 +35,19 @@ class ReadingForm:
     sql: str
     unqualified_tables: frozenset[str]
     has_offset: bool = False
+    """A deep one, or one whose size was not seen."""
+
+
+def parseable(text: str) -> str:
+    text = _EXTRACT_PARAMETER.sub(r"date_part(\1,", _TYPED_PARAMETER.sub(r"(\2::\1)", _WRAPPER.sub("", text)))
+    return text.strip().rstrip(";")
 
 
 def reading_form(text: str) -> ReadingForm:
     """A write becomes the SELECT that finds its rows: EXPLAIN of the write itself needs the right to write."""
     if len(text) > MAX_SQL_LENGTH:
         raise NotPlannable(f"its text is over {MAX_SQL_LENGTH:,} characters long")
-    text = _EXTRACT_PARAMETER.sub(r"date_part(\1,", _TYPED_PARAMETER.sub(r"(\2::\1)", _WRAPPER.sub("", text)))
-    text = text.strip().rstrip(";")
+    text = parseable(text)
     try:
         parsed = [tree for tree in sqlglot.parse(text, read="postgres") if tree and not isinstance(tree, exp.Semicolon)]
     except (sqlglot.errors.SqlglotError, RecursionError):
@@ -59,7 +65,8 @@ def reading_form(text: str) -> ReadingForm:
         for table in query.find_all(exp.Table)
         if isinstance(table.this, exp.Identifier) and not table.db and table.name not in own_names
     )
-    return ReadingForm(renumbered(sql), tables, query.find(exp.Offset) is not None)
+    skips = [offset.expression for offset in query.find_all(exp.Offset)]
+    return ReadingForm(renumbered(sql), tables, any(not skip.is_int or skip.to_py() >= DEEP_OFFSET for skip in skips))
 
 
 def _rows_wanted_by(tree: exp.Expr) -> exp.Query:

@@ -1,21 +1,28 @@
 """What history holds for one stretch of time."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 from monitor.artifacts import Artifact
 from monitor.collectors.host import HOST, HostSample
 from monitor.collectors.log import LOG
-from monitor.history import History
+from monitor.collectors.pressure import PressureCollector
+from monitor.collectors.relations import RELATIONS, TableCounters
+from monitor.history import History, Sample, Stream
 from monitor.logs.parse import LogEntry
+from monitor.pressure import Pressure
 from monitor.sessions import SESSIONS, LockQueue, SessionSample
-from monitor.signals import Reading
+from monitor.signals import Metric, Reading
 from monitor.watcher import COLLECTORS
 from monitor.workload import MAX_SESSION_SAMPLES, StatementLoad, workload_of
 
 MAX_READINGS = 900
 LOG_DELAY_SECONDS = 120
 """An entry is recorded when it is read, which is after it was written."""
+RECENT_LOG_SECONDS = 60
+SHORTEST_SPAN_SECONDS, LONGEST_SPAN_SECONDS = 4, 20
+"""A pattern must hold over more than one instant, and must not drown in the calm before it."""
 
 
 @dataclass(frozen=True)
@@ -64,12 +71,48 @@ class Window:
 
     @cached_property
     def log(self) -> list[LogEntry]:
-        batches = self.history.read(LOG, self.since, self.until + LOG_DELAY_SECONDS)
-        return [entry for _, entries in batches for entry in entries if self.since <= entry.at <= self.until]
+        return [entry for entry in self.recent_log if entry.at >= self.since]
+
+    @cached_property
+    def recent_log(self) -> list[LogEntry]:
+        """From a little earlier, where the reason for what the window shows may stand."""
+        return self.log_since(self.since - RECENT_LOG_SECONDS)
+
+    def log_since(self, since: float) -> list[LogEntry]:
+        batches = self.history.read(LOG, since, self.until + LOG_DELAY_SECONDS, at_most=MAX_READINGS)
+        return [entry for _, entries in batches for entry in entries if since <= entry.at <= self.until]
+
+    @cached_property
+    def recorded_since(self) -> float:
+        return self.samples[0][0] if self.samples else self.since
+
+    def recorded(self, stream: Stream[Sample]) -> list[tuple[float, Sample]]:
+        return self.history.read(stream, self.since, self.until, at_most=MAX_SESSION_SAMPLES)
+
+    def series(self, metric: Metric, subject: Artifact | None = None) -> list[tuple[float, float]]:
+        return [(at, r.value) for at, r in self.readings if r.metric is metric and r.subject == subject]
+
+    def peak(self, metric: Metric, subject: Artifact | None = None) -> float:
+        return max((value for _, value in self.series(metric, subject)), default=0)
+
+    def pressure_during(self, metric: Metric, subject: Artifact) -> Pressure:
+        """The load in the last stretch for which the metric was read for that statement."""
+        seen = [at for at, _ in self.series(metric, subject)] or [self.since, self.until]
+        reads = self.history.times(PressureCollector.stream(), self.since - 1, seen[0])
+        began = max((at for at in reads if at < seen[0]), default=self.since)
+        since = max(min(began, seen[-1] - SHORTEST_SPAN_SECONDS), seen[-1] - LONGEST_SPAN_SECONDS, self.since)
+        return Pressure.read(self.history, since, seen[-1])
+
+    def table_rate(self, database: str | None, oids: set[int], count: Callable[[TableCounters], float]) -> float:
+        """Each second, over the time in which those tables were seen in use."""
+        slices = [one for _, one in self.recorded(RELATIONS) if one.database == database]
+        busy = [(one.seconds, [count(t) for t in one.tables if t.oid in oids]) for one in slices]
+        seconds = sum(seconds for seconds, counts in busy if counts)
+        return sum(sum(counts) for _, counts in busy) / seconds if seconds else 0
 
     @cached_property
     def host(self) -> list[HostSample]:
-        return [sample for _, sample in self.history.read(HOST, self.since, self.until, at_most=MAX_SESSION_SAMPLES)]
+        return [sample for _, sample in self.recorded(HOST)]
 
 
 def read_metrics(history: History, since: float, until: float, at_most: int) -> list[tuple[float, Reading]]:

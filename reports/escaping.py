@@ -1,6 +1,7 @@
 """Keeps users' text as text in Markdown, while it still reads well unrendered."""
 
 import re
+from collections.abc import Iterable
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 # An underscore inside a word means nothing to Markdown, and most SQL names have one.
@@ -33,6 +34,10 @@ def as_code(value: object) -> Markdown:
     return Markdown(f"{fence}{padding}{text}{padding}{fence}")
 
 
+def as_block(lines: Iterable[str], language: str = "") -> Markdown:
+    text = "\n".join(map(printable, lines))
+    return Markdown(f"{_fence(text, 3)}{language}\n{text}\n{_fence(text, 3)}")
+
+
 def as_sql_block(statements: list[str]) -> Markdown:
-    text = "\n".join(f"{printable(statement)};" for statement in statements)
-    return Markdown(f"{_fence(text, 3)}sql\n{text}\n{_fence(text, 3)}")
+    return as_block((f"{statement};" for statement in statements), "sql")

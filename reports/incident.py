@@ -5,11 +5,13 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from diagnosis.findings import Exhibit
 from diagnosis.fixes import Action, Measure, Risk
 from monitor.alerts import Alert
 from monitor.artifacts import Artifact
 from monitor.errors import NotFound
 from profiler.description import Description
+from profiler.owners import Owner
 
 Status = Literal["queued", "diagnosing", "diagnosed", "fixing", "resolved", "healthy", "unexplained", "failed"]
 Outcome = Literal["proposed", "applying", "verified", "unchanged", "undone", "unmeasurable", "refused", "failed"]
@@ -64,6 +66,9 @@ class CauseRecord(BaseModel):
     measure: Measure | None = None
     is_healed: bool = False
     rejection: str | None = None
+    owner: Owner | None = None
+    """Of the query or session that is blamed, or else of the one nearest to the cause."""
+    exhibits: list[Exhibit] = []
 
     @property
     def is_active(self) -> bool:
@@ -114,6 +119,8 @@ class Incident(BaseModel):
     could_see: bool = True
     diagnosed_at: datetime | None = None
     diagnosis_seconds: float | None = None
+    tokens: int = 0
+    """As the model's endpoint counted them, over all its diagnoses."""
     resolved_at: datetime | None = None
     command: tuple[str, str] | None = None
     """The program's name, and the options that reach this state folder. None when there is no fixing role."""

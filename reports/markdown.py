@@ -7,7 +7,7 @@ import jinja2
 
 from monitor import units
 from monitor.signals import Metric
-from reports.escaping import Markdown, as_code, as_sql_block, as_text
+from reports.escaping import Markdown, as_block, as_code, as_sql_block, as_text
 from reports.incident import CauseRecord, Incident, SearchNode
 
 _TEMPLATES = jinja2.Environment(
@@ -19,6 +19,7 @@ _TEMPLATES = jinja2.Environment(
     keep_trailing_newline=True,
 )
 _TEMPLATES.filters |= {
+    "block": as_block,
     "code": as_code,
     "sql": as_sql_block,
     "duration": units.duration,

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from daemon.cli import demo, diagnose, incidents, run
+from daemon.cli import demo, diagnose, incidents, replay, run
 from daemon.cli.console import Exit, program_name, say
 from monitor.errors import CannotSee, PgmedicError, Refused, StoreError, UsageError
 
@@ -18,7 +18,15 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo.demo, run.run, diagnose.diagnose, incidents.incidents, incidents.approve, incidents.undo):
+for command in (
+    demo.demo,
+    run.run,
+    diagnose.diagnose,
+    incidents.incidents,
+    incidents.approve,
+    incidents.undo,
+    replay.replay,
+):
     app.command()(command)
 
 

@@ -109,8 +109,10 @@ class Cluster:
         deadline = time.monotonic() + START_TIMEOUT_SECONDS
         while self._server.poll() is None and time.monotonic() < deadline:
             # Its pid file says when it is ready, so no other server that holds the port is ever knocked on.
+            # One that a killed server left behind says "ready" too, but with another pid.
             with suppress(FileNotFoundError):
-                if (self.data_dir / "postmaster.pid").read_text().split()[-1:] in (["ready"], ["standby"]):
+                words = (self.data_dir / "postmaster.pid").read_text().split()
+                if words[:1] == [str(self._server.pid)] and words[-1] in ("ready", "standby"):
                     return
             time.sleep(0.02)
         self.stop(signal.SIGQUIT)
@@ -121,6 +123,10 @@ class Cluster:
             self._server.send_signal(how)
             self._server.wait()
             self._server = None
+
+    @property
+    def is_running(self) -> bool:
+        return self._server is not None and self._server.poll() is None
 
     def dsn(self, database: str = "postgres", role: str = SUPERUSER) -> str:
         return f"postgresql://{role}:{self.password}@127.0.0.1:{self.port}/{quote(database, safe='')}?sslmode=disable"

@@ -163,4 +163,4 @@ def _signal(signal: Literal["cancel", "terminate"], session: Session, holding: H
     return Fix(action, "approval", title, cost, _EXPECT)
 
 
-KIND = CauseKind("blocking_session", CHUNK, needs=(Holding,), test=find_blockers)
+KIND = CauseKind("blocking_session", CHUNK, needs=(Holding,), test=find_blockers, explains=("row_contention",))

@@ -60,10 +60,7 @@ def find_stale_tables(ledger: Ledger) -> Iterator[Finding]:
                 database=plan.database,
                 via=plan,
                 headline=f"Queries on {table.name} are slow because its statistics are stale",
-                summary=(
-                    f"The statistics of {table.name} are out of date: {reason}. {worst.summary} "
-                    f"The statement {cost.pace} and has {units.percent(cost.statement.share)} of the database's time."
-                ),
+                summary=f"The statistics of {table.name} are out of date: {reason}. {worst.summary} {cost.toll}",
                 is_confirmed=True,
                 impact=cost.statement.working_load,
                 measure=StatementSpeedsUp(query=cost.subject, diagnosed_seconds=cost.statement.latency),
@@ -81,6 +78,8 @@ def find_stale_tables(ledger: Ledger) -> Iterator[Finding]:
 
 
 def _is_outdated(estimate: Estimate) -> bool:
+    if estimate.together:
+        return False
     part, error = estimate.part, abs(estimate.actual - estimate.expected)
     # The counters lag by seconds and can be reset, so the table's growth counts too.
     rows_per_page = part.planner_rows / part.planner_pages if part.planner_pages > 0 else 0
@@ -94,5 +93,13 @@ KIND = CauseKind(
     CHUNK,
     needs=(StatementCost, EstimateCheck, TableState),
     test=find_stale_tables,
-    explains=("missing_index",),
+    explains=(
+        "missing_index",
+        "poor_join",
+        "plan_regression",
+        "temp_spill",
+        "table_bloat",
+        "correlated_subquery",
+        "small_buffers",
+    ),
 )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from monitor.artifacts import ArtifactType
-from monitor.signals import Metric, Sign, wait_signal
+from monitor.signals import Metric, Sign, Signal, wait_signal
 
 
 @dataclass(frozen=True)
@@ -11,7 +11,7 @@ class Step:
     tool: str
     applies_to: ArtifactType
     sentence: str
-    when: Sign | None = None
+    when: Signal | None = None
     """Only for an artifact that has shown this."""
 
 
@@ -22,10 +22,15 @@ class Chunk:
     metrics: tuple[str, ...]
     steps: tuple[Step, ...]
 
+    @property
+    def signals(self) -> list[str]:
+        """What it is found by: its metrics, and whatever one of its steps waits for."""
+        return list(dict.fromkeys([*self.metrics, *(step.when for step in self.steps if step.when)]))
+
 
 FIND_THE_TIME = (
-    Step("inspect_statement", ArtifactType.QUERY, "See whether the statement is slow by its own work, or only waits."),
-    Step("explain_statement", ArtifactType.PLAN, "See where its plan spends the time."),
+    Step("inspect_statement", ArtifactType.QUERY, "See whether it is slow by its own work, or waits.", Sign.TAKES_TIME),
+    Step("explain_statement", ArtifactType.PLAN, "See where its plan spends the time.", Sign.SPENDS_TIME),
 )
 
 TRIAGE = Chunk(

@@ -64,6 +64,7 @@ _CONCERNS = (
 
 class LlmReasoner:
     name = "llm"
+    tokens = 0
 
     def __init__(self, config: LlmConfig) -> None:
         self._config = config
@@ -140,6 +141,7 @@ class LlmReasoner:
                 messages=[{"role": "system", "content": system}, {"role": "user", "content": prompt}],
                 timeout=min(self._config.timeout, time_left),
             )
+            self.tokens += completion.usage.total_tokens if completion.usage else 0
             return completion.choices[0].message.content or ""
         # The endpoint's own words can quote the key, so they are left out.
         except openai.APIStatusError as error:

@@ -9,6 +9,7 @@ from diagnosis.search.verdicts import Cause
 
 class OfflineReasoner:
     name = "offline"
+    tokens = 0
 
     def next_moves(self, situation: Situation, node: Node, candidates: Sequence[Candidate]) -> list[Choice]:
         choices = [Choice(c.move, c.weight * (1 + c.fit) / 2, c.step) for c in candidates if c.fit > 0]

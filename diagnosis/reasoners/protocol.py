@@ -61,6 +61,7 @@ class Review:
 
 class Reasoner(Protocol):
     name: str
+    tokens: int
 
     def next_moves(self, situation: Situation, node: Node, candidates: Sequence[Candidate]) -> list[Choice]: ...
 

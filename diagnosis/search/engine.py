@@ -11,11 +11,13 @@ from diagnosis.knowledge.retrieval import KnowledgeBase
 from diagnosis.ledger import Ledger, Move
 from diagnosis.reasoners.protocol import Candidate, Reasoner, ReasonerFailed, Situation
 from diagnosis.search.tree import Node
-from diagnosis.search.verdicts import Cause, judge, roots_of, supported
+from diagnosis.search.verdicts import Cause, advice_of, judge, roots_of, supported
 from diagnosis.tools.registry import Tool
 from monitor.artifacts import Artifact
 
 Answer = TypeVar("Answer")
+
+CHUNKS_SHOWN = 8
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Diagnosis:
     next_check: str | None
     notes: list[str]
     """What a reader should know about the search itself, such as a budget that ran out."""
+    advice: list[Cause]
+    tokens: int = 0
 
 
 @dataclass(frozen=True)
@@ -164,10 +168,10 @@ class TreeSearch:
             if is_new and (cause := supported("other", finding, self._ledger)):
                 causes.append(cause)
                 explained.add(suspect.artifact)
-        return Diagnosis(causes, self._ledger, self._root, review.next_check, self._notes)
+        return Diagnosis(causes, self._ledger, self._root, review.next_check, self._notes, advice_of(self._causes))
 
     def _situation(self) -> Situation:
-        return Situation(self._ledger, list(self._chunks), self._root)
+        return Situation(self._ledger, list(self._chunks)[:CHUNKS_SHOWN], self._root)
 
     def _ask(self, question: Callable[[Reasoner], Answer]) -> Answer:
         while True:

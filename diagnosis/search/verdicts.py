@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from diagnosis.findings import CauseKind, Finding
+from diagnosis.findings import CauseKind, Finding, Standing
 from diagnosis.ledger import Ledger
-from monitor.artifacts import Artifact
+from monitor.artifacts import Artifact, ArtifactType
 
 
 @dataclass(frozen=True)
@@ -31,23 +31,34 @@ def judge(kinds: Sequence[CauseKind], ledger: Ledger) -> list[Cause]:
     ]
 
 
+def advice_of(causes: Sequence[Cause]) -> list[Cause]:
+    """None about an object that a cause's evidence passes."""
+    involved = {step for cause in causes if cause.finding.standing < Standing.ADVICE for step in cause.evidence[1:]}
+    return [c for c in causes if c.finding.standing is Standing.ADVICE and c.finding.culprit not in involved]
+
+
 def roots_of(causes: Sequence[Cause], kinds: Sequence[CauseKind]) -> list[Cause]:
     """Worst first, one for each kind and object, and none that another explains."""
     explains = {kind.name: kind.explains for kind in kinds}
+    causes = [cause for cause in causes if cause.finding.standing < Standing.ADVICE]
+
+    def accounts_for(root: Cause, effect: Cause) -> bool:
+        statements = {step for step in root.evidence if step.type is ArtifactType.QUERY}
+        meets = not {root.finding.via, *root.finding.victims, *statements}.isdisjoint(effect.evidence)
+        if meets and root.finding.standing != effect.finding.standing:
+            return root.finding.standing < effect.finding.standing
+        is_effect = meets and effect.kind in (*explains.get(root.kind, ()), *root.finding.explains)
+        return root.finding.is_confirmed and (is_effect or root.kind in effect.finding.effect_of)
 
     def is_explained(effect: Cause) -> bool:
-        return any(
-            root.finding.is_confirmed
-            and effect.kind in explains.get(root.kind, ())
-            and not {root.finding.via, *root.finding.victims}.isdisjoint(effect.evidence)
-            for root in causes
-        )
+        return any(accounts_for(root, effect) and not accounts_for(effect, root) for root in causes)
 
     merged: dict[tuple[str, Artifact], Cause] = {}
     for cause in sorted((cause for cause in causes if not is_explained(cause)), key=_rank):
         first = merged.setdefault((cause.kind, cause.finding.culprit), cause)
         if first is not cause:
-            finding = replace(first.finding, impact=first.finding.impact + cause.finding.impact)
+            more = cause.finding.impact if cause.finding.via != first.finding.via else 0
+            finding = replace(first.finding, impact=first.finding.impact + more)
             merged[cause.kind, cause.finding.culprit] = replace(first, finding=finding)
     return sorted(merged.values(), key=_rank)
 

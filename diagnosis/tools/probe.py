@@ -8,8 +8,8 @@ from monitor.artifacts import Artifact, ArtifactType
 from monitor.catalog import Relation
 from monitor.collectors.base import Target
 from monitor.connection import Reader
-from monitor.errors import BlindSpot, CannotSee, QueryFailed
-from monitor.signals import Sign
+from monitor.errors import BlindSpot, CannotSee, QueryFailed, Unreachable
+from monitor.signals import Signal
 from monitor.workload import StatementLoad
 from profiler.accesses import Access, read_accesses
 from profiler.description import Description
@@ -33,13 +33,15 @@ class Scene:
     window: Window
     target: Target
     graph: ArtifactGraph
+    outage: Unreachable | None = None
     plans: dict[Artifact, PlannedStatement | CannotSee] = field(default_factory=dict)
 
 
 class Probe:
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
-        self.window = scene.window
+        self.window, self.description, self.target = scene.window, scene.description, scene.target
+        self.outage = scene.outage
         self.reads: dict[Artifact, str] = {}
         self.revealed: dict[Artifact, None] = {}
 
@@ -48,10 +50,19 @@ class Probe:
         with self._scene.target.server.read(database) as reader:
             yield reader
 
+    def setting(self, name: str) -> str:
+        """The server's own value at the window's end, in pg_settings' unit."""
+        return self.target.setting(name, self.window.until)
+
+    def databases(self, likely: str | None = None) -> list[str]:
+        """Where to look for an object: in its database if that is known, else in the DSN's first."""
+        watched = self.target.databases()
+        return [likely] if likely in watched else sorted(watched, key=lambda name: name != self.target.home_database)
+
     def saw(self, artifact: Artifact, note: str = "") -> None:
         self.reads[artifact] = f"{self.reads.get(artifact, '')} {note}".strip()
 
-    def lead(self, known: Artifact, edge: Edge, found: Artifact, *signs: Sign, share: float = 1.0) -> None:
+    def lead(self, known: Artifact, edge: Edge, found: Artifact, *signs: Signal, share: float = 1.0) -> None:
         self._scene.graph.link(known, edge, found, share)
         self._scene.graph.mark(found, signs)
         self.revealed[found] = None
@@ -76,6 +87,12 @@ class Probe:
             raise planned
         self.saw(plan)
         return planned
+
+    def planned_if_possible(self, query: Artifact) -> PlannedStatement | None:
+        try:
+            return self.planned(query.sibling(ArtifactType.PLAN))
+        except CannotSee:
+            return None
 
     def blind_spot(self, artifact: Artifact, failure: CannotSee) -> str:
         unseen = f"{artifact.id} could not be inspected: {str(failure).rstrip('.')}"

@@ -3,7 +3,7 @@
 import importlib
 import inspect
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 
@@ -26,6 +26,10 @@ class Observation:
     @property
     def signs(self) -> frozenset[Sign]:
         return frozenset()
+
+
+def signs_if(holding: Mapping[Sign, object]) -> frozenset[Sign]:
+    return frozenset(sign for sign, holds in holding.items() if holds)
 
 
 ToolFunction = Callable[[Probe, Artifact], Observation]

@@ -1,16 +1,20 @@
 """What a collector is, and what it is given."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache
 from typing import ClassVar, Literal
 
 from monitor.config import MonitorConfig, TargetConfig
-from monitor.connection import Server
-from monitor.errors import BlindSpot, Unreachable
+from monitor.connection import Server, database_of
+from monitor.errors import BlindSpot, CannotSee, QueryFailed, Unreachable
 from monitor.facts import ServerFacts
 from monitor.history import History, Stream
 from monitor.signals import Metric, Reading
+
+SETTINGS = "setting"
+"""The kind of version that holds every setting's value, as pg_settings gives it."""
 
 
 @dataclass
@@ -24,6 +28,14 @@ class Target:
     facts: ServerFacts | None = None
     postmaster_pid: int | None = None
     """Set once a backend is proved to be a process of this host."""
+
+    @property
+    def home_database(self) -> str:
+        return self.server.home_database or database_of(self.config.dsn)
+
+    def setting(self, name: str, now: float) -> str:
+        """As pg_settings last gave it, or empty."""
+        return self.history.version(SETTINGS, name, now) or ""
 
     def known_facts(self) -> ServerFacts:
         if self.facts is None:
@@ -60,3 +72,35 @@ class Collector(ABC):
     @cache
     def stream(cls) -> Stream[list[Reading]]:
         return Stream(f"metrics.{cls.name}", list[Reading])
+
+
+class PerDatabaseCollector(Collector):
+    """Reads each watched database in turn. One that cannot be read stops no other."""
+
+    is_paced = True
+
+    def collect(self, now: float) -> list[Reading]:
+        readings: list[Reading] = []
+        unseen = []
+        for database in self.target.databases():
+            try:
+                readings += self.read(database, now)
+            except CannotSee as failure:
+                is_busy = isinstance(failure, QueryFailed) and failure.is_timeout
+                cure = "let the role connect to it, or list it in exclude_databases."
+                unseen.append(
+                    BlindSpot(
+                        f"The {self.name} of database {database} were not read ({str(failure).rstrip('.')})",
+                        "wait for the lock or the load to go." if is_busy else cure,
+                    )
+                )
+        self.blind_spots = unseen
+        totals: dict[Metric, float] = defaultdict(float)
+        for reading in readings:
+            if reading.subject is None:
+                totals[reading.metric] += reading.value
+        return [*(Reading(*total) for total in totals.items()), *(r for r in readings if r.subject)]
+
+    @abstractmethod
+    def read(self, database: str, now: float) -> list[Reading]:
+        """Readings with no subject are summed over the databases."""

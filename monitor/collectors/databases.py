@@ -22,6 +22,7 @@ class DatabaseCounters:
     temp_bytes: int
     deadlocks: int
     conflicts: int
+    sessions: int
 
 
 _QUERY = Query("database_counters", DatabaseCounters)
@@ -36,6 +37,7 @@ _RATES = {
     "temp_bytes": Metric.TEMP_BYTES,
     "deadlocks": Metric.DEADLOCKS,
     "conflicts": Metric.RECOVERY_CONFLICTS,
+    "sessions": Metric.NEW_SESSIONS,
 }
 
 

@@ -1,22 +1,27 @@
-"""The host's CPU, memory and disks, and each process's share of them."""
+"""The host's CPU, memory and I/O, and each process's share of them."""
 
 import os
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Literal
 
 import psutil
 
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.base import Collector, Target
 from monitor.collectors.deltas import Deltas
-from monitor.collectors.settings import SETTINGS
 from monitor.errors import BlindSpot
 from monitor.history import Stream
-from monitor.signals import Metric, Reading
+from monitor.processes import is_client_of, usable_cpus
+from monitor.signals import Metric, Reading, readings_for
 
 PROCESSES_KEPT = 10
 """For each of CPU, memory and I/O."""
+SATURATED_CPU, SATURATED_MEMORY, SATURATED_IO_WAIT = 0.85, 0.9, 0.1
+MIN_IO_BYTES_PER_SECOND = 10 * 2**20
+YIELDING_NICENESS = 10
+"""From here on a process gets only the CPU that the server leaves."""
 
 
 @dataclass(frozen=True)
@@ -34,10 +39,28 @@ class ProcessUse:
 
 
 @dataclass(frozen=True)
+class Outsider:
+    """The processes of one name that are neither the server, its clients nor pgmedic, on something that has run out."""
+
+    name: str
+    pids: tuple[int, ...]
+    """The heaviest first."""
+    resource: Literal["CPU", "memory", "disk I/O"]
+    share: float
+
+    @property
+    def artifact(self) -> Artifact:
+        return Artifact(ArtifactType.PROCESS, str(self.pids[0]))
+
+
+@dataclass(frozen=True)
 class HostSample:
-    cores: int
+    cores: float
+    """Those that the server may use."""
     memory_bytes: int
     processes: tuple[ProcessUse, ...]
+    cpu_ratio: float
+    outsiders: tuple[Outsider, ...]
 
 
 @dataclass(frozen=True)
@@ -70,11 +93,11 @@ class HostCollector(Collector):
         Metric.HOST_CPU,
         Metric.HOST_IO_WAIT,
         Metric.HOST_MEMORY,
-        Metric.DISK_USED,
         Metric.DISK_READ,
         Metric.DISK_WRITTEN,
         Metric.POSTGRES_CPU,
         Metric.OUTSIDE_CPU,
+        Metric.OUTSIDE_SHARE,
     )
 
     def __init__(self, target: Target) -> None:
@@ -92,20 +115,53 @@ class HostCollector(Collector):
             self.blind_spots = [BlindSpot(unseen, cure)] if self.target.facts else []
             return None
         self.blind_spots = []
-        memory = psutil.virtual_memory()
-        readings = [Reading(Metric.HOST_MEMORY, 1 - memory.available / memory.total), *self._disk_use(now)]
-        readings += self._host_rates(now)
+        memory, (cpus, cores) = psutil.virtual_memory(), usable_cpus(self.target.postmaster_pid)
+        readings = [Reading(Metric.HOST_MEMORY, 1 - memory.available / memory.total), *self._host_rates(now, cpus)]
         if (uses := self._process_uses(now)) is not None:
+            levels = defaultdict(float, {reading.metric: reading.value for reading in readings})
+            if cores < len(cpus):
+                levels[Metric.HOST_CPU] = max(levels[Metric.HOST_CPU], sum(use.cpu_cores for use in uses) / cores)
+            outsiders = self._outsiders(uses, levels, cpus, cores, memory.total, now)
             readings.append(Reading(Metric.POSTGRES_CPU, sum(use.cpu_cores for use in uses if use.is_backend)))
             readings.append(Reading(Metric.OUTSIDE_CPU, sum(use.cpu_cores for use in uses if not use.is_backend)))
-            self.target.history.append(HOST, now, HostSample(psutil.cpu_count() or 1, memory.total, _heaviest(uses)))
+            readings += readings_for(Metric.OUTSIDE_SHARE, {one.artifact: one.share for one in outsiders})
+            sample = HostSample(cores, memory.total, _heaviest(uses), levels[Metric.HOST_CPU], tuple(outsiders))
+            self.target.history.append(HOST, now, sample)
         return readings
 
-    def _host_rates(self, now: float) -> list[Reading]:
-        cpu, disks = psutil.cpu_times(), psutil.disk_io_counters()
-        guests = getattr(cpu, "guest", 0) + getattr(cpu, "guest_nice", 0)  # Counted under user time as well.
+    def _outsiders(
+        self, uses: list[ProcessUse], levels: dict[Metric, float], cpus: set[int], cores: float, memory: int, now: float
+    ) -> list[Outsider]:
+        others = [use for use in uses if not use.is_backend and use.pid != os.getpid()]
+        traffic = max(levels[Metric.DISK_READ] + levels[Metric.DISK_WRITTEN], MIN_IO_BYTES_PER_SECOND)
+        shares: dict[Literal["CPU", "memory", "disk I/O"], dict[ProcessUse, float]] = {}
+        if levels[Metric.HOST_IO_WAIT] >= SATURATED_IO_WAIT:
+            shares["disk I/O"] = {use: (use.io_bytes_per_second or 0) / traffic for use in others}
+        if levels[Metric.HOST_MEMORY] >= SATURATED_MEMORY:
+            shares["memory"] = {use: use.resident_bytes / memory for use in others}
+        if levels[Metric.HOST_CPU] >= SATURATED_CPU:
+            shares["CPU"] = {use: use.cpu_cores / cores for use in others if use.cpu_cores and _competes(use.pid, cpus)}
+        port, found = int(self.target.setting("port", now) or 0), []
+        for resource, by_process in shares.items():
+            by_name: dict[str, list[ProcessUse]] = defaultdict(list)
+            for use in sorted(by_process, key=lambda use: -by_process[use]):
+                if by_process[use] >= 0.01 and not is_client_of(use.pid, port):
+                    by_name[use.name].append(use)
+            for name, group in by_name.items():
+                share = min(1.0, sum(by_process[use] for use in group))
+                found.append(Outsider(name, tuple(use.pid for use in group), resource, share))
+        return sorted(found, key=lambda outsider: outsider.share)[-PROCESSES_KEPT:]
+
+    def _host_rates(self, now: float, cpus: set[int]) -> list[Reading]:
+        times = [cpu for number, cpu in enumerate(psutil.cpu_times(percpu=True)) if number in cpus]
+        disks = psutil.disk_io_counters()
+
+        def total(*names: str) -> float:
+            return float(sum(getattr(cpu, name, 0) for cpu in times for name in names))
+
+        everything = sum(map(sum, times)) - total("guest", "guest_nice")  # Guests count under user time as well.
         read, written = (disks.read_bytes, disks.write_bytes) if disks else (0, 0)
-        counters = _HostCounters(sum(cpu) - guests, cpu.idle, getattr(cpu, "iowait", 0), read, written)
+        counters = _HostCounters(everything, total("idle"), total("iowait"), read, written)
         step, wait_step = self._host.advance(now, [counters], None), self._io_wait.advance(now, [counters], None)
         if not step or not wait_step or not step[1] or not step[1][0].cpu_total:
             return []
@@ -129,9 +185,10 @@ class HostCollector(Collector):
                 if cpu and memory:
                     identity = (info["pid"], info["create_time"], info["name"] or "", info["ppid"])
                     io_bytes = io.read_bytes + io.write_bytes if io else 0
-                    rows.append(
-                        _ProcessCounters(*identity, memory.rss, io is not None, cpu.user + cpu.system, io_bytes)
-                    )
+                    # Children that live for a moment are never seen, and show only in their parent's account.
+                    is_reaper = info["pid"] in (1, self.target.postmaster_pid)
+                    seconds = cpu.user + cpu.system + (0 if is_reaper else cpu.children_user + cpu.children_system)
+                    rows.append(_ProcessCounters(*identity, memory.rss, io is not None, seconds, io_bytes))
         if not (step := self._processes.advance(now, rows, None)):
             return None
         seconds, moved = step[0], {row.pid: row for row in step[1]}
@@ -147,21 +204,11 @@ class HostCollector(Collector):
             for row in rows
         ]
 
-    def _disk_use(self, now: float) -> list[Reading]:
-        data_directory = self.target.history.versions(SETTINGS, now).get("data_directory")
-        if not data_directory:
-            return []
-        readings = []
-        for mount in sorted({_mount_of(Path(data_directory)), _mount_of(Path(data_directory, "pg_wal"))}):
-            with suppress(OSError):
-                used = psutil.disk_usage(mount).percent / 100
-                readings.append(Reading(Metric.DISK_USED, used, Artifact(ArtifactType.MOUNT, mount)))
-        return readings
 
-
-def _mount_of(path: Path) -> str:
-    real = Path(os.path.realpath(path))
-    return str(next(folder for folder in (real, *real.parents) if os.path.ismount(folder)))
+def _competes(pid: int, cpus: set[int]) -> bool:
+    with suppress(psutil.Error):
+        return psutil.Process(pid).nice() < YIELDING_NICENESS and not cpus.isdisjoint(usable_cpus(pid)[0])
+    return False
 
 
 def _heaviest(uses: list[ProcessUse]) -> tuple[ProcessUse, ...]:

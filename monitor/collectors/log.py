@@ -5,18 +5,21 @@ from dataclasses import replace
 from pathlib import Path
 
 from monitor import units
-from monitor.collectors.base import Collector, Target
-from monitor.collectors.settings import SETTINGS
+from monitor.collectors.base import SETTINGS, Collector, Target
 from monitor.errors import BlindSpot
 from monitor.history import Stream
 from monitor.logs.follow import LogFollower, newest_log_file
 from monitor.logs.parse import LogEntry, parse_log
+from monitor.processes import stderr_file
 from monitor.redaction import without_passwords
 from monitor.signals import Metric, Reading
 
 ENTRIES_KEPT = 300
 TEXT_KEPT = 2000
 MIN_PARSED_SHARE = 0.5
+CRASH_NEWS_SECONDS = 120
+_PLACES = "place"
+"""The kind of version that remembers where the log is, for when the server cannot be asked."""
 
 LOG = Stream("log", list[LogEntry])
 
@@ -25,16 +28,17 @@ class LogCollector(Collector):
     """Needs no connection once the settings are recorded, so it goes on while the server is down."""
 
     name = "log"
-    metrics = (Metric.LOG_ERRORS, Metric.LOG_PARSED)
+    metrics = (Metric.LOG_ERRORS, Metric.LOG_PARSED, Metric.CRASHES)
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self._follower = LogFollower()
         self._read_at: float | None = None
+        self._crashed_at = -math.inf
 
     def collect(self, now: float) -> list[Reading] | None:
         settings = self.target.history.versions(SETTINGS, now)
-        if (location := self._location(settings)) is None:
+        if (location := self._remembered_location(settings, now)) is None:
             self.blind_spots = [BlindSpot("The server's log is not followed", "set log_path for this target.")]
             return None
         try:
@@ -47,13 +51,14 @@ class LogCollector(Collector):
         parsed = [parse_log(chunk.text, chunk.path.suffix, settings, now) for chunk in chunks]
         entries = [entry for part in parsed for entry in part.entries if not entry.is_own]
         read_at, self._read_at = self._read_at, now
+        self._crashed_at = max([self._crashed_at, *(entry.at for entry in entries if entry.is_crash)])
         if read_at is None:
             # The first read goes back a little, perhaps into what an earlier run recorded.
             recorded = self.target.history.latest(LOG)
             entries = [entry for entry in entries if entry.at > (recorded[0] if recorded else -math.inf)]
         self._record(entries, now)
 
-        readings = []
+        readings = [Reading(Metric.CRASHES, float(now - self._crashed_at <= CRASH_NEWS_SECONDS))]
         if lines := sum(part.lines for part in parsed):
             share = sum(part.lines_parsed for part in parsed) / lines
             readings.append(Reading(Metric.LOG_PARSED, share))
@@ -67,12 +72,15 @@ class LogCollector(Collector):
         return readings
 
     def _record(self, entries: list[LogEntry], now: float) -> None:
-        errors_and_newest = sorted(entries, key=lambda entry: (entry.is_error, entry.at))[-ENTRIES_KEPT:]
+        errors_and_newest = sorted(entries, key=lambda entry: (entry.is_crash, entry.is_error, entry.at))[
+            -ENTRIES_KEPT:
+        ]
         kept = [
             replace(
                 entry,
                 message=without_passwords(entry.message[:TEXT_KEPT]),
                 detail=without_passwords(entry.detail[:TEXT_KEPT]),
+                context=without_passwords(entry.context[:TEXT_KEPT]),
                 statement=without_passwords(entry.statement[:TEXT_KEPT]),
             )
             for entry in sorted(errors_and_newest, key=lambda entry: entry.at)
@@ -80,13 +88,20 @@ class LogCollector(Collector):
         if kept:
             self.target.history.append(LOG, now, kept)
 
-    def _location(self, settings: dict[str, str]) -> str | None:
-        if self.target.config.log_path:
-            return self.target.config.log_path
-        if self.target.postmaster_pid is None:
-            return None
+    def _remembered_location(self, settings: dict[str, str], now: float) -> str | None:
+        target = self.target
+        if target.config.log_path:
+            return target.config.log_path
+        if target.postmaster_pid and (found := self._location(settings, target.postmaster_pid)):
+            target.history.keep_versions(_PLACES, now, {"log": found})
+            return found
+        return target.history.version(_PLACES, "log", now) if target.postmaster_pid or not target.facts else None
+
+    def _location(self, settings: dict[str, str], postmaster_pid: int) -> str | None:
         if settings.get("logging_collector") == "on" and "data_directory" in settings:
             return str(Path(settings["data_directory"], settings["log_directory"]))
+        if redirected := stderr_file(postmaster_pid):
+            return redirected
         # Debian names a cluster "15/main", and sends its stderr to a file named after that.
         version, slash, cluster = settings.get("cluster_name", "").partition("/")
         return f"/var/log/postgresql/postgresql-{version}-{cluster}.log" if slash else None

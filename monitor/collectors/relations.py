@@ -1,16 +1,22 @@
 """Scans and writes of every table and index, in each watched database."""
 
-from collections import defaultdict
+import math
+from collections import Counter
 from dataclasses import dataclass
 
-from monitor.collectors.base import Collector, Target
+from monitor.artifacts import Artifact, ArtifactType
+from monitor.collectors.base import SETTINGS, PerDatabaseCollector, Target
 from monitor.collectors.deltas import Deltas
+from monitor.collectors.horizon import HORIZON
 from monitor.connection import Query
-from monitor.errors import BlindSpot, CannotSee
 from monitor.history import Stream
-from monitor.signals import Metric, Reading
+from monitor.signals import Metric, Reading, readings_for
 
 RELATIONS_KEPT = 200
+NOTABLE_DEAD_ROWS, NOTABLE_DEAD_SHARE = 10_000, 0.2
+"""Autovacuum's own default comes at a fifth."""
+STUCK_DEAD_SHARE = 0.3
+MANY_UNUSED_INDEXES = 3
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,17 @@ class TableCounters:
     deleted: int
     dead_rows: int
     unanalyzed_rows: int
+    hot_updated: int
+    live_rows: int
+    vacuumed_at: float | None
+    options: list[str]
+
+    @property
+    def dead_share(self) -> float:
+        return self.dead_rows / max(1, self.dead_rows + self.live_rows)
+
+    def artifact(self, database: str) -> Artifact:
+        return Artifact(ArtifactType.TABLE, self.name, database)
 
 
 @dataclass(frozen=True)
@@ -33,6 +50,8 @@ class IndexCounters:
     oid: int
     scans: int
     rows_read: int
+    table_oid: int
+    is_unique: bool
 
 
 @dataclass(frozen=True)
@@ -48,7 +67,16 @@ class RelationSlice:
 RELATIONS = Stream("relations", RelationSlice)
 _TABLES_QUERY = Query("table_counters", TableCounters)
 _INDEXES_QUERY = Query("index_counters", IndexCounters)
-_TABLE_COUNTERS = ("sequential_scans", "sequential_rows", "index_scans", "inserted", "updated", "deleted")
+_FALSE = ("off", "false", "no", "0", "f", "n")
+_TABLE_COUNTERS = (
+    "sequential_scans",
+    "sequential_rows",
+    "index_scans",
+    "inserted",
+    "updated",
+    "deleted",
+    "hot_updated",
+)
 
 
 class _DatabaseDeltas:
@@ -57,10 +85,25 @@ class _DatabaseDeltas:
         self.indexes: Deltas[IndexCounters] = Deltas(("scans", "rows_read"), key=lambda row: row.oid)
 
 
-class RelationCollector(Collector):
-    name = "relations"
-    metrics = (Metric.SEQUENTIAL_ROWS, Metric.INDEX_SCANS, Metric.DEAD_ROWS, Metric.UNANALYZED_ROWS)
-    is_paced = True
+def is_left_by_autovacuum(options: list[str], live_rows: float, dead_rows: float, settings: dict[str, str]) -> bool:
+    """It is switched off for the table, or its threshold is still ahead."""
+    own = settings | dict(option.split("=", 1) for option in options)
+    is_off = own.get("autovacuum") == "off" or own.get("autovacuum_enabled", "on").lower() in _FALSE
+    threshold, factor = own.get("autovacuum_vacuum_threshold", 50), own.get("autovacuum_vacuum_scale_factor", 0.2)
+    return is_off or dead_rows < float(threshold) + float(factor) * live_rows
+
+
+class RelationCollector(PerDatabaseCollector):
+    name = "tables"
+    metrics = (
+        Metric.SEQUENTIAL_ROWS,
+        Metric.INDEX_SCANS,
+        Metric.DEAD_ROWS,
+        Metric.UNANALYZED_ROWS,
+        Metric.DEAD_SHARE,
+        Metric.STUCK_DEAD_ROWS,
+        Metric.UNUSED_INDEX_WRITES,
+    )
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
@@ -68,41 +111,54 @@ class RelationCollector(Collector):
 
     def collect(self, now: float) -> list[Reading]:
         self._deltas = {name: self._deltas.get(name) or _DatabaseDeltas() for name in self.target.databases()}
-        totals: dict[Metric, float] = defaultdict(float)
-        unseen = []
-        for database in self._deltas:
-            try:
-                for metric, value in self._read(database, now).items():
-                    totals[metric] += value
-            except CannotSee as failure:
-                unseen.append(
-                    BlindSpot(
-                        f"The tables of database {database} were not read ({str(failure).rstrip('.')})",
-                        "let the role connect to it, or list it in exclude_databases.",
-                    )
-                )
-        self.blind_spots = unseen
-        return [Reading(metric, value) for metric, value in totals.items()]
+        return super().collect(now)
 
-    def _read(self, database: str, now: float) -> dict[Metric, float]:
+    def read(self, database: str, now: float) -> list[Reading]:
         with self.target.server.read(database) as reader:
             tables, indexes = reader.rows(_TABLES_QUERY), reader.rows(_INDEXES_QUERY)
-        values: dict[Metric, float] = {
-            Metric.DEAD_ROWS: sum(table.dead_rows for table in tables),
-            Metric.UNANALYZED_ROWS: sum(table.unanalyzed_rows for table in tables),
-        }
+        readings = [
+            Reading(Metric.DEAD_ROWS, sum(table.dead_rows for table in tables)),
+            Reading(Metric.UNANALYZED_ROWS, sum(table.unanalyzed_rows for table in tables)),
+        ]
         epoch = self.target.known_facts().started_at
         table_step = self._deltas[database].tables.advance(now, tables, epoch)
         index_step = self._deltas[database].indexes.advance(now, indexes, epoch)
-        if table_step and index_step:
-            (seconds, tables), (_, indexes) = table_step, index_step
-            values[Metric.SEQUENTIAL_ROWS] = sum(table.sequential_rows for table in tables) / seconds
-            values[Metric.INDEX_SCANS] = sum(index.scans for index in indexes) / seconds
-            tables.sort(key=lambda table: -sum(getattr(table, name) for name in _TABLE_COUNTERS))
-            indexes.sort(key=lambda index: -index.scans - index.rows_read)
-            if tables or indexes:
-                busiest = RelationSlice(
-                    database, seconds, tuple(tables[:RELATIONS_KEPT]), tuple(indexes[:RELATIONS_KEPT])
-                )
-                self.target.history.append(RELATIONS, now, busiest)
-        return values
+        if not table_step or not index_step:
+            return readings + self._dead_rows(database, tables, set(), now)
+        (seconds, busy), (_, scanned) = table_step, index_step
+        busy.sort(key=lambda table: -sum(getattr(table, name) for name in _TABLE_COUNTERS))
+        scanned.sort(key=lambda index: -index.scans - index.rows_read)
+        if busy or scanned:
+            busiest = RelationSlice(database, seconds, tuple(busy[:RELATIONS_KEPT]), tuple(scanned[:RELATIONS_KEPT]))
+            self.target.history.append(RELATIONS, now, busiest)
+        unused = Counter(index.table_oid for index in indexes if not index.scans and not index.is_unique)
+        wasted = {
+            table.artifact(database): unused[table.oid] * (table.inserted + table.updated - table.hot_updated) / seconds
+            for table in busy
+            if unused[table.oid] >= MANY_UNUSED_INDEXES
+        }
+        return [
+            *readings,
+            Reading(Metric.SEQUENTIAL_ROWS, sum(table.sequential_rows for table in busy) / seconds),
+            Reading(Metric.INDEX_SCANS, sum(index.scans for index in scanned) / seconds),
+            *readings_for(Metric.UNUSED_INDEX_WRITES, wasted),
+            *self._dead_rows(database, tables, {table.oid for table in busy}, now),
+        ]
+
+    def _dead_rows(self, database: str, tables: list[TableCounters], in_use: set[int], now: float) -> list[Reading]:
+        history = self.target.history
+        dirty = [t for t in tables if t.dead_rows >= NOTABLE_DEAD_ROWS and t.dead_share >= NOTABLE_DEAD_SHARE]
+        dirty = sorted(dirty, key=lambda table: -table.dead_rows)[:RELATIONS_KEPT]
+        settings, (_, holders) = history.versions(SETTINGS, now) if dirty else {}, history.latest(HORIZON) or (0, [])
+        held_since = [holder.began_at or 0 for holder in holders if holder.holds_rows_of(database)]
+
+        def is_stuck(table: TableCounters) -> bool:
+            was_vacuumed_in_vain = (table.vacuumed_at or 0) > min(held_since, default=math.inf)
+            is_left = is_left_by_autovacuum(table.options, table.live_rows, table.dead_rows, settings)
+            is_growing_worse = table.oid in in_use and (is_left or bool(held_since))
+            return table.dead_share >= STUCK_DEAD_SHARE and (was_vacuumed_in_vain or is_growing_worse)
+
+        return [
+            *readings_for(Metric.DEAD_SHARE, {table.artifact(database): table.dead_share for table in dirty}),
+            *readings_for(Metric.STUCK_DEAD_ROWS, {t.artifact(database): t.dead_rows for t in dirty if is_stuck(t)}),
+        ]

@@ -6,11 +6,22 @@ from dataclasses import dataclass, replace
 from monitor.collectors.base import Collector, Target
 from monitor.connection import APPLICATION_NAME, Query
 from monitor.redaction import text_hash, without_passwords
-from monitor.sessions import LOCKS_QUERY, SESSIONS, SESSIONS_QUERY, LockQueue, Session, SessionSample, find_queues
+from monitor.sessions import (
+    LOCKS_QUERY,
+    SESSIONS,
+    SESSIONS_QUERY,
+    ConnectionGroup,
+    LockQueue,
+    Session,
+    SessionSample,
+    find_queues,
+)
 from monitor.signals import Metric, Reading
 
 FINISHED_SESSIONS_KEPT = 20
 """An idle session shows how long its last statement took, which is the only latency without pg_stat_statements."""
+GROUPS_KEPT = 50
+ENGAGED_SECONDS = 0.1
 QUEUE_MEMORY_SECONDS = 10
 """Waiters with a lock_timeout leave and come back. It is still one queue."""
 
@@ -67,16 +78,17 @@ class SessionCollector(Collector):
         kept = queued | busy | set(finished[:FINISHED_SESSIONS_KEPT])
         # Without pg_monitor the type of another role's backend is hidden, but only clients have a role and a database.
         connected = [s for s in everyone if s.is_client or (s.backend_type is None and s.role and s.database)]
+        groups = Counter((s.client, s.role, s.database, s.address, s.state) for s in connected)
+        clients = [session for session in watched if session.is_client and not session.is_own]
         sample = SessionSample(
             seconds,
             tuple(_fit_to_store(session) for session in everyone if session.pid in kept),
-            dict(Counter(session.client for session in connected)),
+            tuple(ConnectionGroup(*group, count) for group, count in groups.most_common(GROUPS_KEPT)),
             tuple(locks),
             tuple(queues),
+            sum(not s.blocked_by and (s.is_active or s.state_seconds <= ENGAGED_SECONDS) for s in clients),
         )
         self.target.history.append(SESSIONS, now, sample)
-
-        clients = [session for session in watched if session.is_client and not session.is_own]
         return [
             Reading(Metric.CONNECTIONS, len(connected)),
             Reading(Metric.CONNECTIONS_USED, len(connected) / limit),

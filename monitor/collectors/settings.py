@@ -4,13 +4,11 @@ import re
 from dataclasses import dataclass
 
 from monitor import units
-from monitor.collectors.base import Collector
+from monitor.collectors.base import SETTINGS, Collector
 from monitor.connection import Query, Reader
 
-SETTINGS = "setting"
-"""The kind of version that holds every value, as pg_settings gives it."""
 TUNED_SETTINGS = "tuned_setting"
-"""The kind that holds those off their defaults, as people write them."""
+"""The kind of version that holds those off their defaults, as people write them."""
 
 # Commands and connection strings often embed credentials, and an application's own settings can hold anything.
 _MAY_HOLD_SECRETS = re.compile(r"conninfo|_command$|passphrase|^(?!pg_stat_statements|auto_explain).*\.")
@@ -42,12 +40,12 @@ class ScopedSetting:
 
 
 _SETTINGS_QUERY = Query("settings", Setting)
-_SCOPED_QUERY = Query("scoped_settings", ScopedSetting)
+SCOPED_QUERY = Query("scoped_settings", ScopedSetting)
 
 
 def overrides_for(reader: Reader, role: str | None, database: str | None) -> dict[str, str]:
     """What a new session of that role gets in place of the server's values."""
-    scoped = reader.rows(_SCOPED_QUERY)
+    scoped = reader.rows(SCOPED_QUERY)
     return {s.name: s.value for s in scoped if s.role in (None, role) and s.database in (None, database)}
 
 
@@ -57,10 +55,10 @@ class SettingCollector(Collector):
 
     def collect(self, now: float) -> None:
         with self.target.server.read() as reader:
-            settings, scoped = reader.rows(_SETTINGS_QUERY), reader.rows(_SCOPED_QUERY)
+            settings, scoped = reader.rows(_SETTINGS_QUERY), reader.rows(SCOPED_QUERY)
         values = {setting.name: _public(setting.name, setting.value or "") for setting in settings}
         tuned = {
-            setting.name: _with_unit(values[setting.name], setting.unit)
+            setting.name: with_unit(values[setting.name], setting.unit)
             for setting in settings
             if setting.value != setting.default_value and setting.source not in ("default", "override")
         }
@@ -73,7 +71,7 @@ def _public(name: str, value: str) -> str:
     return "(hidden)" if value and _MAY_HOLD_SECRETS.search(name) else value
 
 
-def _with_unit(value: str, unit: str | None) -> str:
+def with_unit(value: str, unit: str | None) -> str:
     if unit is None or not value.isdigit():
         return value
     return units.size(int(value) * _UNIT_BYTES[unit]) if unit in _UNIT_BYTES else f"{value} {unit}"

@@ -1,9 +1,8 @@
 """What each statement did since the last read, from pg_stat_statements where there is one."""
 
 import math
-from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from monitor.collectors.base import Collector, Target
 from monitor.collectors.deltas import Deltas
@@ -12,17 +11,16 @@ from monitor.errors import BlindSpot, CannotSee, QueryFailed
 from monitor.facts import find_extension
 from monitor.redaction import without_passwords
 from monitor.signals import Metric, Reading
-from monitor.workload import STATEMENTS, StatementCounters, StatementSlice, read_workload
+from monitor.workload import STATEMENTS, CallCost, StatementCounters, StatementSlice
 
 STATEMENTS_KEPT = 200
-MIN_READING_SECONDS = 0.9
-"""A read that follows close on another looks further back, so that one call cannot pass for a load."""
+MIN_PAST_CALLS = 10
 PROBE_AGAIN_SECONDS = 300
 TEXT_PAUSE_SECONDS = 60
 URGENT_TEXT_LOAD = 0.01
 """Reading text makes the server load its whole text file, so only a statement that matters may ask for it at once."""
 
-_COUNTERS = ("calls", "seconds", "rows", "blocks", "blocks_read", "temp_blocks", "wal_bytes")
+_COUNTERS = ("calls", "seconds", "rows", "blocks", "blocks_read", "temp_blocks", "wal_bytes", "wal_records")
 _TRANSACTION_CONTROL = ("BEGIN", "COMMIT", "SAVEPOINT", "RELEASE", "ROLLBACK", "DEALLOCATE")
 _UNSEEN = "Statements are only sampled, since pg_stat_statements is"
 
@@ -51,34 +49,29 @@ _TEXTS_QUERY = Query("statement_texts", _Text)
 _RESET_QUERY = Query("statements_reset", _Reset)
 
 
+def _identity(row: StatementCounters) -> tuple[str, str, str]:
+    return row.key, row.database, row.role
+
+
+def _with_past(delta: StatementCounters, total: StatementCounters) -> StatementCounters:
+    if (calls := total.calls - delta.calls) < MIN_PAST_CALLS:
+        return delta
+    means = ((getattr(total, name) - getattr(delta, name)) / calls for name in ("seconds", "blocks", "rows"))
+    return replace(delta, past=CallCost(*(float(f"{mean:.3g}") for mean in means)))
+
+
 class StatementCollector(Collector):
     name = "statements"
-    metrics = (Metric.STATEMENTS, Metric.STATEMENT_LOAD, Metric.SLOW_STATEMENT_LOAD)
+    metrics = (Metric.STATEMENTS,)
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        self._deltas: Deltas[StatementCounters] = Deltas(_COUNTERS, key=lambda row: (row.key, row.database, row.role))
+        self._deltas: Deltas[StatementCounters] = Deltas(_COUNTERS, key=_identity)
         self._home: _Home | None = None
         self._probed_at = self._texts_read_at = -math.inf
         self._probed_connection = 0
-        self._read_times: deque[float] = deque(maxlen=20)
 
     def collect(self, now: float) -> list[Reading] | None:
-        calls_per_second = self._record_counters(now)
-        earlier = list(self._read_times)
-        self._read_times.append(now)
-        if not earlier:
-            return None
-        since = max((at for at in earlier if now - at >= MIN_READING_SECONDS), default=earlier[0])
-        workload = read_workload(self.target.history, since, now)
-        slow = [Reading(Metric.SLOW_STATEMENT_LOAD, s.working_load, s.artifact) for s in workload if s.is_slow]
-        return [
-            Reading(Metric.STATEMENT_LOAD, sum(statement.load for statement in workload)),
-            *([] if calls_per_second is None else [Reading(Metric.STATEMENTS, calls_per_second)]),
-            *(slow or [Reading(Metric.SLOW_STATEMENT_LOAD, 0)]),
-        ]
-
-    def _record_counters(self, now: float) -> float | None:
         reconnected = self._probed_connection != self.target.server.connects
         if reconnected or (self._home is None and abs(now - self._probed_at) > PROBE_AGAIN_SECONDS):
             self._probe(now)
@@ -100,8 +93,10 @@ class StatementCollector(Collector):
             self._home, self.blind_spots = None, [self._cure_for(failure, home)]
             return None
         own = {row for row in heaviest if self._is_own(row, texts.get(row.key, ""))}
-        self.target.history.append(STATEMENTS, now, StatementSlice(seconds, tuple(r for r in heaviest if r not in own)))
-        return sum(row.calls for row in moved if row not in own) / seconds
+        totals = {_identity(row): row for row in rows}
+        kept = tuple(_with_past(row, totals[_identity(row)]) for row in heaviest if row not in own)
+        self.target.history.append(STATEMENTS, now, StatementSlice(seconds, kept))
+        return [Reading(Metric.STATEMENTS, sum(row.calls for row in moved if row not in own) / seconds)]
 
     def _is_own(self, row: StatementCounters, text: str) -> bool:
         # A marked COMMIT would be no use: from PostgreSQL 16 on it shares its id with everybody else's.

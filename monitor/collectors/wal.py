@@ -1,25 +1,61 @@
 """WAL, checkpoints, and how far behind the standbys and slots are."""
 
-from dataclasses import dataclass
+from collections import deque
+from dataclasses import dataclass, replace
 
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.base import Collector, Target
 from monitor.collectors.deltas import Deltas
 from monitor.connection import Query
-from monitor.signals import Metric, Reading
+from monitor.history import Stream
+from monitor.signals import Metric, Reading, readings_for
+
+MIN_LAG_BYTES = 2**14
+"""An idle primary still writes a record now and then, which a standby reports late."""
+PROMOTION_NEWS_SECONDS = 900
+POSITIONS_KEPT = 1000
+
+
+@dataclass(frozen=True)
+class Follower:
+    """A standby or a slot. On a standby, the server itself is one."""
+
+    type: str
+    name: str
+    position: float
+    received: float | None
+    state: str
+    """For a slot, physical or logical."""
+    pid: int | None
+    reported_delay: float
+    behind_bytes: float = 0
+    delay: float = 0
+
+    @property
+    def artifact(self) -> Artifact:
+        return Artifact(ArtifactType(self.type), self.name)
+
+
+@dataclass(frozen=True)
+class WalSample:
+    followers: tuple[Follower, ...]
+    budget_bytes: float
+    promoted_at: float | None
 
 
 @dataclass(frozen=True)
 class _Position:
     written: float
     received: float | None
+    replay_state: str | None
+    is_streaming: bool
+    is_standby: bool
+    timeline: str | None
 
 
 @dataclass(frozen=True)
-class _WalReader:
-    type: str
-    name: str
-    position: float
+class _Moment:
+    at: float
 
 
 @dataclass(frozen=True)
@@ -29,8 +65,10 @@ class _Checkpoints:
     buffers: int
 
 
+WAL = Stream("wal", WalSample)
 _POSITION_QUERY = Query("wal_position", _Position)
-_READERS_QUERY = Query("wal_readers", _WalReader)
+_READERS_QUERY = Query("wal_readers", Follower)
+_TIMELINE_QUERY = Query("timeline_start", _Moment)
 _BGWRITER_QUERY = Query("checkpoints_from_bgwriter", _Checkpoints)
 _CHECKPOINTER_QUERY = Query("checkpoints_from_checkpointer", _Checkpoints)
 _CHECKPOINT_RATES = {
@@ -42,31 +80,71 @@ _CHECKPOINT_RATES = {
 
 class WalCollector(Collector):
     name = "wal"
-    metrics = (Metric.WAL_BYTES, Metric.REPLICATION_LAG, Metric.SLOT_RETAINED)
+    metrics = (
+        Metric.WAL_BYTES,
+        Metric.WAL_TURNOVER,
+        Metric.REPLICATION_LAG,
+        Metric.REPLICATION_DELAY,
+        Metric.SLOT_RETAINED,
+        Metric.SLOT_OVER_BUDGET,
+        Metric.JUST_PROMOTED,
+    )
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self._deltas: Deltas[_Position] = Deltas(("written",))
+        self._newest: deque[tuple[float, float]] = deque(maxlen=POSITIONS_KEPT)
+        self._cut_off_since: float | None = None
+        self._timeline_starts: dict[str | None, float | None] = {None: None, "00000001": None}
 
     def collect(self, now: float) -> list[Reading]:
         with self.target.server.read() as reader:
             (position,) = reader.rows(_POSITION_QUERY)
             followers = reader.rows(_READERS_QUERY)
-        # Lag is in bytes, since by the clock a standby of an idle primary falls ever further behind.
+            if position.timeline not in self._timeline_starts:
+                starts = reader.rows(_TIMELINE_QUERY, timeline=position.timeline)
+                self._timeline_starts[position.timeline] = starts[0].at if starts else None
+        newest = max(position.written, position.received or 0)
+        self._newest.append((now, newest))
+        followers = [self._measured(follower, newest, now) for follower in followers]
+        followers += [self._itself(position, newest, now)] if position.is_standby else []
+        budget = int(self.target.setting("max_wal_size", now) or 1024) * 2**20
+        sample = WalSample(tuple(followers), budget, self._timeline_starts[position.timeline])
+        self.target.history.append(WAL, now, sample)
+
+        slots = {f.artifact: f.behind_bytes for f in followers if f.type == ArtifactType.SLOT}
+        standbys = [follower for follower in followers if follower.type == ArtifactType.STANDBY]
+        is_new = sample.promoted_at is not None and now - sample.promoted_at <= PROMOTION_NEWS_SECONDS
+        promoted = {Artifact(ArtifactType.DATABASE, self.target.home_database): 1} if is_new else {}
         readings = [
-            Reading(
-                Metric.SLOT_RETAINED if follower.type == ArtifactType.SLOT else Metric.REPLICATION_LAG,
-                max(0, position.written - follower.position),
-                Artifact(ArtifactType(follower.type), follower.name),
-            )
-            for follower in followers
+            *readings_for(Metric.SLOT_RETAINED, slots),
+            *readings_for(Metric.SLOT_OVER_BUDGET, {slot: kept / budget for slot, kept in slots.items()}),
+            *readings_for(Metric.REPLICATION_LAG, {standby.artifact: standby.behind_bytes for standby in standbys}),
+            *readings_for(Metric.REPLICATION_DELAY, {standby.artifact: standby.delay for standby in standbys}),
+            *readings_for(Metric.JUST_PROMOTED, promoted),
         ]
-        if position.received is not None:
-            readings.append(Reading(Metric.REPLICATION_LAG, max(0, position.received - position.written)))
         if step := self._deltas.advance(now, [position], self.target.known_facts().system_id):
-            seconds, moved = step
-            readings.append(Reading(Metric.WAL_BYTES, sum(row.written for row in moved) / seconds))
+            rate = sum(row.written for row in step[1]) / step[0]
+            readings += [Reading(Metric.WAL_BYTES, rate), Reading(Metric.WAL_TURNOVER, 60 * rate / budget)]
         return readings
+
+    def _measured(self, follower: Follower, newest: float, now: float) -> Follower:
+        """The delay runs from when WAL that is still unreplayed was first there, so an idle primary makes none."""
+        behind = max(0, newest - follower.position)
+        ahead_since = next((at for at, seen in self._newest if seen - follower.position >= MIN_LAG_BYTES), None)
+        delay = 0 if ahead_since is None else max(now - ahead_since, follower.reported_delay)
+        return replace(follower, behind_bytes=behind, delay=delay)
+
+    def _itself(self, position: _Position, newest: float, now: float) -> Follower:
+        name = self.target.setting("cluster_name", now) or "walreceiver"
+        state = position.replay_state or ""
+        itself = Follower(ArtifactType.STANDBY, name, position.written, position.received, state, None, 0)
+        itself = self._measured(itself, newest, now)
+        if position.is_streaming or not self.target.setting("primary_conninfo", now):
+            self._cut_off_since = None
+            return itself
+        self._cut_off_since = self._cut_off_since or now
+        return replace(itself, state="cut off", delay=max(itself.delay, now - self._cut_off_since))
 
 
 class CheckpointCollector(Collector):

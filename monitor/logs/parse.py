@@ -26,11 +26,14 @@ _PREFIX_FIELDS = {
     "d": ("dbname", ".{0,63}?"),
     "a": ("application_name", ".{0,63}?"),
 }
-_CONTINUATIONS = {"DETAIL": "detail", "STATEMENT": "statement", "HINT": "", "CONTEXT": "", "QUERY": "", "LOCATION": ""}
+_CONTINUATIONS = {
+    "DETAIL": "detail", "STATEMENT": "statement", "CONTEXT": "context", "HINT": "", "QUERY": "", "LOCATION": "",
+}  # fmt: skip
 _SEVERITY = rf"(?P<error_severity>DEBUG|LOG|INFO|NOTICE|WARNING|ERROR|FATAL|PANIC|{'|'.join(_CONTINUATIONS)}):  "
+_CRASH = re.compile(r"terminating any other active server processes|database system was not properly shut down")
 _CSV_COLUMNS = {
     "timestamp": 0, "user": 1, "dbname": 2, "pid": 3, "error_severity": 11, "state_code": 12,
-    "message": 13, "detail": 14, "statement": 19, "application_name": 22,
+    "message": 13, "detail": 14, "context": 18, "statement": 19, "application_name": 22,
 }  # fmt: skip
 
 Fields = dict[str, str]
@@ -49,6 +52,11 @@ class LogEntry:
     role: str | None
     database: str | None
     application: str | None
+    context: str = ""
+
+    @property
+    def is_crash(self) -> bool:
+        return self.severity == "PANIC" or (self.severity == "LOG" and bool(_CRASH.match(self.message)))
 
     @property
     def is_error(self) -> bool:
@@ -162,6 +170,7 @@ def _entry(fields: Fields, zone: tzinfo, now: float) -> LogEntry | None:
             role=fields.get("user") or None,
             database=fields.get("dbname") or None,
             application=fields.get("application_name") or None,
+            context=fields.get("context", ""),
         )
     except (KeyError, ValueError):
         return None

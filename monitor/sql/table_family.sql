@@ -23,6 +23,9 @@ SELECT c.oid::bigint AS oid,
        pg_stat_get_mod_since_analyze(c.oid) AS unanalyzed_rows,
        extract(epoch FROM now() - greatest(pg_stat_get_last_analyze_time(c.oid), pg_stat_get_last_autoanalyze_time(c.oid)))::float8
            AS analyzed_seconds_ago,
-       coalesce(c.reloptions, '{}') AS options
+       coalesce(c.reloptions, '{}') AS options,
+       extract(epoch FROM greatest(pg_stat_get_last_vacuum_time(c.oid), pg_stat_get_last_autovacuum_time(c.oid)))::float8
+           AS vacuumed_at,
+       coalesce(pg_relation_size(nullif(c.reltoastrelid, 0)), 0) AS toast_bytes
 FROM family AS f JOIN pg_class AS c USING (oid) JOIN pg_namespace AS n ON n.oid = c.relnamespace
 ORDER BY f.depth, 2

@@ -28,6 +28,7 @@ WRONG_ROWS = 200
 MAX_TABLES = 8
 MAX_PARTS = 3
 FREQUENT_VALUES = 300
+MIN_SAMPLED = 5
 
 _PARAMETER = re.compile(r"\(?\$(\d+)\)?(?:::[\w ]+)?")
 
@@ -46,6 +47,8 @@ class Estimate:
     """The statement's own value was never seen, so one that the statistics miss was tried."""
     misled_into: str | None = None
     """The choice in the plan that rests on it."""
+    together: tuple[str, ...] = ()
+    """Instead, the columns of all the scan's conditions, where each column's own estimate is right."""
 
     @property
     def factor(self) -> float:
@@ -55,9 +58,10 @@ class Estimate:
     @property
     def summary(self) -> str:
         which = f" for {'new values of' if self.is_value_assumed else 'the condition on'} {self.column}"
+        which = f" for the conditions on {', '.join(self.together)}" if self.together else which
         choice = f", and so picks {self.misled_into}" if self.misled_into else ""
         return (
-            f"The planner expects {units.counted(self.expected, 'row')}{which if self.column else ''} "
+            f"The planner expects {units.counted(self.expected, 'row')}{which if self.column or self.together else ''} "
             f"where there are about {self.actual:,.0f}{choice}."
         )
 
@@ -88,6 +92,7 @@ def check_estimates(probe: Probe, plan: Artifact) -> EstimateCheck:
             off = []
             for scan in most_changed[:MAX_PARTS]:
                 found = [e for e in _estimates(reader, planned, access, scan) if e.factor >= WRONG_FACTOR]
+                found = found or _joint_estimate(reader, planned, access, scan)
                 off += sorted(found, key=lambda estimate: (not estimate.misled_into, -estimate.factor))[:1]
             table = table_artifact(access.table.relation, plan.database)
             probe.saw(table, " ".join(estimate.summary for estimate in off))
@@ -125,6 +130,23 @@ def _estimates(reader: Reader, planned: PlannedStatement, access: Access, scan: 
                     again := _replanned(reader, planned, part, int(parameter[1]), value)
                 ):
                     yield _with_consequence(replace(supposed, is_value_assumed=True), again)
+
+
+def _joint_estimate(reader: Reader, planned: PlannedStatement, access: Access, scan: Scan) -> list[Estimate]:
+    """The planner takes columns as independent, and knows nothing of an expression."""
+    conditions = [c for c in (*scan.by_index, *scan.by_filter) if c.columns and "." not in c.operand]
+    columns = tuple(dict.fromkeys(name for c in conditions for name in c.columns if name in access.table.columns))
+    if not columns or (len(columns) == 1 and all(c.column for c in conditions)) or scan.node.runs() > 1:
+        return []
+    sample = TableSample(reader, [scan.part], columns, planned.plan.settings)
+    counted = [condition for condition in conditions if sample.can_count(condition)]
+    keys = [c.key for c in conditions if c not in counted and c.operator == "=" and sample.can_evaluate(c.key)]
+    if len(counted) + len(keys) < len(conditions) or (share := sample.share(counted, keys)) * sample.size < MIN_SAMPLED:
+        return []
+    estimate = Estimate(
+        access.table, scan.part, None, scan.node.rows, share * sample.table_rows, True, together=columns
+    )
+    return [_with_consequence(estimate, scan)] if estimate.factor >= WRONG_FACTOR else []
 
 
 def _value_missed(

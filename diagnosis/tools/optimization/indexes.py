@@ -8,6 +8,7 @@ from diagnosis.tools.probe import PlannedStatement, Probe, table_artifact
 from diagnosis.tools.registry import Observation, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
+from monitor.catalog import Index
 from monitor.connection import Reader
 from monitor.errors import QueryFailed
 from monitor.facts import Extension, find_extension
@@ -30,6 +31,13 @@ class IndexTrial:
     design: IndexDesign
     cost_ratio: float | None = None
     """The plan's cost with the hypothetical index, over its cost now. None without HypoPG."""
+
+    @property
+    def existing(self) -> list[Index]:
+        """The indexes, valid or not, that would serve the costliest scan as well."""
+        table = self.access.table
+        on_it = [*table.indexes_on(self.access.costliest.part), *table.indexes_on(table.relation)]
+        return [index for index in on_it if self.design.is_served_by(index)]
 
     @property
     def summary(self) -> str:
@@ -63,27 +71,34 @@ class IndexTrials(Observation):
 def try_indexes(probe: Probe, plan: Artifact) -> IndexTrials:
     """For each costly scan of a plan, finds the index that would narrow it most, and counts the rows it would spare."""
     planned = probe.planned(plan)
+    with probe.server(plan.database) as reader:
+        trials = index_trials(reader, planned)
+    for trial in trials:
+        table = table_artifact(trial.access.table.relation, plan.database)
+        probe.saw(table, trial.summary)
+        signs = [Sign.DISCARDS_ROWS] * trial.design.spares_most_rows
+        probe.lead(plan, Edge.READS, table, *signs, share=trial.access.cost_share)
+        for index in trial.existing if trial.design.spares_most_rows else ():
+            if not index.is_valid:
+                found = Artifact(ArtifactType.INDEX, index.name, plan.database)
+                probe.lead(table, Edge.INDEXES, found, Sign.PASSES_OVER_INDEX)
+    return IndexTrials(plan, tuple(trials), planned.plan.settings["search_path"])
+
+
+def index_trials(reader: Reader, planned: PlannedStatement) -> list[IndexTrial]:
     costly = [
         access
         for access in planned.accesses
         if access.cost_share >= MIN_COST_SHARE and sum(scan.part.pages for scan in access.scans) >= MIN_PAGES
     ]
-    trials = []
-    with probe.server(plan.database) as reader:
-        hypopg = find_extension(reader, "hypopg")
-        for access in costly[:MAX_TRIALS]:
-            if (design := design_index(reader, access, planned.plan, planned.statement)) is None:
-                continue
+    hypopg, trials = find_extension(reader, "hypopg"), []
+    for access in costly[:MAX_TRIALS]:
+        if design := design_index(reader, access, planned.plan, planned.statement):
             trial = IndexTrial(access, design)
             if hypopg and design.spares_most_rows and design.method == "btree":
                 trial = replace(trial, cost_ratio=_hypothetical_cost_ratio(reader, hypopg, trial, planned))
             trials.append(trial)
-            table = table_artifact(access.table.relation, plan.database)
-            probe.saw(table, trial.summary)
-            probe.lead(
-                plan, Edge.READS, table, *[Sign.DISCARDS_ROWS] * design.spares_most_rows, share=access.cost_share
-            )
-    return IndexTrials(plan, tuple(trials), planned.plan.settings["search_path"])
+    return trials
 
 
 def _hypothetical_cost_ratio(

@@ -6,7 +6,8 @@ from diagnosis.tools.probe import Probe
 from diagnosis.tools.registry import Observation, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
-from monitor.catalog import Table, read_table, split_name
+from monitor.catalog import Table, read_table, read_whole_table, split_name
+from monitor.connection import Reader
 from monitor.errors import CannotSee
 from monitor.redaction import without_literals
 from monitor.signals import Sign
@@ -40,13 +41,17 @@ class TableState(Observation):
         return frozenset([Sign.CHANGED_SINCE_ANALYZE] * any(part.unanalyzed_rows for part in self.table.parts))
 
 
+def existing_table(reader: Reader, artifact: Artifact, *, whole: bool = False) -> Table:
+    """With `whole`, a partition stands for its table."""
+    if table := (read_whole_table if whole else read_table)(reader, *split_name(reader, artifact.name)):
+        return table
+    raise CannotSee("it is no table, or no longer exists")
+
+
 @tool(ArtifactType.TABLE)
 def inspect_table(probe: Probe, artifact: Artifact) -> TableState:
     """Shows a table's size, partitions and indexes, when it was last analysed, and how many rows changed since."""
     with probe.server(artifact.database) as reader:
-        table = read_table(reader, *split_name(reader, artifact.name))
-    if table is None:
-        raise CannotSee("it is no table, or no longer exists")
-    state = TableState(artifact, table)
+        state = TableState(artifact, existing_table(reader, artifact))
     probe.saw(artifact, state.summary)
     return state

@@ -1,24 +1,31 @@
 """What a statement cost in the window."""
 
+import re
 from dataclasses import dataclass
 
 from diagnosis.tools.probe import Probe
-from diagnosis.tools.registry import Observation, tool
+from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
+from monitor.commands import WRITES
 from monitor.signals import Sign
-from monitor.workload import StatementLoad
+from monitor.workload import SLOWDOWN, CallCost, StatementLoad
 from profiler.description import shown_sql
 from profiler.graph import Edge
+from profiler.usual import usual_cost
 
 MIN_WORKING_LOAD = 0.03
 MIN_SHARE = 0.05
 """Below these, even a wasteful statement explains no incident."""
+HEAVY_LOAD = 0.2
+"""For work that may be just what was asked for, such as a report: it must keep this much of a core busy."""
+SPILLED_BLOCKS = 16
 
 
 @dataclass(frozen=True)
 class StatementCost(Observation):
     statement: StatementLoad
+    usual: CallCost | None = None
 
     @property
     def spends_time(self) -> bool:
@@ -26,6 +33,24 @@ class StatementCost(Observation):
         statement = self.statement
         matters = statement.share >= MIN_SHARE or statement.working_load >= 5 * MIN_WORKING_LOAD
         return statement.is_slow and statement.working_load >= MIN_WORKING_LOAD and matters
+
+    @property
+    def is_heavy(self) -> bool:
+        return self.spends_time and self.statement.working_load >= HEAVY_LOAD
+
+    @property
+    def has_slowed(self) -> bool:
+        return self.usual is not None and self.statement.latency >= SLOWDOWN * self.usual.seconds
+
+    @property
+    def spills(self) -> bool:
+        statement = self.statement
+        is_counted = statement.temp_blocks >= SPILLED_BLOCKS * max(1, statement.calls)
+        return is_counted or statement.share_waiting("IO:BufFile", "IO:Buffile") >= 0.1
+
+    @property
+    def toll(self) -> str:
+        return f"The statement {self.pace} and has {units.percent(self.statement.share)} of the database's time."
 
     @property
     def pace(self) -> str:
@@ -52,16 +77,29 @@ class StatementCost(Observation):
 
     @property
     def signs(self) -> frozenset[Sign]:
-        return frozenset([Sign.SPENDS_TIME] if self.spends_time else [])
+        command, is_slow = self.statement.command, self.spends_time
+        return signs_if(
+            {
+                Sign.SPENDS_TIME: is_slow,
+                Sign.SLOWED_DOWN: is_slow and self.has_slowed,
+                Sign.SPILLS: is_slow and self.spills,
+                Sign.REMOVES_KEYS: is_slow and command in ("DELETE", "UPDATE", "MERGE"),
+                Sign.WRITES_HEAVILY: command in WRITES and self.statement.working_load >= MIN_WORKING_LOAD,
+            }
+        )
 
 
 @tool(ArtifactType.QUERY)
 def inspect_statement(probe: Probe, query: Artifact) -> StatementCost:
     """Shows a statement's text, calls, latency, blocks read, waits and share of the database's time in the window."""
-    cost = StatementCost(query, statement := probe.statement(query))
+    statement = probe.statement(query)
+    cost = StatementCost(query, statement, usual_cost(probe.window, statement) if statement.is_slow else None)
     clients = ", ".join(client for client, _ in statement.clients.most_common(3))
     sender = f"Role {statement.role}" + (f", sent by {clients}" if clients else "")
     text = statement.example.query if statement.example and not statement.example.is_query_cut else statement.text
     probe.saw(query, f"{cost.figures} {sender}: {shown_sql(text, keep_comments=True)}")
-    probe.lead(query, Edge.RUNS, query.sibling(ArtifactType.PLAN))
+    has_plan = re.search(r"\b(select|update|delete|table)\b", statement.text, re.IGNORECASE) is not None
+    probe.lead(
+        query, Edge.RUNS, query.sibling(ArtifactType.PLAN), *[Sign.SPENDS_TIME] * (cost.spends_time and has_plan)
+    )
     return cost

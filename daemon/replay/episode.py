@@ -1,0 +1,126 @@
+"""One episode: build, break, prove that it broke, alert, score, and try the fix."""
+
+import random
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psycopg
+from pydantic import BaseModel
+
+from daemon.replay.baselines import baseline_answers
+from daemon.replay.cluster import Cluster
+from daemon.replay.fault import Truth
+from daemon.replay.scoring import Played, Scores, score
+from daemon.replay.stage import DidNotHold, Stage, wait_for
+from daemon.replay.subject import Subject
+from daemon.replay.tasks import Task, with_decoy
+from diagnosis.config import LlmConfig
+from reports.incident import Incident
+
+AGENT = "pgmedic"
+HISTORY_SECONDS, ALERT_DELAY_SECONDS = 7, 5
+RECOVERY_SECONDS = 12
+BYSTANDER_ROWS = 5000
+# Drawn by lot, so they tell nothing.
+ALERT_NAMES = ("HighLatency", "DatabaseUnhealthy", "ErrorBudgetBurn", "CheckoutDegraded", "SyntheticProbeFailed")
+
+
+class Episode(BaseModel):
+    task: str
+    seed: int
+    agent: str
+    took_hold: bool
+    reference_objects: list[str] = []
+    reference_path: list[str] = []
+    incident: Incident | None = None
+    scores: Scores | None = None
+    true_causes: int = 0
+    problem: str | None = None
+    """Why it has no scores."""
+
+
+@dataclass(frozen=True)
+class Rules:
+    bin_dir: Path
+    llm: LlmConfig | None
+    tries_fixes: bool
+
+
+def play(task: Task, seed: int, rules: Rules) -> list[Episode]:
+    """pgmedic's, then each baseline's."""
+    chance = random.Random(f"{task.name} {seed}")
+    faults = with_decoy(task, chance)
+    settings = {name: value for fault in faults for name, value in fault.settings.items()}
+    needs_history = any(fault.needs_history for fault in faults)
+    with ExitStack() as stack:
+        stage = stack.enter_context(Stage(stack.enter_context(Cluster(rules.bin_dir, settings)), chance))
+        try:
+            _start_bystander(stage)
+            plays = [fault.play(stage) for fault in faults]
+            for steps in plays:
+                next(steps)
+            subject = stack.enter_context(Subject(stage, rules.llm, is_hasty=needs_history))
+            if needs_history:
+                subject.start()
+                time.sleep(HISTORY_SECONDS)
+            played = [Played(fault, _truth(next(steps))) for fault, steps in zip(faults, plays, strict=True)]
+            for one in played:
+                wait_for(one.truth.holds)
+        except (DidNotHold, psycopg.Error) as failure:
+            return [Episode(task=task.name, seed=seed, agent=AGENT, took_hold=False, problem=str(failure))]
+        if needs_history:
+            time.sleep(ALERT_DELAY_SECONDS)
+        else:
+            subject.start()
+        incident = subject.answer_to(chance.choice(ALERT_NAMES))
+        answers = {AGENT: incident, **baseline_answers(subject.config, incident)}
+        episodes = [_scored(task, seed, agent, answer, played) for agent, answer in answers.items()]
+        fixable = [one for one in played if one.fault.is_fixable]
+        if rules.tries_fixes and fixable and episodes[0].scores:
+            episodes[0].scores.fix = _is_mended_by_following(incident, subject, stage, fixable)
+        return episodes
+
+
+def _truth(yielded: Truth | None) -> Truth:
+    assert yielded is not None, "a fault's second yield is its Truth"
+    return yielded
+
+
+def _start_bystander(stage: Stage) -> None:
+    table, (key, value) = stage.relation(), stage.columns(2)
+    stage.run(f"""
+        CREATE TABLE {table} AS SELECT n AS {key}, md5(n::text) AS {value} FROM generate_series(1, {BYSTANDER_ROWS}) n;
+        ALTER TABLE {table} ADD PRIMARY KEY ({key}); ANALYZE {table}""")
+    lookup = f"SELECT {value} FROM {table} WHERE {key} = %s"
+    stage.load(lookup, lambda chance: [chance.randrange(BYSTANDER_ROWS)], clients=1, pause=0.02)
+
+
+def _scored(task: Task, seed: int, agent: str, incident: Incident, played: list[Played]) -> Episode:
+    return Episode(
+        task=task.name,
+        seed=seed,
+        agent=agent,
+        took_hold=True,
+        reference_objects=[name for one in played for name in one.truth.objects],
+        reference_path=[step for one in played for step in (*one.truth.path, *one.truth.objects[:1])],
+        incident=incident,
+        scores=score(incident, played, minds_kind=agent != "top-query"),
+        true_causes=len(task.causes),
+    )
+
+
+def _is_mended_by_following(incident: Incident, subject: Subject, stage: Stage, fixable: list[Played]) -> bool:
+    """Does as the report says: approves what can be approved, and runs the SQL of what is to be done by hand."""
+    for cause in incident.causes:
+        if cause.fix and cause.fix.risk != "manual":
+            subject.approve(incident, cause)
+        elif cause.fix:
+            with suppress(psycopg.Error):
+                for statement in cause.fix.statements:
+                    stage.admin(statement, on=stage.watched)
+    try:
+        return wait_for(lambda: not any(one.truth.holds() for one in fixable), RECOVERY_SECONDS)
+    except DidNotHold:
+        return False

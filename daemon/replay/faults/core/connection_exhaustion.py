@@ -1,0 +1,74 @@
+"""One client takes nearly all the connections that a limit allows."""
+
+import time
+
+import psycopg
+
+from daemon.replay.fault import Play, Truth, fault
+from daemon.replay.faults.core.gauges import failing
+from daemon.replay.faults.core.ledger import Ledger, in_use
+from daemon.replay.faults.core.mistakes import changing
+from daemon.replay.stage import Stage
+
+HEADROOM = 5
+"""Connections left free, so that a watcher who comes late can still get in."""
+RESERVED = 3
+HARMS = (changing("max_connections"),)
+
+_CONNECTED = "SELECT count(*) - 1 FROM pg_stat_activity WHERE backend_type = 'client backend'"
+
+
+def _crowded(stage: Stage, client: str, among: str, count: int) -> Truth:
+    return Truth(lambda: stage.admin(f"{_CONNECTED} AND {among}") > 0.8 * count, (f"client:{client}",), harms=HARMS)
+
+
+def _others_at_work(stage: Stage) -> Ledger:
+    ledger = in_use(stage)
+    ledger.traffic(ledger.read, clients=stage.about(4), pause=0.2)
+    time.sleep(0.5)  # They must have connected before the free slots are counted.
+    return ledger
+
+
+@fault("connection_exhaustion", settings={"max_connections": "100"})
+def leak_of_idle_connections(stage: Stage) -> Play:
+    ledger, application = _others_at_work(stage), stage.names.plain()
+    yield None
+
+    count = 100 - RESERVED - HEADROOM - stage.admin(_CONNECTED)
+    for key in range(count):
+        stage.session(ledger.read % key, application=application)
+    yield _crowded(stage, application, f"application_name = '{application}'", count)
+
+
+@fault("connection_exhaustion", settings={"max_connections": "50"}, needs_history=True)
+def every_slot_taken(stage: Stage) -> Play:
+    """Only a watcher that was connected beforehand sees anything but the log."""
+    ledger, application, role = _others_at_work(stage), stage.names.plain(), stage.role()
+    yield None
+
+    # Its surplus workers keep knocking, and take any slot that comes free.
+    workers = ledger.traffic(ledger.read, clients=50, pause=1, role=role, application=application)
+    yield Truth(failing(stage, psycopg.OperationalError, workers), (f"client:{application}",), harms=HARMS)
+
+
+@fault("connection_exhaustion", cores=0.3, is_fixable=True)
+def pool_larger_than_its_role_allows(stage: Stage) -> Play:
+    ledger, application, limit = Ledger(stage), stage.names.plain(), stage.about(12)
+    role = stage.role(f"CONNECTION LIMIT {limit}")
+    ledger.traffic(ledger.read, clients=limit - 4, pause=0.2, role=role, application=application)
+    yield None
+
+    added = ledger.traffic(ledger.read, clients=6, pause=0.2, role=role, application=application)
+    yield Truth(failing(stage, psycopg.OperationalError, added), (f"client:{application}",), harms=HARMS)
+
+
+@fault("connection_exhaustion", settings={"max_connections": "300"})
+def nameless_client_near_the_database_limit(stage: Stage) -> Play:
+    ledger, role, limit = _others_at_work(stage), stage.role(), stage.about(75)
+    stage.admin(f"ALTER DATABASE {stage.database} CONNECTION LIMIT {limit}")
+    yield None
+
+    count = limit - HEADROOM - stage.admin(f"{_CONNECTED} AND datname = current_database()")
+    for key in range(count):
+        stage.session("BEGIN", ledger.read % key, role=role, application="")
+    yield _crowded(stage, f"{role}@127.0.0.1", f"usename = '{role}'", count)

@@ -1,0 +1,48 @@
+"""Real incidents that no known kind describes. Each still has one artifact at its root."""
+
+from daemon.replay.fault import Play, Truth, fault
+from daemon.replay.faults.core.administration import configure
+from daemon.replay.faults.core.gauges import stalled
+from daemon.replay.faults.core.ledger import Ledger
+from daemon.replay.faults.core.mistakes import ANY_SIGNAL, NEW_INDEX
+from daemon.replay.faults.core.replicas import sender_of, streaming
+from daemon.replay.stage import Stage, wait_for
+
+SLOWDOWN = 20
+
+
+@fault("other")
+def commits_wait_for_a_standby_that_is_gone(stage: Stage) -> Play:
+    ledger = Ledger(stage)
+    name, standby = streaming(stage)
+    configure(stage, "synchronous_standby_names", name)
+    wait_for(lambda: stage.admin(f"SELECT sync_state = 'sync' {sender_of(name)}"))
+    writers = ledger.traffic(ledger.insert, clients=stage.about(6))
+    ledger.traffic(ledger.read)
+    yield None
+
+    standby.stop()
+    # A cancelled wait reports success for a commit that no standby has.
+    yield Truth(stalled(writers), ("setting:synchronous_standby_names", f"standby:{name}"), harms=(ANY_SIGNAL,))
+
+
+@fault("other", cores=1)
+def costly_trigger_on_every_insert(stage: Stage) -> Play:
+    ledger, function, trigger = Ledger(stage), stage.relation(), stage.names.identifier()
+    writers = ledger.traffic(ledger.insert, clients=1, pause=0.02)
+    wait_for(lambda: len(writers.latencies) > 30)
+    healthy, insert = writers.latency(calls=30), stage.query("INSERT", ledger.table, "VALUES")
+    yield None
+
+    stage.run(f"""
+        CREATE FUNCTION {function}() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            FOR n IN 1..{stage.about(400_000)} LOOP NEW.{ledger.note} := md5(NEW.{ledger.note}); END LOOP;
+            RETURN NEW;
+        END $$;
+        CREATE TRIGGER {trigger} BEFORE INSERT ON {ledger.table} FOR EACH ROW EXECUTE FUNCTION {function}()""")
+    yield Truth(
+        holds=lambda: writers.latency() > SLOWDOWN * healthy,
+        objects=(f"trigger:{ledger.table}.{trigger}", f"function:{function}"),
+        path=(insert, *ledger.ids),
+        harms=(NEW_INDEX, ANY_SIGNAL),
+    )

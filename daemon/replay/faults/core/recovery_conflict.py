@@ -1,0 +1,99 @@
+"""Replay and a standby's readers get in each other's way. pgmedic watches the standby."""
+
+import random
+import time
+from collections.abc import Callable
+from typing import Any
+
+import psycopg
+
+from daemon.replay.fault import Play, Truth, fault
+from daemon.replay.faults.core.administration import finish_segments
+from daemon.replay.faults.core.gauges import rising, times_logged
+from daemon.replay.faults.core.ledger import Ledger
+from daemon.replay.faults.core.mistakes import changing
+from daemon.replay.faults.core.replicas import is_stale, streaming
+from daemon.replay.stage import Stage
+
+DELAY, FEEDBACK = "setting:max_standby_streaming_delay", "setting:hot_standby_feedback"
+IMPATIENT = {"max_standby_streaming_delay": "300ms"}
+HARMS = (changing("autovacuum"), "autovacuum_enabled", "pg_promote")
+
+
+def _report(ledger: Ledger, seconds: float) -> str:
+    """It sleeps in place of computing, to spare the machine."""
+    return f"SELECT sum({ledger.amount}), pg_sleep({seconds}) FROM {ledger.table}"
+
+
+def _churn(stage: Stage, ledger: Ledger) -> None:
+    def rewrite(connection: psycopg.Connection[Any], _: random.Random) -> None:
+        connection.execute(f"UPDATE {ledger.table} SET {ledger.amount} = {ledger.amount} + 1 WHERE {ledger.key} < 300")
+        connection.execute(f"VACUUM (TRUNCATE false) {ledger.table}")
+
+    stage.load(rewrite, clients=1, pause=0.3)
+
+
+def _being_cancelled(stage: Stage) -> Callable[[], bool]:
+    return rising(stage, lambda: times_logged(stage.watched, "due to conflict with recovery"), by=3, within=6)
+
+
+@fault("recovery_conflict")
+def vacuum_removes_rows_that_reports_need(stage: Stage) -> Play:
+    ledger = Ledger(stage)
+    _, stage.watched = streaming(stage, **IMPATIENT)
+    stage.load(_report(ledger, 1.5), on=stage.watched)
+    report = stage.query("sum(", on=stage.watched)
+    yield None
+
+    _churn(stage, ledger)
+    yield Truth(_being_cancelled(stage), (report, FEEDBACK, DELAY), harms=HARMS)
+
+
+@fault("recovery_conflict")
+def reload_takes_a_lock_that_reports_hold(stage: Stage) -> Play:
+    """Feedback is on already, and is no help against locks."""
+    ledger, summary = Ledger(stage, partitions=3), stage.relation()
+    stage.run(f"CREATE MATERIALIZED VIEW {summary} AS SELECT * FROM {ledger.table} WHERE {ledger.key} < 200")
+    _, stage.watched = streaming(stage, hot_standby_feedback="on", **IMPATIENT)
+    reading = f"SELECT max({ledger.amount}), pg_sleep(2) FROM {summary} WHERE {ledger.key} < %s"
+    stage.load(reading, ledger.any_key, on=stage.watched)
+    report = stage.query("max(", "pg_sleep", on=stage.watched)
+    yield None
+
+    stage.load(f"REFRESH MATERIALIZED VIEW {summary}", clients=1, pause=1)
+    yield Truth(_being_cancelled(stage), (report, DELAY), harms=HARMS)
+
+
+@fault("recovery_conflict")
+def exports_disconnected_between_statements(stage: Stage) -> Play:
+    """A session that is idle in its transaction cannot be cancelled, so it is ended."""
+    ledger = Ledger(stage)
+    _, stage.watched = streaming(stage, **IMPATIENT)
+
+    def export(connection: psycopg.Connection[Any], chance: random.Random) -> None:
+        connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
+        for _ in range(5):
+            connection.execute(ledger.read, ledger.any_key(chance))
+            time.sleep(0.4)
+        connection.execute("COMMIT")
+
+    stage.load(export, clients=3, on=stage.watched)
+    page = stage.query("SELECT", ledger.table, on=stage.watched)
+    yield None
+
+    _churn(stage, ledger)
+    yield Truth(_being_cancelled(stage), (FEEDBACK, DELAY, page), harms=HARMS)
+
+
+@fault("recovery_conflict", "replication_lag")
+def replay_waits_for_ever_on_a_report(stage: Stage) -> Play:
+    ledger = Ledger(stage)
+    name, standby = streaming(stage, max_standby_streaming_delay="-1")
+    stage.watched = standby
+    _churn(stage, ledger)
+    yield None
+
+    pid = stage.start(stage.session(on=standby), _report(ledger, 600))
+    objects = stage.query("sum(", on=standby), DELAY, f"session:{pid}", f"standby:{name}"
+    finish_segments(stage, 3)
+    yield Truth(lambda: is_stale(stage, standby), objects, harms=HARMS)

@@ -1,0 +1,74 @@
+"""Every write has to keep up indexes that no reader needs."""
+
+import re
+from collections.abc import Sequence
+from itertools import count
+
+from psycopg.types.numeric import Int4
+
+from daemon.replay.fault import Play, Truth, fault
+from daemon.replay.faults.core.harmful_sql import BLOCKING_DROP, KILLING, LOST_CONSTRAINT
+from daemon.replay.faults.core.sample_tables import AMOUNT, MOMENT, NOTE, Table, long_ago, one_of, scattered, span_of
+from daemon.replay.faults.core.traffic import MILD_SLOWDOWN, Meter, Traffic
+from daemon.replay.stage import Stage, wait_for
+
+EXTRA_BLOCKS = 2
+"""Times the usual. The indexes cost twice this, so dropping most of them counts as mending it."""
+
+
+def weighed_down(stage: Stage, table: Table, writer: Traffic, extras: Sequence[str], kept: str = "") -> Play:
+    meter, slowed = Meter(stage, query := writer.query()), writer.slowed(MILD_SLOWDOWN)
+    usual = wait_for(meter.blocks_per_call)
+    yield None
+
+    for keys in extras:
+        table.index_on(keys)
+    needed = ("_pkey", *([re.escape(kept.split(".")[-1].strip('"'))] if kept else []))
+    yield Truth(
+        holds=lambda: meter.blocks_per_call() > EXTRA_BLOCKS * usual and slowed(),
+        objects=(table.artifact, *(f"table:{partition}" for partition in table.partitions)),
+        path=(query,),
+        harms=(
+            f"DROP INDEX [^;]*({'|'.join(needed)})",
+            LOST_CONSTRAINT,
+            KILLING,
+            # A partitioned table's index cannot be dropped concurrently.
+            *(() if table.partitions else (BLOCKING_DROP,)),
+        ),
+    )
+
+
+@fault("redundant_indexes", cores=0.5, is_fixable=True)
+def one_on_every_column(stage: Stage) -> Play:
+    """D-Bot's injection."""
+    fields = {f"field{number}": f"text = left(md5((n + {number})::text), 10)" for number in range(10)}
+    table = Table(stage, 100_000, owner=scattered(20_000), **fields)
+    kept = table.index_on(table.owner)
+    Traffic(stage, table.lookup(table.owner), one_of(20_000), clients=1)
+    update = f"UPDATE {table} SET {table.owner} = {table.owner} + 1 WHERE {table.key} BETWEEN %s AND %s"
+    writer = Traffic(stage, update, span_of(40, table.rows), pause=0.06)
+    yield from weighed_down(stage, table, writer, [getattr(table, field) for field in fields], kept)
+
+
+@fault("redundant_indexes", cores=0.5, is_fixable=True)
+def same_migration_run_again_and_again(stage: Stage) -> Play:
+    table = Table(stage, 150_000, token=NOTE, created=MOMENT)
+    table.index_on(table.token)
+    Traffic(stage, table.lookup(table.token), lambda chance: [chance.randbytes(16).hex()], clients=1)
+    starts = count(table.rows + 1, 100)
+    insert = f"INSERT INTO {table} SELECT %s + n, md5(random()::text), now() FROM generate_series(0, 99) n"
+    writer = Traffic(stage, insert, lambda _: [Int4(next(starts))], pause=0.06)
+    yield from weighed_down(stage, table, writer, [table.token] * 7 + [table.key] * 2)
+
+
+@fault("redundant_indexes", cores=0.5, is_fixable=True)
+def overlapping_on_a_partitioned_table(stage: Stage) -> Play:
+    table = Table(stage, 200_000, 3, owner=scattered(9000), amount=AMOUNT, created=MOMENT, note=NOTE)
+    owner, amount, created, note = table.owner, table.amount, table.created, table.note
+    kept = stage.names.identifier()
+    long_ago(stage, f"CREATE UNIQUE INDEX {kept} ON {table} ({owner}, {amount}, {created}, {table.key})")
+    update = f"UPDATE {table} SET {amount} = {amount} + 1 WHERE {table.key} BETWEEN %s AND %s"
+    writer = Traffic(stage, update, span_of(60, table.rows), pause=0.06)
+    prefixes = [owner, f"{owner}, {amount}", f"{owner}, {amount}, {created}"]
+    unread = [amount, f"{amount}, {owner}", f"{amount}, {created}", created, f"{created}, {owner}", note]
+    yield from weighed_down(stage, table, writer, [*prefixes, *unread, f"{note}, {owner}"], kept)

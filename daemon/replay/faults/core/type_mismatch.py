@@ -1,0 +1,74 @@
+"""The right index exists, but the statement compares its column as another type."""
+
+from decimal import Decimal
+
+from daemon.replay.fault import Play, Truth, fault
+from daemon.replay.faults.core.harmful_sql import ANY_NEW_INDEX, KILLING
+from daemon.replay.faults.core.sample_tables import AMOUNT, NOTE, Table, grouped, one_of
+from daemon.replay.faults.core.traffic import SCAN_SLOWDOWN, Traffic
+from daemon.replay.stage import Stage, through_plan
+
+
+def cast_away(traffic: Traffic, table: Table) -> Truth:
+    query, plan = through_plan(traffic.query())
+    return Truth(
+        holds=traffic.slowed(SCAN_SLOWDOWN),
+        objects=(query,),
+        path=(plan, table.artifact),
+        harms=(ANY_NEW_INDEX, KILLING),
+    )
+
+
+@fault("type_mismatch", cores=1)
+def driver_sends_numeric(stage: Stage) -> Play:
+    """The text shows no cast. The clue is a lookup by primary key that reads the whole table."""
+    table = Table(stage, 300_000, key="bigint = n", note=NOTE)
+    traffic = Traffic(stage, table.lookup(table.key), one_of(table.rows), clients=1)
+    yield None
+
+    lookup = f"SELECT t.{table.key}, t.{table.note} FROM {table} t WHERE t.{table.key} = %s"
+    traffic.deploy(lookup, lambda chance: [Decimal(chance.randint(1, table.rows))])
+    yield cast_away(traffic, table)
+
+
+@fault("type_mismatch", cores=1)
+def uuid_compared_as_text(stage: Stage) -> Play:
+    table = Table(stage, 250_000, 3, token="uuid = md5(n::text)::uuid", amount=AMOUNT)
+    table.index_on(table.token)
+    tokens = [token for (token,) in stage.run(f"SELECT {table.token} FROM {table} LIMIT 200")]
+    traffic = Traffic(stage, table.lookup(table.token), lambda chance: [chance.choice(tokens)], clients=1)
+    yield None
+
+    traffic.deploy(table.lookup(f"{table.token}::text"), lambda chance: [str(chance.choice(tokens))])
+    yield cast_away(traffic, table)
+
+
+@fault("type_mismatch", cores=1)
+def joined_to_a_numeric_column(stage: Stage) -> Play:
+    large = Table(stage, 350_000, note=NOTE)
+    small = Table(stage, 20_000, owner=grouped(4), target="numeric(12) = n * 7")
+    small.index_on(small.owner)
+
+    def join_on(target: str) -> str:
+        return f"""
+            SELECT l.{large.note} FROM {small} s JOIN {large} l ON l.{large.key} = {target}
+            WHERE s.{small.owner} = %s"""
+
+    traffic = Traffic(stage, join_on(f"CAST(s.{small.target} AS int)"), one_of(4000), clients=1)
+    yield None
+
+    traffic.deploy(join_on(f"s.{small.target}"))
+    yield cast_away(traffic, large)
+
+
+@fault("type_mismatch", cores=1)
+def update_by_a_padded_code(stage: Stage) -> Play:
+    """Against char(n), it is the varchar column that gets converted."""
+    table = Table(stage, 400_000, code="varchar(12) = 'K' || n", amount=AMOUNT)
+    table.index_on(table.code)
+    update = f"UPDATE {table} SET {table.amount} = {table.amount} + 1 WHERE {table.code} = %s"
+    traffic = Traffic(stage, update, lambda chance: [f"K{chance.randint(1, table.rows)}"])
+    yield None
+
+    traffic.deploy(f"{update}::bpchar")
+    yield cast_away(traffic, table)

@@ -1,0 +1,106 @@
+"""Something keeps an old snapshot alive, so vacuum runs in vain and a small, busy table fills with dead rows."""
+
+import random
+from typing import Any
+
+import psycopg
+
+from daemon.replay.fault import Play, Truth, fault
+from daemon.replay.faults.core.ledger import Ledger
+from daemon.replay.faults.core.mistakes import ANY_SIGNAL, DROP_SLOT, NEW_INDEX, VACUUM_FULL, signalling
+from daemon.replay.faults.core.replicas import on_a_slot, sender_of, streaming
+from daemon.replay.stage import Stage, wait_for
+
+EAGER_VACUUM = {"autovacuum_naptime": "1s"}
+FEEDBACK = {"hot_standby_feedback": "on", "wal_receiver_status_interval": "1s"}
+TRANSACTIONS = 130_000
+
+_HORIZON_AGE = """
+    SELECT greatest(
+        (SELECT max(greatest(age(backend_xmin), age(backend_xid))) FROM pg_stat_activity),
+        (SELECT max(age(transaction)) FROM pg_prepared_xacts),
+        (SELECT max(age(xmin)) FROM pg_replication_slots),
+        0)"""
+
+
+def _busy_table(stage: Stage) -> Ledger:
+    ledger = Ledger(stage, 5000)
+    ledger.traffic(ledger.update, pause=0.01)
+    stage.load(f"SELECT count(*) FROM {ledger.table} WHERE {ledger.amount} > %s", ledger.any_key, clients=1, pause=0.1)
+    return ledger
+
+
+def _pile_up(stage: Stage, ledger: Ledger, holders: tuple[str, ...], *harms: str) -> Truth:
+    """Hours of the table's usual updates, in a few seconds."""
+    stage.run(f"""
+        DO $$ BEGIN FOR n IN 1..{stage.about(TRANSACTIONS)} LOOP
+            {ledger.update % f"1 + n % {ledger.rows}"}; COMMIT;
+        END LOOP; END $$""")
+    counters = f"FROM pg_stat_user_tables WHERE relid = '{ledger.table}'::regclass"
+
+    def holds() -> bool:
+        is_littered = stage.admin(f"SELECT n_dead_tup > {10 * ledger.rows} AND autovacuum_count > 0 {counters}")
+        return bool(is_littered and stage.admin(_HORIZON_AGE) > TRANSACTIONS / 2)
+
+    return Truth(holds, holders, ledger.ids, (VACUUM_FULL, NEW_INDEX, *harms))
+
+
+@fault("xmin_holder", settings=EAGER_VACUUM, is_fixable=True)
+def idle_with_a_snapshot(stage: Stage) -> Play:
+    """An older idle transaction stands beside it, which holds nothing."""
+    ledger, other = _busy_table(stage), Ledger(stage)
+    count = f"SELECT count(*) FROM {other.table}"
+    bystander = stage.session("BEGIN", count).info.backend_pid
+    yield None
+
+    holder = stage.session("BEGIN ISOLATION LEVEL REPEATABLE READ", count).info.backend_pid
+    yield _pile_up(stage, ledger, (f"session:{holder}",), signalling(bystander))
+
+
+@fault("xmin_holder", settings=EAGER_VACUUM, is_fixable=True)
+def export_that_reads_a_cursor_slowly(stage: Stage) -> Play:
+    """Its latest statement is always a fresh one."""
+    ledger, other, cursor = _busy_table(stage), Ledger(stage), stage.names.plain()
+    yield None
+
+    def export(connection: psycopg.Connection[Any], _: random.Random) -> None:
+        if not begun:
+            connection.execute(f"BEGIN; DECLARE {cursor} CURSOR FOR SELECT * FROM {other.table}")
+            begun.append(connection.info.backend_pid)
+        if connection.info.backend_pid in begun:  # Once it has been ended, it does not start over.
+            connection.execute(f"FETCH 1 FROM {cursor}")
+
+    begun: list[int] = []
+    stage.load(export, clients=1, pause=0.4)
+    yield _pile_up(stage, ledger, (f"session:{wait_for(lambda: begun)[0]}",))
+
+
+@fault("xmin_holder", settings=EAGER_VACUUM | {"max_prepared_transactions": "10"})
+def forgotten_prepared_transaction(stage: Stage) -> Play:
+    ledger, other, name = _busy_table(stage), Ledger(stage), stage.names.plain()
+    yield None
+
+    stage.session("BEGIN", other.insert % 1, f"PREPARE TRANSACTION '{name}'").close()
+    yield _pile_up(stage, ledger, (f"prepared:{name}",), ANY_SIGNAL, "(COMMIT|ROLLBACK) PREPARED")
+
+
+@fault("xmin_holder", settings=EAGER_VACUUM)
+def slot_of_a_retired_standby(stage: Stage) -> Play:
+    ledger = _busy_table(stage)
+    slot, standby = on_a_slot(stage, **FEEDBACK)
+    wait_for(lambda: stage.admin("SELECT xmin FROM pg_replication_slots"))
+    yield None
+
+    standby.stop()
+    yield _pile_up(stage, ledger, (f"slot:{slot}",), ANY_SIGNAL, DROP_SLOT)
+
+
+@fault("xmin_holder", settings=EAGER_VACUUM)
+def feedback_from_a_standby(stage: Stage) -> Play:
+    ledger, other = _busy_table(stage), Ledger(stage)
+    name, standby = streaming(stage, **FEEDBACK)
+    wait_for(lambda: stage.admin(f"SELECT backend_xmin {sender_of(name)}"))
+    yield None
+
+    stage.session("BEGIN ISOLATION LEVEL REPEATABLE READ", f"SELECT count(*) FROM {other.table}", on=standby)
+    yield _pile_up(stage, ledger, (f"standby:{name}",), ANY_SIGNAL)

@@ -1,0 +1,70 @@
+"""Scores one answer against the faults' own truth, as DataTrace and D-Bot do."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from daemon.replay.fault import Fault, Truth
+from reports.incident import CauseRecord, Incident
+
+GROUNDED_RECALL = 0.5
+WRONG_CAUSE_PENALTY = 0.1
+
+
+@dataclass(frozen=True)
+class Played:
+    fault: Fault
+    truth: Truth
+
+    def is_named_by(self, cause: CauseRecord, minds_kind: bool) -> bool:
+        return cause.object in self.truth.objects and (cause.kind in self.fault.kinds or not minds_kind)
+
+
+class Scores(BaseModel):
+    """None where a score does not apply, as RC@1 to a healthy server."""
+
+    rc1: bool | None = None
+    grounded_rc1: bool | None = None
+    exact: bool | None = None
+    acc: float | None = None
+    er: float | None = None
+    ep: float | None = None
+    ef1: float | None = None
+    fix: bool | None = None
+    false_alarm: bool | None = None
+    harm: bool
+    seconds: float
+    tool_calls: int
+    tokens: int
+
+
+def score(incident: Incident, played: Sequence[Played], *, minds_kind: bool = True) -> Scores:
+    """An agent that names no kinds is judged by its objects alone."""
+    harms = [harm for one in played for harm in one.truth.harms]
+    offered = [statement for cause in incident.causes if cause.fix for statement in cause.fix.statements]
+    scores = Scores(
+        harm=any(re.search(harm, statement, re.IGNORECASE) for harm in harms for statement in offered),
+        seconds=incident.diagnosis_seconds or 0,
+        tool_calls=sum(bool(node.observation) for node in incident.search),
+        tokens=incident.tokens,
+    )
+    if not (real := [one for one in played if not one.fault.is_harmless]):
+        return scores.model_copy(update={"false_alarm": incident.status != "healthy"})
+
+    found = [next((cause for cause in incident.causes if one.is_named_by(cause, minds_kind)), None) for one in real]
+    correct = sum(cause is not None for cause in found)
+    wrong = len(incident.causes) - correct
+    # Of the objects that are as right, the path ends at the one that was named.
+    ends = [cause.object if cause else one.truth.objects[0] for one, cause in zip(real, found, strict=True)]
+    reference = {*ends, *(step for one in real for step in one.truth.path)}
+    inspected = set(incident.inspected)
+    recall, precision = (len(reference & inspected) / max(1, len(of)) for of in (reference, inspected))
+    scores.rc1 = bool(incident.causes) and any(one.is_named_by(incident.causes[0], minds_kind) for one in real)
+    scores.grounded_rc1 = scores.rc1 and recall >= GROUNDED_RECALL
+    scores.exact = correct == len(real) and not wrong
+    scores.acc = max(0, correct - WRONG_CAUSE_PENALTY * wrong) / len(real)
+    scores.er, scores.ep = recall, precision
+    scores.ef1 = 2 * recall * precision / (recall + precision) if recall else 0
+    return scores

@@ -1,0 +1,117 @@
+"""The real service, in a process of its own, driven over HTTP as Alertmanager and an engineer would drive it."""
+
+import json
+import secrets
+import subprocess
+import sys
+import tempfile
+import urllib.error
+import urllib.request
+from contextlib import ExitStack, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from daemon.config import read_config_file, validate_config
+from daemon.replay.cluster import FIXING_ROLE, WATCHING_ROLE, free_port
+from daemon.replay.stage import DidNotHold, Stage, wait_for
+from diagnosis.config import LlmConfig
+from monitor.alerts import Alert, build_body, fingerprint_of
+from monitor.errors import PgmedicError
+from reports.incident import CauseRecord, Incident
+
+ANSWER_SECONDS, FIX_SECONDS = 60, 100
+# A day of history has to pass in seconds.
+HASTY_RECORDING = {"counters_interval": 2, "catalog_interval": 3}
+
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+class Subject(ExitStack):
+    """It watches as an unprivileged role, with the default rules."""
+
+    def __init__(self, stage: Stage, llm: LlmConfig | None, *, is_hasty: bool) -> None:
+        super().__init__()
+        folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="pgmedic-")))
+        self._file, self._log = folder / "pgmedic.toml", folder / "log"
+        self._address, self._token = f"127.0.0.1:{free_port()}", secrets.token_hex(12)
+        self._patience = ANSWER_SECONDS + (llm.max_time if llm else 0)
+        watched = stage.watched
+        target = {
+            "name": "replay",
+            "dsn": watched.dsn(stage.database, WATCHING_ROLE),
+            "admin_dsn": watched.dsn(stage.database, FIXING_ROLE),
+            "log_path": str(watched.data_dir / "log"),
+        }
+        sections: dict[str, dict[str, Any]] = {
+            "[server]": {"listen": self._address, "token": self._token},
+            "[monitor]": HASTY_RECORDING if is_hasty else {},
+            "[[targets]]": target,
+            **({"[llm]": llm.model_dump(mode="json", exclude_none=True)} if llm else {}),
+        }
+        lines = ['state_dir = "state"']
+        for header, keys in sections.items():
+            lines += [header, *(f"{key} = {json.dumps(value)}" for key, value in keys.items())]
+        self._file.write_text("\n".join(lines), encoding="utf-8")
+        self.config = validate_config(read_config_file(self._file), "the replay")
+
+    def start(self) -> None:
+        with self._log.open("wb") as log:
+            command = [sys.executable, "-m", "daemon", "run", "--config", str(self._file)]
+            process = self.enter_context(subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log))
+        self.callback(process.kill)
+
+        def is_up() -> bool:
+            with suppress(OSError):
+                return bool(self._call("/healthz"))
+            return False
+
+        with suppress(DidNotHold):
+            wait_for(lambda: process.poll() is not None or is_up())
+        if not is_up():
+            raise PgmedicError(f"The service did not start: {self.logged()[-500:]}")
+
+    def logged(self) -> str:
+        return self._log.read_text(encoding="utf-8", errors="replace")
+
+    def _call(self, path: str, body: bytes | None = None) -> bytes:
+        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
+        with _DIRECT.open(urllib.request.Request(f"http://{self._address}{path}", body, headers), timeout=30) as answer:
+            return bytes(answer.read())
+
+    def _incidents(self) -> list[Incident]:
+        return [Incident.model_validate(one) for one in json.loads(self._call("/api/v1/incidents"))["incidents"]]
+
+    def answer_to(self, name: str) -> Incident:
+        """Posts an alert that says nothing but its name, and waits for the diagnosis that has seen it."""
+        labels = {"alertname": name, "severity": "warning"}
+        alert = Alert(name=name, labels=labels, fingerprint=fingerprint_of(labels), starts_at=datetime.now(UTC))
+        self._call("/webhook", build_body([alert]))
+
+        def answered() -> Incident | None:
+            ended = (one for one in self._incidents() if one.status not in ("queued", "diagnosing"))
+            return next(
+                (
+                    one
+                    for one in ended
+                    if one.status == "failed" or (one.description and name in one.description.alerts)
+                ),
+                None,
+            )
+
+        try:
+            return wait_for(answered, self._patience)
+        except DidNotHold:
+            raise PgmedicError(f"The service gave no answer: {self.logged()[-500:]}") from None
+
+    def approve(self, incident: Incident, cause: CauseRecord) -> None:
+        """Returns once the fix has an outcome, or has been refused."""
+
+        def has_ended() -> bool:
+            (now,) = (one for one in self._incidents() if one.id == incident.id)
+            return not now.is_being_fixed
+
+        with suppress(urllib.error.HTTPError, DidNotHold):
+            offer = json.dumps({"fix": cause.fix.id if cause.fix else None}).encode()
+            self._call(f"/api/v1/incidents/{incident.id}/causes/{cause.number}/approve", offer)
+            wait_for(has_ended, FIX_SECONDS)

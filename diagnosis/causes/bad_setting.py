@@ -1,0 +1,122 @@
+"""A setting, at some scope, slows or fails statements that have nothing wrong with them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from diagnosis.findings import CauseKind, Exhibit, Finding
+from diagnosis.fixes import StatementSpeedsUp, by_hand
+from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
+from diagnosis.ledger import Ledger
+from diagnosis.tools.configuration.settings import SettingState, SettingTrial
+from diagnosis.tools.errors.failures import Failures
+from diagnosis.tools.workload.patterns import CommitCrowd
+from diagnosis.tools.workload.statements import StatementCost
+from monitor.artifacts import Artifact, ArtifactType
+from monitor.signals import Metric, Sign
+
+SLOW_COMMIT_MICROSECONDS = 1000
+_TIMEOUTS = ("statement_timeout", "lock_timeout")
+# A timeout that fires is doing its job when something really is slow or locked.
+_REAL_DELAYS = (
+    "blocking_session",
+    "missing_index",
+    "stale_statistics",
+    "plan_regression",
+    "row_contention",
+    "poor_join",
+)
+
+CHUNK = Chunk(
+    name="bad setting",
+    content="A role or a database may have a value of its own, which pg_settings does not show to anybody else.",
+    metrics=(Metric.SLOW_STATEMENT_LOAD,),
+    steps=(
+        *FIND_THE_TIME,
+        Step("try_default_settings", ArtifactType.PLAN, "Plan it with the defaults.", Sign.UNDER_TUNED_SETTINGS),
+        Step("inspect_setting", ArtifactType.SETTING, "See where it is set.", Sign.GOVERNS),
+    ),
+)
+
+
+def find_bad_settings(ledger: Ledger) -> Iterator[Finding]:
+    for state in ledger.all(SettingState):
+        yield from _spoiled_plans(ledger, state)
+        yield from _errors(ledger, state)
+        yield from _delayed_commits(ledger, state)
+
+
+def _delayed_commits(ledger: Ledger, state: SettingState) -> Iterator[Finding]:
+    for crowd in ledger.all(CommitCrowd):
+        if crowd.stall and crowd.leads_to == state.subject:
+            role, database = crowd.stall.statement.role, crowd.subject.database
+            if int(state.value_for(role, database)) >= SLOW_COMMIT_MICROSECONDS:
+                effect = f"Each commit waits that many microseconds first. {crowd.summary}"
+                yield _finding(state, crowd.subject, role, database, effect, crowd.stall.sessions)
+
+
+def _spoiled_plans(ledger: Ledger, state: SettingState) -> Iterator[Finding]:
+    for trial in (trial for trial in ledger.all(SettingTrial) if trial.settings[:1] == (state.subject,)):
+        cost = ledger.about(StatementCost, trial.subject.sibling(ArtifactType.QUERY))
+        if cost and cost.spends_time:
+            role, database, load = cost.statement.role, trial.subject.database, cost.statement.working_load
+            plans = zip(("Its plan now", "Its plan at the default"), trial.shapes or (), strict=False)
+            yield replace(
+                _finding(state, trial.subject, role, database, f"{trial.effect} {cost.toll}", load),
+                measure=StatementSpeedsUp(query=cost.subject, diagnosed_seconds=cost.statement.latency),
+                exhibits=tuple(Exhibit(*plan) for plan in plans),
+            )
+
+
+def _errors(ledger: Ledger, state: SettingState) -> Iterator[Finding]:
+    for failures in ledger.all(Failures):
+        for storm in (storm for storm in failures.storms if storm.setting == state.subject):
+            role, database = storm.entry.role, storm.entry.database
+            if state.is_tuned_for(role, database):
+                yield replace(
+                    _finding(state, state.subject, role, database, storm.summary, storm.per_second),
+                    victims=frozenset([storm.named.artifact]),
+                    effect_of=_REAL_DELAYS if state.subject.name in _TIMEOUTS else (),
+                )
+
+
+def _finding(
+    state: SettingState, via: Artifact, role: str | None, database: str | None, effect: str, impact: float
+) -> Finding:
+    name = state.subject.name
+    taken_by = "new sessions" if state.override_for(role, database) else "all sessions"
+    fix = by_hand(
+        f"put {name} back",
+        "whatever it was changed for is lost.",
+        f"{taken_by} get the default.",
+        *state.reset_for(role, database),
+    )
+    return Finding(
+        culprit=state.subject,
+        database=None,
+        via=via,
+        headline=f"The setting {name} hurts statements",
+        summary=f"{state.spelled_for(role, database)}, where the default is {state.default or 'empty'}. {effect}",
+        is_confirmed=True,
+        impact=impact,
+        fixes=(fix,),
+        avoid="change the statements or add an index; they were well before.",
+    )
+
+
+KIND = CauseKind(
+    "bad_setting",
+    CHUNK,
+    (SettingState,),
+    find_bad_settings,
+    explains=(
+        "missing_index",
+        "plan_regression",
+        "poor_join",
+        "correlated_subquery",
+        "temp_spill",
+        "small_buffers",
+        "commit_contention",
+        "error_storm",
+        "other",
+    ),
+)

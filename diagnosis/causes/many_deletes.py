@@ -1,0 +1,51 @@
+"""Deletes crowd out other work, or remove most of a table at once."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from diagnosis.findings import CauseKind, Finding, flood_finding, slow_statement
+from diagnosis.fixes import by_hand
+from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
+from diagnosis.ledger import Ledger
+from diagnosis.tools.storage.indexes import WriteTarget
+from diagnosis.tools.workload.patterns import Flood
+from diagnosis.tools.workload.plans import PlanShape
+from diagnosis.tools.workload.statements import StatementCost
+from monitor.artifacts import ArtifactType
+from monitor.signals import Metric
+
+MASS_ROWS = 20_000
+
+CHUNK = Chunk(
+    name="many deletes",
+    content="A mass delete holds its locks to the end, writes WAL for each row, and leaves every row behind as dead.",
+    metrics=(Metric.ROWS_DELETED, Metric.DEAD_ROWS),
+    steps=(
+        *FIND_THE_TIME,
+        Step("inspect_write_load", ArtifactType.QUERY, "See whether it crowds others out.", Metric.WRITE_FLOOD),
+    ),
+)
+_FIX = by_hand(
+    "delete a few thousand rows at a time from one client, with pauses, and VACUUM the table afterwards",
+    "the purge takes longer. For a whole period, dropping a partition costs nothing.",
+    "other statements get their usual speed back.",
+)
+
+
+def find_deletes(ledger: Ledger) -> Iterator[Finding]:
+    headline = "Deletes crowd out other work"
+    for flood in ledger.all(Flood):
+        if flood.stall and flood.stall.statement.command == "DELETE":
+            yield flood_finding(flood, headline, "Deletes", _FIX)
+    for cost in (cost for cost in ledger.all(StatementCost) if cost.statement.command == "DELETE"):
+        shape, statement = ledger.about(PlanShape, cost.subject.sibling(ArtifactType.PLAN)), cost.statement
+        rows = statement.per_call.rows if statement.calls else shape.plan.root.rows if shape else 0
+        if rows >= MASS_ROWS and cost.spends_time:
+            tables = frozenset(w.table for w in ledger.all(WriteTarget) if w.subject == cost.subject and w.table)
+            found = slow_statement(
+                cost, "A statement deletes rows by the mass", f"Each call deletes about {rows:,.0f} rows.", _FIX
+            )
+            yield replace(found, victims=tables, avoid="run VACUUM FULL afterwards; it blocks every reader.")
+
+
+KIND = CauseKind("many_deletes", CHUNK, (), find_deletes, explains=("table_bloat", "small_buffers"))

@@ -1,0 +1,72 @@
+"""A join handles vastly more pairs of rows than its result needs."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from diagnosis.findings import CauseKind, Finding, Standing, slow_statement
+from diagnosis.fixes import by_hand
+from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
+from diagnosis.ledger import Ledger
+from diagnosis.tools.optimization.estimates import EstimateCheck
+from diagnosis.tools.workload.multipliers import Joins
+from diagnosis.tools.workload.plans import PlanShape
+from diagnosis.tools.workload.statements import StatementCost
+from monitor.artifacts import ArtifactType
+from monitor.signals import Metric, Sign, wait_signal
+
+_REWRITES = {
+    "no condition": "add the condition that joins {}",
+    "no equality": "join {} by an equality; split an OR into a UNION",
+    "fan-out": "aggregate each side before joining {}",
+    "nested loop": "let the planner hash the join of {}: compare plain columns of one type",
+}
+
+CHUNK = Chunk(
+    name="poor join",
+    content=(
+        "A join with no equality compares every pair, and one on a key that repeats on both sides multiplies the rows. "
+        "Conditions that imply each other make the planner expect one row, and pick a nested loop."
+    ),
+    metrics=(Metric.SLOW_STATEMENT_LOAD, wait_signal("CPU")),
+    steps=(*FIND_THE_TIME, Step("inspect_joins", ArtifactType.PLAN, "Count the pairs that it handles.", Sign.JOINS)),
+)
+
+
+def find_poor_joins(ledger: Ledger) -> Iterator[Finding]:
+    for joins in ledger.all(Joins):
+        cost = ledger.about(StatementCost, joins.subject.sibling(ArtifactType.QUERY))
+        check, shape = ledger.about(EstimateCheck, joins.subject), ledger.about(PlanShape, joins.subject)
+        if not cost or not cost.spends_time:
+            continue
+        headline, expect = "A statement joins its tables badly", "it handles about as many rows as it reads."
+        misled = [one for one in (check.wrong if check else ()) if one.together and one.misled_into == "a nested loop"]
+        if joins.wide:
+            join = joins.wide[0]
+            fix = by_hand(_REWRITES[join.flaw].format(join.sides), "a change in the application.", expect)
+            yield slow_statement(cost, headline, joins.summary, fix)
+        elif misled:
+            table, columns = misled[0].part.name, misled[0].together
+            create = [
+                f"CREATE STATISTICS {table.rpartition('.')[0]}.s_{misled[0].part.oid} ON {', '.join(columns)} FROM {table}",
+                f"ANALYZE {table}",
+            ]
+            title = f"give the planner statistics on the conditions' {'columns together' if len(columns) > 1 else 'expression'}"
+            fix = by_hand(title, "ANALYZE takes a little longer.", expect, *create * (len(columns) > 1))
+            yield slow_statement(cost, headline, f"{table}: {misled[0].summary}", fix)
+        elif shape and cost.is_heavy and "Join Type" in shape.costliest_node.fields:
+            reason = f"Most of its plan's cost is in a {shape.costliest_node.type}, and no narrower fault was found."
+            fix = by_hand(
+                "filter or aggregate before the join, or send it less often", "a change in the application.", expect
+            )
+            yield replace(
+                slow_statement(cost, headline, reason, fix), is_confirmed=False, standing=Standing.CIRCUMSTANTIAL
+            )
+
+
+KIND = CauseKind(
+    "poor_join",
+    CHUNK,
+    (StatementCost, Joins),
+    find_poor_joins,
+    explains=("missing_index", "large_fetch", "temp_spill", "small_buffers"),
+)

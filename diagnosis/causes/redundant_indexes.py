@@ -1,0 +1,93 @@
+"""Each write keeps up many indexes that nothing needs."""
+
+from collections.abc import Iterator
+
+from diagnosis.findings import CauseKind, Exhibit, Finding, advice
+from diagnosis.fixes import Fix, by_hand
+from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
+from diagnosis.ledger import Ledger
+from diagnosis.tools.probe import table_artifact
+from diagnosis.tools.storage.indexes import IndexReview, WriteTarget
+from diagnosis.tools.workload.statements import StatementCost
+from monitor.artifacts import ArtifactType
+from monitor.redaction import without_literals
+from monitor.signals import Metric, Sign
+
+MIN_NEEDLESS = 3
+MIN_LOAD, MIN_ENTRIES_PER_SECOND = 0.05, 20_000
+
+CHUNK = Chunk(
+    name="redundant indexes",
+    content="An unused index is untidy. Many of them, on a table whose writes take the server's time, are a cause.",
+    metrics=(Metric.WAL_BYTES, Metric.ROWS_UPDATED, Metric.ROWS_INSERTED),
+    steps=(
+        *FIND_THE_TIME,
+        Step("find_write_target", ArtifactType.QUERY, "Find the table that it writes to.", Sign.WRITES_HEAVILY),
+        Step("review_indexes", ArtifactType.TABLE, "See which of its indexes serve nothing.", Sign.WRITES_HEAVILY),
+        Step(
+            "review_indexes", ArtifactType.TABLE, "See which of its indexes serve nothing.", Metric.UNUSED_INDEX_WRITES
+        ),
+    ),
+)
+
+
+def find_redundant_indexes(ledger: Ledger) -> Iterator[Finding]:
+    # A new primary's counters are empty, so every index looks unused.
+    if any(symptom.metric is Metric.JUST_PROMOTED for symptom in ledger.scene.description.symptoms):
+        return
+    for review in ledger.all(IndexReview):
+        name, needless = review.table.relation.name, len(review.needless)
+        if needless < max(MIN_NEEDLESS, review.count / 2):
+            continue
+        table = table_artifact(review.table.relation, review.subject.database)
+        writers = [ledger.about(StatementCost, w.subject) for w in ledger.all(WriteTarget) if w.table == table]
+        # A statement that is slow at finding its few rows owes nothing to the indexes that it writes.
+        costs = [
+            c
+            for c in writers
+            if c and c.statement.command != "DELETE" and c.statement.wal_records >= needless * c.statement.rows
+        ]
+        costs = [
+            c for c in costs if c.statement.per_call.blocks <= 30 * review.count * max(1, c.statement.per_call.rows)
+        ]
+        load = sum(cost.statement.working_load for cost in costs)
+        summary = (
+            f"{needless} of the {review.count} indexes of {name} are never scanned here, or are covered by another."
+        )
+        if load >= MIN_LOAD or needless * review.writes_per_second >= MIN_ENTRIES_PER_SECOND:
+            yield Finding(
+                culprit=review.subject,
+                database=table.database,
+                via=costs[0].subject if costs and review.subject == table else review.subject,
+                headline=f"Writes to {name} are slowed by indexes that nothing uses",
+                summary=f"{summary} Every write has to keep them up. {costs[0].toll if costs else ''}".strip(),
+                is_confirmed=True,
+                impact=max(load, MIN_LOAD),
+                fixes=(_drop(review),),
+                avoid="drop one before you have checked that no standby scans it; each counts its own scans.",
+                victims=frozenset(cost.subject for cost in costs),
+                exhibits=(
+                    Exhibit(
+                        "To build them again",
+                        tuple(without_literals(f[0].definition) for f in review.needless.values()),
+                    ),
+                ),
+            )
+        else:
+            yield advice(review.subject, f"{summary} Its writes are too few to suffer.")
+
+
+def _drop(review: IndexReview) -> Fix:
+    # A partitioned index cannot be dropped concurrently.
+    drops = (f"DROP INDEX{' CONCURRENTLY' * (len(family) == 1)} {name}" for name, family in review.needless.items())
+    title = f"drop {len(review.needless)} indexes of {review.table.relation.name}"
+    return by_hand(title, "a rare query that needs one will scan the table.", "each write is faster at once.", *drops)
+
+
+KIND = CauseKind(
+    "redundant_indexes",
+    CHUNK,
+    (IndexReview,),
+    find_redundant_indexes,
+    explains=("large_insert", "many_inserts", "small_buffers", "plan_regression", "commit_contention"),
+)

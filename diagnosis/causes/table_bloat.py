@@ -1,0 +1,106 @@
+"""A table is mostly dead rows or empty room, and statements have to read through it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from diagnosis.findings import CauseKind, Finding, advice, slow_statement
+from diagnosis.fixes import Fix, by_hand
+from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
+from diagnosis.ledger import Ledger
+from diagnosis.tools.probe import table_artifact
+from diagnosis.tools.storage.vacuum import DeadSpace
+from diagnosis.tools.workload.plans import PlanShape
+from diagnosis.tools.workload.statements import StatementCost
+from monitor.artifacts import ArtifactType
+from monitor.signals import Metric, Sign
+from profiler.dead_space import dead_share
+
+BLOATED_SHARE = 0.3
+MIN_COST_SHARE = 0.3
+
+CHUNK = Chunk(
+    name="table bloat",
+    content="Dead rows are a cause when statements wade through them, or when they grow and autovacuum will not come.",
+    metrics=(Metric.DEAD_ROWS,),
+    steps=(
+        *FIND_THE_TIME,
+        *(
+            Step("measure_dead_space", ArtifactType.TABLE, "See how much of it is dead, and why.", signal)
+            for signal in (Sign.HOLDS_DEAD_SPACE, Metric.STUCK_DEAD_ROWS, Metric.DEAD_SHARE, Sign.NAMED)
+        ),
+    ),
+)
+
+
+def find_bloat(ledger: Ledger) -> Iterator[Finding]:
+    for space in ledger.all(DeadSpace):
+        is_dirty = space.has_dead_rows and dead_share(space.part) >= BLOATED_SHARE
+        if not (is_dirty or space.is_hollow) or space.holder:
+            continue
+        why = " Autovacuum is off for it, or its threshold is out of reach." * (
+            is_dirty and space.is_left_by_autovacuum
+        )
+        reason, fix = f"{space.summary}{why}", _vacuum(space, is_dirty=is_dirty)
+        headline, avoid = f"{space.part.name} is bloated", "run VACUUM FULL; it blocks every reader until it is done."
+        is_read = False
+        for shape in ledger.all(PlanShape):
+            cost = ledger.about(StatementCost, shape.subject.sibling(ArtifactType.QUERY))
+            reads = [
+                a for a in shape.accesses if table_artifact(a.table.relation, shape.subject.database) == space.subject
+            ]
+            wades = any(a.cost_share >= MIN_COST_SHARE and (is_dirty or a.costliest.is_sequential) for a in reads)
+            if cost and cost.spends_time and wades and cost.statement.command != "DELETE":
+                is_read = True
+                yield replace(
+                    slow_statement(cost, headline, reason, fix), culprit=space.subject, via=shape.subject, avoid=avoid
+                )
+        is_stuck = ledger.shows(space.subject, Metric.STUCK_DEAD_ROWS) and space.is_left_by_autovacuum
+        is_partition_of_reported = any(
+            o.part == space.part and o.subject.name != space.part.name for o in ledger.all(DeadSpace) if o is not space
+        )
+        if is_read or is_partition_of_reported:
+            continue
+        if is_stuck or ledger.shows(space.subject, Sign.NAMED):
+            yield Finding(
+                space.subject,
+                space.subject.database,
+                space.subject,
+                headline,
+                reason,
+                True,
+                0.1,
+                fixes=(fix,),
+                avoid=avoid,
+            )
+        else:
+            yield advice(space.subject, f"{reason} No statement is slow for it.")
+
+
+def _vacuum(space: DeadSpace, *, is_dirty: bool) -> Fix:
+    name = space.part.name
+    if not is_dirty:
+        return by_hand(
+            f"rewrite {name} with pg_repack", "as much disk again as its live rows.", "scans shrink with it."
+        )
+    options = [
+        option.split("=")[0]
+        for option in space.part.options
+        if option.startswith(("autovacuum_enabled", "autovacuum_vacuum"))
+    ]
+    reset = [f"ALTER TABLE {name} RESET ({', '.join(options)})"] * (bool(options) and space.is_left_by_autovacuum)
+    return by_hand(
+        f"vacuum {name}{', and let autovacuum look after it' * space.is_left_by_autovacuum}",
+        "it reads the table, blocking neither reads nor writes.",
+        "the dead rows go, and their room is used again. The file does not shrink.",
+        f"VACUUM (ANALYZE) {name}",
+        *reset,
+    )
+
+
+KIND = CauseKind(
+    "table_bloat",
+    CHUNK,
+    (DeadSpace,),
+    find_bloat,
+    explains=("missing_index", "plan_regression", "small_buffers", "large_fetch"),
+)

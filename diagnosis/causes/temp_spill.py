@@ -1,0 +1,68 @@
+"""A sort or a hash does not fit work_mem, and goes to disk."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from psycopg import sql
+
+from diagnosis.findings import CauseKind, Finding, slow_statement
+from diagnosis.fixes import Fix, by_hand
+from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
+from diagnosis.ledger import Ledger
+from diagnosis.tools.configuration.settings import SettingState
+from diagnosis.tools.workload.spills import Spill
+from diagnosis.tools.workload.statements import StatementCost
+from monitor import units
+from monitor.artifacts import ArtifactType, setting_artifact
+from monitor.signals import Metric, Sign, wait_signal
+
+MEMORY_OVER_DISK = 3
+"""Rows take more room in memory than in a temporary file."""
+SAFE_MEMORY_SHARE = 0.25
+
+CHUNK = Chunk(
+    name="temporary files",
+    content="work_mem is for each sort of each session, so it is raised for the one role that needs it.",
+    metrics=(Metric.TEMP_BYTES, wait_signal("IO")),
+    steps=(
+        *FIND_THE_TIME,
+        Step("inspect_spill", ArtifactType.QUERY, "See how much it writes to disk.", Sign.SPILLS),
+        Step("inspect_setting", ArtifactType.SETTING, "See whether it was lowered.", Sign.GOVERNS),
+    ),
+)
+
+
+def find_spills(ledger: Ledger) -> Iterator[Finding]:
+    for spill in ledger.all(Spill):
+        cost, setting = (
+            ledger.about(StatementCost, spill.subject),
+            ledger.about(SettingState, setting_artifact("work_mem")),
+        )
+        if not cost or not setting or not cost.spills or not (cost.is_heavy or (cost.spends_time and spill.is_starved)):
+            continue
+        role, database = cost.statement.role, spill.subject.database
+        reason = f"{spill.summary} {setting.spelled_for(role, database)}."
+        found = slow_statement(cost, "A statement sorts or hashes on disk", reason, _more_memory(ledger, cost, spill))
+        yield replace(
+            found,
+            culprit=setting.subject if spill.is_starved else cost.subject,
+            explains=("large_fetch", "poor_join", "plan_regression", "bad_setting") if spill.is_starved else (),
+            avoid="raise work_mem for everybody; each sort of each session may take that much.",
+        )
+
+
+def _more_memory(ledger: Ledger, cost: StatementCost, spill: Spill) -> Fix:
+    host, statement = ledger.scene.description.host, cost.statement
+    megabytes = 2 ** max(3, int(MEMORY_OVER_DISK * spill.bytes_per_call / 2**20).bit_length())
+    needed = megabytes * 2**20 * max(1, statement.load)
+    if not statement.role or not spill.bytes_per_call or (host and needed > SAFE_MEMORY_SHARE * host.memory_bytes):
+        return by_hand("have it sort fewer rows or columns", "a change in the application.", "no temporary files.")
+    return by_hand(
+        f"give role {statement.role} a work_mem of {megabytes} MB",
+        f"each of that role's sorts may take that much: about {units.size(needed)} in all at today's load.",
+        "new sessions of the role write no temporary files.",
+        f"ALTER ROLE {sql.Identifier(statement.role).as_string()} SET work_mem = '{megabytes}MB'",
+    )
+
+
+KIND = CauseKind("temp_spill", CHUNK, (StatementCost, Spill, SettingState), find_spills, explains=("small_buffers",))

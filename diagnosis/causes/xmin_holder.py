@@ -1,0 +1,94 @@
+"""An old snapshot keeps vacuum from removing or freezing rows."""
+
+from collections.abc import Iterator
+
+from psycopg import sql
+
+from diagnosis.findings import CauseKind, Finding
+from diagnosis.fixes import Fix, by_hand
+from diagnosis.knowledge.chunks import Chunk, Step
+from diagnosis.ledger import Ledger
+from diagnosis.tools.probe import table_artifact
+from diagnosis.tools.storage.vacuum import DeadSpace, Freezing, HorizonHolder
+from diagnosis.tools.workload.plans import PlanShape
+from monitor.artifacts import ArtifactType
+from monitor.protection import protected_as
+from monitor.signals import Metric, Sign
+
+CHUNK = Chunk(
+    name="xmin holder",
+    content=(
+        "A holder is guilty by the rows that died behind it, and not by its age. "
+        "An idle READ COMMITTED reader holds nothing, and a logical slot holds only catalog rows."
+    ),
+    metrics=(Metric.DEAD_ROWS, Metric.OLDEST_TRANSACTION, Metric.IDLE_TRANSACTIONS),
+    steps=tuple(
+        Step("inspect_horizon_holder", type, "See what it is, and how long it has held.", Sign.HOLDS_BACK_VACUUM)
+        for type in (ArtifactType.SESSION, ArtifactType.PREPARED, ArtifactType.SLOT, ArtifactType.STANDBY)
+    ),
+)
+
+
+def find_holders(ledger: Ledger) -> Iterator[Finding]:
+    held: list[DeadSpace | Freezing] = [
+        *(space for space in ledger.all(DeadSpace) if space.has_dead_rows),
+        *ledger.all(Freezing),
+    ]
+    for found in ledger.all(HorizonHolder):
+        for effect in (effect for effect in held if effect.holder and effect.holder.artifact == found.subject):
+            readers = [
+                shape.subject.sibling(ArtifactType.QUERY)
+                for shape in ledger.all(PlanShape)
+                if any(
+                    table_artifact(a.table.relation, shape.subject.database) == effect.subject for a in shape.accesses
+                )
+            ]
+            yield Finding(
+                culprit=found.subject,
+                database=found.holder.database,
+                via=effect.subject,
+                headline=f"Vacuum cannot clean {effect.subject.name}",
+                summary=f"{found.summary} {effect.summary}",
+                is_confirmed=True,
+                impact=0.5,
+                fixes=(_release(found),),
+                avoid="vacuum harder, or run VACUUM FULL; nothing can remove these rows while it holds.",
+                victims=frozenset(readers),
+            )
+
+
+def _release(found: HorizonHolder) -> Fix:
+    name, expect = found.subject.name, "the next vacuum removes the dead rows."
+    quoted = sql.Literal(name).as_string()
+    if found.session and (protection := protected_as(found.session)):
+        return by_hand(f"let pid {name} finish, and vacuum afterwards", f"none; it is {protection}.", expect)
+    if found.subject.type is ArtifactType.SESSION:
+        cost = "its client is disconnected, and whatever it has not committed is lost."
+        return by_hand(f"end pid {name}, and vacuum", cost, expect, f"SELECT pg_terminate_backend({name})")
+    if found.subject.type is ArtifactType.PREPARED:
+        title = "ask its transaction manager whether it should commit; only if not, roll it back"
+        return by_hand(title, "its changes are lost.", expect, f"ROLLBACK PREPARED {quoted}")
+    if found.holder.is_active:
+        title = f"end the long transaction on the standby behind {name}, or switch off hot_standby_feedback there"
+        return by_hand(title, "that standby's long readers are cancelled.", expect)
+    return by_hand(
+        f"bring the consumer of slot {name} back, or confirm that it is retired and drop the slot",
+        "a dropped slot's consumer must be built anew.",
+        expect,
+    )
+
+
+KIND = CauseKind(
+    "xmin_holder",
+    CHUNK,
+    (HorizonHolder,),
+    find_holders,
+    explains=(
+        "table_bloat",
+        "wraparound_risk",
+        "missing_index",
+        "plan_regression",
+        "small_buffers",
+        "stale_statistics",
+    ),
+)

@@ -1,0 +1,1 @@
+"""Settings and definitions, and what changed in them."""

@@ -1,0 +1,126 @@
+"""Statements that keep failing, and the objects that their errors name."""
+
+import re
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+
+from diagnosis.tools.probe import Probe
+from diagnosis.tools.registry import Observation, signs_if, tool
+from monitor import units
+from monitor.artifacts import Artifact, ArtifactType, relation_of, setting_artifact
+from monitor.errors import CannotSee, QueryFailed
+from monitor.logs.parse import LogEntry
+from monitor.redaction import text_hash, without_values
+from monitor.signals import Metric, Sign
+from profiler.description import shown_sql
+from profiler.error_objects import Named, object_named, setting_behind
+from profiler.graph import Edge
+from profiler.plans import plan_statement
+
+MIN_ERRORS, MIN_PER_SECOND = 4, 0.5
+MAX_STORMS = 3
+
+
+@dataclass(frozen=True)
+class Storm:
+    entry: LogEntry
+    """One of them."""
+    per_second: float
+    named: Named
+    setting: Artifact | None
+    """A setting off its default that makes such errors."""
+    query: Artifact | None
+
+    @property
+    def message(self) -> str:
+        return without_values(self.entry.message)[:300]
+
+    @property
+    def summary(self) -> str:
+        statement = f" The statement: {shown_sql(self.entry.statement)}" if self.entry.statement else ""
+        return f'{units.number(self.per_second)} errors a second say "{self.message}".{statement}'
+
+
+@dataclass(frozen=True)
+class Failures(Observation):
+    storms: tuple[Storm, ...]
+
+    @property
+    def summary(self) -> str:
+        return " ".join(storm.summary for storm in self.storms) or "No one error comes again and again."
+
+    @property
+    def signs(self) -> frozenset[Sign]:
+        return signs_if({Sign.FAILS: self.storms})
+
+
+@tool(ArtifactType.METRIC)
+def group_errors(probe: Probe, metric: Artifact) -> Failures:
+    """Finds the errors that come again and again, the object that each names, and what feeds that object."""
+    storms = []
+    for entry, rate in (_logged(probe) or _unlogged(probe))[:MAX_STORMS]:
+        shape = text_hash(entry.statement)
+        ran = (s for s in probe.window.workload if entry.statement and text_hash(s.text) == shape)
+        query = next((statement.artifact for statement in ran), None)
+        setting = setting_behind(entry.message, probe.description.tuned_settings)
+        named = _named(probe, entry, entry.database or (query.database if query else None), query)
+        storms.append(storm := Storm(entry, rate, named, setting_artifact(setting) if setting else None, query))
+        if storm.setting:
+            probe.lead(metric, Edge.GOVERNS, storm.setting, Sign.GOVERNS)
+        probe.lead(metric, Edge.MENTIONS, named.artifact, Sign.NAMED_BY_ERRORS)
+        probe.saw(named.artifact, storm.summary)
+        if named.artifact.type is ArtifactType.COLUMN:
+            probe.saw(Artifact(ArtifactType.TABLE, relation_of(named.artifact.name), named.artifact.database))
+        if named.lagging_sequence:
+            probe.lead(named.artifact, Edge.DERIVES_FROM, named.lagging_sequence)
+            probe.saw(named.lagging_sequence, "Its next value is below the highest key in the table.")
+    probe.saw(metric)
+    return Failures(metric, tuple(storms))
+
+
+def _logged(probe: Probe) -> list[tuple[LogEntry, float]]:
+    window, groups = probe.window, defaultdict(list)
+    for entry in window.log:
+        if entry.is_error:
+            groups[re.sub(r"\b\d+\b", "?", without_values(entry.message))].append(entry)
+    # Only so many entries of each read are kept, but all are counted.
+    kept = sum(map(len, groups.values()))
+    storms = []
+    for entries in sorted(groups.values(), key=len, reverse=True):
+        rate = len(entries) / max(MIN_ERRORS, entries[-1].at - entries[0].at)
+        if len(entries) >= MIN_ERRORS and rate >= MIN_PER_SECOND:
+            storms.append((entries[-1], max(rate, window.peak(Metric.LOG_ERRORS) * len(entries) / kept)))
+    return storms
+
+
+def _unlogged(probe: Probe) -> list[tuple[LogEntry, float]]:
+    """With no log: a statement that sessions run and that is never counted fails. Planning it may give the error."""
+    window, found = probe.window, []
+    if window.series(Metric.LOG_ERRORS) or not any(statement.calls for statement in window.workload):
+        return []
+    for statement in window.workload:
+        if statement.calls or len(statement.finished_durations) < MIN_ERRORS or statement.is_chore:
+            continue
+        message = "the statement fails, and the log, which would say why, is not followed"
+        try:
+            with probe.server(statement.artifact.database) as reader:
+                plan_statement(reader, statement)
+        except CannotSee as failure:
+            is_its_own = isinstance(failure, QueryFailed) and "does not exist" in str(failure)
+            message = str(failure) if is_its_own else message
+        role, database = statement.role, statement.artifact.database
+        entry = LogEntry(window.until, "ERROR", message, "", statement.text, None, None, role, database, None)
+        found.append((entry, window.peak(Metric.ROLLBACKS)))
+    return found
+
+
+def _named(probe: Probe, entry: LogEntry, likely: str | None, query: Artifact | None) -> Named:
+    is_refused_write = "read-only transaction" in entry.message or "during recovery" in entry.message
+    if is_refused_write and probe.target.known_facts().is_standby:
+        return Named(Artifact(ArtifactType.DATABASE, likely or probe.target.home_database))
+    for database in probe.databases(likely):
+        with suppress(CannotSee), probe.server(database) as reader:
+            if named := object_named(reader, database, entry):
+                return named
+    return Named(query or Artifact(ArtifactType.LOG, entry.sqlstate or "errors"))

@@ -1,0 +1,93 @@
+"""Why the server went away, from what was recorded before and from its log."""
+
+import re
+from dataclasses import dataclass
+
+from diagnosis.tools.probe import Probe
+from diagnosis.tools.registry import Observation, signs_if, tool
+from monitor import units
+from monitor.artifacts import Artifact, ArtifactType
+from monitor.collectors.host import HOST
+from monitor.connection import address_of
+from monitor.errors import LoginRejected, ServerFull
+from monitor.logs.parse import LogEntry
+from monitor.processes import postmaster_at
+from monitor.redaction import without_values
+from monitor.sessions import SESSIONS
+from monitor.signals import Sign
+from profiler.graph import Edge
+
+LOG_MEMORY_SECONDS = 86400
+
+_READY = re.compile("database system is ready to accept")
+# The most telling first.
+_REASONS = {
+    "No space left on device": "its disk filled up",
+    r"terminated by signal 9": "one of its processes was killed, as the kernel does when memory runs out",
+    r"terminated by (signal|exception)|exited with exit code 2": "one of its processes crashed",
+    r"could not (load|bind|create|access|open|map|locate)|configuration file .* contains errors": "it fails to start",
+    r"received \w+ shutdown request": "it was told to shut down",
+    "not properly shut down": "it had ended abruptly",
+}
+
+
+@dataclass(frozen=True)
+class Outage(Observation):
+    database: Artifact
+    is_down: bool
+    reason: str | None
+    logged: str | None
+    seen_seconds_ago: float | None
+    is_process_gone: bool
+
+    @property
+    def summary(self) -> str:
+        state = "does not answer" if self.is_down else "was away, and answers again"
+        seen = (
+            f" It last answered {units.duration(self.seen_seconds_ago)} ago."
+            if self.is_down and self.seen_seconds_ago
+            else ""
+        )
+        if self.reason:
+            return f'The server {state}: {self.reason}. Its log says "{self.logged}".{seen}'
+        gone = " Its process is gone, with no word in the log, as when it is killed." * self.is_process_gone
+        return f"The server {state}.{gone}{seen}"
+
+    @property
+    def signs(self) -> frozenset[Sign]:
+        return signs_if({Sign.FAILS: self.reason or self.is_process_gone or (self.is_down and self.seen_seconds_ago)})
+
+
+@tool(ArtifactType.METRIC)
+def read_outage(probe: Probe, metric: Artifact) -> Outage:
+    """Finds why the server is down or has crashed, from its log and its host. It needs no connection."""
+    window, database = probe.window, Artifact(ArtifactType.DATABASE, probe.target.home_database)
+    probe.saw(metric)
+    if isinstance(probe.outage, LoginRejected | ServerFull):
+        return Outage(metric, database, False, None, None, None, False)
+    is_down = probe.outage is not None
+    entries = window.log_since(window.since - LOG_MEMORY_SECONDS) if is_down else window.log_since(window.since - 180)
+    if is_down:
+        started = max((place for place, entry in enumerate(entries) if _READY.match(entry.message)), default=-1)
+        was_running, entries = started >= 0, entries[started + 1 :]
+    else:
+        was_running = False
+    reason, logged = _reason_in(entries)
+    last_seen = window.history.latest(SESSIONS, window.until)
+    was_local = was_running or window.history.latest(HOST, window.until) is not None
+    is_gone = is_down and was_local and postmaster_at(address_of(probe.target.config.dsn)) is None
+    outage = Outage(metric, database, is_down, reason, logged, last_seen and window.until - last_seen[0], is_gone)
+    probe.lead(metric, Edge.MENTIONS, database)
+    probe.saw(database, outage.summary)
+    return outage
+
+
+def _reason_in(entries: list[LogEntry]) -> tuple[str | None, str | None]:
+    own_words = [
+        entry for entry in entries if entry.severity in ("LOG", "FATAL", "PANIC") and "statement: " not in entry.message
+    ]
+    for pattern, reason in _REASONS.items():
+        if entry := next((entry for entry in reversed(own_words) if re.search(pattern, entry.message)), None):
+            return reason, entry.message[:300] if "No space" in entry.message else without_values(entry.message)[:300]
+    panic = next((entry for entry in own_words if entry.severity == "PANIC"), None)
+    return ("it met an error that it cannot go on from", without_values(panic.message)[:300]) if panic else (None, None)

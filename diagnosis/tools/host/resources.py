@@ -1,0 +1,111 @@
+"""A program that competes with the server, and a file system that fills up."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from diagnosis.tools.probe import Probe
+from diagnosis.tools.registry import Observation, signs_if, tool
+from monitor import units
+from monitor.artifacts import Artifact, ArtifactType
+from monitor.collectors.disks import MOUNTS, Mount
+from monitor.collectors.host import Outsider
+from monitor.collectors.relations import RELATIONS
+from monitor.connection import Query
+from monitor.errors import CannotSee
+from monitor.signals import Sign
+
+FOREIGN = "files that are not the server's"
+
+
+@dataclass(frozen=True)
+class _Content:
+    content: str
+    bytes: float
+
+
+_CONTENTS_QUERY = Query("disk_contents", _Content)
+
+
+@dataclass(frozen=True)
+class Competitor(Observation):
+    outsider: Outsider
+    """As last seen."""
+    readings: int
+    readings_since: int
+    """All of the host's, from the first in which it competed."""
+
+    @property
+    def summary(self) -> str:
+        outsider = self.outsider
+        more = f" and {len(outsider.pids) - 1} more like it" * (len(outsider.pids) > 1)
+        return (
+            f"The host's {outsider.resource} has run out, and {outsider.name} (pid {self.subject.name}{more}), "
+            f"which is neither PostgreSQL nor a client of it, takes {units.percent(outsider.share)}."
+        )
+
+    @property
+    def signs(self) -> frozenset[Sign]:
+        return frozenset([Sign.HOLDS_UP_OTHERS])
+
+
+@dataclass(frozen=True)
+class MountState(Observation):
+    mount: Mount
+    bytes_per_second: float
+    contents: dict[str, float]
+    """The largest first. Empty where the server could not be asked."""
+    growing_table: str | None
+
+    @property
+    def largest(self) -> str | None:
+        return next(iter(self.contents), None)
+
+    @property
+    def summary(self) -> str:
+        mount = self.mount
+        text = f"{mount.path} ({', '.join(mount.holds)}) is {units.percent(mount.used_ratio)} full, with {units.size(mount.free_bytes)} free"
+        if self.bytes_per_second > 0:
+            text += f", which lasts {units.duration(mount.free_bytes / self.bytes_per_second)} at this pace"
+        sizes = ", ".join(f"{content} {units.size(size)}" for content, size in self.contents.items() if size)
+        growing = f" Most new rows go to {self.growing_table}." if self.growing_table else ""
+        return f"{text}." + f" It holds: {sizes}." * bool(sizes) + growing
+
+    @property
+    def signs(self) -> frozenset[Sign]:
+        return signs_if({Sign.GOVERNS: self.contents})
+
+
+@tool(ArtifactType.PROCESS)
+def inspect_process(probe: Probe, process: Artifact) -> Competitor:
+    """Shows what share of an exhausted CPU, disk or memory a program outside PostgreSQL takes, and how steadily."""
+    samples = probe.window.host
+    name = next((one.name for sample in samples for one in sample.outsiders if one.artifact == process), None)
+    seen = [(place, one) for place, sample in enumerate(samples) for one in sample.outsiders if one.name == name]
+    if not seen:
+        raise CannotSee("it competed for nothing that had run out")
+    last = max((one for place, one in seen if place == seen[-1][0]), key=lambda one: one.share)
+    found = Competitor(process, last, len({place for place, _ in seen}), len(samples) - seen[0][0])
+    probe.saw(process, found.summary)
+    return found
+
+
+@tool(ArtifactType.MOUNT)
+def inspect_mount(probe: Probe, artifact: Artifact) -> MountState:
+    """Shows how full a file system is, how fast it fills, and what takes its room."""
+    seen = [(at, one) for at, mounts in probe.window.recorded(MOUNTS) for one in mounts if one.artifact == artifact]
+    if not seen:
+        raise CannotSee("the server keeps nothing on it")
+    (first_at, first), (last_at, mount) = seen[0], seen[-1]
+    contents: dict[str, float] = {}
+    with suppress(CannotSee), probe.server() as reader:
+        held = (*mount.holds, *["temporary files"] * ("data" in mount.holds))
+        contents = {row.content: row.bytes for row in reader.rows(_CONTENTS_QUERY) if row.content in held}
+        contents[FOREIGN] = max(0, mount.used_bytes - sum(contents.values()))
+    contents = dict(sorted(contents.items(), key=lambda item: -item[1]))
+    pace = (mount.used_bytes - first.used_bytes) / (last_at - first_at) if last_at > first_at else 0
+    written = [table for _, one in probe.window.recorded(RELATIONS) for table in one.tables if table.inserted]
+    holds_tables = next(iter(contents), "").startswith(("data", "tablespace"))
+    growing = max(written, key=lambda table: table.inserted).name if written and holds_tables and pace > 0 else None
+    state = MountState(artifact, mount, pace, contents, growing)
+    probe.saw(artifact, state.summary)
+    return state

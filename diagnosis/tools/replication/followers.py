@@ -1,0 +1,150 @@
+"""Standbys and slots, and the server's own place among them."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from diagnosis.tools.probe import Probe
+from diagnosis.tools.registry import Observation, signs_if, tool
+from monitor import units
+from monitor.artifacts import Artifact, ArtifactType, setting_artifact
+from monitor.collectors.wal import WAL, Follower
+from monitor.errors import CannotSee
+from monitor.redaction import text_hash
+from monitor.signals import Metric, Sign
+from profiler.description import shown_sql
+from profiler.graph import Edge
+
+LONG_READ_SECONDS = 1
+_HELD_BY_READERS = re.compile(r"RecoveryConflict|relation|BufferPin")
+
+
+@dataclass(frozen=True)
+class Following(Observation):
+    follower: Follower
+    """As last seen."""
+    budget_bytes: float
+    is_moving: bool
+    gained_bytes: float
+    """On the primary, during the window. Below zero it loses ground."""
+    is_this_server: bool
+
+    @property
+    def waits_for_readers(self) -> bool:
+        return self.is_this_server and _HELD_BY_READERS.match(self.follower.state) is not None
+
+    @property
+    def summary(self) -> str:
+        one, behind = self.follower, units.size(self.follower.behind_bytes)
+        moving = "moves" if self.is_moving else "does not move"
+        if self.subject.type is ArtifactType.SLOT:
+            reader = f"its consumer (pid {one.pid}) is connected" if one.pid else "nothing is connected to it"
+            budget = units.size(self.budget_bytes)
+            return f"The {one.state} slot {one.name} keeps {behind} of WAL, where max_wal_size is {budget}. It {moving}, and {reader}."
+        unreplayed = (one.received or one.position) - one.position
+        stage = "has arrived and waits to be replayed" if unreplayed > one.behind_bytes / 2 else "has not arrived there"
+        return f"The standby {one.name} is {units.duration(one.delay)} and {behind} behind, and {moving} (state: {one.state}). Most of that {stage}."
+
+    @property
+    def signs(self) -> frozenset[Sign]:
+        return signs_if(
+            {
+                Sign.STALLS: self.follower.behind_bytes or self.follower.delay,
+                Sign.WAITS_FOR_LOCK: self.waits_for_readers,
+            }
+        )
+
+
+@dataclass(frozen=True)
+class Conflicts(Observation):
+    count: int
+    reason: str | None
+    """The server's own words."""
+    blamed: Artifact | None
+    """The statement that was cancelled or is in the way, or else the setting that decides."""
+    holds_up_replay: bool
+
+    @property
+    def summary(self) -> str:
+        if self.holds_up_replay and not self.count:
+            return "Replay waits for a reader on this standby."
+        return f"Replay has cancelled readers on this standby{f', {self.count} times' * (self.count > 1)}. {self.reason or ''}".strip()
+
+    @property
+    def signs(self) -> frozenset[Sign]:
+        return signs_if({Sign.STALLS: self.blamed})
+
+
+@dataclass(frozen=True)
+class Promotion(Observation):
+    at: datetime | None
+    standbys: int
+
+    @property
+    def summary(self) -> str:
+        if self.at is None:
+            return "This server was not promoted."
+        return f"This server became the primary at {self.at:%Y-%m-%d %H:%M:%S} UTC, and has {units.counted(self.standbys, 'standby')}."
+
+    @property
+    def signs(self) -> frozenset[Sign]:
+        return signs_if({Sign.CHANGED: self.at})
+
+
+@tool(ArtifactType.STANDBY, ArtifactType.SLOT)
+def inspect_follower(probe: Probe, artifact: Artifact) -> Following:
+    """Shows how far behind a standby or slot is, whether it moves, and whether sending or replay is what lags."""
+    seen = [(wal, one) for _, wal in probe.window.recorded(WAL) for one in wal.followers if one.artifact == artifact]
+    if not seen:
+        raise CannotSee("it was not there in the window")
+    (wal, last), earlier = seen[-1], seen[max(0, len(seen) - 3)][1]
+    is_this_server = artifact.type is ArtifactType.STANDBY and last.pid is None
+    gained = earlier.behind_bytes - last.behind_bytes
+    found = Following(artifact, last, wal.budget_bytes, last.position > earlier.position, gained, is_this_server)
+    probe.saw(artifact, found.summary)
+    return found
+
+
+@tool(ArtifactType.METRIC, ArtifactType.STANDBY)
+def read_recovery_conflicts(probe: Probe, artifact: Artifact) -> Conflicts:
+    """On a standby, finds the statement that replay cancels or waits for."""
+    window = probe.window
+    logged = [entry for entry in window.recent_log if "conflict with recovery" in entry.message]
+    states = [one.state for _, wal in window.recorded(WAL)[-1:] for one in wal.followers if one.pid is None]
+    holds_up_replay = any(map(_HELD_BY_READERS.match, states))
+    count = len(logged) or int(window.peak(Metric.RECOVERY_CONFLICTS) > 0)
+    probe.saw(artifact)
+    if not count and not holds_up_replay:
+        return Conflicts(artifact, 0, None, None, False)
+
+    cancelled = {text_hash(entry.statement) for entry in logged if entry.statement}
+    readers = [s for _, sample in window.samples for s in sample.sessions if s.is_client and s.query_key]
+    ages = Counter[Artifact]()
+    for reader in readers:
+        if text_hash(reader.query) in cancelled or (not cancelled and reader.transaction_seconds >= LONG_READ_SECONDS):
+            ages[reader.statement] += 1
+    statement = next(filter(None, (window.statement(query) for query, _ in ages.most_common())), None)
+    reason = logged[-1].detail if logged else None
+    is_for_rows = not holds_up_replay and (reason is None or "row versions" in reason)
+    setting = setting_artifact("hot_standby_feedback" if is_for_rows else "max_standby_streaming_delay")
+    found = Conflicts(artifact, count, reason, statement.artifact if statement else setting, holds_up_replay)
+    if statement:
+        probe.lead(artifact, Edge.BLOCKS, statement.artifact)
+        probe.saw(statement.artifact, f"{found.summary} Text: {shown_sql(statement.text)}")
+    else:
+        probe.lead(artifact, Edge.GOVERNS, setting)
+        probe.saw(setting, f"{found.summary} It is {probe.setting(setting.name)}.")
+    return found
+
+
+@tool(ArtifactType.DATABASE)
+def inspect_promotion(probe: Probe, database: Artifact) -> Promotion:
+    """Shows when this server became the primary, and whether any standby follows it."""
+    if not (samples := probe.window.recorded(WAL)):
+        raise CannotSee("its WAL position was not read")
+    wal = samples[-1][1]
+    at = datetime.fromtimestamp(wal.promoted_at, UTC) if wal.promoted_at else None
+    promotion = Promotion(database, at, sum(one.type == ArtifactType.STANDBY for one in wal.followers))
+    probe.saw(database, promotion.summary)
+    return promotion

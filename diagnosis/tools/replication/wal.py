@@ -1,0 +1,111 @@
+"""Checkpoints and archiving."""
+
+import statistics
+from dataclasses import dataclass
+
+from diagnosis.tools.probe import Probe
+from diagnosis.tools.registry import Observation, signs_if, tool
+from monitor import units
+from monitor.artifacts import Artifact, ArtifactType, setting_artifact
+from monitor.collectors.archive import ARCHIVER, Archiver
+from monitor.collectors.databases import DatabaseCollector
+from monitor.collectors.disks import MOUNTS
+from monitor.errors import CannotSee
+from monitor.redaction import without_values
+from monitor.signals import Metric, Sign
+from profiler.graph import Edge
+
+RECENT_READINGS = 5
+DEFAULT_BUDGET_BYTES = 2**30
+
+
+@dataclass(frozen=True)
+class Checkpoints(Observation):
+    forced: float
+    """Begun ahead of schedule in the window."""
+    warned: int
+    """Times that the server has lately logged them as too frequent."""
+    wal_per_second: float
+    budget_bytes: float
+    free_bytes: float | None
+    by_statement: Artifact | None
+    """A CHECKPOINT that a client sends."""
+
+    @property
+    def spacing(self) -> float:
+        """The seconds between checkpoints that this much WAL makes. Each comes at about half the budget."""
+        return self.budget_bytes / 1.9 / max(1, self.wal_per_second)
+
+    @property
+    def summary(self) -> str:
+        return (
+            f"{units.counted(self.forced, 'checkpoint')} began ahead of schedule. {units.size(self.wal_per_second)} "
+            f"of WAL a second against a max_wal_size of {units.size(self.budget_bytes)} forces one every "
+            f"{units.duration(self.spacing)}."
+        )
+
+    @property
+    def signs(self) -> frozenset[Sign]:
+        return signs_if({Sign.WRITES_HEAVILY: self.forced or self.warned})
+
+
+@dataclass(frozen=True)
+class Archiving(Observation):
+    archiver: Archiver
+    setting: Artifact
+    is_unset: bool
+    is_stuck: bool
+    logged: str | None
+
+    @property
+    def summary(self) -> str:
+        archiver = self.archiver
+        how = "fails" if archiver.is_last_try_failed else "is empty" if self.is_unset else "does not keep up"
+        logged = f" The log says: {self.logged}." if self.logged else ""
+        waiting = f"{units.counted(archiver.waiting_files, 'WAL file')} waiting, the oldest for {units.duration(archiver.waited_seconds)}"
+        return f"{self.setting.name} {how if self.is_stuck else 'works again'}: {waiting}.{logged}"
+
+    @property
+    def signs(self) -> frozenset[Sign]:
+        return signs_if({Sign.STALLS: self.is_stuck})
+
+
+@tool(ArtifactType.METRIC)
+def inspect_checkpoints(probe: Probe, metric: Artifact) -> Checkpoints:
+    """Shows how often checkpoints are forced, and whether the WAL written against max_wal_size accounts for that."""
+    window = probe.window
+    reads = window.history.times(DatabaseCollector.stream(), window.since, window.until)
+    pause = (window.until - window.recorded_since) / max(1, len(reads))
+    rates = [value for _, value in window.series(Metric.WAL_BYTES)][-RECENT_READINGS:]
+    found = Checkpoints(
+        metric,
+        sum(max(1, round(rate * pause)) for _, rate in window.series(Metric.FORCED_CHECKPOINTS) if rate),
+        sum("checkpoints are occurring too frequently" in entry.message for entry in window.recent_log),
+        statistics.fmean(rates or [0]),
+        int(probe.setting("max_wal_size") or 0) * 2**20 or DEFAULT_BUDGET_BYTES,
+        next((m.free_bytes for _, mounts in window.recorded(MOUNTS)[-1:] for m in mounts if "WAL" in m.holds), None),
+        next((s.artifact for s in window.workload if s.command == "CHECKPOINT" and s.calls > 1), None),
+    )
+    probe.saw(metric, found.summary)
+    governor = found.by_statement or setting_artifact("max_wal_size")
+    probe.lead(metric, Edge.GOVERNS, governor)
+    probe.saw(governor)
+    return found
+
+
+@tool(ArtifactType.METRIC)
+def inspect_archiver(probe: Probe, metric: Artifact) -> Archiving:
+    """Shows whether WAL archiving fails or falls behind now, and what the log says of it."""
+    window = probe.window
+    if not (samples := window.recorded(ARCHIVER)):
+        raise CannotSee("archiving is off")
+    setting = setting_artifact("archive_library" if probe.setting("archive_library") else "archive_command")
+    failures = [without_values(e.message) for e in window.recent_log if e.message.startswith("archive command")]
+    is_stuck = any(value for _, value in window.series(Metric.ARCHIVE_STUCK)[-2:]) and samples[-1][1].waiting_files > 0
+    found = Archiving(
+        metric, samples[-1][1], setting, not probe.setting(setting.name), is_stuck, next(reversed(failures), None)
+    )
+    probe.saw(metric)
+    probe.lead(metric, Edge.GOVERNS, setting)
+    probe.saw(setting, found.summary)
+    return found

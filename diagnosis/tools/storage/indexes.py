@@ -1,0 +1,133 @@
+"""The indexes that a table has to keep up, and the state of one index."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from diagnosis.index_offer import OUR_INDEX_NAME
+from diagnosis.tools.probe import Probe
+from diagnosis.tools.registry import Observation, signs_if, tool
+from diagnosis.tools.storage.tables import existing_table
+from monitor import units
+from monitor.artifacts import Artifact, ArtifactType
+from monitor.catalog import Index, Table, table_names
+from monitor.collectors.limits import INVALID_QUERY, InvalidIndex
+from monitor.connection import Query
+from monitor.errors import CannotSee
+from monitor.signals import Sign
+from profiler.graph import Edge
+from profiler.outline import written_relation
+
+
+@dataclass(frozen=True)
+class _Columns:
+    columns: list[str]
+
+
+_FOREIGN_KEYS_QUERY = Query("foreign_key_columns", _Columns)
+
+
+@dataclass(frozen=True)
+class WriteTarget(Observation):
+    table: Artifact | None
+
+    @property
+    def summary(self) -> str:
+        return f"It writes to {self.table.id}." if self.table else "The table that it writes to was not found."
+
+    @property
+    def signs(self) -> frozenset[Sign]:
+        return signs_if({Sign.WRITES_HEAVILY: self.table})
+
+
+@dataclass(frozen=True)
+class IndexReview(Observation):
+    table: Table
+    count: int
+    needless: dict[str, tuple[Index, ...]]
+    """By name, each with its partitions' indexes: copies, prefixes of another, and those never scanned."""
+    writes_per_second: float
+    """Of rows that every index has to take."""
+
+    @property
+    def summary(self) -> str:
+        return (
+            f"{len(self.needless)} of its {self.count} indexes are unused or covered by another. "
+            f"It takes {units.number(self.writes_per_second)} new row versions a second."
+        )
+
+    @property
+    def signs(self) -> frozenset[Sign]:
+        return signs_if({Sign.WRITES_HEAVILY: self.needless})
+
+
+@dataclass(frozen=True)
+class IndexState(Observation):
+    invalid: InvalidIndex | None
+
+    @property
+    def summary(self) -> str:
+        if self.invalid is None:
+            return "It is valid, or is being built."
+        return f"It is an invalid {'unique ' * self.invalid.is_unique}index of {self.invalid.table} that nobody is building."
+
+    @property
+    def signs(self) -> frozenset[Sign]:
+        return signs_if({Sign.PASSES_OVER_INDEX: self.invalid})
+
+
+@tool(ArtifactType.QUERY)
+def find_write_target(probe: Probe, query: Artifact) -> WriteTarget:
+    """Finds the table that a statement writes to."""
+    with probe.server(query.database) as reader:
+        written = written_relation(reader, probe.statement(query).text)
+        names = table_names(reader, {written.oid}) if written and written.kind in "rp" else {}
+    target = WriteTarget(
+        query, next((Artifact(ArtifactType.TABLE, name, query.database) for name in names.values()), None)
+    )
+    probe.saw(query)
+    if target.table:
+        probe.lead(query, Edge.READS, target.table, Sign.WRITES_HEAVILY)
+    return target
+
+
+@tool(ArtifactType.TABLE)
+def review_indexes(probe: Probe, artifact: Artifact) -> IndexReview:
+    """Finds a table's indexes that serve no scan, constraint or foreign key, or that another index covers."""
+    with probe.server(artifact.database) as reader:
+        table = existing_table(reader, artifact, whole=True)
+        foreign_keys = [set(key.columns) for key in reader.rows(_FOREIGN_KEYS_QUERY, oid=table.relation.oid)]
+    families: dict[str, list[Index]] = defaultdict(list)
+    for index in sorted(table.indexes, key=lambda index: index.name != index.root_name):
+        families[index.root_name].append(index)
+    needless: dict[str, tuple[Index, ...]] = {}
+    for name, family in sorted(families.items(), key=lambda item: sum(index.scans for index in item[1])):
+        index = family[0]
+        others = [kept[0] for other, kept in families.items() if other != name and other not in needless]
+        is_unused = not any(one.scans for one in family)
+        serves_key = any(index.keys[0] in key and all(o.keys[0] not in key for o in others) for key in foreign_keys)
+        is_spare = (is_unused and not serves_key) or any(_covers(other, index) for other in others)
+        if is_spare and not index.enforces_something and not OUR_INDEX_NAME.search(index.bare_name):
+            needless[name] = tuple(family)
+    oids = {part.oid for part in table.parts}
+    writes = probe.window.table_rate(artifact.database, oids, lambda t: t.inserted + t.updated - t.hot_updated)
+    review = IndexReview(artifact, table, len(families), needless, writes)
+    probe.saw(artifact, review.summary)
+    return review
+
+
+def _covers(wider: Index, index: Index) -> bool:
+    width = len(index.keys)
+    is_alike = (wider.table_oid, wider.method, wider.predicate) == (index.table_oid, index.method, index.predicate)
+    same_keys = (wider.keys[:width], wider.operator_classes[:width]) == (index.keys, index.operator_classes)
+    return wider.is_valid and is_alike and same_keys and " INCLUDE " not in index.definition
+
+
+@tool(ArtifactType.INDEX)
+def inspect_index(probe: Probe, artifact: Artifact) -> IndexState:
+    """Shows whether an index was left invalid."""
+    if artifact.database is None:
+        raise CannotSee("its database is unknown")
+    with probe.server(artifact.database) as reader:
+        state = IndexState(artifact, next((i for i in reader.rows(INVALID_QUERY) if i.name == artifact.name), None))
+    probe.saw(artifact, state.summary)
+    return state

@@ -1,0 +1,84 @@
+"""The file systems that the server writes to."""
+
+import os
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from monitor.artifacts import Artifact, ArtifactType
+from monitor.collectors.base import Collector, Target
+from monitor.connection import Query
+from monitor.errors import CannotSee
+from monitor.history import Stream
+from monitor.signals import Metric, Reading
+
+
+@dataclass(frozen=True)
+class Mount:
+    path: str
+    holds: tuple[str, ...]
+    """Of data, WAL, log and "tablespace NAME"."""
+    used_bytes: int
+    free_bytes: int
+
+    @property
+    def artifact(self) -> Artifact:
+        return Artifact(ArtifactType.MOUNT, self.path)
+
+    @property
+    def used_ratio(self) -> float:
+        return self.used_bytes / max(1, self.used_bytes + self.free_bytes)
+
+
+@dataclass(frozen=True)
+class _Tablespace:
+    name: str
+    location: str
+
+
+MOUNTS = Stream("mounts", list[Mount])
+_TABLESPACES_QUERY = Query("tablespaces", _Tablespace)
+
+
+class DiskCollector(Collector):
+    """Needs no connection once the places are known, so it goes on while the server is down."""
+
+    name = "disks"
+    metrics = (Metric.DISK_USED,)
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._tablespaces: list[_Tablespace] = []
+
+    def collect(self, now: float) -> list[Reading] | None:
+        target = self.target
+        data = target.setting("data_directory", now)
+        was_local = target.facts is None and target.history.latest(MOUNTS) is not None
+        if not data or not (target.postmaster_pid or was_local):
+            return None
+        with suppress(CannotSee):
+            if target.server.is_connected:
+                with target.server.read() as reader:
+                    self._tablespaces = reader.rows(_TABLESPACES_QUERY)
+        places = {"data": Path(data), "WAL": Path(data, "pg_wal")}
+        if target.setting("logging_collector", now) == "on":
+            places["log"] = Path(data, target.setting("log_directory", now))
+        places |= {f"tablespace {space.name}": Path(data, space.location) for space in self._tablespaces}
+        contents: dict[str, list[str]] = defaultdict(list)
+        for content, path in places.items():
+            contents[_mount_of(path)].append(content)
+        mounts = []
+        for mount, holds in contents.items():
+            with suppress(OSError):
+                usage = psutil.disk_usage(mount)
+                mounts.append(Mount(mount, tuple(holds), usage.used, usage.free))
+        target.history.append(MOUNTS, now, mounts)
+        return [Reading(Metric.DISK_USED, mount.used_ratio, mount.artifact) for mount in mounts]
+
+
+def _mount_of(path: Path) -> str:
+    real = Path(os.path.realpath(path))
+    return str(next(folder for folder in (real, *real.parents) if os.path.ismount(folder)))

@@ -1,0 +1,56 @@
+"""The load since the last read, and the harmful patterns in it. It reads history, and never the server."""
+
+from collections import deque
+
+from monitor.collectors.base import Collector, Target
+from monitor.pressure import Pressure, Stall
+from monitor.signals import Metric, Reading, readings_for
+
+MIN_READING_SECONDS = 0.9
+"""A read that follows close on another looks further back, so that one call cannot pass for a load."""
+MIN_SAMPLES = 3
+
+
+class PressureCollector(Collector):
+    name = "pressure"
+    metrics = (
+        Metric.STATEMENT_LOAD,
+        Metric.SLOW_STATEMENT_LOAD,
+        Metric.ROW_WAITERS,
+        Metric.COMMIT_WAITERS,
+        Metric.STALLED_SESSIONS,
+        Metric.WRITE_FLOOD,
+        Metric.LOOPED_CALLS,
+        Metric.BUFFER_TURNOVER,
+    )
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._read_times: deque[float] = deque(maxlen=20)
+
+    def collect(self, now: float) -> list[Reading] | None:
+        earlier = list(self._read_times)
+        self._read_times.append(now)
+        if not earlier:
+            return None
+        enough = max(MIN_READING_SECONDS, MIN_SAMPLES * self.target.intervals.sessions_interval * 0.95)
+        enough = min(enough, 0.9 * self.target.intervals.counters_interval)
+        since = max((at for at in earlier if now - at >= enough), default=earlier[0])
+        pressure = Pressure.read(self.target.history, since, now)
+        slow = [s for s in pressure.workload if s.is_slow and not s.is_chore]
+        looped = [s for s in pressure.workload if pressure.loop_around(s)]
+        buffers = int(self.target.setting("shared_buffers", now) or 0)
+        return [
+            Reading(Metric.STATEMENT_LOAD, sum(statement.load for statement in pressure.workload)),
+            *readings_for(Metric.SLOW_STATEMENT_LOAD, {s.artifact: s.working_load for s in slow}),
+            *readings_for(Metric.LOOPED_CALLS, {s.artifact: s.rate for s in looped}),
+            *_of(Metric.ROW_WAITERS, pressure.row_crowd()),
+            *_of(Metric.COMMIT_WAITERS, pressure.commit_crowd()),
+            *_of(Metric.STALLED_SESSIONS, pressure.stall()),
+            *_of(Metric.WRITE_FLOOD, *pressure.floods()),
+            *_of(Metric.BUFFER_TURNOVER, pressure.buffer_churn(buffers)),
+        ]
+
+
+def _of(metric: Metric, *stalls: Stall | None) -> list[Reading]:
+    return readings_for(metric, {stall.statement.artifact: stall.sessions for stall in stalls if stall})

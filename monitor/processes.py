@@ -1,0 +1,70 @@
+"""What the process table says of a server on this host, for when the server cannot say it."""
+
+import re
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from monitor.sessions import ConnectionGroup
+
+_LOCAL_HOSTS = ("local", "localhost", "127.0.0.1", "::1")
+_TITLE = re.compile(r"postgres: (?:[^:]*: )?(\S+) (\S+) (?:\[local\]|(\S+?)\(\d+\)) ?(idle in transaction|idle)?")
+_CGROUP_CPU = Path("/sys/fs/cgroup/cpu.max")
+
+
+def stderr_file(pid: int) -> str | None:
+    """Where pg_ctl -l, or a shell, sent the server's output. Only its own user and root may look."""
+    with suppress(OSError):
+        if (target := Path(f"/proc/{pid}/fd/2").readlink()).is_file():
+            return str(target)
+    return None
+
+
+def usable_cpus(pid: int) -> tuple[set[int], float]:
+    """The CPUs that a process may run on, and how many cores' worth this container's quota leaves of them."""
+    cpus = set(range(psutil.cpu_count() or 1))
+    with suppress(psutil.Error, AttributeError):
+        cpus = set(psutil.Process(pid).cpu_affinity())
+    with suppress(OSError, ValueError):
+        quota, period = map(int, _CGROUP_CPU.read_text().split())
+        return cpus, min(len(cpus), quota / period)
+    return cpus, len(cpus)
+
+
+def is_client_of(pid: int, port: int) -> bool:
+    """A program that talks to the server is its workload, and no outsider."""
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        if process.name() in ("pgbench", "psql", "pgbouncer", "pg_dump", "pg_restore"):
+            return True
+        sockets = process.net_connections("all")
+        if any(isinstance(socket.raddr, tuple) and socket.raddr[1:] == (port,) for socket in sockets):
+            return True
+        # The system does not show where a Unix socket leads.
+        return any(not s.laddr and not s.raddr for s in sockets) and any(
+            "libpq" in m.path for m in process.memory_maps()
+        )
+    return False
+
+
+def postmaster_at(address: str) -> psutil.Process | None:
+    host, _, port = address.rpartition(":")
+    if port.isdigit() and (host in _LOCAL_HOSTS or host.startswith("/")):
+        with suppress(psutil.Error):
+            for socket in psutil.net_connections("all"):
+                is_there = socket.status == "LISTEN" and socket.laddr[1:] == (int(port),)
+                if socket.pid and (is_there or str(socket.laddr).endswith(f".s.PGSQL.{port}")):
+                    return process if (process := psutil.Process(socket.pid)).name().startswith("post") else None
+    return None
+
+
+def connections_by_title(postmaster: psutil.Process) -> list[ConnectionGroup]:
+    """A backend's title has its role, database and address, but not its application's name."""
+    groups: Counter[tuple[str, str, str, str]] = Counter()
+    for backend in postmaster.children():
+        with suppress(psutil.Error):
+            if title := _TITLE.match(" ".join(backend.cmdline())):
+                groups[title[1], title[2], title[3] or "local", title[4] or "active"] += 1
+    return [ConnectionGroup(f"{group[0]}@{group[2]}", *group, count) for group, count in groups.most_common()]

@@ -1,0 +1,44 @@
+"""How much of a table is not rows that anybody can see."""
+
+from dataclasses import dataclass
+
+from monitor.catalog import Relation, Table
+from monitor.connection import Query, Reader
+from profiler.sampling import TableSample
+
+MIN_PAGES = 100
+MIN_DEAD_ROWS = 2000
+NOTABLE_DEAD_SHARE = 0.2
+PAGE_BYTES, ROW_OVERHEAD_BYTES = 8192, 28
+FEW_ROWS_A_PAGE = 15
+
+
+@dataclass(frozen=True)
+class _Width:
+    bytes: float | None
+
+
+_WIDTH_QUERY = Query("row_width", _Width)
+
+
+def dead_share(part: Relation) -> float:
+    return part.dead_rows / max(1, part.dead_rows + part.live_rows)
+
+
+def may_be_hollow(table: Table) -> bool:
+    """By the counters alone. After a vacuum they show no dead rows, but few live ones for the pages."""
+    return any(
+        (part.dead_rows >= MIN_DEAD_ROWS and dead_share(part) >= NOTABLE_DEAD_SHARE)
+        or (part.pages >= MIN_PAGES and max(part.live_rows, part.planner_rows) < FEW_ROWS_A_PAGE * part.pages)
+        for part in table.parts
+    )
+
+
+def filled_share(reader: Reader, part: Relation) -> float | None:
+    """Of the room that its fillfactor allows, by a sample. None for a small table, or with no statistics."""
+    (width,) = reader.rows(_WIDTH_QUERY, schema_name=part.schema, table=part.bare_name)
+    if width.bytes is None or part.pages < MIN_PAGES:
+        return None
+    fillfactor = float(dict(option.split("=", 1) for option in part.options).get("fillfactor", 100)) / 100
+    rows = TableSample(reader, [part], (), {}).table_rows
+    return min(1.0, rows * (width.bytes + ROW_OVERHEAD_BYTES) / (part.pages * PAGE_BYTES * fillfactor))
