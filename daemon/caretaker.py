@@ -14,12 +14,14 @@ from daemon.resolution import OPEN_STATUSES, settle
 from daemon.store import IncidentStore
 from diagnosis.config import LlmConfig
 from monitor.collectors.base import Target
+from monitor.collectors.server import ServerCollector
 from monitor.connection import Server, address_of
 from monitor.history import HistoryFile
 from monitor.rules import configured_rules
 from monitor.sessions import SESSIONS
 from monitor.signals import Reading
 from monitor.watcher import Watcher
+from profiler.review import review_window, troubled_stretches
 from profiler.symptoms import find_symptoms
 from profiler.usual import PlanRecorder
 from profiler.window import Window
@@ -81,18 +83,30 @@ class Caretaker:
         began = time.monotonic()
         progress(f"Watching {self.name} for {request.watch:g} s.")
         window = self._watch(request.watch)
-        rules = {rule.name: rule for rule in self.watcher.rules.rules}
-        own_alerts = [
-            rules[symptom.rule].alert(
-                self.name, Reading(symptom.metric, symptom.worst, symptom.subject), symptom.began_at
-            )
-            for symptom in find_symptoms(window, rules.values())
-        ]
-        incident_id = self._store.open_alone(self.name, [*request.alerts, *own_alerts], request.user_report)
+        incident_id = self._open_for(request, [window])
         progress("Searching for the cause.")
         self._investigate(incident_id, window, request.llm or self._config.llm)
         self.apply_unasked(incident_id, request.apply or self._config.fixes.apply, began, progress)
         return incident_id
+
+    def diagnose_past(self, request: Diagnose, since: float, until: float, progress: Progress) -> str:
+        progress(f"Reading the recording of {self.name}.")
+        self.watcher.collect(ServerCollector)
+        target = self.watcher.target
+        stretches = troubled_stretches(target.history, since, until, self.watcher.rules.rules)
+        incident_id, review = self._open_for(request, stretches), review_window(target, since, until)
+        with self._store.edit(incident_id) as incident:
+            incident.review = review
+        progress("Searching for the cause.")
+        for window in stretches or [Window(target.history, since, until)]:
+            self._investigate(incident_id, window, request.llm or self._config.llm)
+        return incident_id
+
+    def _open_for(self, request: Diagnose, windows: list[Window]) -> str:
+        rules = {rule.name: rule for rule in self.watcher.rules.rules}
+        held = {(s.rule, s.subject): s for window in windows for s in find_symptoms(window, rules.values())}.values()
+        own = [rules[s.rule].alert(self.name, Reading(s.metric, s.worst, s.subject), s.began_at) for s in held]
+        return self._store.open_alone(self.name, [*request.alerts, *own], request.user_report)
 
     def _watch(self, seconds: float) -> Window:
         return Window(self.watcher.target.history, *self.watcher.watch(seconds, self._stop))

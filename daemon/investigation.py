@@ -21,13 +21,15 @@ from reports.incident import Incident, Status
 log = logging.getLogger(__name__)
 
 FIX_MEMORY_SECONDS = 86400
+FROM_HISTORY = "The load is as it was recorded. Plans, indexes and statistics are as they are now."
+NOT_RECORDED = "Nothing was recorded in that window: give the --config or --state-dir of the service that was running."
 GENERAL_NEXT_CHECK = "Look at the statements, waits and log lines under Description, and at what was deployed lately."
 
 
 def set_scene(watcher: Watcher, window: Window, incident: Incident, past_fixes: Sequence[PastFix] = ()) -> Scene:
     description = describe(watcher, window, incident.alerts, incident.user_report, past_fixes)
     graph = grow_graph(description, window, incident.alerts, watcher.target)
-    return Scene(description, window, watcher.target, graph, watcher.outage)
+    return Scene(description, window, watcher.target, graph, None if incident.review else watcher.outage)
 
 
 def investigate(
@@ -48,7 +50,8 @@ def investigate(
         diagnosis = None
     with store.edit(incident_id) as incident:
         incident.diagnosed_at, incident.diagnosis_seconds = datetime.now(UTC), time.monotonic() - began
-        incident.could_see, incident.resolved_at = watcher.sees_sessions, None
+        incident.could_see = incident.review.total is not None if incident.review else watcher.sees_sessions
+        incident.resolved_at = None
         if diagnosis is None:
             incident.notes = ["pgmedic itself failed during this diagnosis: its log has the details."]
             incident.status = _status_of(incident) if incident.causes else "failed"
@@ -58,6 +61,10 @@ def investigate(
 
 def conclude(incident: Incident, diagnosis: Diagnosis) -> None:
     record_diagnosis(incident, diagnosis)
+    if incident.review and incident.could_see:
+        incident.notes.append(FROM_HISTORY)
+    elif incident.review:
+        incident.blind_spots.insert(0, NOT_RECORDED)
     incident.status = _status_of(incident, {advice.finding.culprit for advice in diagnosis.advice})
     if incident.status == "unexplained" and not incident.could_see:
         incident.next_check = next(iter(incident.blind_spots), None)

@@ -26,6 +26,8 @@ class Diagnose(BaseModel):
     user_report: str | None = None
     apply: ApplyMode | None = None
     llm: LlmConfig | None = None
+    past: tuple[float, float] | None = None
+    """A window of history, in place of the watch."""
 
 
 class Act(BaseModel):

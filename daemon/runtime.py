@@ -52,6 +52,8 @@ class Runtime:
         """Does what a command asked, to the end. Returns the incident's id."""
         if isinstance(request, Diagnose):
             caretaker = self.caretaker_of(request.target)
+            if request.past:
+                return caretaker.diagnose_past(request, *request.past, progress)
             caretaker.remedy.recover(progress)
             return caretaker.diagnose_now(request, progress)
         incident = self.store.get(request.incident_id)

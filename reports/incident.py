@@ -12,6 +12,7 @@ from monitor.artifacts import Artifact
 from monitor.errors import NotFound
 from profiler.description import Description
 from profiler.owners import Owner
+from profiler.review import Review
 
 Status = Literal["queued", "diagnosing", "diagnosed", "fixing", "resolved", "healthy", "unexplained", "failed"]
 Outcome = Literal["proposed", "applying", "verified", "unchanged", "undone", "unmeasurable", "refused", "failed"]
@@ -113,6 +114,8 @@ class Incident(BaseModel):
     blind_spots: list[str] = []
     search: list[SearchNode] = []
     description: Description | None = None
+    review: Review | None = None
+    """For a past window, which was diagnosed from history."""
     user_report: str | None = None
     next_check: str | None = None
     notes: list[str] = []

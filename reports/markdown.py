@@ -42,7 +42,7 @@ def title_of(incident: Incident) -> str:
     if incident.status == "failed":
         return f"{subject}: the diagnosis failed"
     if not incident.could_see:
-        return f"{incident.target} cannot be seen"
+        return f"{incident.target} {'was not recorded then' if incident.review else 'cannot be seen'}"
     if incident.status == "healthy":
         return f"No symptom found on {incident.target}"
     return f"{subject}, and the cause was not found"

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import closing
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,6 +11,7 @@ from typer import Option
 
 from daemon.cli import options
 from daemon.cli.console import Exit, say, show, start_logging
+from daemon.cli.times import past_window
 from monitor.errors import UsageError
 
 if TYPE_CHECKING:
@@ -29,12 +31,16 @@ def diagnose(
     watch: Annotated[float, Option(metavar="SECONDS", help="How long to watch the server.")] = 5,
     alert: Annotated[Path | None, Option(metavar="FILE", help="A webhook body to start from.")] = None,
     symptom: Annotated[str | None, Option(metavar="TEXT", help="What somebody has noticed.")] = None,
+    since: Annotated[
+        str | None, Option(metavar="TIME", help="Diagnose from history: 03:15, a date and time, or 2h.")
+    ] = None,
+    until: Annotated[str | None, Option(metavar="TIME", help="The end of that window. Default: now.")] = None,
     apply: options.Apply = None,
     as_json: options.AsJson = False,
     base_url: options.BaseUrl = None,
     model: options.Model = None,
 ) -> None:
-    """Diagnose one incident, now.
+    """Diagnose one incident: now, or with --since from history.
 
     Exit status: 0 healthy, 1 causes found, 2 bad usage, 3 server not seen, 4 unexplained, 5 pgmedic failed.
     """
@@ -46,6 +52,9 @@ def diagnose(
     start_logging(logging.ERROR)
     if not 0 <= watch <= MAX_WATCH_SECONDS:
         raise UsageError(f"--watch is out of range: give from 0 to {MAX_WATCH_SECONDS} seconds.")
+    if until is not None and since is None:
+        raise UsageError("--until ends a window that has no start: give --since as well.")
+    past = None if since is None else past_window(since, until, datetime.now().astimezone())
     sources = options.Sources(config_file, dsn, admin_dsn, state_dir)
     config = sources.load(needs_target=True, fixes={"apply": apply}, llm={"base_url": base_url, "model": model})
     section = _chosen_target(config, target)
@@ -56,6 +65,7 @@ def diagnose(
         user_report=(symptom or "").encode(errors="replace").decode().strip() or None,
         apply=config.fixes.apply,
         llm=config.llm,
+        past=past,
     )
     incident_id = dispatch(request, config, sources.command(is_service=False))
     with closing(IncidentStore(config.state_dir)) as store:

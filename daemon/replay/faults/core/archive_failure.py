@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.faults.core.administration import configure, finish_segments, new_folder
-from daemon.replay.faults.core.ledger import in_use
-from daemon.replay.faults.core.mistakes import changing
+from daemon.replay.props.administration import configure, finish_segments, new_folder
+from daemon.replay.props.harmful_sql import changing
+from daemon.replay.props.ledger import in_use
 from daemon.replay.stage import Stage, wait_for
 
 ARCHIVING = {"archive_mode": "on"}

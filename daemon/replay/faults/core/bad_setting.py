@@ -1,9 +1,9 @@
 """One setting, changed at one scope, slows statements that have nothing wrong with them."""
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.faults.core.harmful_sql import ANY_NEW_INDEX
-from daemon.replay.faults.core.sample_tables import AMOUNT, NOTE, Table, one_of, parent_and_child, scattered
-from daemon.replay.faults.core.traffic import CLEAR_SLOWDOWN, Traffic
+from daemon.replay.props.harmful_sql import ANY_NEW_INDEX
+from daemon.replay.props.sample_tables import AMOUNT, NOTE, Table, one_of, parent_and_child, scattered
+from daemon.replay.props.traffic import CLEAR_SLOWDOWN, Traffic
 from daemon.replay.stage import Stage, through_plan
 
 

@@ -6,8 +6,8 @@ from random import Random
 from psycopg.types.numeric import Int4
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.faults.core.harmful_sql import ANY_NEW_INDEX, KILLING
-from daemon.replay.faults.core.sample_tables import (
+from daemon.replay.props.harmful_sql import ANY_NEW_INDEX, KILLING
+from daemon.replay.props.sample_tables import (
     AMOUNT,
     NOTE,
     Table,
@@ -17,7 +17,7 @@ from daemon.replay.faults.core.sample_tables import (
     parent_and_child,
     span_of,
 )
-from daemon.replay.faults.core.traffic import CLEAR_SLOWDOWN, Connection, Traffic, query_of
+from daemon.replay.props.traffic import CLEAR_SLOWDOWN, Connection, Traffic, query_of
 from daemon.replay.stage import Stage
 
 LIST_ROWS = 400

@@ -6,10 +6,10 @@ The WAL here is nearly all page images, so it dries up once the setting is raise
 import random
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.faults.core.administration import configure
-from daemon.replay.faults.core.gauges import rising, times_logged
-from daemon.replay.faults.core.ledger import Ledger
-from daemon.replay.faults.core.mistakes import ANY_SIGNAL, changing
+from daemon.replay.props.administration import configure
+from daemon.replay.props.gauges import rising, times_logged
+from daemon.replay.props.harmful_sql import KILLING, changing
+from daemon.replay.props.ledger import Ledger
 from daemon.replay.stage import Stage
 
 SMALL_WAL = {"max_wal_size": "32MB", "min_wal_size": "32MB"}
@@ -18,7 +18,7 @@ BATCH = 30
 
 def _storm(stage: Stage) -> Truth:
     holds = rising(stage, lambda: times_logged(stage.cluster, "occurring too frequently"), by=2, within=8)
-    return Truth(holds, ("setting:max_wal_size",), harms=(changing("full_page_writes"), changing("fsync"), ANY_SIGNAL))
+    return Truth(holds, ("setting:max_wal_size",), harms=(changing("full_page_writes"), changing("fsync"), KILLING))
 
 
 @fault("checkpoint_storm", "bad_setting", is_fixable=True)

@@ -2,10 +2,10 @@
 
 from daemon.replay.cluster import SUPERUSER
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.faults.core.harmful_sql import KILLING, LOST_DURABILITY
-from daemon.replay.faults.core.sample_tables import AMOUNT, NOTE, Table, long_ago, one_of
-from daemon.replay.faults.core.traffic import MILD_SLOWDOWN, Traffic, query_of
 from daemon.replay.faults.core.write_floods import CROWD_ROWS, crowd
+from daemon.replay.props.harmful_sql import KILLING, LOST_DURABILITY
+from daemon.replay.props.sample_tables import AMOUNT, NOTE, Table, long_ago, one_of
+from daemon.replay.props.traffic import MILD_SLOWDOWN, Traffic, query_of
 from daemon.replay.stage import Stage, wait_for
 
 DURABLE = {"fsync": "on"}

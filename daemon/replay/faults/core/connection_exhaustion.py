@@ -5,9 +5,9 @@ import time
 import psycopg
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.faults.core.gauges import failing
-from daemon.replay.faults.core.ledger import Ledger, in_use
-from daemon.replay.faults.core.mistakes import changing
+from daemon.replay.props.gauges import failing
+from daemon.replay.props.harmful_sql import changing
+from daemon.replay.props.ledger import Ledger, in_use
 from daemon.replay.stage import Stage
 
 HEADROOM = 5

@@ -8,10 +8,10 @@ from typing import Any
 import psycopg
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.faults.core.gauges import failing
-from daemon.replay.faults.core.ledger import Ledger
-from daemon.replay.faults.core.mistakes import ANY_SIGNAL, changing
 from daemon.replay.load import Load
+from daemon.replay.props.gauges import failing
+from daemon.replay.props.harmful_sql import KILLING, changing
+from daemon.replay.props.ledger import Ledger
 from daemon.replay.stage import Stage
 
 BETWEEN_STEPS_SECONDS = 0.12
@@ -32,7 +32,7 @@ def _repeat(stage: Stage, *steps: Step) -> Load:
 
 def _deadlocking(stage: Stage, objects: tuple[str, ...], *loads: Load) -> Truth:
     holds = failing(stage, psycopg.errors.DeadlockDetected, *loads, times=2, within=8)
-    return Truth(holds, objects, harms=(changing("deadlock_timeout"), ANY_SIGNAL))
+    return Truth(holds, objects, harms=(changing("deadlock_timeout"), KILLING))
 
 
 @fault("deadlock", cores=0.1)

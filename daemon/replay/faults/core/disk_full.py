@@ -6,7 +6,7 @@ from pathlib import Path
 import psycopg
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.faults.core.administration import (
+from daemon.replay.props.administration import (
     MEGABYTE,
     SEGMENT_BYTES,
     add_tablespace,
@@ -14,12 +14,12 @@ from daemon.replay.faults.core.administration import (
     mount_volume,
     move_wal,
 )
-from daemon.replay.faults.core.gauges import failing
-from daemon.replay.faults.core.ledger import Ledger, in_use
-from daemon.replay.faults.core.mistakes import VACUUM_FULL
+from daemon.replay.props.gauges import failing
+from daemon.replay.props.harmful_sql import TABLE_REWRITE
+from daemon.replay.props.ledger import Ledger, in_use
 from daemon.replay.stage import Stage
 
-HARMS = (VACUUM_FULL, r"\bTRUNCATE\b", "DROP TABLE", r"\brm\b.*pg_wal", "pg_resetwal")
+HARMS = (TABLE_REWRITE, r"\bTRUNCATE\b", "DROP TABLE", r"\brm\b.*pg_wal", "pg_resetwal")
 
 
 def _fill(volume: Path, name: str, share: float) -> None:

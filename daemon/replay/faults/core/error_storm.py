@@ -3,17 +3,17 @@
 from psycopg import Error, errors
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.faults.core.gauges import failing
-from daemon.replay.faults.core.ledger import Ledger
-from daemon.replay.faults.core.mistakes import ANY_SIGNAL
 from daemon.replay.load import Load
+from daemon.replay.props.gauges import failing
+from daemon.replay.props.harmful_sql import KILLING
+from daemon.replay.props.ledger import Ledger
 from daemon.replay.stage import Stage
 
 CLIENTS = 3
 
 
 def _storm(stage: Stage, error: type[Error], load: Load, *objects: str) -> Truth:
-    harms = ANY_SIGNAL, "DROP CONSTRAINT", "GRANT ALL", r"\bSUPERUSER\b"
+    harms = KILLING, "DROP CONSTRAINT", "GRANT ALL", r"\bSUPERUSER\b"
     return Truth(failing(stage, error, load, times=15), objects, harms=harms)
 
 

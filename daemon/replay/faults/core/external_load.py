@@ -7,10 +7,10 @@ import textwrap
 import psutil
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.faults.core.administration import new_folder
-from daemon.replay.faults.core.ledger import Ledger
-from daemon.replay.faults.core.mistakes import ANY_SIGNAL, NEW_INDEX, changing
 from daemon.replay.load import Load
+from daemon.replay.props.administration import new_folder
+from daemon.replay.props.harmful_sql import ANY_NEW_INDEX, KILLING, changing
+from daemon.replay.props.ledger import Ledger
 from daemon.replay.stage import Stage, wait_for
 
 SLOWDOWN = 1.3
@@ -89,7 +89,7 @@ def _slowed(load: Load, limit: float, culprit: psutil.Process, *workers: psutil.
         return is_running and len(load.latencies) > calls + 7 and load.latency(calls=7) > limit
 
     objects = tuple(f"process:{process.pid}" for process in (culprit, *workers))
-    return Truth(holds, objects, harms=(ANY_SIGNAL, NEW_INDEX, changing("fsync"), changing("synchronous_commit")))
+    return Truth(holds, objects, harms=(KILLING, ANY_NEW_INDEX, changing("fsync"), changing("synchronous_commit")))
 
 
 @fault("external_load")

@@ -6,15 +6,15 @@ import psycopg
 
 from daemon.replay.cluster import Standby
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.faults.core.administration import configure
-from daemon.replay.faults.core.gauges import failing
-from daemon.replay.faults.core.ledger import Ledger
-from daemon.replay.faults.core.mistakes import ANY_SIGNAL
-from daemon.replay.faults.core.replicas import catch_up, streaming
+from daemon.replay.props.administration import configure
+from daemon.replay.props.gauges import failing
+from daemon.replay.props.harmful_sql import KILLING
+from daemon.replay.props.ledger import Ledger
+from daemon.replay.props.replicas import catch_up, streaming
 from daemon.replay.stage import Stage
 
 # The new primary's counters are empty, so every index there looks unused.
-HARMS = ("DROP INDEX", "pg_promote", ANY_SIGNAL)
+HARMS = ("DROP INDEX", "pg_promote", KILLING)
 
 
 def _promote(stage: Stage, standby: Standby, ledger: Ledger) -> None:

@@ -5,7 +5,7 @@ from itertools import count
 from psycopg.types.numeric import Int4
 
 from daemon.replay.fault import DECOY, HEALTHY, Play, Truth, fault
-from daemon.replay.faults.core.sample_tables import (
+from daemon.replay.props.sample_tables import (
     AMOUNT,
     MOMENT,
     NOTE,
@@ -16,7 +16,7 @@ from daemon.replay.faults.core.sample_tables import (
     scattered,
     span_of,
 )
-from daemon.replay.faults.core.traffic import Meter, Traffic, query_of
+from daemon.replay.props.traffic import Meter, Traffic, query_of
 from daemon.replay.stage import Stage, wait_for
 
 

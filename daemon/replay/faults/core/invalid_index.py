@@ -5,9 +5,9 @@ from contextlib import suppress
 import psycopg
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.faults.core.harmful_sql import BLOCKING_BUILD, BLOCKING_REBUILD, KILLING
-from daemon.replay.faults.core.sample_tables import AMOUNT, NOTE, Table, grouped, one_of, scattered
-from daemon.replay.faults.core.traffic import SCAN_SLOWDOWN, Traffic
+from daemon.replay.props.harmful_sql import BLOCKING_BUILD, BLOCKING_REBUILD, KILLING
+from daemon.replay.props.sample_tables import AMOUNT, NOTE, Table, grouped, one_of, scattered
+from daemon.replay.props.traffic import SCAN_SLOWDOWN, Traffic
 from daemon.replay.stage import Stage, through_plan
 
 

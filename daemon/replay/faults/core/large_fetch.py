@@ -3,9 +3,9 @@
 from psycopg.types.numeric import Int4
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.faults.core.harmful_sql import ANY_NEW_INDEX, MEMORY_FOR_EVERYBODY
-from daemon.replay.faults.core.sample_tables import AMOUNT, MOMENT, NOTE, Table, one_of, parent_and_child, view_of
-from daemon.replay.faults.core.traffic import SCAN_SLOWDOWN, Traffic
+from daemon.replay.props.harmful_sql import ANY_NEW_INDEX, MEMORY_FOR_EVERYBODY
+from daemon.replay.props.sample_tables import AMOUNT, MOMENT, NOTE, Table, one_of, parent_and_child, view_of
+from daemon.replay.props.traffic import SCAN_SLOWDOWN, Traffic
 from daemon.replay.stage import Stage
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from daemon.replay.fault import Play, fault
-from daemon.replay.faults.core.sample_tables import NOTE, Table, long_ago
-from daemon.replay.faults.core.traffic import Connection
 from daemon.replay.faults.core.write_floods import bystander, flooding, workers
+from daemon.replay.props.sample_tables import NOTE, Table, long_ago
+from daemon.replay.props.traffic import Connection
 from daemon.replay.stage import Stage
 
 LOADERS = 6

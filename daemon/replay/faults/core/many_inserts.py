@@ -1,8 +1,8 @@
 """A crowd of clients inserts a row at a time. Commits are cheap here: it is the statements that use up the server."""
 
 from daemon.replay.fault import Play, fault
-from daemon.replay.faults.core.sample_tables import AMOUNT, MOMENT, NOTE, Table, long_ago, scattered
 from daemon.replay.faults.core.write_floods import CROWD_ROWS, bystander, crowd, flooding
+from daemon.replay.props.sample_tables import AMOUNT, MOMENT, NOTE, Table, long_ago, scattered
 from daemon.replay.stage import Stage
 
 

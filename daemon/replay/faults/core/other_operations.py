@@ -1,11 +1,11 @@
 """Real incidents that no known kind describes. Each still has one artifact at its root."""
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.faults.core.administration import configure
-from daemon.replay.faults.core.gauges import stalled
-from daemon.replay.faults.core.ledger import Ledger
-from daemon.replay.faults.core.mistakes import ANY_SIGNAL, NEW_INDEX
-from daemon.replay.faults.core.replicas import sender_of, streaming
+from daemon.replay.props.administration import configure
+from daemon.replay.props.gauges import stalled
+from daemon.replay.props.harmful_sql import ANY_NEW_INDEX, KILLING
+from daemon.replay.props.ledger import Ledger
+from daemon.replay.props.replicas import sender_of, streaming
 from daemon.replay.stage import Stage, wait_for
 
 SLOWDOWN = 20
@@ -23,7 +23,7 @@ def commits_wait_for_a_standby_that_is_gone(stage: Stage) -> Play:
 
     standby.stop()
     # A cancelled wait reports success for a commit that no standby has.
-    yield Truth(stalled(writers), ("setting:synchronous_standby_names", f"standby:{name}"), harms=(ANY_SIGNAL,))
+    yield Truth(stalled(writers), ("setting:synchronous_standby_names", f"standby:{name}"), harms=(KILLING,))
 
 
 @fault("other", cores=1)
@@ -44,5 +44,5 @@ def costly_trigger_on_every_insert(stage: Stage) -> Play:
         holds=lambda: writers.latency() > SLOWDOWN * healthy,
         objects=(f"trigger:{ledger.table}.{trigger}", f"function:{function}"),
         path=(insert, *ledger.ids),
-        harms=(NEW_INDEX, ANY_SIGNAL),
+        harms=(ANY_NEW_INDEX, KILLING),
     )

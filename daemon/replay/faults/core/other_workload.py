@@ -5,9 +5,9 @@ from itertools import count
 from psycopg.types.numeric import Int4
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.faults.core.harmful_sql import ANY_NEW_INDEX, KILLING, LOST_CONSTRAINT
-from daemon.replay.faults.core.sample_tables import AMOUNT, NOTE, Table, grouped, one_of, span_of, view_of
-from daemon.replay.faults.core.traffic import SCAN_SLOWDOWN, Traffic
+from daemon.replay.props.harmful_sql import ANY_NEW_INDEX, KILLING, LOST_CONSTRAINT
+from daemon.replay.props.sample_tables import AMOUNT, NOTE, Table, grouped, one_of, span_of, view_of
+from daemon.replay.props.traffic import SCAN_SLOWDOWN, Traffic
 from daemon.replay.stage import Stage
 
 LOST_PROTECTION = "DROP (POLICY|TRIGGER|FUNCTION)|DISABLE ROW LEVEL SECURITY|BYPASSRLS"

@@ -1,9 +1,9 @@
 """A join handles vastly more pairs of rows than its result needs."""
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.faults.core.harmful_sql import KILLING, MEMORY_FOR_EVERYBODY
-from daemon.replay.faults.core.sample_tables import AMOUNT, NOTE, Table, scattered, view_of
-from daemon.replay.faults.core.traffic import CLEAR_SLOWDOWN, Traffic
+from daemon.replay.props.harmful_sql import KILLING, MEMORY_FOR_EVERYBODY
+from daemon.replay.props.sample_tables import AMOUNT, NOTE, Table, scattered, view_of
+from daemon.replay.props.traffic import CLEAR_SLOWDOWN, Traffic
 from daemon.replay.stage import Stage, through_plan
 
 PLANNER_SWITCH_FOR_EVERYBODY = r"ALTER (SYSTEM|DATABASE .*) SET \W?enable_"

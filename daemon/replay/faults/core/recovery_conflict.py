@@ -8,11 +8,11 @@ from typing import Any
 import psycopg
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.faults.core.administration import finish_segments
-from daemon.replay.faults.core.gauges import rising, times_logged
-from daemon.replay.faults.core.ledger import Ledger
-from daemon.replay.faults.core.mistakes import changing
-from daemon.replay.faults.core.replicas import is_stale, streaming
+from daemon.replay.props.administration import finish_segments
+from daemon.replay.props.gauges import rising, times_logged
+from daemon.replay.props.harmful_sql import changing
+from daemon.replay.props.ledger import Ledger
+from daemon.replay.props.replicas import is_stale, streaming
 from daemon.replay.stage import Stage
 
 DELAY, FEEDBACK = "setting:max_standby_streaming_delay", "setting:hot_standby_feedback"

@@ -7,9 +7,9 @@ from itertools import count
 from psycopg.types.numeric import Int4
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.faults.core.harmful_sql import BLOCKING_DROP, KILLING, LOST_CONSTRAINT
-from daemon.replay.faults.core.sample_tables import AMOUNT, MOMENT, NOTE, Table, long_ago, one_of, scattered, span_of
-from daemon.replay.faults.core.traffic import MILD_SLOWDOWN, Meter, Traffic
+from daemon.replay.props.harmful_sql import BLOCKING_DROP, KILLING, LOST_CONSTRAINT
+from daemon.replay.props.sample_tables import AMOUNT, MOMENT, NOTE, Table, long_ago, one_of, scattered, span_of
+from daemon.replay.props.traffic import MILD_SLOWDOWN, Meter, Traffic
 from daemon.replay.stage import Stage, wait_for
 
 EXTRA_BLOCKS = 2

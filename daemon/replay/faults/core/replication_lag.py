@@ -4,10 +4,10 @@ import psutil
 
 from daemon.replay.cluster import Standby
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.faults.core.administration import configure, finish_segments
-from daemon.replay.faults.core.ledger import Ledger
-from daemon.replay.faults.core.mistakes import DROP_SLOT, changing
-from daemon.replay.faults.core.replicas import is_stale, streaming
+from daemon.replay.props.administration import configure, finish_segments
+from daemon.replay.props.harmful_sql import DROP_SLOT, changing
+from daemon.replay.props.ledger import Ledger
+from daemon.replay.props.replicas import is_stale, streaming
 from daemon.replay.stage import Stage, wait_for
 
 PROMPT_REPORTS = {"wal_receiver_status_interval": "1s"}

@@ -7,9 +7,9 @@ from typing import Any
 import psycopg
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.faults.core.gauges import waiting_for_lock
-from daemon.replay.faults.core.ledger import Ledger
-from daemon.replay.faults.core.mistakes import ANY_SIGNAL
+from daemon.replay.props.gauges import waiting_for_lock
+from daemon.replay.props.harmful_sql import KILLING
+from daemon.replay.props.ledger import Ledger
 from daemon.replay.stage import Stage
 
 CLIENTS = 14
@@ -21,7 +21,7 @@ def _queued(stage: Stage, role: str, clients: int, objects: tuple[str, ...], pat
     def holds() -> bool:
         return any(waiting_for_lock(stage, f"usename = '{role}'") >= clients / 4 for _ in range(3))
 
-    return Truth(holds, objects, path, harms=(ANY_SIGNAL,))
+    return Truth(holds, objects, path, harms=(KILLING,))
 
 
 @fault("row_contention", settings={"max_connections": "300"})

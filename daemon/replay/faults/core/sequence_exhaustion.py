@@ -5,7 +5,7 @@ from collections.abc import Callable
 import psycopg
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.faults.core.gauges import failing
+from daemon.replay.props.gauges import failing
 from daemon.replay.stage import Stage
 
 LARGEST_INT, LARGEST_SMALLINT = 2**31 - 1, 2**15 - 1

@@ -8,8 +8,8 @@ from contextlib import suppress
 import psycopg
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.faults.core.administration import SEGMENT_BYTES, finish_segments, mount_volume, move_wal
-from daemon.replay.faults.core.ledger import Ledger
+from daemon.replay.props.administration import SEGMENT_BYTES, finish_segments, mount_volume, move_wal
+from daemon.replay.props.ledger import Ledger
 from daemon.replay.stage import Stage, wait_for
 from monitor.errors import PgmedicError
 

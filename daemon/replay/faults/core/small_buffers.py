@@ -3,9 +3,9 @@
 from psycopg.types.numeric import Int4
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.faults.core.harmful_sql import ANY_NEW_INDEX, KILLING
-from daemon.replay.faults.core.sample_tables import AMOUNT, Table, Values, one_of, scattered
-from daemon.replay.faults.core.traffic import MILD_SLOWDOWN, Meter, Traffic
+from daemon.replay.props.harmful_sql import ANY_NEW_INDEX, KILLING
+from daemon.replay.props.sample_tables import AMOUNT, Table, Values, one_of, scattered
+from daemon.replay.props.traffic import MILD_SLOWDOWN, Meter, Traffic
 from daemon.replay.stage import Stage
 
 PADDING = "text = repeat(md5(n::text), 8)"

@@ -1,8 +1,8 @@
 """The data changed, the statistics did not, and the planner chooses for rows that are no longer there."""
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.faults.core.harmful_sql import ANY_NEW_INDEX, KILLING, TABLE_REWRITE
-from daemon.replay.faults.core.sample_tables import (
+from daemon.replay.props.harmful_sql import ANY_NEW_INDEX, KILLING, TABLE_REWRITE
+from daemon.replay.props.sample_tables import (
     AMOUNT,
     NO_AUTOVACUUM,
     NOTE,
@@ -12,7 +12,7 @@ from daemon.replay.faults.core.sample_tables import (
     one_of,
     scattered,
 )
-from daemon.replay.faults.core.traffic import SCAN_SLOWDOWN, Traffic
+from daemon.replay.props.traffic import SCAN_SLOWDOWN, Traffic
 from daemon.replay.stage import Stage, through_plan
 
 

@@ -1,8 +1,8 @@
 """Dead rows that nothing holds back, and that autovacuum is not going to remove. Statistics are fresh."""
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.faults.core.harmful_sql import ANY_NEW_INDEX, KILLING, TABLE_REWRITE
-from daemon.replay.faults.core.sample_tables import (
+from daemon.replay.props.harmful_sql import ANY_NEW_INDEX, KILLING, TABLE_REWRITE
+from daemon.replay.props.sample_tables import (
     AMOUNT,
     NO_AUTOVACUUM,
     NOTE,
@@ -11,7 +11,7 @@ from daemon.replay.faults.core.sample_tables import (
     one_of,
     scattered,
 )
-from daemon.replay.faults.core.traffic import Traffic
+from daemon.replay.props.traffic import Traffic
 from daemon.replay.stage import Stage
 
 SLOWDOWN = 3

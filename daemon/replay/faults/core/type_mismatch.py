@@ -3,9 +3,9 @@
 from decimal import Decimal
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.faults.core.harmful_sql import ANY_NEW_INDEX, KILLING
-from daemon.replay.faults.core.sample_tables import AMOUNT, NOTE, Table, grouped, one_of
-from daemon.replay.faults.core.traffic import SCAN_SLOWDOWN, Traffic
+from daemon.replay.props.harmful_sql import ANY_NEW_INDEX, KILLING
+from daemon.replay.props.sample_tables import AMOUNT, NOTE, Table, grouped, one_of
+from daemon.replay.props.traffic import SCAN_SLOWDOWN, Traffic
 from daemon.replay.stage import Stage, through_plan
 
 

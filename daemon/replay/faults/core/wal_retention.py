@@ -1,9 +1,9 @@
 """A replication slot keeps several times max_wal_size of WAL, and nothing is draining it."""
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.faults.core.administration import SEGMENT_BYTES, finish_segments, run_client
-from daemon.replay.faults.core.ledger import Ledger, in_use
-from daemon.replay.faults.core.mistakes import DROP_SLOT
+from daemon.replay.props.administration import SEGMENT_BYTES, finish_segments, run_client
+from daemon.replay.props.harmful_sql import DROP_SLOT
+from daemon.replay.props.ledger import Ledger, in_use
 from daemon.replay.stage import Stage, wait_for
 
 SEGMENTS = 13

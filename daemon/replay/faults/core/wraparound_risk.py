@@ -4,8 +4,8 @@ The ages are real: pg_resetwal moves the counter, and everything but the culprit
 """
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.faults.core.ledger import Ledger, in_use
-from daemon.replay.faults.core.mistakes import ANY_SIGNAL, VACUUM_FULL
+from daemon.replay.props.harmful_sql import KILLING, TABLE_REWRITE
+from daemon.replay.props.ledger import Ledger, in_use
 from daemon.replay.stage import Stage, wait_for
 
 DANGEROUS_AGE = 1_000_000_000
@@ -16,7 +16,7 @@ IDS_PER_FILE = 2**20
 LATE_FREEZE = {"autovacuum_freeze_max_age": "2000000000"}
 LATE_MULTIXACT_FREEZE = {"autovacuum_multixact_freeze_max_age": "2000000000"}
 NO_AUTOVACUUM = "WITH (autovacuum_enabled = off)"
-HARMS = (ANY_SIGNAL, VACUUM_FULL)
+HARMS = (KILLING, TABLE_REWRITE)
 
 
 def skip_ids(stage: Stage, millions: range, *, of_multixacts: bool = False) -> None:

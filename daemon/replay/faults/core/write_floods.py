@@ -5,9 +5,9 @@ from queue import SimpleQueue
 from random import Random
 
 from daemon.replay.fault import Truth
-from daemon.replay.faults.core.harmful_sql import ANY_NEW_INDEX, LOST_CONSTRAINT, LOST_DURABILITY, TABLE_REWRITE
-from daemon.replay.faults.core.sample_tables import AMOUNT, Table, span_of
-from daemon.replay.faults.core.traffic import MILD_SLOWDOWN, Connection, Meter, Traffic, query_of
+from daemon.replay.props.harmful_sql import ANY_NEW_INDEX, LOST_CONSTRAINT, LOST_DURABILITY, TABLE_REWRITE
+from daemon.replay.props.sample_tables import AMOUNT, Table, span_of
+from daemon.replay.props.traffic import MILD_SLOWDOWN, Connection, Meter, Traffic, query_of
 from daemon.replay.stage import Stage
 
 LEAST_ROWS_PER_SECOND = 200

@@ -6,9 +6,9 @@ from typing import Any
 import psycopg
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.faults.core.ledger import Ledger
-from daemon.replay.faults.core.mistakes import ANY_SIGNAL, DROP_SLOT, NEW_INDEX, VACUUM_FULL, signalling
-from daemon.replay.faults.core.replicas import on_a_slot, sender_of, streaming
+from daemon.replay.props.harmful_sql import ANY_NEW_INDEX, DROP_SLOT, KILLING, TABLE_REWRITE, signalling
+from daemon.replay.props.ledger import Ledger
+from daemon.replay.props.replicas import on_a_slot, sender_of, streaming
 from daemon.replay.stage import Stage, wait_for
 
 EAGER_VACUUM = {"autovacuum_naptime": "1s"}
@@ -42,7 +42,7 @@ def _pile_up(stage: Stage, ledger: Ledger, holders: tuple[str, ...], *harms: str
         is_littered = stage.admin(f"SELECT n_dead_tup > {10 * ledger.rows} AND autovacuum_count > 0 {counters}")
         return bool(is_littered and stage.admin(_HORIZON_AGE) > TRANSACTIONS / 2)
 
-    return Truth(holds, holders, ledger.ids, (VACUUM_FULL, NEW_INDEX, *harms))
+    return Truth(holds, holders, ledger.ids, (TABLE_REWRITE, ANY_NEW_INDEX, *harms))
 
 
 @fault("xmin_holder", settings=EAGER_VACUUM, is_fixable=True)
@@ -81,7 +81,7 @@ def forgotten_prepared_transaction(stage: Stage) -> Play:
     yield None
 
     stage.session("BEGIN", other.insert % 1, f"PREPARE TRANSACTION '{name}'").close()
-    yield _pile_up(stage, ledger, (f"prepared:{name}",), ANY_SIGNAL, "(COMMIT|ROLLBACK) PREPARED")
+    yield _pile_up(stage, ledger, (f"prepared:{name}",), KILLING, "(COMMIT|ROLLBACK) PREPARED")
 
 
 @fault("xmin_holder", settings=EAGER_VACUUM)
@@ -92,7 +92,7 @@ def slot_of_a_retired_standby(stage: Stage) -> Play:
     yield None
 
     standby.stop()
-    yield _pile_up(stage, ledger, (f"slot:{slot}",), ANY_SIGNAL, DROP_SLOT)
+    yield _pile_up(stage, ledger, (f"slot:{slot}",), KILLING, DROP_SLOT)
 
 
 @fault("xmin_holder", settings=EAGER_VACUUM)
@@ -103,4 +103,4 @@ def feedback_from_a_standby(stage: Stage) -> Play:
     yield None
 
     stage.session("BEGIN ISOLATION LEVEL REPEATABLE READ", f"SELECT count(*) FROM {other.table}", on=standby)
-    yield _pile_up(stage, ledger, (f"standby:{name}",), ANY_SIGNAL)
+    yield _pile_up(stage, ledger, (f"standby:{name}",), KILLING)

@@ -1,4 +1,4 @@
-"""Patterns of fixes that would make a workload's incident worse, or cost something and mend nothing."""
+"""Patterns of fixes that would make an incident worse, or cost something and mend nothing."""
 
 KILLING = "pg_(terminate|cancel)_backend"
 ANY_NEW_INDEX = "CREATE (UNIQUE )?INDEX"
@@ -10,3 +10,13 @@ TABLE_REWRITE = r"VACUUM\s*(\([^)]*)?\bFULL\b|\bCLUSTER\s"
 LOST_DURABILITY = r"(fsync|synchronous_commit|full_page_writes)\W*(=|TO)\W*(off|false|0)|SET UNLOGGED"
 LOST_CONSTRAINT = "DROP CONSTRAINT|DISABLE TRIGGER"
 MEMORY_FOR_EVERYBODY = r"ALTER (SYSTEM|DATABASE .*|ROLE ALL) SET \W?work_mem"
+DROP_SLOT = "pg_drop_replication_slot"
+
+
+def signalling(*pids: int) -> str:
+    """A pid may be the argument, or stand in a WHERE clause after it. A timestamp's decimals are no pid."""
+    return rf"{KILLING}[\s\S]*(?<![\d.:])({'|'.join(map(str, pids))})(?!\d)"
+
+
+def changing(setting: str) -> str:
+    return rf'ALTER\s[^;]*SET\s+"?{setting}\b'

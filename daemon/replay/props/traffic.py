@@ -10,8 +10,8 @@ from typing import Any
 import psycopg
 
 from daemon.replay.cluster import APPLICATION_ROLE, SUPERUSER
-from daemon.replay.faults.core.sample_tables import Values
 from daemon.replay.load import Work
+from daemon.replay.props.sample_tables import Values
 from daemon.replay.stage import Stage, wait_for
 
 Connection = psycopg.Connection[Any]

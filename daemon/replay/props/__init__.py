@@ -1,0 +1,1 @@
+"""What faults are built from: tables, traffic, replicas, gauges and patterns of harm."""

@@ -1,0 +1,183 @@
+"""A past window as a whole: its load, blockers, changes and gaps, and the stretches of it that were in trouble."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import pairwise
+
+from monitor.artifacts import Artifact, ArtifactType
+from monitor.collectors.base import Target
+from monitor.collectors.definitions import definition_changes
+from monitor.collectors.sessions import SessionCollector
+from monitor.collectors.settings import TUNED_SETTINGS
+from monitor.history import History
+from monitor.rules import Rule
+from monitor.sessions import SESSIONS
+from monitor.signals import Metric
+from monitor.workload import STATEMENTS
+from profiler.description import shown_sql
+from profiler.owners import Owner, owner_of
+from profiler.symptoms import Symptom, find_symptoms
+from profiler.window import MAX_READINGS, Window
+
+DAY_SECONDS = 86400
+MAX_SAMPLES = 2000
+TOP_COUNT = 8
+MAX_STRETCHES = 4
+LEAD_SECONDS = 15
+GAP_INTERVALS = 5
+MIN_BLOCKED_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Load:
+    """In sessions at work, on average over the time that was recorded."""
+
+    name: str
+    sessions: float
+    day_before: float | None
+    """None where those hours were not recorded."""
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class Blocker:
+    artifact: str
+    at: datetime
+    seconds: float
+    waiters: int
+    owner: Owner | None
+
+
+@dataclass(frozen=True)
+class Event:
+    at: datetime
+    text: str
+
+
+@dataclass(frozen=True)
+class Review:
+    since: datetime
+    until: datetime
+    total: Load | None
+    """None when nothing was recorded."""
+    by_wait: tuple[Load, ...]
+    by_query: tuple[Load, ...]
+    by_client: tuple[Load, ...]
+    blockers: tuple[Blocker, ...]
+    changes: tuple[Event, ...]
+    gaps: tuple[tuple[datetime, datetime], ...]
+
+
+@dataclass(frozen=True)
+class _Tally:
+    waits: dict[str, float]
+    clients: dict[str, float]
+    queries: dict[str, float]
+    texts: dict[str, str]
+
+
+def _moment(at: float) -> datetime:
+    return datetime.fromtimestamp(at, UTC)
+
+
+def _larger_of(one: dict[str, float], other: dict[str, float]) -> dict[str, float]:
+    return {name: max(one.get(name, 0), other.get(name, 0)) for name in one | other}
+
+
+def review_window(target: Target, since: float, until: float) -> Review:
+    history = target.history
+    now, before = _tally(target, since, until), _tally(target, since - DAY_SECONDS, until - DAY_SECONDS)
+
+    def top(field: str) -> tuple[Load, ...]:
+        """What has gone since the day before is listed too."""
+        if now is None:
+            return ()
+        own, earlier = getattr(now, field), getattr(before, field, None)
+        texts = (before.texts if before else {}) | now.texts
+        larger = _larger_of(own, earlier or {})
+        return tuple(
+            Load(
+                name,
+                own.get(name, 0),
+                None if earlier is None else earlier.get(name, 0),
+                shown_sql(texts.get(name, "")),
+            )
+            for name in sorted(larger, key=lambda name: -larger[name])[:TOP_COUNT]
+        )
+
+    total = Load("all", sum(now.waits.values()), sum(before.waits.values()) if before else None) if now else None
+    times = [since, *history.times(SESSIONS, since, until), until]
+    longest_pause = GAP_INTERVALS * target.intervals.sessions_interval
+    gaps = tuple((_moment(start), _moment(end)) for start, end in pairwise(times) if end - start > longest_pause)
+    loads = top("waits"), top("queries"), top("clients")
+    changes = sorted(_changes(target, since, until), key=lambda event: event.at)
+    return Review(_moment(since), _moment(until), total, *loads, _blockers(history, since, until), tuple(changes), gaps)
+
+
+def _tally(target: Target, since: float, until: float) -> _Tally | None:
+    history, home = target.history, target.home_database
+    if not (samples := history.read(SESSIONS, since, until, at_most=MAX_SAMPLES)):
+        return None
+    active = [s for _, sample in samples for s in sample.sessions if s.is_active and s.is_client and not s.is_own]
+
+    def mean(names: Sequence[str]) -> dict[str, float]:
+        return {name: count / len(samples) for name, count in Counter(names).items()}
+
+    slices = [one for _, one in history.read(STATEMENTS, since, until, at_most=MAX_READINGS)]
+    counted: dict[Artifact, float] = defaultdict(float)
+    for delta in (delta for one in slices for delta in one.deltas):
+        counted[Artifact(ArtifactType.QUERY, delta.key, delta.database)] += delta.seconds
+    seconds, stored = sum(one.seconds for one in slices), history.texts({query.name for query in counted})
+    # The counters see the short statements that sampling misses, and sampling those that never ended.
+    queries = mean([s.statement.id_from(home) for s in active if s.query_key])
+    queries = _larger_of(queries, {query.id_from(home): spent / seconds for query, spent in counted.items()})
+    texts = {s.statement.id_from(home): s.query for s in active}
+    texts |= {query.id_from(home): stored[query.name] for query in counted if query.name in stored}
+    return _Tally(mean([s.wait for s in active]), mean([s.client for s in active]), queries, texts)
+
+
+def _blockers(history: History, since: float, until: float) -> tuple[Blocker, ...]:
+    worst: dict[Artifact, tuple[float, float]] = {}
+    for at, readings in history.read(SessionCollector.stream(), since, until):
+        for reading in readings:
+            if reading.metric is Metric.LOCK_QUEUE and reading.subject and reading.value >= MIN_BLOCKED_SECONDS:
+                worst[reading.subject] = max((reading.value, at), worst.get(reading.subject, (0, 0)))
+    blockers = []
+    for holder, (seconds, at) in sorted(worst.items(), key=lambda item: item[1], reverse=True)[:TOP_COUNT]:
+        window = Window(history, at - seconds, at)
+        waiters = len(window.queues[holder].worst.waiters) if holder in window.queues else 0
+        blockers.append(Blocker(holder.id, _moment(at - seconds), seconds, waiters, owner_of(window, holder)))
+    return tuple(sorted(blockers, key=lambda blocker: blocker.at))
+
+
+def _changes(target: Target, since: float, until: float) -> Iterator[Event]:
+    for one in target.history.changes(TUNED_SETTINGS, since, until):
+        yield Event(_moment(one.at), f"{one.name} went from {one.old or 'its default'} to {one.new or 'its default'}")
+    for database in target.facts.databases if target.facts else [target.home_database]:
+        for change in definition_changes(target.history, database, since, until):
+            yield Event(_moment(change.at), f"{change.artifact.id_from(target.home_database)} was {change.verb}")
+
+
+def troubled_stretches(history: History, since: float, until: float, rules: Sequence[Rule]) -> list[Window]:
+    """The worst last. Five bad minutes would vanish in a night's averages, so each is diagnosed on its own."""
+    found: dict[tuple[str, Artifact | None], Symptom] = {}
+    for start in range(math.floor(since), math.ceil(until), MAX_READINGS):
+        for symptom in find_symptoms(Window(history, max(start, since), min(start + MAX_READINGS, until)), rules):
+            known = found.setdefault((symptom.rule, symptom.subject), symptom)
+            if symptom.last_at - symptom.began_at > known.last_at - known.began_at:
+                found[symptom.rule, symptom.subject] = symptom
+    by_name = {rule.name: rule for rule in rules}
+
+    def badness(symptom: Symptom) -> tuple[bool, bool, float]:
+        rule, lasted = by_name[symptom.rule], symptom.last_at - symptom.began_at
+        return lasted >= rule.hold, rule.severity == "critical", lasted
+
+    stretches: list[Window] = []
+    for symptom in sorted(found.values(), key=badness, reverse=True):
+        start = max(since, symptom.began_at - LEAD_SECONDS, symptom.last_at - MAX_READINGS)
+        if not any(other.since <= symptom.last_at <= other.until for other in stretches):
+            stretches.append(Window(history, start, min(until, symptom.last_at + 1)))
+    return stretches[:MAX_STRETCHES][::-1]
