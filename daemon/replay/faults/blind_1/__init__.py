@@ -1,0 +1,1 @@
+"""The first batch of faults written without sight of the diagnosis code."""
