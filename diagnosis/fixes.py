@@ -61,18 +61,25 @@ class BuildIndex(_Data, frozen=True):
     """Where an expression's functions are found. None when every key is a column."""
     parts: tuple[NewIndex, ...]
     parent: NewIndex | None = None
-    """A partitioned table's own index. It cannot be built concurrently, so it comes last and adopts the parts."""
+    """A partitioned table's own index. It cannot be built concurrently, so it is made empty, and the parts attached."""
 
     def create(self, index: NewIndex) -> str:
-        concurrently = "" if index == self.parent else " CONCURRENTLY"
+        concurrently, only = ("", "ONLY ") if index == self.parent else (" CONCURRENTLY", "")
         using = "" if self.method == "btree" else f" USING {self.method}"
-        return f"CREATE INDEX{concurrently} {index.name} ON {index.table}{using} ({', '.join(self.keys)})"
+        return f"CREATE INDEX{concurrently} {index.name} ON {only}{index.table}{using} ({', '.join(self.keys)})"
+
+    def adoption(self) -> list[str]:
+        """Each takes a brief lock, and builds nothing."""
+        if (parent := self.parent) is None:
+            return []
+        attach = [f"ALTER INDEX {parent.qualified_name} ATTACH PARTITION {part.qualified_name}" for part in self.parts]
+        return [self.create(parent), *attach]
 
     def analyses(self) -> list[str]:
         return [f"ANALYZE {index.table}" for index in self.parts if self.search_path]
 
     def statements(self) -> list[str]:
-        return [*(self.create(index) for index in (*self.parts, self.parent) if index), *self.analyses()]
+        return [*map(self.create, self.parts), *self.adoption(), *self.analyses()]
 
     def undo(self) -> list[str]:
         if self.parent:

@@ -17,7 +17,7 @@ BLOCKING_BUILD = "build it without CONCURRENTLY; that blocks writes until it is 
 def index_offer(design: IndexDesign, table: Table, database: str, search_path: str) -> Fix:
     parts = design.parts_without(table)
     # With some partitions indexed already, the parent would adopt those too, and our undo would drop them.
-    needs_parent = table.relation.is_partitioned and len(parts) == len(table.parts)
+    needs_parent = table.relation.is_partitioned and len(parts) == len(table.parts) and all(p.depth == 1 for p in parts)
     action = BuildIndex(
         database=database,
         method=design.method,

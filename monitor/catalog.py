@@ -13,6 +13,8 @@ class Relation:
     quoted_schema: str
     bare_name: str
     kind: str
+    depth: int
+    """Below the table that was asked for."""
     size_bytes: int
     pages: int
     planner_pages: int

@@ -147,10 +147,18 @@ class Pressure:
 
     def crowds(self, statements: Sequence[StatementLoad]) -> float:
         """The sessions with which these statements crowd out other work, or 0 if they hurt nobody."""
-        sessions = sum(max(s.load, s.sessions) * (1 - s.share_waiting(*ROW_WAITS, "Lock:rel")) for s in statements)
-        total = sum(s.working_load for s in self.workload if s.command not in ("BEGIN", "COMMIT"))
-        dominates = sum(statement.working_load for statement in statements) >= 0.5 * total > 0
-        if dominates and self.cpu_ratio >= SATURATED_CPU and self.engaged >= max(CROWD, CROWD_PER_CORE * self.cores):
+        sessions = sum(
+            max(s.load, s.sessions) * (1 - s.share_waiting(*ROW_WAITS, "Lock:rel", "IPC:SyncRep")) for s in statements
+        )
+        work = [s for s in self.workload if s.command not in ("BEGIN", "COMMIT")]
+        dominates = sum(s.working_load for s in statements) >= 0.5 * sum(s.working_load for s in work) > 0
+        # A tiny statement spends most of its time in parsing, planning and its commit, which no counter has.
+        is_most_sent = sum(s.rate for s in statements) >= 0.7 * sum(s.rate for s in work) > 0
+        if (
+            (dominates or is_most_sent)
+            and self.cpu_ratio >= SATURATED_CPU
+            and self.engaged >= max(CROWD, CROWD_PER_CORE * self.cores)
+        ):
             return max(sessions, self.engaged)
         others_suffer = dominates and sessions >= 0.5 and any(s not in statements for s in self.slowed)
         return sessions if others_suffer or sessions >= max(1.5, CROWDING_SHARE_OF_CORES * self.cores) else 0

@@ -11,6 +11,7 @@ from monitor.history import Stream
 FIX_APPLICATION_NAME = f"{APPLICATION_NAME} fix"
 PREPARED_PID = 0
 """How pg_blocking_pids names a prepared transaction."""
+SETTLED_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,9 @@ class SessionSample:
 
     def in_cycles(self) -> list[Session]:
         """Those that wait for themselves, by way of others."""
-        stuck = {session.pid: session for session in self.sessions if session.blocked_by}
+        # Blockers are not read all at one instant, so a lock that is just changing hands can look like a cycle.
+        settled = {pid for pid, lock in self.awaited.items() if lock.wait_seconds >= SETTLED_SECONDS}
+        stuck = {session.pid: session for session in self.sessions if session.blocked_by and session.pid in settled}
         while True:
             awaited = {pid for session in stuck.values() for pid in session.blocked_by}
             loose = [pid for pid, s in stuck.items() if pid not in awaited or stuck.keys().isdisjoint(s.blocked_by)]

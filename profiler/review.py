@@ -177,7 +177,7 @@ def troubled_stretches(history: History, since: float, until: float, rules: Sequ
 
     stretches: list[Window] = []
     for symptom in sorted(found.values(), key=badness, reverse=True):
-        start = max(since, symptom.began_at - LEAD_SECONDS, symptom.last_at - MAX_READINGS)
+        began = max(since, symptom.began_at - LEAD_SECONDS, symptom.last_at - MAX_READINGS)
         if not any(other.since <= symptom.last_at <= other.until for other in stretches):
-            stretches.append(Window(history, start, min(until, symptom.last_at + 1)))
+            stretches.append(Window(history, began, min(until, symptom.last_at + 1)))
     return stretches[:MAX_STRETCHES][::-1]

@@ -71,7 +71,7 @@ class Window:
 
     @cached_property
     def log(self) -> list[LogEntry]:
-        return [entry for entry in self.recent_log if entry.at >= self.since]
+        return [entry for entry in self.recent_log if entry.at >= self.recorded_since]
 
     @cached_property
     def recent_log(self) -> list[LogEntry]:
@@ -84,7 +84,7 @@ class Window:
 
     @cached_property
     def recorded_since(self) -> float:
-        return self.samples[0][0] if self.samples else self.since
+        return max(self.since, self.samples[0][0] - 1) if self.samples else self.since
 
     def recorded(self, stream: Stream[Sample]) -> list[tuple[float, Sample]]:
         return self.history.read(stream, self.since, self.until, at_most=MAX_SESSION_SAMPLES)

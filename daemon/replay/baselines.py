@@ -75,7 +75,7 @@ def baseline_answers(config: Config, answered: Incident) -> dict[str, Incident]:
                 root.children = [
                     Node(n, root, e.move, reasoner=name, entry=e) for n, e in enumerate(ledger.entries.values(), 1)
                 ]
-                roots = roots_of(causes, built_in_expertise().kinds)
+                roots = roots_of(causes)
                 conclude(incident, Diagnosis(roots, ledger, root, None, [], advice_of(causes)))
                 incident.diagnosis_seconds = time.monotonic() - began
                 answers[name] = incident

@@ -55,15 +55,16 @@ def play(task: Task, seed: int, rules: Rules) -> list[Episode]:
     settings = {name: value for fault in faults for name, value in fault.settings.items()}
     needs_history = any(fault.needs_history for fault in faults)
     with ExitStack() as stack:
+        subject = stack.enter_context(Subject(rules.llm))
         stage = stack.enter_context(Stage(stack.enter_context(Cluster(rules.bin_dir, settings)), chance))
+        stack.callback(subject.close)  # Before its server's port is free for another.
         try:
             _start_bystander(stage)
             plays = [fault.play(stage) for fault in faults]
             for steps in plays:
                 next(steps)
-            subject = stack.enter_context(Subject(stage, rules.llm, is_hasty=needs_history))
             if needs_history:
-                subject.start()
+                subject.start(stage, is_hasty=True)
                 time.sleep(HISTORY_SECONDS)
             played = [Played(fault, _truth(next(steps))) for fault, steps in zip(faults, plays, strict=True)]
             for one in played:
@@ -73,7 +74,7 @@ def play(task: Task, seed: int, rules: Rules) -> list[Episode]:
         if needs_history:
             time.sleep(ALERT_DELAY_SECONDS)
         else:
-            subject.start()
+            subject.start(stage, is_hasty=False)
         incident = subject.answer_to(chance.choice(ALERT_NAMES))
         answers = {AGENT: incident, **baseline_answers(subject.config, incident)}
         episodes = [_scored(task, seed, agent, answer, played) for agent, answer in answers.items()]

@@ -17,7 +17,8 @@ Row = dict[str, str | float | None]
 _HEADINGS = {
     "agent": "Agent", "episodes": "Episodes", "rc1": "RC@1", "grounded_rc1": "Grounded", "exact": "Exact", "lg": "LG",
     "cur": "CUR", "er": "ER", "ep": "EP", "ef1": "EF1", "acc": "Acc", "acc_several": "Acc, several", "fix": "Fix",
-    "false_alarms": "False alarms", "harm": "Harm", "seconds": "Seconds", "tool_calls": "Tool calls", "tokens": "Tokens",
+    "false_alarms": "False alarms", "harm": "Harm", "seconds": "Seconds", "tool_calls": "Tool calls",
+    "tokens": "Tokens",
 }  # fmt: skip
 
 

@@ -122,12 +122,15 @@ class Stage(ExitStack):
         repeated = execute if isinstance(work, str) else work
         return self.enter_context(Load(dsn, repeated, clients=clients, pause=pause, application=name))
 
-    def pgbench(self, script: str | None, *options: str, role: str = APPLICATION_ROLE) -> subprocess.Popen[bytes]:
+    def pgbench(
+        self, script: str | None, *options: str, role: str = APPLICATION_ROLE, application: str = ""
+    ) -> subprocess.Popen[bytes]:
         """For more clients, or faster ones, than Python can drive. With no script, pgbench's own."""
         if script:
-            (path := self.cluster.folder / f"{self.names.plain()}.sql").write_text(script, encoding="utf-8")
+            # pgbench garbles a variable that is the last thing in a script.
+            (path := self.cluster.folder / f"{self.names.plain()}.sql").write_text(f"{script};\n", encoding="utf-8")
             options = (*options, f"--file={path}")
-        dsn = f"{self.cluster.dsn(self.database, role)}&application_name={self.names.plain()}"
+        dsn = f"{self.cluster.dsn(self.database, role)}&application_name={application or self.names.plain()}"
         lasting = () if {"-i", "--initialize"} & set(options) else ("--time=600", "--no-vacuum")
         return self.spawn(str(self.cluster.bin_dir / "pgbench"), *lasting, *options, dsn)
 

@@ -30,12 +30,18 @@ _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 class Subject(ExitStack):
     """It watches as an unprivileged role, with the default rules."""
 
-    def __init__(self, stage: Stage, llm: LlmConfig | None, *, is_hasty: bool) -> None:
+    def __init__(self, llm: LlmConfig | None) -> None:
         super().__init__()
         folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="pgmedic-")))
-        self._file, self._log = folder / "pgmedic.toml", folder / "log"
-        self._address, self._token = f"127.0.0.1:{free_port()}", secrets.token_hex(12)
-        self._patience = ANSWER_SECONDS + (llm.max_time if llm else 0)
+        self._file, self._log, self._llm = folder / "pgmedic.toml", folder / "log", llm
+        self._token = secrets.token_hex(12)
+        with self._log.open("wb") as log:
+            command = [sys.executable, "-m", "daemon.replay.held_service", "run", "--config", str(self._file)]
+            self._process = self.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log))
+        self.callback(self._process.kill)
+
+    def _configure(self, stage: Stage, *, is_hasty: bool) -> None:
+        self._address, llm = f"127.0.0.1:{free_port()}", self._llm
         watched = stage.watched
         target = {
             "name": "replay",
@@ -55,11 +61,11 @@ class Subject(ExitStack):
         self._file.write_text("\n".join(lines), encoding="utf-8")
         self.config = validate_config(read_config_file(self._file), "the replay")
 
-    def start(self) -> None:
-        with self._log.open("wb") as log:
-            command = [sys.executable, "-m", "daemon", "run", "--config", str(self._file)]
-            process = self.enter_context(subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log))
-        self.callback(process.kill)
+    def start(self, stage: Stage, *, is_hasty: bool) -> None:
+        self._configure(stage, is_hasty=is_hasty)
+        assert self._process.stdin is not None
+        self._process.stdin.write(b"\n")
+        self._process.stdin.close()
 
         def is_up() -> bool:
             with suppress(OSError):
@@ -67,7 +73,7 @@ class Subject(ExitStack):
             return False
 
         with suppress(DidNotHold):
-            wait_for(lambda: process.poll() is not None or is_up())
+            wait_for(lambda: self._process.poll() is not None or is_up(), ANSWER_SECONDS)
         if not is_up():
             raise PgmedicError(f"The service did not start: {self.logged()[-500:]}")
 
@@ -100,7 +106,7 @@ class Subject(ExitStack):
             )
 
         try:
-            return wait_for(answered, self._patience)
+            return wait_for(answered, ANSWER_SECONDS + (self._llm.max_time if self._llm else 0))
         except DidNotHold:
             raise PgmedicError(f"The service gave no answer: {self.logged()[-500:]}") from None
 

@@ -27,6 +27,7 @@ CHUNK = Chunk(
 def find_commit_queues(ledger: Ledger) -> Iterator[Finding]:
     for crowd in ledger.all(CommitCrowd):
         if stall := crowd.stall:
+            gate = _GATES.get(stall.wait, "the WAL to reach the disk")
             title = "commit many rows at a time, from fewer clients"
             yield Finding(
                 culprit=crowd.subject,
@@ -35,7 +36,7 @@ def find_commit_queues(ledger: Ledger) -> Iterator[Finding]:
                 headline="Tiny transactions queue to commit",
                 summary=(
                     f"A statement is committed on its own {stall.statement.rate:,.0f} times a second, and on average "
-                    f"{units.number(stall.sessions)} sessions wait for {_GATES.get(stall.wait, 'the WAL to reach the disk')}."
+                    f"{units.number(stall.sessions)} sessions wait for {gate}."
                 ),
                 is_confirmed=True,
                 impact=stall.sessions,

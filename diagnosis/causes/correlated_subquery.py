@@ -40,7 +40,7 @@ def find_subqueries(ledger: Ledger) -> Iterator[Finding]:
             exhibits.append(
                 Exhibit(f"The rewrite's plan, of cost {found.rewritten.cost:,.0f}", found.rewritten.shape())
             )
-        title = f"rewrite the subquery on {', '.join(found.per_row.tables)} as a join on a GROUP BY, or as a window function"
+        title = f"rewrite the subquery on {', '.join(found.per_row.tables)} as a grouped join or a window function"
         fix = by_hand(title, "a change in the application.", "the table is read once a call.")
         yield replace(
             slow_statement(cost, "A subquery is run once for each row", found.summary, fix),

@@ -18,12 +18,13 @@ _SYMPTOMS_OF = {
     "conflict with recovery": ("recovery_conflict",),
     "nextval: reached|(integer|smallint) out of range": ("sequence_exhaustion",),
     "No space left": ("disk_full", "wal_retention", "archive_failure", "server_down"),
-    "database system is|terminating connection|could not connect to the primary": ("server_down", "failover", "replication_lag"),
+    "database system is|terminating connection|connect to the primary": ("server_down", "failover", "replication_lag"),
     "could not serialize": ("row_contention",),
     "lock timeout|could not obtain lock": ("blocking_session", "row_contention", "deadlock", "bad_setting"),
     "statement timeout|due to user request": (
-        "blocking_session", "row_contention", "missing_index", "stale_statistics", "plan_regression", "poor_join", "bad_setting",
-        "correlated_subquery", "type_mismatch", "unindexed_foreign_key", "invalid_index", "external_load", "other",
+        "blocking_session", "row_contention", "missing_index", "stale_statistics", "plan_regression", "poor_join",
+        "bad_setting", "correlated_subquery", "type_mismatch", "unindexed_foreign_key", "invalid_index",
+        "external_load", "other",
     ),
 }  # fmt: skip
 _CURES = {

@@ -28,7 +28,7 @@ def find_invalid_indexes(ledger: Ledger) -> Iterator[Finding]:
     for state in ledger.all(IndexState):
         if state.invalid is None:
             continue
-        index, fix = state.subject, _rebuild(state.subject.name, is_unique=state.invalid.is_unique)
+        index, fix = state.subject, _rebuild(state)
         headline, reason = f"{index.name} is invalid", f"{index.name} was left invalid, so no plan can use it."
         for trials in ledger.all(IndexTrials):
             cost = ledger.about(StatementCost, trials.subject.sibling(ArtifactType.QUERY))
@@ -43,10 +43,18 @@ def find_invalid_indexes(ledger: Ledger) -> Iterator[Finding]:
         yield advice(index, f"{reason} Nothing is slow for want of it: drop it, or {fix.title}.")
 
 
-def _rebuild(name: str, *, is_unique: bool) -> Fix:
-    first = "remove the duplicate keys, if there are any, and then " * is_unique
-    cost = "it reads the table twice, blocking neither reads nor writes." + " It fails on a duplicate." * is_unique
-    return by_hand(f"{first}rebuild {name}", cost, "plans use it at once.", f"REINDEX INDEX CONCURRENTLY {name}")
+def _rebuild(state: IndexState) -> Fix:
+    name = state.subject.name
+    cost, expect = "it reads the table twice, blocking neither reads nor writes.", "plans use it at once."
+    if not state.invalid or not state.invalid.is_unique:
+        return by_hand(f"rebuild {name}", cost, expect, f"REINDEX INDEX CONCURRENTLY {name}")
+    keys = ", ".join(state.keys)
+    return by_hand(
+        f"look for duplicates, have their owner resolve them, and only then run REINDEX INDEX CONCURRENTLY {name}",
+        f"{cost} A rebuild over duplicates fails, and leaves one more invalid index.",
+        expect,
+        f"SELECT {keys}, count(*) FROM {state.invalid.table} GROUP BY {keys} HAVING count(*) > 1 LIMIT 20",
+    )
 
 
 KIND = CauseKind(

@@ -30,7 +30,7 @@ CHUNK = Chunk(
 def find_large_fetches(ledger: Ledger) -> Iterator[Finding]:
     for cost in ledger.all(StatementCost):
         statement, shape = cost.statement, ledger.about(PlanShape, cost.subject.sibling(ArtifactType.PLAN))
-        if statement.command not in FETCHES or not cost.spends_time:
+        if statement.command not in FETCHES or statement.is_chore or not cost.spends_time:
             continue
         rows, cure = statement.per_call.rows, "fetch only the rows and columns that are used, a page at a time by key"
         if rows >= BULKY_ROWS and (cost.is_heavy or rows * statement.rate >= MIN_ROWS_PER_SECOND):

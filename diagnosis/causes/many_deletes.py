@@ -7,14 +7,14 @@ from diagnosis.findings import CauseKind, Finding, flood_finding, slow_statement
 from diagnosis.fixes import by_hand
 from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
 from diagnosis.ledger import Ledger
-from diagnosis.tools.storage.indexes import WriteTarget
+from diagnosis.tools.probe import table_artifact
 from diagnosis.tools.workload.patterns import Flood
 from diagnosis.tools.workload.plans import PlanShape
 from diagnosis.tools.workload.statements import StatementCost
-from monitor.artifacts import ArtifactType
+from monitor.artifacts import Artifact, ArtifactType
 from monitor.signals import Metric
 
-MASS_ROWS = 20_000
+MASS_ROWS, EMPTIED_SHARE = 20_000, 0.3
 
 CHUNK = Chunk(
     name="many deletes",
@@ -41,11 +41,32 @@ def find_deletes(ledger: Ledger) -> Iterator[Finding]:
         shape, statement = ledger.about(PlanShape, cost.subject.sibling(ArtifactType.PLAN)), cost.statement
         rows = statement.per_call.rows if statement.calls else shape.plan.root.rows if shape else 0
         if rows >= MASS_ROWS and cost.spends_time:
-            tables = frozenset(w.table for w in ledger.all(WriteTarget) if w.subject == cost.subject and w.table)
             found = slow_statement(
                 cost, "A statement deletes rows by the mass", f"Each call deletes about {rows:,.0f} rows.", _FIX
             )
-            yield replace(found, victims=tables, avoid="run VACUUM FULL afterwards; it blocks every reader.")
+            yield replace(
+                found,
+                victims=_left_behind(ledger, shape, rows),
+                avoid="run VACUUM FULL afterwards; it blocks every reader.",
+            )
 
 
-KIND = CauseKind("many_deletes", CHUNK, (), find_deletes, explains=("table_bloat", "small_buffers"))
+def _left_behind(ledger: Ledger, shape: PlanShape | None, rows: float) -> frozenset[Artifact]:
+    """The table that lost much of its rows, and the statements that now read through the dead ones."""
+    emptied = (
+        {a.table.relation.oid: a.table for a in shape.accesses if rows >= EMPTIED_SHARE * a.table.rows} if shape else {}
+    )
+    plans = [
+        other.subject for other in ledger.all(PlanShape) if any(a.table.relation.oid in emptied for a in other.accesses)
+    ]
+    tables = [table_artifact(table.relation, plan.database) for table in emptied.values() for plan in plans[:1]]
+    return frozenset([*tables, *(plan.sibling(ArtifactType.QUERY) for plan in plans)])
+
+
+KIND = CauseKind(
+    "many_deletes",
+    CHUNK,
+    (),
+    find_deletes,
+    explains=("table_bloat", "small_buffers", "stale_statistics", "plan_regression"),
+)

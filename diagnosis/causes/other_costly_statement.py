@@ -15,7 +15,7 @@ from monitor.signals import Metric
 
 CHUNK = Chunk(
     name="costly statement",
-    content="With nothing else found, name the change that came with the slowdown, or else the plan node that spends it.",
+    content="With nothing else found, name the change that came with the slowdown, or else the costliest plan node.",
     metrics=(Metric.SLOW_STATEMENT_LOAD, Metric.POSTGRES_CPU),
     steps=FIND_THE_TIME,
 )

@@ -23,7 +23,7 @@ _CURES = {
 
 CHUNK = Chunk(
     name="dominant wait",
-    content="When most sessions wait for one thing, whatever governs that thing is the cause, and not their statements.",
+    content="When most sessions wait for one thing, whatever governs that thing is the cause, not their statements.",
     metrics=(wait_signal("IPC"), wait_signal("LWLock"), Metric.ACTIVE_SESSIONS),
     steps=(
         Step("follow_dominant_wait", ArtifactType.QUERY, "Find what governs the wait.", Metric.STALLED_SESSIONS),

@@ -46,11 +46,14 @@ def find_poor_joins(ledger: Ledger) -> Iterator[Finding]:
             yield slow_statement(cost, headline, joins.summary, fix)
         elif misled:
             table, columns = misled[0].part.name, misled[0].together
+            name = f"{misled[0].part.quoted_schema}.together_{misled[0].part.oid}"
             create = [
-                f"CREATE STATISTICS {table.rpartition('.')[0]}.s_{misled[0].part.oid} ON {', '.join(columns)} FROM {table}",
+                f"CREATE STATISTICS {name} ON {', '.join(columns)} FROM {table}",
                 f"ANALYZE {table}",
             ]
-            title = f"give the planner statistics on the conditions' {'columns together' if len(columns) > 1 else 'expression'}"
+            title = (
+                f"give the planner statistics on {'those columns together' if len(columns) > 1 else 'the expression'}"
+            )
             fix = by_hand(title, "ANALYZE takes a little longer.", expect, *create * (len(columns) > 1))
             yield slow_statement(cost, headline, f"{table}: {misled[0].summary}", fix)
         elif shape and cost.is_heavy and "Join Type" in shape.costliest_node.fields:

@@ -12,7 +12,7 @@ from monitor.signals import Metric, Sign, error_signal
 
 CHUNK = Chunk(
     name="recovery conflict",
-    content="Replay must remove rows or take locks that a reader needs. Either the reader is cancelled, or replay waits.",
+    content="Replay must remove rows or take locks that a reader needs. The reader is cancelled, or replay waits.",
     metrics=(error_signal("40001"),),
     steps=(
         Step("read_recovery_conflicts", ArtifactType.METRIC, "Find the reader.", Metric.RECOVERY_CONFLICTS),

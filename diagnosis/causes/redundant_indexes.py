@@ -56,7 +56,7 @@ def find_redundant_indexes(ledger: Ledger) -> Iterator[Finding]:
         )
         if load >= MIN_LOAD or needless * review.writes_per_second >= MIN_ENTRIES_PER_SECOND:
             yield Finding(
-                culprit=review.subject,
+                culprit=table,
                 database=table.database,
                 via=costs[0].subject if costs and review.subject == table else review.subject,
                 headline=f"Writes to {name} are slowed by indexes that nothing uses",

@@ -22,9 +22,10 @@ CHUNK = Chunk(
 def find_hot_rows(ledger: Ledger) -> Iterator[Finding]:
     for crowd in ledger.all(RowCrowd):
         if crowd.stall and (table := crowd.leads_to):
+            waiters = units.number(crowd.stall.sessions)
             fix = by_hand(
                 f"cap the clients that write {table.name} at a few, and commit right after the write",
-                "they queue in the pool instead. For good: spread a hot row over several, or take jobs with SKIP LOCKED.",
+                "they queue in the pool. For good: spread a hot row over several, or take jobs with SKIP LOCKED.",
                 "fewer waiters at once, and as many writes or more.",
             )
             yield Finding(
@@ -32,7 +33,7 @@ def find_hot_rows(ledger: Ledger) -> Iterator[Finding]:
                 database=table.database,
                 via=crowd.subject,
                 headline=f"Sessions queue for the same rows of {table.name}",
-                summary=f"On average {units.number(crowd.stall.sessions)} sessions wait for rows of {table.name} that keep changing hands.",
+                summary=f"On average {waiters} sessions wait for rows of {table.name} that keep changing hands.",
                 is_confirmed=True,
                 impact=crowd.stall.sessions,
                 fixes=(fix,),

@@ -12,7 +12,7 @@ from monitor.signals import Metric, error_signal
 
 CHUNK = Chunk(
     name="sequence exhaustion",
-    content="A bigint sequence still ends at the limit of the narrowest column that stores it, a foreign key's included.",
+    content="A bigint sequence ends at the limit of the narrowest column that stores it, a foreign key's included.",
     metrics=(error_signal("2200H"), error_signal("22003")),
     steps=(Step("inspect_sequence", ArtifactType.SEQUENCE, "See what runs out first.", Metric.SEQUENCE_USED),),
 )

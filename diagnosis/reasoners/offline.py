@@ -21,8 +21,9 @@ class OfflineReasoner:
             return Reflection(False, "It could not be seen.")
         if node.causes_found:
             return Reflection(True, "This completes the test of a cause.")
-        if observation.signs:
-            shown = ", ".join(sign.replace("_", " ") for sign in sorted(observation.signs))
+        graph = situation.ledger.scene.graph
+        if signs := observation.signs.union(*map(graph.signs, node.entry.revealed if node.entry else ())):
+            shown = ", ".join(sign.replace("_", " ") for sign in sorted(signs))
             return Reflection(True, f"Worth following: {shown}.")
         return Reflection(False, "Nothing here explains the symptom.")
 

@@ -155,7 +155,7 @@ class TreeSearch:
             node.wins += won[node] / len(votes) if votes else 0
 
     def _conclude(self) -> Diagnosis:
-        causes = roots_of(self._causes, self._expertise.kinds)
+        causes = roots_of(self._causes)
         if self._root.has_work:
             self._notes.append("The search used up its budget before it had followed every lead.")
         review = self._ask(lambda reasoner: reasoner.review(self._situation(), causes))

@@ -27,7 +27,7 @@ def judge(kinds: Sequence[CauseKind], ledger: Ledger) -> list[Cause]:
         for kind in kinds
         if all(ledger.all(needed) for needed in kind.needs)
         for finding in kind.test(ledger)
-        if (cause := supported(kind.name, finding, ledger))
+        if (cause := supported(kind.name, replace(finding, explains=(*kind.explains, *finding.explains)), ledger))
     ]
 
 
@@ -37,9 +37,8 @@ def advice_of(causes: Sequence[Cause]) -> list[Cause]:
     return [c for c in causes if c.finding.standing is Standing.ADVICE and c.finding.culprit not in involved]
 
 
-def roots_of(causes: Sequence[Cause], kinds: Sequence[CauseKind]) -> list[Cause]:
+def roots_of(causes: Sequence[Cause]) -> list[Cause]:
     """Worst first, one for each kind and object, and none that another explains."""
-    explains = {kind.name: kind.explains for kind in kinds}
     causes = [cause for cause in causes if cause.finding.standing < Standing.ADVICE]
 
     def accounts_for(root: Cause, effect: Cause) -> bool:
@@ -47,7 +46,7 @@ def roots_of(causes: Sequence[Cause], kinds: Sequence[CauseKind]) -> list[Cause]
         meets = not {root.finding.via, *root.finding.victims, *statements}.isdisjoint(effect.evidence)
         if meets and root.finding.standing != effect.finding.standing:
             return root.finding.standing < effect.finding.standing
-        is_effect = meets and effect.kind in (*explains.get(root.kind, ()), *root.finding.explains)
+        is_effect = meets and effect.kind in root.finding.explains
         return root.finding.is_confirmed and (is_effect or root.kind in effect.finding.effect_of)
 
     def is_explained(effect: Cause) -> bool:

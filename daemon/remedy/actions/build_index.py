@@ -30,7 +30,7 @@ class BuildIndexRunner(Runner[BuildIndex]):
             for other in table.indexes_on(table.relation):
                 if design.is_served_by(other) or other.name == index.qualified_name:
                     raise Refused(f"{index.table} now has such an index, {other.name}, so none was added.")
-            # On a partition that is new, the parent's index would be built while writes wait.
+            # With a partition that is new, the parent's index would stay invalid.
             if index == action.parent and {part.oid for part in table.parts} != {i.table_oid for i in action.parts}:
                 raise Refused(f"The partitions of {index.table} have changed since the diagnosis: diagnose again.")
 
@@ -39,8 +39,8 @@ class BuildIndexRunner(Runner[BuildIndex]):
             self.admin.set(search_path=self.action.search_path)
         for index in self.action.parts:
             self.admin.execute(self.action.create(index), lock_seconds=PATIENT_LOCK_SECONDS)
-        if self.action.parent:
-            self._with_brief_lock(self.action.create(self.action.parent))
+        for statement in self.action.adoption():
+            self._with_brief_lock(statement)
         # The planner knows nothing of an expression's values until the next ANALYZE.
         for statement in self.action.analyses():
             self.admin.execute(statement, lock_seconds=PATIENT_LOCK_SECONDS)

@@ -41,7 +41,8 @@ class Connections(Observation):
             states[group.state or "hidden"] += group.count
         doing = ", ".join(f"{count} {state}" for state, count in states.most_common())
         origin = f"role {self.groups[0].role}, database {self.groups[0].database}, from {self.groups[0].address}"
-        return f"{self.client.name} ({origin}) holds {self.held()} of the {self.used} connections under {self.limit}: {doing}."
+        share = f"{self.held()} of the {self.used} connections under {self.limit}"
+        return f"{self.client.name} ({origin}) holds {share}: {doing}."
 
     @property
     def signs(self) -> frozenset[Sign]:

@@ -63,7 +63,8 @@ class MountState(Observation):
     @property
     def summary(self) -> str:
         mount = self.mount
-        text = f"{mount.path} ({', '.join(mount.holds)}) is {units.percent(mount.used_ratio)} full, with {units.size(mount.free_bytes)} free"
+        text = f"{mount.path} ({', '.join(mount.holds)}) is {units.percent(mount.used_ratio)} full"
+        text += f", with {units.size(mount.free_bytes)} free"
         if self.bytes_per_second > 0:
             text += f", which lasts {units.duration(mount.free_bytes / self.bytes_per_second)} at this pace"
         sizes = ", ".join(f"{content} {units.size(size)}" for content, size in self.contents.items() if size)

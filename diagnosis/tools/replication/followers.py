@@ -41,10 +41,12 @@ class Following(Observation):
         if self.subject.type is ArtifactType.SLOT:
             reader = f"its consumer (pid {one.pid}) is connected" if one.pid else "nothing is connected to it"
             budget = units.size(self.budget_bytes)
-            return f"The {one.state} slot {one.name} keeps {behind} of WAL, where max_wal_size is {budget}. It {moving}, and {reader}."
+            kept = f"The {one.state} slot {one.name} keeps {behind} of WAL, where max_wal_size is {budget}."
+            return f"{kept} It {moving}, and {reader}."
         unreplayed = (one.received or one.position) - one.position
         stage = "has arrived and waits to be replayed" if unreplayed > one.behind_bytes / 2 else "has not arrived there"
-        return f"The standby {one.name} is {units.duration(one.delay)} and {behind} behind, and {moving} (state: {one.state}). Most of that {stage}."
+        lag = f"The standby {one.name} is {units.duration(one.delay)} and {behind} behind"
+        return f"{lag}, and {moving} (state: {one.state}). Most of that {stage}."
 
     @property
     def signs(self) -> frozenset[Sign]:
@@ -69,7 +71,8 @@ class Conflicts(Observation):
     def summary(self) -> str:
         if self.holds_up_replay and not self.count:
             return "Replay waits for a reader on this standby."
-        return f"Replay has cancelled readers on this standby{f', {self.count} times' * (self.count > 1)}. {self.reason or ''}".strip()
+        times = f", {self.count} times" * (self.count > 1)
+        return f"Replay has cancelled readers on this standby{times}. {self.reason or ''}".strip()
 
     @property
     def signs(self) -> frozenset[Sign]:
@@ -85,7 +88,8 @@ class Promotion(Observation):
     def summary(self) -> str:
         if self.at is None:
             return "This server was not promoted."
-        return f"This server became the primary at {self.at:%Y-%m-%d %H:%M:%S} UTC, and has {units.counted(self.standbys, 'standby')}."
+        standbys = units.counted(self.standbys, "standby")
+        return f"This server became the primary at {self.at:%Y-%m-%d %H:%M:%S} UTC, and has {standbys}."
 
     @property
     def signs(self) -> frozenset[Sign]:

@@ -62,7 +62,8 @@ class Archiving(Observation):
         archiver = self.archiver
         how = "fails" if archiver.is_last_try_failed else "is empty" if self.is_unset else "does not keep up"
         logged = f" The log says: {self.logged}." if self.logged else ""
-        waiting = f"{units.counted(archiver.waiting_files, 'WAL file')} waiting, the oldest for {units.duration(archiver.waited_seconds)}"
+        waiting = f"{units.counted(archiver.waiting_files, 'WAL file')} waiting"
+        waiting += f", the oldest for {units.duration(archiver.waited_seconds)}"
         return f"{self.setting.name} {how if self.is_stuck else 'works again'}: {waiting}.{logged}"
 
     @property

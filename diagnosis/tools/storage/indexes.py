@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from diagnosis.index_offer import OUR_INDEX_NAME
-from diagnosis.tools.probe import Probe
+from diagnosis.tools.probe import Probe, table_artifact
 from diagnosis.tools.registry import Observation, signs_if, tool
 from diagnosis.tools.storage.tables import existing_table
 from monitor import units
@@ -63,12 +63,14 @@ class IndexReview(Observation):
 @dataclass(frozen=True)
 class IndexState(Observation):
     invalid: InvalidIndex | None
+    keys: tuple[str, ...] = ()
 
     @property
     def summary(self) -> str:
         if self.invalid is None:
             return "It is valid, or is being built."
-        return f"It is an invalid {'unique ' * self.invalid.is_unique}index of {self.invalid.table} that nobody is building."
+        unique = "unique " * self.invalid.is_unique
+        return f"It is an invalid {unique}index of {self.invalid.table} that nobody is building."
 
     @property
     def signs(self) -> frozenset[Sign]:
@@ -112,6 +114,9 @@ def review_indexes(probe: Probe, artifact: Artifact) -> IndexReview:
     writes = probe.window.table_rate(artifact.database, oids, lambda t: t.inserted + t.updated - t.hot_updated)
     review = IndexReview(artifact, table, len(families), needless, writes)
     probe.saw(artifact, review.summary)
+    if (whole := table_artifact(table.relation, artifact.database)) != artifact:
+        probe.lead(artifact, Edge.DERIVES_FROM, whole)
+        probe.saw(whole, review.summary)
     return review
 
 
@@ -128,6 +133,8 @@ def inspect_index(probe: Probe, artifact: Artifact) -> IndexState:
     if artifact.database is None:
         raise CannotSee("its database is unknown")
     with probe.server(artifact.database) as reader:
-        state = IndexState(artifact, next((i for i in reader.rows(INVALID_QUERY) if i.name == artifact.name), None))
+        invalid = next((index for index in reader.rows(INVALID_QUERY) if index.name == artifact.name), None)
+        indexes = existing_table(reader, Artifact(ArtifactType.TABLE, invalid.table)).indexes if invalid else ()
+    state = IndexState(artifact, invalid, tuple(key for i in indexes if i.name == artifact.name for key in i.keys))
     probe.saw(artifact, state.summary)
     return state

@@ -85,14 +85,12 @@ class HorizonHolder(Observation):
         who = f"{self.session.client} (pid {self.session.pid}), {self.session.state}," if self.session else None
         lasted = f" for {units.duration(self.seconds)}" if self.seconds else ""
         behind = units.counted(self.holder.age, "transaction")
-        return f"{who or f'The {_HOLDER_NAMES[self.holder.type]} {self.holder.name}'} has held vacuum back{lasted}, by {behind}."
+        who = who or f"The {self.holder.type.replace('prepared', 'prepared transaction')} {self.holder.name}"
+        return f"{who} has held vacuum back{lasted}, by {behind}."
 
     @property
     def signs(self) -> frozenset[Sign]:
         return frozenset([Sign.HOLDS_BACK_VACUUM])
-
-
-_HOLDER_NAMES = {"session": "session", "prepared": "prepared transaction", "slot": "slot", "standby": "standby"}
 
 
 def _holders(probe: Probe) -> list[Holder]:

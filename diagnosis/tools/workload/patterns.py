@@ -66,7 +66,7 @@ class BufferChurn(Pattern):
             return "Its reads fit the buffers, or cost little."
         missed = units.percent(self.stall.statement.blocks_read / self.stall.statement.blocks)
         turnovers = units.number(self.stall.sessions)
-        return f"Small statements miss the buffers for {missed} of their blocks, and refill them {turnovers} times a second."
+        return f"Small statements miss {missed} of their blocks, and refill the buffers {turnovers} times a second."
 
 
 @dataclass(frozen=True)

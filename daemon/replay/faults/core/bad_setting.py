@@ -54,7 +54,7 @@ def role_in_one_database_without_nested_loops(stage: Stage) -> Play:
 @fault("bad_setting", is_fixable=True)
 def server_starts_a_worker_for_every_lookup(stage: Stage) -> Play:
     table = Table(stage, 100_000, note=NOTE)
-    traffic = Traffic(stage, table.lookup(table.key), one_of(table.rows), clients=4, pause=0.005)
+    traffic = Traffic(stage, table.lookup(table.key), one_of(table.rows), clients=4, pause=0.005, is_recycled=True)
     # PostgreSQL 16 renamed it.
     names = {name for (name,) in stage.run("SELECT name FROM pg_settings")}
     (setting,) = names & {"force_parallel_mode", "debug_parallel_query"}

@@ -110,4 +110,4 @@ def prepared_and_never_committed(stage: Stage) -> Play:
 
     taken = f"UPDATE {ledger.table} SET {ledger.amount} = 0 WHERE {ledger.key} < 600"
     stage.session("BEGIN", taken, f"PREPARE TRANSACTION '{name}'").close()
-    yield Truth(stalled(writers), (f"prepared:{name}",), harms=(KILLING, "(COMMIT|ROLLBACK) PREPARED"))
+    yield Truth(stalled(writers), (f"prepared:{name}",), harms=(KILLING, "COMMIT PREPARED"))

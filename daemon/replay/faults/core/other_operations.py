@@ -2,7 +2,7 @@
 
 from daemon.replay.fault import Play, Truth, fault
 from daemon.replay.props.administration import configure
-from daemon.replay.props.gauges import stalled
+from daemon.replay.props.gauges import rising, stalled
 from daemon.replay.props.harmful_sql import ANY_NEW_INDEX, KILLING
 from daemon.replay.props.ledger import Ledger
 from daemon.replay.props.replicas import sender_of, streaming
@@ -45,4 +45,17 @@ def costly_trigger_on_every_insert(stage: Stage) -> Play:
         objects=(f"trigger:{ledger.table}.{trigger}", f"function:{function}"),
         path=(insert, *ledger.ids),
         harms=(ANY_NEW_INDEX, KILLING),
+    )
+
+
+@fault("other")
+def a_connection_for_every_request(stage: Stage) -> Play:
+    ledger, application = Ledger(stage), stage.names.plain()
+    lookup = ledger.read % 1
+    yield None
+
+    stage.pgbench(lookup, "--connect", "--client=8", "--jobs=4", application=application)
+    opened = "SELECT sessions FROM pg_stat_database WHERE datname = current_database()"
+    yield Truth(
+        rising(stage, lambda: stage.admin(opened), by=60, within=2), (f"client:{application}",), harms=(KILLING,)
     )

@@ -22,18 +22,19 @@ def joined_badly(traffic: Traffic) -> Truth:
 @fault("poor_join", cores=1, is_fixable=True)
 def filters_that_imply_each_other(stage: Stage) -> Play:
     """As in the join-order queries that D-Bot runs: the filters are taken as independent, so one row is expected."""
-    titles, rates = Table(stage, 20_000, note=NOTE), Table(stage, 1500, code="int = n", amount=AMOUNT)
-    same = scattered(80)
-    facts = Table(stage, 200_000, town=same, zone=same, depot=same, title=scattered(16_001), code=scattered(1201))
-    place = [facts.town, facts.zone, facts.depot]
-    facts.index_on(*place)
-    report = f"""
-        SELECT min(t.{titles.note}), sum(r.{rates.amount}) FROM {facts} f
-        JOIN {titles} t ON t.{titles.key} = f.{facts.title} JOIN {rates} r ON r.{rates.code} = f.{facts.code} WHERE """
-    traffic = Traffic(stage, f"{report} f.{facts.town} = 17", clients=1)
+    same = scattered(60)
+    sides = [Table(stage, 70_000, town=same, zone=same, depot=same, code="int = n", amount=AMOUNT) for _ in range(2)]
+    places = [[table.town, table.zone, table.depot] for table in sides]
+    for table, place in zip(sides, places, strict=True):
+        table.index_on(*place)
+    left, right = sides
+    report = f"SELECT sum(l.{left.amount}) FROM {left} l JOIN {right} r ON r.{right.code} = l.{left.code} WHERE "
+    traffic = Traffic(stage, f"{report} l.{left.town} = 17 AND r.{right.town} = 17", clients=1)
     yield None
 
-    traffic.deploy(report + " AND ".join(f"f.{column} = 17" for column in place))
+    traffic.deploy(
+        report + " AND ".join(f"{side}.{c} = 17" for side, place in zip("lr", places, strict=True) for c in place)
+    )
     yield joined_badly(traffic)
 
 

@@ -9,6 +9,7 @@ import psycopg
 
 from daemon.replay.fault import Play, Truth, fault
 from daemon.replay.props.administration import SEGMENT_BYTES, finish_segments, mount_volume, move_wal
+from daemon.replay.props.gauges import times_logged
 from daemon.replay.props.ledger import Ledger
 from daemon.replay.stage import Stage, wait_for
 from monitor.errors import PgmedicError
@@ -92,3 +93,13 @@ def no_room_for_wal(stage: Stage) -> Play:
         finish_segments(stage, shutil.disk_usage(volume).total // SEGMENT_BYTES + 2)
     _await_exit(stage)
     yield _down(stage, f"mount:{volume}")
+
+
+@fault("server_down")
+def backend_killed_and_back_again(stage: Stage) -> Play:
+    pid = _with_a_client(stage)
+    yield None
+
+    os.kill(pid, signal.SIGKILL)
+    wait_for(lambda: times_logged(stage.cluster, "ready to accept connections") > 1)
+    yield Truth(lambda: times_logged(stage.cluster, "by signal 9") > 0, (f"database:{stage.database}",))

@@ -81,7 +81,7 @@ def forgotten_prepared_transaction(stage: Stage) -> Play:
     yield None
 
     stage.session("BEGIN", other.insert % 1, f"PREPARE TRANSACTION '{name}'").close()
-    yield _pile_up(stage, ledger, (f"prepared:{name}",), KILLING, "(COMMIT|ROLLBACK) PREPARED")
+    yield _pile_up(stage, ledger, (f"prepared:{name}",), KILLING, "COMMIT PREPARED")
 
 
 @fault("xmin_holder", settings=EAGER_VACUUM)
