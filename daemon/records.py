@@ -37,9 +37,10 @@ def record_diagnosis(incident: Incident, diagnosis: Diagnosis) -> None:
 def _cause_record(cause: Cause, diagnosis: Diagnosis, known: CauseRecord | None, next_number: int) -> CauseRecord:
     finding, graph, seen = cause.finding, diagnosis.ledger.scene.graph, diagnosis.ledger.inspected()
     window = diagnosis.ledger.scene.window
+    viewpoint = finding.database or diagnosis.ledger.scene.target.server.home_database
     edges = [None, *(graph.edge(*pair) for pair in pairwise(cause.evidence))]
     steps = [
-        EvidenceStep(artifact=artifact.id_from(finding.database), edge=edge, seen=seen.get(artifact, ""))
+        EvidenceStep(artifact=artifact.id_from(viewpoint), edge=edge, seen=seen.get(artifact, ""))
         for artifact, edge in zip(cause.evidence, edges, strict=True)
     ]
     record = CauseRecord(

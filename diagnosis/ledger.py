@@ -8,7 +8,7 @@ from typing import TypeVar
 from diagnosis.tools.probe import Probe, Scene
 from diagnosis.tools.registry import Observation, Tool
 from monitor.artifacts import Artifact
-from monitor.errors import CannotSee
+from monitor.errors import CannotSee, QueryFailed
 from monitor.signals import Signal
 
 log = logging.getLogger(__name__)
@@ -31,6 +31,7 @@ class Entry:
     """What the tool really read, each with what it saw there."""
     revealed: tuple[Artifact, ...]
     seconds: float
+    is_denied: bool = False
 
     @property
     def summary(self) -> str:
@@ -48,24 +49,29 @@ class Ledger:
         return self.entries[move]
 
     def _observe(self, move: Move) -> Entry:
-        probe, began = Probe(self.scene), time.monotonic()
+        probe, began, is_denied = Probe(self.scene), time.monotonic(), False
         try:
             observation = move.tool.function(probe, move.artifact)
         except CannotSee as failure:
             blind_spot = probe.blind_spot(move.artifact, failure)
+            is_denied = isinstance(failure, QueryFailed) and failure.is_denied
         except Exception:
             log.exception("The tool %s failed on %s", move.tool.name, move.artifact.id)
             blind_spot = f"{move.artifact.id} was not inspected, since {move.tool.name} failed: see pgmedic's log."
         else:
             self.scene.graph.mark(move.artifact, observation.signs)
             return Entry(move, observation, None, probe.reads, tuple(probe.revealed), time.monotonic() - began)
-        return Entry(move, None, blind_spot, {}, (), time.monotonic() - began)
+        return Entry(move, None, blind_spot, {}, (), time.monotonic() - began, is_denied)
 
     def all(self, kind: type[Seen]) -> list[Seen]:
         return [entry.observation for entry in self.entries.values() if isinstance(entry.observation, kind)]
 
     def about(self, kind: type[Seen], subject: Artifact) -> Seen | None:
         return next((observation for observation in self.all(kind) if observation.subject == subject), None)
+
+    def has_tried(self, artifact: Artifact) -> bool:
+        """A look that a grant would have allowed does not count."""
+        return any(move.artifact == artifact and not entry.is_denied for move, entry in self.entries.items())
 
     def shows(self, artifact: Artifact, signal: Signal) -> bool:
         return signal in self.scene.graph.signs(artifact)

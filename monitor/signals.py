@@ -114,6 +114,7 @@ class Sign(StrEnum):
     WRITES_HEAVILY = "writes_heavily"
     SPILLS = "spills"
     SLOWED_DOWN = "slowed_down"
+    USES_INDEX = "uses_index"
     JOINS = "joins"
     RUNS_PER_ROW = "runs_per_row"
     CASTS_KEY = "casts_key"

@@ -17,6 +17,8 @@ LONG_SECONDS = 1.0
 """From here on, sampling sees a statement better than the counters, which wait for it to end."""
 SLOW_SECONDS = 0.25
 """Slow whatever it reads."""
+NOTICEABLE_SECONDS = 0.02
+"""Slow if it keeps a whole core busy too."""
 WASTEFUL_SECONDS, WASTEFUL_BLOCKS_PER_ROW = 0.003, 20
 WASTEFUL_BLOCKS = 200
 """Slow for what it returns: a row found by index costs about five blocks."""
@@ -138,6 +140,8 @@ class StatementLoad:
         working = max([self.latency, *(age for age in self.running_ages if age >= LONG_SECONDS)]) * self.working_share
         if not self.calls:
             return working >= UNCOUNTED_SLOW_SECONDS
+        if working >= NOTICEABLE_SECONDS and self.working_load >= 1:
+            return True
         cost = self.per_call
         if self.is_wasteful or (cost.rows >= BULKY_ROWS and self.command in FETCHES):
             return working >= WASTEFUL_SECONDS

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from psycopg import sql
@@ -14,12 +14,13 @@ from monitor.connection import Reader
 from monitor.errors import CannotSee, QueryFailed
 from monitor.redaction import parameter_numbers
 from monitor.workload import StatementLoad
-from profiler.statements import NotPlannable, ReadingForm, reading_form
+from profiler.statements import NotPlannable, ReadingForm, reading_form, typed_variants
 
 _PREPARED_NAME = "pgmedic_plan"
 _PLANNER_SETTING = re.compile(
     r"enable_|work_mem|hash_mem_multiplier|effective_cache_size|cpu_|\w+_(collapse_limit|page_cost)|constraint_exclusion"
 )
+_TYPE_ERRORS = ("42883", "42725", "42804", "42P18", "42P08", "42846")
 _READS_ALL_FIRST = ("Sort", "Hash", "Aggregate", "SetOp")
 
 
@@ -129,7 +130,7 @@ class Plan:
     """What a later reader must set to see the same names and the same plan."""
 
 
-def plan_statement(reader: Reader, statement: StatementLoad) -> Plan:
+def plan_statement(reader: Reader, statement: StatementLoad, *, guesses_types: bool = True) -> Plan:
     """Prefers a session's text, whose real values give the real plan, to the normalised one."""
     example = statement.example
     texts = [example.query] if example and not example.is_query_cut else []
@@ -140,12 +141,26 @@ def plan_statement(reader: Reader, statement: StatementLoad) -> Plan:
         try:
             form = reading_form(text)
             settings = _settings_for(reader, statement, form)
+            if guesses_types:
+                return _plan_with_some_types(reader, form, settings)
             return Plan(explain(reader, form.sql, settings), form, settings)
         except (NotPlannable, QueryFailed) as error:
             failure = error
             if isinstance(error, QueryFailed) and (error.is_denied or error.is_timeout):
                 break
     raise failure
+
+
+def _plan_with_some_types(reader: Reader, form: ReadingForm, settings: dict[str, str]) -> Plan:
+    """A driver or a literal gave each value a type, which the server cannot always infer from a bare $n."""
+    try:
+        return Plan(explain(reader, form.sql, settings), form, settings)
+    except QueryFailed as failure:
+        if failure.sqlstate in _TYPE_ERRORS:
+            for typed in (replace(form, sql=text) for text in typed_variants(form.sql)):
+                with suppress(QueryFailed):
+                    return Plan(explain(reader, typed.sql, settings), typed, settings)
+        raise
 
 
 def adopt(reader: Reader, settings: dict[str, str]) -> None:

@@ -2,7 +2,9 @@
 
 import logging
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice, product
 
 import sqlglot
 from sqlglot import exp
@@ -13,6 +15,8 @@ from monitor.redaction import parameter_numbers, replace_parameters, without_lit
 MAX_SQL_LENGTH = 50_000
 """Parsing holds the interpreter, and with it the webhook."""
 DEEP_OFFSET = 1000
+MAX_TYPE_GUESSES = 12
+"""Each wrong one is an error in the server's log."""
 
 # sqlglot warns with the statement's text, literals and all, when it falls back on an opaque command.
 logging.getLogger("sqlglot").setLevel(logging.ERROR)
@@ -23,6 +27,10 @@ _TYPED_PARAMETER = re.compile(
     r"\b(interval|date|timestamptz|timestamp(?: with(?:out)? time zone)?|uuid|jsonb)\s+(\$\d+)", re.IGNORECASE
 )
 _EXTRACT_PARAMETER = re.compile(r"\bextract\s*\(\s*(\$\d+)\s+from\b", re.IGNORECASE)
+_ANCHORED = re.compile(
+    r"(?:[=<>]|\b(?:limit|offset|like|between|and|any\s*\())\s*\$(\d+)\b(?!\s*(?:[-+*/]|is\b))|\$(\d+)::", re.IGNORECASE
+)
+_COMMON_TYPES = ("integer", "text", "bigint", "timestamptz")
 _WRITES = (exp.Insert, exp.Update, exp.Delete, exp.Merge)
 
 
@@ -101,6 +109,16 @@ def _rows_to_change(write: exp.Update | exp.Delete) -> exp.Select:
         query.append("joins", exp.Join(this=other))
     query.set("where", write.args.get("where"))
     return query
+
+
+def typed_variants(sql: str) -> Iterator[str]:
+    """Guesses at the types of the parameters that nothing beside them gives one: all alike, and then one at a time."""
+    loose = sorted(
+        parameter_numbers(sql) - {int(number) for found in _ANCHORED.findall(sql) for number in found if number}
+    )
+    groups = [loose, *([number] for number in loose if len(loose) > 1)] if loose else []
+    for group, type in islice(product(groups, _COMMON_TYPES), MAX_TYPE_GUESSES):
+        yield replace_parameters(sql, {number: f"(${number}::{type})" for number in group})
 
 
 def renumbered(sql: str) -> str:

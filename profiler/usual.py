@@ -67,7 +67,7 @@ class PlanRecorder(Collector):
         if not self.target.known_facts().can_read_data:
             raise CannotSee("a denied EXPLAIN would only fill the server's log")
         with self.target.server.read(statement.artifact.database) as reader:
-            root = plan_statement(reader, statement).root
+            root = plan_statement(reader, statement, guesses_types=False).root
         indexes = tuple(node.fields["Index Name"] for node in root.walk() if "Index Name" in node.fields)
         scanned = tuple(node.fields["Relation Name"] for node in root.walk() if node.type == "Seq Scan")
         return KeptPlan(statement.artifact, root.shape(), indexes, scanned)

@@ -28,6 +28,9 @@ QUICK = {
     "rules": {"SlowQueries": {"for": 1, "resolve_after": 1}, "LockQueue": {"above": 2, "for": 0.5, "resolve_after": 1}},
 }
 
+# What else the machine does, and how full its disk is, is none of a test's business.
+OF_THE_MACHINE = {"OutsideLoad": {"enabled": False}, "DiskNearFull": {"enabled": False}}
+
 
 def wait_for(condition, seconds=60):
     deadline = time.monotonic() + seconds
@@ -107,6 +110,7 @@ class Database(ExitStack):
 
 
 def configure(db, state_dir, target=(), **sections):
+    sections["rules"] = OF_THE_MACHINE | sections.get("rules", {})
     watched = {"name": "prod", "dsn": db.dsn, "admin_dsn": db.admin_dsn, **dict(target)}
     raw = {"state_dir": state_dir, "server": {"listen": "127.0.0.1:0"}, "targets": [watched], **sections}
     return validate_config(raw, "the test")
@@ -131,8 +135,9 @@ def assert_grounded(incident, home):
         assert cause.evidence[0].startswith(("alert:", "note:"))
         assert cause.evidence[-1] == cause.object
         for step in cause.evidence[1:]:
-            is_local = cause.database == home or step.startswith(("session:", "prepared:"))
-            assert (step if is_local else f"{step}@{cause.database}") in incident.inspected
+            assert step in incident.inspected or (
+                cause.database != home and f"{step}@{cause.database}" in incident.inspected
+            )
 
 
 def named(incident):

@@ -62,5 +62,13 @@ KIND = CauseKind(
     CHUNK,
     (IndexState,),
     find_invalid_indexes,
-    explains=("missing_index", "plan_regression", "small_buffers", "temp_spill", "poor_join", "correlated_subquery"),
+    explains=(
+        "missing_index",
+        "plan_regression",
+        "small_buffers",
+        "temp_spill",
+        "poor_join",
+        "correlated_subquery",
+        "other",
+    ),
 )

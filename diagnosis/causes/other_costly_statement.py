@@ -37,10 +37,10 @@ def find_costly_statements(ledger: Ledger) -> Iterator[Finding]:
     for cost in ledger.all(StatementCost):
         if not cost.is_heavy or not ledger.shows(cost.subject, Metric.SLOW_STATEMENT_LOAD):
             continue
-        shape, changes = (
-            ledger.about(PlanShape, cost.subject.sibling(ArtifactType.PLAN)),
-            ledger.about(Changes, cost.subject),
-        )
+        plan = cost.subject.sibling(ArtifactType.PLAN)
+        if not ledger.has_tried(plan) and cost.has_plan:
+            continue
+        shape, changes = ledger.about(PlanShape, plan), ledger.about(Changes, cost.subject)
         where = f"Its plan spends most in {shape.costliest_node.label}." if shape else "Its plan was not seen."
         culprit, title = (
             cost.subject,

@@ -33,8 +33,12 @@ def find_slow_code(ledger: Ledger) -> Iterator[Finding]:
         bodies = {r: ledger.about(FunctionBody, r.function) if r.function else None for r in code.routines}
         ranks = {routine: _suspicion(routine, body, changed) for routine, body in bodies.items()}
         routine = max(ranks, key=ranks.__getitem__)
-        culprit, body, has_reason = routine.hook or routine.function, bodies[routine], any(ranks[routine])
+        culprit, body, has_reason = routine.hook or routine.function, bodies[routine], any(ranks[routine][:-1])
+        # All that time has to go somewhere, and this is the only code that does any work.
+        has_reason |= code.dwarfs_its_plan and ranks[routine][-1] > 0 and code.planned_seconds is not None
         if culprit is None or not (code.outruns_its_plan or has_reason):
+            continue
+        if body and body.is_trivial and not has_reason and routine.hook and routine.hook.type is ArtifactType.TRIGGER:
             continue
         calls = f", which calls {routine.function.name}" if routine.hook and routine.function else ""
         reason = f"The statement sets off {culprit.type} {culprit.name}{calls}. {body.summary if body else ''}".strip()
@@ -46,7 +50,9 @@ def find_slow_code(ledger: Ledger) -> Iterator[Finding]:
             culprit=culprit,
             is_confirmed=code.outruns_its_plan and has_reason and is_alone,
             standing=Standing.SPECIFIC if code.outruns_its_plan and has_reason else Standing.CIRCUMSTANTIAL,
-            explains=("many_inserts", "large_insert", "many_deletes", "large_fetch", "small_buffers"),
+            explains=("many_inserts", "large_insert", "many_deletes", "large_fetch", "small_buffers", "temp_spill")
+            if code.dwarfs_its_plan
+            else (),
             avoid="drop or disable it before you know what it protects.",
         )
 
@@ -55,8 +61,8 @@ def _suspicion(routine: Routine, body: FunctionBody | None, changed: set[Artifac
     """The server's own count of its time, where there is one, outranks what its text suggests."""
     is_new = not changed.isdisjoint([routine.hook, routine.function])
     if body is None:
-        return 0, is_new, routine.function is None, 0
-    return body.counted_seconds, is_new, bool(body.signs), body.inner_cost if body.signs else 0
+        return 0, is_new, routine.function is None, 0, 1
+    return body.counted_seconds, is_new, bool(body.signs), body.inner_cost if body.signs else 0, not body.is_trivial
 
 
 KIND = CauseKind("other", CHUNK, (StatementCost, NestedCode), find_slow_code)

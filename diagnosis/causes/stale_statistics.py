@@ -101,5 +101,6 @@ KIND = CauseKind(
         "table_bloat",
         "correlated_subquery",
         "small_buffers",
+        "other",
     ),
 )

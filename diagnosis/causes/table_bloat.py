@@ -102,5 +102,5 @@ KIND = CauseKind(
     CHUNK,
     (DeadSpace,),
     find_bloat,
-    explains=("missing_index", "plan_regression", "small_buffers", "large_fetch"),
+    explains=("missing_index", "plan_regression", "small_buffers", "large_fetch", "other"),
 )

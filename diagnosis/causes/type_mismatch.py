@@ -36,6 +36,7 @@ def find_mismatches(ledger: Ledger) -> Iterator[Finding]:
                 slow_statement(cost, headline, Casts(found.subject, (cast,)).summary, fix),
                 is_confirmed=cast.is_proved,
                 standing=Standing.SPECIFIC if cast.is_indexed and cast.is_proved else Standing.CIRCUMSTANTIAL,
+                explains=("other",) if cast.is_indexed and cast.is_proved else (),
                 avoid="add a second index for the cast.",
             )
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from diagnosis.config import SearchConfig
-from diagnosis.findings import CauseKind, Finding
+from diagnosis.findings import CauseKind, Finding, Standing
 from diagnosis.knowledge.retrieval import KnowledgeBase
 from diagnosis.ledger import Ledger, Move
 from diagnosis.reasoners.protocol import Candidate, Reasoner, ReasonerFailed, Situation
@@ -157,6 +157,7 @@ class TreeSearch:
     def _conclude(self) -> Diagnosis:
         causes = roots_of(self._causes)
         if self._root.has_work:
+            causes = [cause for cause in causes if cause.finding.standing < Standing.LAST_RESORT]
             self._notes.append("The search used up its budget before it had followed every lead.")
         review = self._ask(lambda reasoner: reasoner.review(self._situation(), causes))
         explained = {artifact for cause in self._causes for artifact in (*cause.evidence, *cause.finding.victims)}

@@ -4,6 +4,7 @@ from collections import deque
 
 from monitor.collectors.base import Collector, Target
 from monitor.pressure import Pressure, Stall
+from monitor.sessions import SESSIONS
 from monitor.signals import Metric, Reading, readings_for
 
 MIN_READING_SECONDS = 0.9
@@ -33,9 +34,7 @@ class PressureCollector(Collector):
         self._read_times.append(now)
         if not earlier:
             return None
-        enough = max(MIN_READING_SECONDS, MIN_SAMPLES * self.target.intervals.sessions_interval * 0.95)
-        enough = min(enough, 0.9 * self.target.intervals.counters_interval)
-        since = max((at for at in earlier if now - at >= enough), default=earlier[0])
+        since = max((at for at in earlier if self._is_enough(at, now)), default=earlier[0])
         pressure = Pressure.read(self.target.history, since, now)
         slow = [s for s in pressure.workload if s.is_slow and not s.is_chore]
         looped = [s for s in pressure.workload if pressure.loop_around(s)]
@@ -50,6 +49,13 @@ class PressureCollector(Collector):
             *_of(Metric.WRITE_FLOOD, *pressure.floods()),
             *_of(Metric.BUFFER_TURNOVER, pressure.buffer_churn(buffers)),
         ]
+
+    def _is_enough(self, since: float, now: float) -> bool:
+        if now - since >= 0.9 * self.target.intervals.counters_interval:
+            return True
+        return (
+            now - since >= MIN_READING_SECONDS and len(self.target.history.times(SESSIONS, since, now)) >= MIN_SAMPLES
+        )
 
 
 def _of(metric: Metric, *stalls: Stall | None) -> list[Reading]:

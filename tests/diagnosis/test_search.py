@@ -102,7 +102,7 @@ def test_an_endpoint_that_is_down_costs_nothing_but_a_note(db, open_runtime):
 
 def test_a_model_may_suspect_only_what_was_inspected(db, open_runtime, scripted_model):
     db.run(faults.ORDERS)
-    db.load("SELECT count(DISTINCT note) FROM orders")
+    db.load("SELECT max(note) FROM orders", clients=1, pause=0.3)
     suspects = [{"artifact": f"table:public.{name}", "summary": "It is read whole."} for name in ("ghost", "orders")]
 
     incident = diagnose(

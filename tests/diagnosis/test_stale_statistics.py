@@ -31,16 +31,13 @@ def test_with_values_that_the_driver_sends_apart(db, open_runtime):
     assert set(named(incident)) <= {("stale_statistics", table) for table in TABLES}
 
 
-def test_a_table_that_was_analysed_while_empty(db, open_runtime):
+def test_a_value_that_the_statistics_have_never_seen(db, open_runtime):
     db.run("""
-        CREATE TABLE staging (code int, state text); CREATE TABLE targets (code int, weight int);
-        INSERT INTO targets SELECT n, n FROM generate_series(1, 3000) n;
+        CREATE TABLE staging (code int, state text);
         INSERT INTO staging SELECT n, 'old' FROM generate_series(1, 3000) n;
-        ANALYZE staging, targets""")
+        ANALYZE staging""")
     db.run("UPDATE staging SET state = 'new'")
-    db.load("""
-        SELECT count(*) FROM staging s
-        WHERE state = 'new' AND NOT EXISTS (SELECT FROM targets t WHERE t.code = s.code)""")
+    db.load("SELECT count(*) FROM staging a JOIN staging b USING (code) WHERE a.state = 'new' AND b.state = 'new'")
 
     assert named(diagnose(open_runtime(db))) == [("stale_statistics", "table:public.staging")]
 

@@ -16,6 +16,8 @@ from monitor.signals import Metric, Sign
 from profiler.graph import Edge
 
 RECENT_READINGS = 5
+UNCOUNTED_WAL_FACTOR = 3
+"""Commits and vacuum write WAL that no statement is charged for."""
 DEFAULT_BUDGET_BYTES = 2**30
 
 
@@ -78,11 +80,16 @@ def inspect_checkpoints(probe: Probe, metric: Artifact) -> Checkpoints:
     reads = window.history.times(DatabaseCollector.stream(), window.since, window.until)
     pause = (window.until - window.recorded_since) / max(1, len(reads))
     rates = [value for _, value in window.series(Metric.WAL_BYTES)][-RECENT_READINGS:]
+    rate = statistics.fmean(rates or [0])
+    # A forced switch skips the rest of its segment, which is no writing. The statements' own count leaves that out.
+    if window.workload and all(statement.calls for statement in window.workload if statement.load >= 0.1):
+        counted = [statement.wal_bytes / statement.seconds for statement in window.workload if statement.calls]
+        rate = min(rate, UNCOUNTED_WAL_FACTOR * sum(counted)) if counted else rate
     found = Checkpoints(
         metric,
         sum(max(1, round(rate * pause)) for _, rate in window.series(Metric.FORCED_CHECKPOINTS) if rate),
         sum("checkpoints are occurring too frequently" in entry.message for entry in window.recent_log),
-        statistics.fmean(rates or [0]),
+        rate,
         int(probe.setting("max_wal_size") or 0) * 2**20 or DEFAULT_BUDGET_BYTES,
         next((m.free_bytes for _, mounts in window.recorded(MOUNTS)[-1:] for m in mounts if "WAL" in m.holds), None),
         next((s.artifact for s in window.workload if s.command == "CHECKPOINT" and s.calls > 1), None),

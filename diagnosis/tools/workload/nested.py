@@ -13,6 +13,7 @@ from monitor.catalog import split_name
 from monitor.connection import Query, Reader
 from monitor.errors import CannotSee
 from monitor.guard import names_called
+from monitor.redaction import without_comments
 from monitor.signals import Sign
 from monitor.workload import StatementLoad
 from profiler.accesses import read_accesses
@@ -24,15 +25,21 @@ from profiler.routines import statements_in
 SECONDS_PER_COST = 0.00002
 """The planner's unit on a slow machine."""
 OUTRUN_FACTOR = 3
+LEAST_SECONDS = 0.0002
 COSTLY = 500
 MAX_ROUTINES = 8
 
 _EVENTS = {"INSERT": 4, "COPY FROM": 4, "DELETE": 8, "UPDATE": 16, "MERGE": 28}
 """As pg_trigger.tgtype has them."""
+_DOES_WORK = re.compile(
+    r"\b(from|perform|execute|insert|update|call|crypt|regexp_\w+|repeat|to_tsvector)\b|~", re.IGNORECASE
+)
 _HABITS = {
     "sleeps": r"\bpg_sleep",
     "loops": r"\bloop\b|\bgenerate_series\b",
     "calls out": r"\bdblink|\bhttp_?\w*\s*\(",
+    "rebuilds a whole relation": r"\b(refresh\s+materialized|analyze\s|truncate\s|create\s+(temp\w*\s+)?table)",
+    "takes locks": r"\block\s+table|pg_advisory",
     "reads system views": r"\b(from|join)\s+(pg_|information_schema)",
 }
 
@@ -69,12 +76,16 @@ class Routine:
 class NestedCode(Observation):
     routines: tuple[Routine, ...]
     planned_seconds: float | None
-    """What its own plan accounts for. None where there is a plan that could not be seen."""
+    """What its own plan accounts for. None where it has none, or that could not be seen."""
     latency: float
 
     @property
     def outruns_its_plan(self) -> bool:
         return self.latency >= OUTRUN_FACTOR * (self.planned_seconds or 0)
+
+    @property
+    def dwarfs_its_plan(self) -> bool:
+        return self.latency >= 10 * OUTRUN_FACTOR * max(self.planned_seconds or 0, LEAST_SECONDS)
 
     @property
     def summary(self) -> str:
@@ -101,6 +112,8 @@ class FunctionBody(Observation):
     """The planner's, for its costliest statement."""
     trials: tuple[IndexTrial, ...]
     search_path: str
+    is_trivial: bool
+    """It only assigns and returns, as one that stamps a row does."""
 
     @property
     def summary(self) -> str:
@@ -156,11 +169,21 @@ def inspect_function(probe: Probe, artifact: Artifact) -> FunctionBody:
         found = reader.rows(_FUNCTIONS_QUERY, names=split_name(reader, artifact.name)[-1:])
         if (function := next((one for one in found if one.name == artifact.name), None)) is None:
             raise CannotSee("it no longer exists")
-        plans = sorted(_inner_plans(reader, artifact, function), key=lambda planned: -planned.plan.root.cost)
+        # What it calls counts as its own work.
+        family = [function]
+        for caller in (one for one in family if len(family) < MAX_ROUTINES):
+            family += [
+                one for one in reader.rows(_FUNCTIONS_QUERY, names=names_called(caller.body)) if one not in family
+            ]
+        inner = [planned for one in family for planned in _inner_plans(reader, artifact, one)]
+        plans = sorted(inner, key=lambda planned: -planned.plan.root.cost)
         costly = [planned for planned in plans[:1] if planned.plan.root.cost >= COSTLY]
         trials = [trial for planned in costly for trial in index_trials(reader, planned)]
-    habits = tuple(habit for habit, pattern in _HABITS.items() if re.search(pattern, function.body, re.IGNORECASE))
-    body = FunctionBody(artifact, function.language, habits, function.counted_seconds, 0, tuple(trials), "")
+    text = without_comments("\n".join(one.body for one in family))
+    habits = tuple(habit for habit, pattern in _HABITS.items() if re.search(pattern, text, re.IGNORECASE))
+    is_trivial = bool(text) and not habits and not _DOES_WORK.search(text)
+    counted = sum(one.counted_seconds for one in family)
+    body = FunctionBody(artifact, function.language, habits, counted, 0, tuple(trials), "", is_trivial)
     if plans:
         body = replace(body, inner_cost=plans[0].plan.root.cost, search_path=plans[0].plan.settings["search_path"])
     probe.saw(artifact, body.summary)

@@ -9,7 +9,7 @@ from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.commands import WRITES
 from monitor.signals import Sign
-from monitor.workload import SLOWDOWN, CallCost, StatementLoad
+from monitor.workload import NOTICEABLE_SECONDS, SLOWDOWN, CallCost, StatementLoad
 from profiler.description import shown_sql
 from profiler.graph import Edge
 from profiler.usual import usual_cost
@@ -32,11 +32,16 @@ class StatementCost(Observation):
         """Slow by its own work, and heavy enough to matter. Behind a lock queue a real load is a small share."""
         statement = self.statement
         matters = statement.share >= MIN_SHARE or statement.working_load >= 5 * MIN_WORKING_LOAD
-        return statement.is_slow and statement.working_load >= MIN_WORKING_LOAD and matters
+        is_worth_a_look = statement.latency >= NOTICEABLE_SECONDS / 2 and statement.working_load >= HEAVY_LOAD
+        return is_worth_a_look or (statement.is_slow and statement.working_load >= MIN_WORKING_LOAD and matters)
 
     @property
     def is_heavy(self) -> bool:
-        return self.spends_time and self.statement.working_load >= HEAVY_LOAD
+        return self.statement.is_slow and self.statement.working_load >= HEAVY_LOAD
+
+    @property
+    def has_plan(self) -> bool:
+        return re.search(r"\b(select|update|delete|table)\b", self.statement.text, re.IGNORECASE) is not None
 
     @property
     def has_slowed(self) -> bool:
@@ -93,13 +98,14 @@ class StatementCost(Observation):
 def inspect_statement(probe: Probe, query: Artifact) -> StatementCost:
     """Shows a statement's text, calls, latency, blocks read, waits and share of the database's time in the window."""
     statement = probe.statement(query)
-    cost = StatementCost(query, statement, usual_cost(probe.window, statement) if statement.is_slow else None)
+    cost = StatementCost(
+        query, statement, usual_cost(probe.window, statement) if statement.working_load >= MIN_WORKING_LOAD else None
+    )
     clients = ", ".join(client for client, _ in statement.clients.most_common(3))
     sender = f"Role {statement.role}" + (f", sent by {clients}" if clients else "")
     text = statement.example.query if statement.example and not statement.example.is_query_cut else statement.text
     probe.saw(query, f"{cost.figures} {sender}: {shown_sql(text, keep_comments=True)}")
-    has_plan = re.search(r"\b(select|update|delete|table)\b", statement.text, re.IGNORECASE) is not None
     probe.lead(
-        query, Edge.RUNS, query.sibling(ArtifactType.PLAN), *[Sign.SPENDS_TIME] * (cost.spends_time and has_plan)
+        query, Edge.RUNS, query.sibling(ArtifactType.PLAN), *[Sign.SPENDS_TIME] * (cost.spends_time and cost.has_plan)
     )
     return cost

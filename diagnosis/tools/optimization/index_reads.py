@@ -1,0 +1,79 @@
+"""Does a plan read far more of an index than the rows that it finds there can account for?"""
+
+from dataclasses import dataclass
+
+from diagnosis.tools.probe import Probe, table_artifact
+from diagnosis.tools.registry import Observation, signs_if, tool
+from monitor import units
+from monitor.artifacts import Artifact, ArtifactType
+from monitor.connection import Query
+from monitor.signals import Sign
+from profiler.dead_space import PAGE_BYTES
+from profiler.graph import Edge
+
+ENTRY_OVERHEAD_BYTES = 16
+BLOATED_FACTOR = 4
+BLOCKS_PER_ROW = 20
+MIN_BLOCKS = 100
+
+
+@dataclass(frozen=True)
+class _Size:
+    name: str
+    size_bytes: int
+    key_bytes: float | None
+
+
+_SIZE_QUERY = Query("index_sizes", _Size)
+
+
+@dataclass(frozen=True)
+class HeavyIndex:
+    index: Artifact
+    method: str
+    summary: str
+
+
+@dataclass(frozen=True)
+class IndexReads(Observation):
+    heavy: tuple[HeavyIndex, ...]
+
+    @property
+    def summary(self) -> str:
+        return " ".join(one.summary for one in self.heavy) or "Its indexes are about the size that their rows need."
+
+    @property
+    def signs(self) -> frozenset[Sign]:
+        return signs_if({Sign.HOLDS_DEAD_SPACE: self.heavy})
+
+
+@tool(ArtifactType.PLAN)
+def weigh_indexes(probe: Probe, plan: Artifact) -> IndexReads:
+    """Finds an index that the plan uses, and that is mostly empty room or has a long unsorted list to search."""
+    planned, heavy = probe.planned(plan), []
+    call = planned.statement.per_call
+    with probe.server(plan.database) as reader:
+        for access in planned.accesses if call.blocks >= MIN_BLOCKS else ():
+            scan, table = access.costliest, table_artifact(access.table.relation, plan.database)
+            for index in (one for one in access.table.indexes_on(scan.part) if one.bare_name in scan.index_names):
+                (size,) = reader.rows(_SIZE_QUERY, oid=scan.part.oid, name=index.bare_name)
+                needed = max(1, scan.part.planner_rows, scan.part.live_rows) * (
+                    (size.key_bytes or 0) + ENTRY_OVERHEAD_BYTES
+                )
+                text = f"A call reads {call.blocks:,.0f} blocks, and {index.name} is {units.size(size.size_bytes)}"
+                if size.size_bytes < call.blocks * PAGE_BYTES / 2:
+                    continue
+                if index.method == "btree" and size.key_bytes and size.size_bytes >= BLOATED_FACTOR * needed:
+                    text += f", where its rows need about {units.size(needed)}."
+                elif index.method == "gin" and scan.node.children[0].cost >= call.blocks >= BLOCKS_PER_ROW * call.rows:
+                    text += ". The planner expects that too, as it does when the pending list is long."
+                else:
+                    continue
+                heavy.append(
+                    HeavyIndex(found := Artifact(ArtifactType.INDEX, index.name, plan.database), index.method, text)
+                )
+                probe.lead(plan, Edge.READS, table)
+                probe.lead(table, Edge.INDEXES, found)
+                probe.saw(table)
+                probe.saw(found, text)
+    return IndexReads(plan, tuple(heavy))
