@@ -1,14 +1,16 @@
 import itertools
+import re
+import subprocess
 import threading
 from contextlib import ExitStack, closing
 
 import pytest
 
 from daemon.replay.binaries import postgres_bin
-from daemon.replay.cluster import Cluster
+from daemon.replay.cluster import Cluster, free_port
 from daemon.runtime import Runtime
 from daemon.service import Service
-from tests.rig import Database, RunningService, configure
+from tests.rig import PROGRAM, Database, RunningService, configure, wait_for
 from tests.scripted_model import ScriptedModel
 
 _database_numbers = itertools.count()
@@ -88,3 +90,17 @@ def start_service(stack, open_runtime):
 @pytest.fixture
 def scripted_model(stack):
     return lambda **script: stack.enter_context(ScriptedModel(**script))
+
+
+@pytest.fixture
+def run_service(stack, state_dir, tmp_path):
+    def start(*options):
+        log = tmp_path / f"service-{free_port()}.log"
+        arguments = [*PROGRAM, "run", "--state-dir", state_dir, "--listen", "127.0.0.1:0", *options]
+        service = stack.enter_context(subprocess.Popen(arguments, stderr=stack.enter_context(log.open("w"))))
+        stack.callback(service.terminate)
+        service.log = log
+        service.url = wait_for(lambda: re.search(r"http://\S+", log.read_text()))[0]
+        return service
+
+    return start

@@ -28,8 +28,8 @@ QUICK = {
     "rules": {"SlowQueries": {"for": 1, "resolve_after": 1}, "LockQueue": {"above": 2, "for": 0.5, "resolve_after": 1}},
 }
 
-# What else the machine does, and how full its disk is, is none of a test's business.
-OF_THE_MACHINE = {"OutsideLoad": {"enabled": False}, "DiskNearFull": {"enabled": False}}
+# The machine's other work and its disk are none of a test's business, and the rig connects anew for each question.
+OF_THE_MACHINE = {rule: {"enabled": False} for rule in ("OutsideLoad", "DiskNearFull", "ConnectionChurn")}
 
 
 def wait_for(condition, seconds=60):

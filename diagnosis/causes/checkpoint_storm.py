@@ -30,7 +30,9 @@ CHUNK = Chunk(
 def find_storms(ledger: Ledger) -> Iterator[Finding]:
     for found in (found for found in ledger.all(Checkpoints) if not found.by_statement):
         is_small, seen = found.budget_bytes < DEFAULT_BUDGET_BYTES, max(found.forced, found.warned)
-        is_close = found.spacing < TOO_CLOSE_SECONDS or (found.forced >= 3 and found.spacing < WANTED_SECONDS)
+        # With none seen in the window, the spacing is only reckoned from the WAL, and must leave no doubt.
+        too_close = TOO_CLOSE_SECONDS if found.forced else TOO_CLOSE_SECONDS / 2
+        is_close = found.spacing < too_close or (found.forced >= 3 and found.spacing < WANTED_SECONDS)
         if not is_close or seen < (1 if is_small else 2):
             if found.forced:
                 yield advice(found.subject, f"{found.summary} That is no storm.")

@@ -34,7 +34,9 @@ CHUNK = Chunk(
 
 def find_bloat(ledger: Ledger) -> Iterator[Finding]:
     for space in ledger.all(DeadSpace):
-        is_dirty = space.has_dead_rows and dead_share(space.part) >= BLOATED_SHARE
+        # The counter keeps dead rows that pruning has already freed.
+        takes_room = space.filled_share is None or 1 - space.filled_share >= BLOATED_SHARE
+        is_dirty = space.has_dead_rows and dead_share(space.part) >= BLOATED_SHARE and takes_room
         if not (is_dirty or space.is_hollow) or space.holder:
             continue
         why = " Autovacuum is off for it, or its threshold is out of reach." * (

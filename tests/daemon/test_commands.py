@@ -2,13 +2,12 @@ import json
 import re
 import shlex
 import socket
-import subprocess
 
 import pytest
 
 from daemon.replay.cluster import free_port
 from tests import faults
-from tests.rig import PROGRAM, alert_body, command, http, wait_for
+from tests.rig import alert_body, command, http, wait_for
 
 
 def one_sentence(result, status, *, secret=None):
@@ -16,20 +15,6 @@ def one_sentence(result, status, *, secret=None):
     assert "Traceback" not in result.stderr
     assert secret is None or secret not in result.stdout + result.stderr
     return result.stderr.strip().splitlines()[-1]
-
-
-@pytest.fixture
-def run_service(stack, state_dir, tmp_path):
-    def start(*options):
-        log = tmp_path / f"service-{free_port()}.log"
-        arguments = [*PROGRAM, "run", "--state-dir", state_dir, "--listen", "127.0.0.1:0", *options]
-        service = stack.enter_context(subprocess.Popen(arguments, stderr=stack.enter_context(log.open("w"))))
-        stack.callback(service.terminate)
-        service.log = log
-        service.url = wait_for(lambda: re.search(r"http://\S+", log.read_text()))[0]
-        return service
-
-    return start
 
 
 def test_a_healthy_server_exits_0_with_the_incident_alone_on_stdout(db):

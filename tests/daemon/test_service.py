@@ -119,8 +119,11 @@ def test_a_rejected_cause_stays_listed_and_its_fix_never_runs(db, start_service)
 
     service.http(f"{cause}/reject", b'{"reason": "the table is going away"}', headers=TOKEN)
 
-    incident = service.wait_for(lambda incident: incident.status == "unexplained")
-    assert "the table is going away" in incident.causes[0].rejection
+    incident = service.wait_for(lambda incident: len(incident.causes) == 2)
+    assert [(cause.number, cause.kind, cause.certainty) for cause in incident.causes if cause.is_active] == [
+        (2, "other", "suspected")
+    ]
+    assert "the table is going away" in incident.cause(1).rejection
     assert service.http(f"{cause}/approve", b"", headers=TOKEN)[0] == 409
 
 

@@ -44,9 +44,12 @@ def test_on_one_fault_a_pruned_branch_is_never_read(db, open_runtime, scripted_m
     plans_asked_for = "SELECT coalesce(sum(calls), 0) FROM pg_stat_statements WHERE query LIKE 'EXPLAIN%%orders%%'"
     db.ask("SELECT pg_stat_statements_reset()")
 
-    pruned = steered(runtime, scripted_model(dislikes=["inspect_statement"]))
+    def wants(move):
+        return move["tool"] == "inspect_statement" or not move["artifact"].startswith("query:")
+
+    pruned = steered(runtime, scripted_model(wants=wants, dislikes=["inspect_statement"]))
     assert db.ask(plans_asked_for) == 0
-    thorough = steered(runtime, scripted_model())
+    thorough = steered(runtime, scripted_model(wants=wants))
     assert db.ask(plans_asked_for) > 0
 
     assert (pruned.status, pruned.causes) == ("unexplained", [])

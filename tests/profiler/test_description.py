@@ -21,8 +21,8 @@ def test_it_describes_the_window_without_a_literal(db, open_runtime):
     for _ in range(8):
         watcher.collect()
     since = time.time()
-    watcher.collect()
     faults.lock_queue(db)
+    watcher.collect()
     db.run(f"ALTER DATABASE {db.name} SET work_mem = '1MB'")
     with suppress(psycopg.DataError):
         db.run("SELECT 'ada@example.org'::int")

@@ -39,9 +39,12 @@ class Outage(Observation):
     logged: str | None
     seen_seconds_ago: float | None
     is_process_gone: bool
+    turns_us_away: bool = False
 
     @property
     def summary(self) -> str:
+        if self.turns_us_away:
+            return "The server is up, and turns pgmedic's connection away."
         state = "does not answer" if self.is_down else "was away, and answers again"
         seen = (
             f" It last answered {units.duration(self.seen_seconds_ago)} ago."
@@ -64,7 +67,7 @@ def read_outage(probe: Probe, metric: Artifact) -> Outage:
     window, database = probe.window, Artifact(ArtifactType.DATABASE, probe.target.home_database)
     probe.saw(metric)
     if isinstance(probe.outage, LoginRejected | ServerFull):
-        return Outage(metric, database, False, None, None, None, False)
+        return Outage(metric, database, False, None, None, None, False, turns_us_away=True)
     is_down = probe.outage is not None
     entries = window.log_since(window.since - LOG_MEMORY_SECONDS) if is_down else window.log_since(window.since - 180)
     if is_down:

@@ -40,8 +40,10 @@ class Checkpoints(Observation):
 
     @property
     def summary(self) -> str:
+        seen = f"{units.counted(self.forced, 'checkpoint')} began ahead of schedule."
         return (
-            f"{units.counted(self.forced, 'checkpoint')} began ahead of schedule. {units.size(self.wal_per_second)} "
+            f"{'The log warns of frequent checkpoints.' if self.warned > self.forced else seen} "
+            f"{units.size(self.wal_per_second)} "
             f"of WAL a second against a max_wal_size of {units.size(self.budget_bytes)} forces one every "
             f"{units.duration(self.spacing)}."
         )

@@ -1,0 +1,73 @@
+import json
+import sqlite3
+import threading
+import time
+from contextlib import closing
+from datetime import UTC, datetime
+
+from daemon.requests import Diagnose
+from reports.markdown import render_report
+from tests import faults
+from tests.rig import command, http, named, wait_for
+
+
+def record(runtime, seconds):
+    return runtime.caretakers["prod"].watcher.watch(seconds, threading.Event())
+
+
+def look_back(runtime, since, until):
+    return runtime.store.get(runtime.handle(Diagnose(target="prod", watch=0, past=(since, until)), print))
+
+
+def test_a_blocker_that_has_gone_is_named_while_the_service_runs(db, run_service, state_dir):
+    service = run_service("--dsn", db.dsn)
+    since = datetime.now(UTC).isoformat()
+    queue = faults.lock_queue(db)
+    holder = queue.holder_pid
+    wait_for(lambda: "blocking_session" in str(http(f"{service.url}/api/v1/incidents")))
+    queue.holder.close()
+    wait_for(lambda: db.ask("SELECT count(*) FROM pg_locks WHERE NOT granted") == 0)
+
+    options = ["--dsn", db.dsn, "--state-dir", state_dir, "--since", since, "--apply", "all", "--json"]
+    result = command("diagnose", *options)
+
+    incident = json.loads(result.stdout)
+    (cause,), (blocker,) = incident["causes"], incident["review"]["blockers"]
+    assert (result.returncode, cause["kind"], cause["object"]) == (1, "blocking_session", f"session:{holder}")
+    assert cause["fix"] is None
+    assert (blocker["artifact"], blocker["waiters"]) == (f"session:{holder}", 4)
+    assert (blocker["owner"]["application"], blocker["owner"]["text"]) == ("reporting", "SELECT * FROM accounts")
+    assert incident["review"]["by_wait"][0]["name"] == "Lock:relation"
+
+
+def test_with_no_cause_it_shows_the_load_the_changes_and_the_gap(db, open_runtime, state_dir):
+    runtime = open_runtime(db, monitor={"sessions_interval": 0.25})
+    db.running("SELECT pg_sleep(600)", application="napper", waits_for="Timeout")
+    record(runtime, 1)
+    with closing(sqlite3.connect(state_dir / "history.db")) as history, history:
+        history.execute("UPDATE samples SET at = at - 86400 + 2")
+    since = time.time()
+    db.running("SELECT pg_sleep(600)", application="napper", waits_for="Timeout")
+    record(runtime, 1)
+    db.run(f"ALTER DATABASE {db.name} SET work_mem = '5MB'; CREATE VIEW one AS SELECT 1")
+    _, recorded_until = record(runtime, 1)
+
+    incident = look_back(runtime, since, recorded_until + 60)
+
+    review = incident.review
+    assert (incident.status, named(incident)) == ("healthy", [])
+    assert [(load.name, load.sessions, load.day_before) for load in review.by_client] == [("napper", 2, 1)]
+    assert review.by_query[0].text.startswith("SELECT pg_sleep(")
+    assert [("work_mem" in change.text, "view:public.one" in change.text) for change in review.changes] == [
+        (True, False),
+        (False, True),
+    ]
+    assert review.gaps[-1][1] == review.until
+    assert "| napper | 2 | 1 |" in render_report(incident)
+
+
+def test_a_window_that_was_not_recorded_is_never_healthy(db, state_dir):
+    result = command("diagnose", "--dsn", db.dsn, "--state-dir", state_dir, "--since", "3h", "--until", "2h")
+
+    assert result.returncode == 3
+    assert "Nothing was recorded in that window" in result.stderr
