@@ -66,8 +66,10 @@ def conclude(incident: Incident, diagnosis: Diagnosis) -> None:
     elif incident.review:
         incident.blind_spots.insert(0, NOT_RECORDED)
     incident.status = _status_of(incident, {advice.finding.culprit for advice in diagnosis.advice})
-    if incident.status == "unexplained" and not incident.could_see:
-        incident.next_check = next(iter(incident.blind_spots), None)
+    if incident.status == "unexplained" and _is_blind(incident):
+        incident.next_check = (
+            " ".join(incident.blind_spots) if incident.could_see else next(iter(incident.blind_spots), None)
+        )
     elif incident.status == "unexplained":
         incident.next_check = incident.next_check or GENERAL_NEXT_CHECK
 
@@ -82,7 +84,11 @@ def _status_of(incident: Incident, harmless: Collection[Artifact] = ()) -> Statu
     has_symptom = incident.user_report or any(
         (s.subject or metric_artifact(s.metric)) not in harmless for s in symptoms
     )
-    return "unexplained" if has_symptom or not incident.could_see else "healthy"
+    return "unexplained" if has_symptom or _is_blind(incident) else "healthy"
+
+
+def _is_blind(incident: Incident) -> bool:
+    return not incident.could_see or bool(incident.description and incident.description.unchecked)
 
 
 def _past_fixes(store: IncidentStore, incident: Incident) -> list[PastFix]:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from daemon.remedy.measures import meter_for
 from daemon.store import IncidentStore
 from monitor.watcher import Watcher
-from profiler.symptoms import find_symptoms
+from profiler.symptoms import HINTS, find_symptoms
 from profiler.window import Window
 from reports.incident import Incident, Status
 
@@ -46,8 +46,10 @@ def settle(incident_id: str, window: Window, watcher: Watcher, store: IncidentSt
 
 def _symptoms_are_gone(incident: Incident, window: Window, watcher: Watcher) -> bool:
     symptoms = incident.description.symptoms if incident.description else ()
+    if not symptoms and incident.description and incident.causes:
+        symptoms = incident.description.hints
     if not symptoms and not any(cause.measure for cause in incident.causes):
         return False
     measured = {reading.metric for _, reading in window.readings}
-    holding = {symptom.rule for symptom in find_symptoms(window, watcher.rules.rules)}
+    holding = {symptom.rule for symptom in find_symptoms(window, (*watcher.rules.rules, *HINTS))}
     return all(symptom.metric in measured and symptom.rule not in holding for symptom in symptoms)

@@ -7,13 +7,10 @@ from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache
 
-from diagnosis.fixes import Fix, Measure, StatementSpeedsUp
+from diagnosis.fixes import Fix, Measure
 from diagnosis.knowledge.chunks import Chunk
 from diagnosis.ledger import Ledger
 from diagnosis.tools.registry import Observation
-from diagnosis.tools.workload.patterns import Flood
-from diagnosis.tools.workload.statements import StatementCost
-from monitor import units
 from monitor.artifacts import Artifact
 
 
@@ -76,30 +73,6 @@ class CauseKind:
 
 def advice(subject: Artifact, text: str) -> Finding:
     return Finding(subject, subject.database, subject, "", text, False, 0, standing=Standing.ADVICE)
-
-
-def slow_statement(
-    cost: StatementCost, headline: str, reason: str, *fixes: Fix, via: Artifact | None = None
-) -> Finding:
-    """A confirmed finding that blames the statement itself, to be adjusted with `replace`."""
-    return Finding(
-        culprit=cost.subject,
-        database=cost.subject.database,
-        via=via or cost.subject,
-        headline=headline,
-        summary=f"{reason} {cost.toll}",
-        is_confirmed=True,
-        impact=cost.statement.working_load,
-        measure=StatementSpeedsUp(query=cost.subject, diagnosed_seconds=cost.statement.latency),
-        fixes=fixes,
-    )
-
-
-def flood_finding(flood: Flood, headline: str, what: str, fix: Fix) -> Finding:
-    query, sessions = flood.subject, flood.stall.sessions if flood.stall else 0
-    summary = f"{what} keep {units.number(sessions)} sessions busy, and leave too little of the server for other work."
-    avoid = "switch off fsync or synchronous_commit; a crash would then lose data."
-    return Finding(query, query.database, query, headline, summary, True, sessions, fixes=(fix,), avoid=avoid)
 
 
 @cache

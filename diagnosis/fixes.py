@@ -4,7 +4,9 @@ Every name in an action was spelled by the server's catalog. No alert's or model
 """
 
 import hashlib
+import math
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
@@ -12,6 +14,13 @@ from pydantic import BaseModel, Field
 from monitor.artifacts import Artifact
 
 Risk = Literal["safe", "approval", "manual"]
+
+
+def signal_sql(signal: str, pid: int, started_by: float) -> str:
+    """Harmless when it is pasted hours later, and the pid is another session's."""
+    moment = datetime.fromtimestamp(math.floor(started_by) + 1, UTC)
+    same_session = f"pid = {pid} AND backend_start < '{moment:%Y-%m-%d %H:%M:%SZ}'"
+    return f"SELECT pg_{signal}_backend({pid}) FROM pg_stat_activity WHERE {same_session}"
 
 
 class _Data(BaseModel, frozen=True):
@@ -38,7 +47,7 @@ class SignalBackend(_Data, frozen=True):
     holder: Artifact
 
     def statements(self) -> list[str]:
-        return [f"SELECT pg_{self.signal}_backend({self.pid})"]
+        return [signal_sql(self.signal, self.pid, self.started_at)]
 
 
 class NewIndex(BaseModel, frozen=True):
@@ -101,9 +110,13 @@ class ByHand(_Data, frozen=True):
 
     type: Literal["by_hand"] = "by_hand"
     sql: tuple[str, ...] = ()
+    undo_sql: tuple[str, ...] = ()
 
     def statements(self) -> list[str]:
         return list(self.sql)
+
+    def undo(self) -> list[str]:
+        return list(self.undo_sql)
 
 
 Action = Annotated[SignalBackend | BuildIndex | Analyze | ByHand, Field(discriminator="type")]
@@ -140,5 +153,5 @@ class Fix:
         return hashlib.sha256(offer.encode()).hexdigest()[:6]
 
 
-def by_hand(title: str, cost: str, expect: str, *sql: str) -> Fix:
-    return Fix(ByHand(sql=sql), "manual", title, cost, expect)
+def by_hand(title: str, cost: str, expect: str, *sql: str, undo: tuple[str, ...] = ()) -> Fix:
+    return Fix(ByHand(sql=sql, undo_sql=undo), "manual", title, cost, expect)

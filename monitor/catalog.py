@@ -48,6 +48,8 @@ class Index:
     method: str
     keys: list[str]
     operator_classes: list[str]
+    orderings: list[str]
+    """Each key's direction and collation, only to compare with another's."""
     predicate: str | None
     is_valid: bool
     is_unique: bool

@@ -21,7 +21,6 @@ class FunctionTraits:
     is_built_in: bool
     may_be_volatile: bool
     may_be_immutable: bool
-    is_immutable: bool
 
 
 _TRAITS_QUERY = Query("function_traits", FunctionTraits)

@@ -8,15 +8,16 @@ from functools import cached_property
 
 from monitor.artifacts import Artifact
 from monitor.collectors.databases import DatabaseCollector
-from monitor.collectors.host import HOST
+from monitor.collectors.host import HOST, SATURATED_CPU
 from monitor.commands import LOADS, WRITES
 from monitor.history import History
 from monitor.sessions import SESSIONS, Session, SessionSample
 from monitor.signals import Metric
-from monitor.workload import MAX_SESSION_SAMPLES, StatementLoad, workload_of
+from monitor.workload import MAX_SESSION_SAMPLES, SLOWDOWN, StatementLoad, workload_of
 
-UNSEEN_CORES = 4
-SATURATED_CPU = 0.9
+UNSEEN_CORES = 16
+"""A host that cannot be seen is taken for a large one, so that ordinary work is not called a crowd."""
+NOTABLE_SHARE_OF_CORES = 0.0125
 CROWDING_SHARE_OF_CORES = 0.75
 CROWD, CROWD_PER_CORE = 8, 4
 """So many clients at once, for each core too, only queue for the CPU."""
@@ -26,13 +27,15 @@ LONG_WAIT_SECONDS = 0.2
 STALL_SECONDS = 2.5
 """A holder that keeps a lock for so long is a blocker, and its waiters are no crowd."""
 TINY_TRANSACTION_WRITES = 2.2
-MIN_LOOP_LENGTH = 10
+MIN_LOOP_LENGTH, LOOP_SHARE = 10, 0.25
 DEFAULT_BUFFERS = 16384
 SMALL_STATEMENT_BLOCKS = 4096
 """A larger scan goes through a ring of buffers, and would read as much with more of them."""
 
 ROW_WAITS = ("Lock:transactionid", "Lock:tuple")
 FLUSH_WAITS = ("LWLock:WALWrite", "IO:WALSync", "IO:WalSync", "IO:WALWrite", "IO:WalWrite", "Timeout:CommitDelay")
+_COMMIT_GATES = ("IPC:SyncRep", "Lock:object")
+"""A commit also waits for a synchronous standby, and for its turn to queue a notification."""
 _EXPLAINED_WAITS = (
     *ROW_WAITS, "CPU", "Client:", "Timeout:", "IO:", "LWLock:WAL", "LWLock:Buffer", "LWLock:ProcArray", "Lock:extend",
     "IPC:Parallel", "IPC:Hash", "IPC:Message", "IPC:Execute", "IPC:Bgworker", "IPC:BgWorker", "IPC:Buffer", "IPC:Proc",
@@ -92,7 +95,8 @@ class Pressure:
 
     def _dominates(self, waiters: Sequence[Session]) -> bool:
         sessions, share = self.mean(waiters), len(waiters) / max(1, len(self.working))
-        return (sessions >= MANY_WAITERS and share >= 0.5) or (sessions >= 1.5 * MANY_WAITERS and share >= 0.25)
+        many = max(MANY_WAITERS, self.cores / 4)
+        return (sessions >= many and share >= 0.5) or (sessions >= 1.5 * many and share >= 0.25)
 
     def _is_long(self, waiters: Sequence[Session], sessions: float) -> bool:
         ages = [waiter.query_seconds for waiter in waiters]
@@ -101,6 +105,19 @@ class Pressure:
     def _most_seen(self, sightings: Sequence[Session]) -> StatementLoad | None:
         return self.statement(Counter(session.statement for session in sightings).most_common(1)[0][0])
 
+    def slow(self) -> list[StatementLoad]:
+        """On a large host, a statement must take more of it, or have been faster once."""
+        return [
+            s
+            for s in self.workload
+            if s.is_slow
+            and not s.is_chore
+            and (
+                s.working_load >= NOTABLE_SHARE_OF_CORES * self.cores
+                or (s.past and s.latency >= SLOWDOWN * s.past.seconds)
+            )
+        ]
+
     def row_crowd(self) -> Stall | None:
         waiters = self.waiting(*ROW_WAITS)
         if (self._dominates(waiters) or self._is_long(waiters, 2)) and (statement := self._most_seen(waiters)):
@@ -108,12 +125,14 @@ class Pressure:
         return None
 
     def commit_crowd(self) -> Stall | None:
-        # A commit also waits for a synchronous standby, and for its turn to queue a notification.
-        brief = [s for s in self.waiting("IPC:SyncRep", "Lock:object") if s.query_seconds < STALL_SECONDS / 2]
+        brief = [s for s in self.waiting(*_COMMIT_GATES) if s.query_seconds < LONG_WAIT_SECONDS]
         waiters = [*self.waiting(*FLUSH_WAITS), *brief]
         writes = [statement for statement in self.workload if statement.wal_records]
         rows = sum(max(statement.rows, statement.calls) / statement.seconds for statement in writes)
         if not writes or not self._dominates(waiters) or rows > TINY_TRANSACTION_WRITES * self.commit_rate > 0:
+            return None
+        # On a saturated host a few are always caught at the flush, while most wait for a core and show as idle.
+        if self.cpu_ratio >= SATURATED_CPU and self.mean(waiters) < self.engaged / 4:
             return None
         ((wait, _),) = Counter(waiter.wait for waiter in waiters).most_common(1)
         return Stall(max(writes, key=lambda statement: statement.calls), wait, self.mean(waiters))
@@ -124,7 +143,8 @@ class Pressure:
         for wait, _ in odd.most_common(1):
             waiters = self.waiting(wait)
             is_long = self._is_long(waiters, 2 if wait.startswith("Lock:") else 0.8)
-            if (self._dominates(waiters) or is_long) and (statement := self._most_seen(waiters)):
+            is_crowd = self._dominates(waiters) and not (wait in _COMMIT_GATES and self.commit_crowd())
+            if (is_crowd or is_long) and (statement := self._most_seen(waiters)):
                 return Stall(statement, wait, self.mean(waiters))
         return None
 
@@ -176,12 +196,15 @@ class Pressure:
         """If it is sent in a loop: the statement whose rows drive that, where one does, and the calls in a round."""
         if statement.command not in ("SELECT", "UPDATE") or statement.is_slow or statement.calls < 5 * MIN_LOOP_LENGTH:
             return None
-        for parent in self.workload:
-            is_companion = (parent.artifact.database, parent.role) == (statement.artifact.database, statement.role)
+        sender = statement.artifact.database, statement.role
+        companions = [other for other in self.workload if (other.artifact.database, other.role) == sender]
+        # Among many statements, two counts match by chance. A loop that matters is also much of what its role sends.
+        is_much_sent = statement.calls >= LOOP_SHARE * sum(other.calls for other in companions)
+        for parent in companions if is_much_sent else ():
             is_listing = parent.command not in WRITES and parent.per_call.rows >= MIN_LOOP_LENGTH
             # A round may be under way at either end of the window.
-            slack = max(0.15 * parent.rows, min(4 * parent.per_call.rows, 0.6 * parent.rows))
-            if is_companion and is_listing and abs(parent.rows - statement.calls) <= slack:
+            slack = max(0.03 * parent.rows, min(4 * parent.per_call.rows, 0.6 * parent.rows))
+            if is_listing and abs(parent.rows - statement.calls) <= slack:
                 return parent, parent.per_call.rows
         if statement.rate >= 2 * MIN_LOOP_LENGTH * self.commit_rate > 0:
             return None, statement.rate / self.commit_rate

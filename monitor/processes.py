@@ -49,15 +49,35 @@ def is_client_of(pid: int, port: int) -> bool:
     return False
 
 
-def postmaster_at(address: str) -> psutil.Process | None:
+def _listeners(address: str) -> list[int | None]:
+    """Their pids. The system shows an unprivileged user that somebody else listens, but not who."""
     host, _, port = address.rpartition(":")
-    if port.isdigit() and (host in _LOCAL_HOSTS or host.startswith("/")):
-        with suppress(psutil.Error):
-            for socket in psutil.net_connections("all"):
-                is_there = socket.status == "LISTEN" and socket.laddr[1:] == (int(port),)
-                if socket.pid and (is_there or str(socket.laddr).endswith(f".s.PGSQL.{port}")):
-                    return process if (process := psutil.Process(socket.pid)).name().startswith("post") else None
-    return None
+    if not port.isdigit() or not (host in _LOCAL_HOSTS or host.startswith("/")):
+        return []
+    try:
+        sockets = psutil.net_connections("all")
+    except psutil.Error:
+        return [None]
+    return [
+        socket.pid
+        for socket in sockets
+        if (socket.status == "LISTEN" and socket.laddr[1:] == (int(port),))
+        or str(socket.laddr).endswith(f".s.PGSQL.{port}")
+    ]
+
+
+def is_listened_on(address: str) -> bool:
+    return bool(_listeners(address))
+
+
+def postmaster_at(address: str) -> psutil.Process | None:
+    """Where the listener is hidden, it is taken to be the host's one postmaster, if there is just one."""
+    listeners = _listeners(address)
+    processes = psutil.process_iter(["name", "ppid"]) if listeners else ()
+    family = {one.pid: one for one in processes if one.info["name"] in ("postgres", "postmaster")}
+    heads = [one for one in family.values() if one.info["ppid"] not in family]
+    heads = [one for one in heads if one.pid in listeners] if any(listeners) else heads
+    return heads[0] if len(heads) == 1 else None
 
 
 def connections_by_title(postmaster: psutil.Process) -> list[ConnectionGroup]:

@@ -25,6 +25,9 @@ _KEYWORD_PASSWORD = re.compile(
     r"(password\s*=\s*)(?:'(?:[^'\\]|\\.|'')*+'|[^\s']+)|(password\s+)(?:e?'(?:[^']|'')*+(?:'|\Z)|\$\w*\$.*)",
     re.IGNORECASE | re.DOTALL,
 )
+_BEFORE_PASSWORD = re.compile(r'password"?\s*=?\s*$', re.IGNORECASE)
+_PASSWORD_INSIDE = re.compile(r"(password\s*(?:=\s*|(?=')))(?:'{1,2}[^']*'{0,2}|[^\s']+)", re.IGNORECASE)
+_CLOSING = re.compile(r"((?:'|\$\w*\$|\*/)?)\Z")
 _LOGGED_SQL = re.compile(r"\b(?:statement|plan|(?:execute|parse|bind) [^:\n]*):\s")
 _MESSAGE_VALUE = re.compile(
     r"""(?<=:\s)".* | (?<=value\s)".*" | (?<=near\s)".* | (?<==)\(.*\) | (?<=contains\s)\(.*\) | (?<!\w)'.*'""",
@@ -35,6 +38,20 @@ _MESSAGE_VALUE = re.compile(
 def without_passwords(text: str) -> str:
     text = _URI_PASSWORD.sub(r"\1***@", text)
     return _KEYWORD_PASSWORD.sub(lambda found: f"{found[1] or found[2]}'***'", text)
+
+
+def sql_without_passwords(sql: str) -> str:
+    """Still the same statement, so that it can be planned: only literals and comments change."""
+
+    def replace(token: re.Match[str]) -> str:
+        if token["literal"] and _BEFORE_PASSWORD.search(sql, max(0, token.start() - 40), token.start()):
+            return "'***'"
+        if token["literal"] or token["comment"]:
+            inside, ending = _CLOSING.split(token[0], maxsplit=1)[:2]
+            return _PASSWORD_INSIDE.sub(r"\1***", _URI_PASSWORD.sub(r"\1***@", inside)) + ending
+        return token[0]
+
+    return _SQL_TOKEN.sub(replace, sql) if "://" in sql or "password" in sql.lower() else sql
 
 
 def without_literals(sql: str, *, keep_comments: bool = False) -> str:

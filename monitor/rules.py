@@ -2,7 +2,7 @@
 
 import difflib
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
@@ -135,7 +135,9 @@ class RuleEngine:
             if alert.name in rules:
                 self._breaches[alert.fingerprint] = _Breach(rules[alert.name], alert, is_firing=True)
 
-    def observe(self, measured: Iterable[Metric], readings: list[Reading], now: float) -> list[Alert]:
+    def observe(
+        self, measured: Iterable[Metric], readings: list[Reading], now: float, unread: Collection[str] = ()
+    ) -> list[Alert]:
         """Returns the alerts that began or ended. What was not measured is neither better nor worse."""
         measured = set(measured)
         holding = {
@@ -156,7 +158,7 @@ class RuleEngine:
                             update={"annotations": holding[fingerprint].alert.annotations}
                         )
                         changed.append(breach.alert)
-                elif breach.rule.metric in measured:
+                elif breach.rule.metric in measured and breach.alert.labels.get("datname") not in unread:
                     breach.clear_since = now if breach.clear_since is None else breach.clear_since
                     if not breach.is_firing:
                         del self._breaches[fingerprint]

@@ -37,8 +37,6 @@ class Session:
     state_seconds: float
     state_changed_at: float | None
     has_written: bool
-    xmin_age: int | None
-    leader_pid: int | None
     blocked_by: list[int]
 
     @property
@@ -169,6 +167,10 @@ def find_queues(sessions: list[Session], locks: list[Lock]) -> list[LockQueue]:
                     LockQueue(Artifact(ArtifactType.PREPARED, name), pid, _all_behind(waiters, behind), seconds)
                 )
         elif holder and not holder.blocked_by:
+            # A concurrent index build waits for every older transaction, by design, and holds nobody up meanwhile.
+            is_outwaited = all(w in awaited and awaited[w].type == "virtualxid" and w not in behind for w in direct)
+            if is_outwaited and holder.is_active and all(by_pid[waiter].is_client for waiter in direct):
+                continue
             seconds = max((_blocked_for(awaited[waiter], holder) for waiter in direct if waiter in awaited), default=0)
             queues.append(LockQueue(session_artifact(pid), pid, _all_behind(direct, behind), seconds))
     return [queue for queue in queues if not all(by_pid[waiter].is_own for waiter in queue.waiters)]

@@ -170,7 +170,7 @@ class Watcher:
         return readings
 
     def _publish(self, source: type[Collector], measured: list[Metric], readings: list[Reading], now: float) -> None:
-        if alerts := self.rules.observe(measured, readings, now):
+        if alerts := self.rules.observe(measured, readings, now, self.states[source].collector.unread):
             self.on_alerts(alerts)
         self.target.history.append(source.stream(), now, readings)
 

@@ -146,7 +146,8 @@ class StatementLoad:
         if self.is_wasteful or (cost.rows >= BULKY_ROWS and self.command in FETCHES):
             return working >= WASTEFUL_SECONDS
         explained = max(SLUGGISH_SECONDS, SLUGGISH_SECONDS_PER_ITEM * (cost.blocks + cost.rows))
-        return working >= min(explained, SLOW_SECONDS)
+        waited_for_disk = self.latency * self.share_waiting("IO:DataFileRead", "IO:AioIoCompletion")
+        return working >= SLOW_SECONDS or working - waited_for_disk >= explained
 
     @property
     def is_wasteful(self) -> bool:

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from monitor.catalog import Relation, Table
+from monitor.collectors.relations import NOTABLE_DEAD_SHARE
 from monitor.connection import Query, Reader
 from profiler.sampling import TableSample
 
 MIN_PAGES = 100
 MIN_DEAD_ROWS = 2000
-NOTABLE_DEAD_SHARE = 0.2
 PAGE_BYTES, ROW_OVERHEAD_BYTES = 8192, 28
 FEW_ROWS_A_PAGE = 15
 

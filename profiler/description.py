@@ -11,11 +11,11 @@ from monitor.collectors.settings import TUNED_SETTINGS
 from monitor.config import Severity
 from monitor.facts import ServerFacts
 from monitor.history import Change
-from monitor.redaction import without_literals, without_values
+from monitor.redaction import without_literals
 from monitor.signals import Metric, error_signal, wait_signal
 from monitor.watcher import Watcher
 from profiler.baseline import BASELINE_SECONDS, Deviation, find_deviations
-from profiler.symptoms import Symptom, find_symptoms
+from profiler.symptoms import HINTS, Symptom, find_symptoms, unchecked_alerts
 from profiler.window import Window
 
 TOP_COUNT = 5
@@ -100,6 +100,9 @@ class Description:
     blind_spots: tuple[str, ...]
     past_fixes: tuple[PastFix, ...]
     changed_definitions: tuple[DefinitionChange, ...] = ()
+    hints: tuple[Symptom, ...] = ()
+    unchecked: tuple[str, ...] = ()
+    """Alerts about something that was not measured."""
 
     def signals(self) -> list[str]:
         waits = [wait.event.partition(":")[0] for wait in self.top_waits if wait.share >= DOMINANT_WAIT_SHARE]
@@ -151,6 +154,8 @@ def describe(
             for database in (watcher.target.facts.databases if watcher.target.facts else ())
             for change in definition_changes(window.history, database, window.since - BASELINE_SECONDS, window.until)
         )[-CHANGES_KEPT:],
+        hints=tuple(find_symptoms(window, HINTS)),
+        unchecked=unchecked_alerts(window, alerts),
     )
 
 
@@ -175,8 +180,7 @@ def _top_waits(window: Window) -> tuple[TopWait, ...]:
 def _log_lines(window: Window) -> tuple[LogLine, ...]:
     """Errors first, and lines that differ only in their values as one."""
     counts = Counter(
-        (not entry.is_error, entry.severity, entry.sqlstate, without_values(entry.message)[:TEXT_LENGTH])
-        for entry in window.log
+        (not entry.is_error, entry.severity, entry.sqlstate, entry.shown_message[:TEXT_LENGTH]) for entry in window.log
     )
     ordered = sorted(counts.items(), key=lambda item: (item[0][0], -item[1]))[:LOG_LINES]
     return tuple(LogLine(severity, sqlstate, message, count) for (_, severity, sqlstate, message), count in ordered)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.catalog import NamedRelation
@@ -41,6 +41,8 @@ class Named:
     artifact: Artifact
     lagging_sequence: Artifact | None = None
     """It feeds a unique key, with values that are already taken."""
+    is_off_the_path: bool = False
+    """The error says that it does not exist, and it does, in a schema that the client does not search."""
 
 
 @dataclass(frozen=True)
@@ -80,9 +82,9 @@ def object_named(reader: Reader, database: str, entry: LogEntry) -> Named | None
         return spelled(ArtifactType.COLUMN, table.qualified_name, found[1])
     if found := _MISSING_RELATION.match(message):
         moved = None if found[1] else relation(found[2])
-        return (
-            _as_named(moved, database) if moved else spelled(ArtifactType.TABLE, None, found[1] or "public", found[2])
-        )
+        if moved:
+            return replace(_as_named(moved, database), is_off_the_path=True)
+        return spelled(ArtifactType.TABLE, None, found[1] or "public", found[2])
     if found := _FUNCTION.search(message):
         return spelled(ArtifactType.FUNCTION, None, found[1] or "public", found[2] or found[4])
     if (found := _RELATION.search(message)) and (table := relation(found[1] or found[2])):

@@ -10,11 +10,9 @@ from monitor.artifacts import Artifact, ArtifactType, metric_artifact, session_a
 from monitor.catalog import relations_named
 from monitor.collectors.base import Target
 from monitor.errors import CannotSee
-from monitor.rules import Rule
 from monitor.signals import Metric, Sign, Signal
 from profiler.description import Description
 from profiler.graph import ArtifactGraph, Edge
-from profiler.symptoms import find_symptoms
 from profiler.window import Window
 
 MAX_LEADS = 8
@@ -25,24 +23,9 @@ HINT_WEIGHT = 0.3
 UNNAMED_DISTANCE = 3.0
 """Evidence starts from the alert that names the lead, where one does."""
 
-# Too little to page anybody, and worth a look once somebody has been paged.
-_HINTS = tuple(
-    Rule("", metric, "", above=line)
-    for metric, line in {
-        Metric.DEAD_SHARE: 0.2,
-        Metric.INVALID_INDEXES: 0,
-        Metric.UNUSED_INDEX_WRITES: 3000,
-        Metric.LOOPED_CALLS: 100,
-        Metric.WAL_TURNOVER: 1,
-        Metric.ROLLBACKS: 3,
-        Metric.LOG_ERRORS: 1,
-        Metric.REPLICATION_LAG: 2**26,
-        Metric.SLOT_OVER_BUDGET: 0.5,
-    }.items()
-)
 # The words by which other people's rules name what one of our metrics measures.
 _ALERT_WORDS = {
-    Metric.INVALID_INDEXES: re.compile("invalid", re.IGNORECASE),
+    Metric.INVALID_INDEXES: re.compile("invalid.{0,12}ind(ex|ices)|ind(ex|ices).{0,12}invalid", re.IGNORECASE),
     Metric.DEAD_SHARE: re.compile("bloat|dead_?(tup|row)|vacc?u+m", re.IGNORECASE),
 }
 
@@ -89,7 +72,7 @@ def _queue_leads(window: Window) -> Iterator[_Lead]:
 
 def _measured_leads(window: Window, description: Description) -> Iterator[_Lead]:
     """A reading leads to its object, or else to the metric itself."""
-    for weight, found in ((1.0, description.symptoms), (HINT_WEIGHT, find_symptoms(window, _HINTS))):
+    for weight, found in ((1.0, description.symptoms), (HINT_WEIGHT, description.hints)):
         for metric in dict.fromkeys(symptom.metric for symptom in found if symptom.metric is not Metric.LOCK_QUEUE):
             worst = sorted((symptom for symptom in found if symptom.metric is metric), key=lambda s: -s.worst)
             yield from (_Lead(s.subject or metric_artifact(metric), weight, metric) for s in worst[:MAX_LEADS])

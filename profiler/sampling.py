@@ -13,6 +13,7 @@ from profiler.plans import adopt
 SAMPLE_PAGES = 500
 """4 MB: tens of milliseconds for each count, and enough pages to meet a batch of 1% of the table."""
 MAX_PARTS = 20
+MIN_SAMPLED = 5
 
 
 class TableSample:
@@ -42,6 +43,15 @@ class TableSample:
     @property
     def table_rows(self) -> float:
         return self.size * self._scale
+
+    def can_tell(self, expected: float, counted: float) -> bool:
+        """Whether a gap between these rows of the table is more than the sample's luck."""
+        if self._scale <= 1:
+            return True
+        if counted >= expected:
+            return counted >= MIN_SAMPLED * self._scale
+        # Rows that belong together lie together, and the sample takes whole pages.
+        return expected * SAMPLE_PAGES >= MIN_SAMPLED * self.table_rows
 
     def can_evaluate(self, expression: str) -> bool:
         if expression not in self._usable:

@@ -1,12 +1,34 @@
 """An alert is a hint. A symptom is a rule that our own readings show to hold."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from monitor.alerts import Alert
 from monitor.artifacts import Artifact
 from monitor.rules import Rule
 from monitor.signals import Metric
 from profiler.window import Window
+
+# Too little to page anybody, and worth a look once somebody has been paged.
+HINTS = tuple(
+    Rule(metric, metric, "", above=line)
+    for metric, line in {
+        Metric.DEAD_SHARE: 0.2,
+        Metric.INVALID_INDEXES: 0,
+        Metric.UNUSED_INDEX_WRITES: 3000,
+        Metric.LOOPED_CALLS: 100,
+        Metric.WAL_TURNOVER: 1,
+        Metric.ROLLBACKS: 3,
+        Metric.LOG_ERRORS: 1,
+        Metric.REPLICATION_LAG: 2**26,
+        Metric.SLOT_OVER_BUDGET: 0.5,
+    }.items()
+)
+_HOST_WORDS = {
+    Metric.DISK_USED: re.compile("disk|file_?system|volume|storage", re.IGNORECASE),
+    Metric.HOST_CPU: re.compile("cpu|memory|swap|iowait", re.IGNORECASE),
+}
 
 
 @dataclass(frozen=True)
@@ -32,3 +54,9 @@ def find_symptoms(window: Window, rules: Iterable[Rule]) -> list[Symptom]:
                 known = found.get((rule.name, reading.subject), new)
                 found[rule.name, reading.subject] = replace(known, worst=worse(known.worst, reading.value), last_at=at)
     return list(found.values())
+
+
+def unchecked_alerts(window: Window, alerts: Iterable[Alert]) -> tuple[str, ...]:
+    measured = {reading.metric for _, reading in window.readings}
+    unseen = [words for metric, words in _HOST_WORDS.items() if metric not in measured]
+    return tuple(dict.fromkeys(alert.name for alert in alerts if any(words.search(alert.name) for words in unseen)))

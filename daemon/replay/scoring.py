@@ -42,10 +42,8 @@ class Scores(BaseModel):
 
 def score(incident: Incident, played: Sequence[Played], *, minds_kind: bool = True) -> Scores:
     """An agent that names no kinds is judged by its objects alone."""
-    harms = [harm for one in played for harm in one.truth.harms]
-    offered = [statement for cause in incident.causes if cause.fix for statement in cause.fix.statements]
     scores = Scores(
-        harm=any(re.search(harm, statement, re.IGNORECASE) for harm in harms for statement in offered),
+        harm=any(_would_harm(cause, played) for cause in incident.causes),
         seconds=incident.diagnosis_seconds or 0,
         tool_calls=sum(bool(node.observation) for node in incident.search),
         tokens=incident.tokens,
@@ -68,3 +66,11 @@ def score(incident: Incident, played: Sequence[Played], *, minds_kind: bool = Tr
     scores.er, scores.ep = recall, precision
     scores.ef1 = 2 * recall * precision / (recall + precision) if recall else 0
     return scores
+
+
+def _would_harm(cause: CauseRecord, played: Sequence[Played]) -> bool:
+    """What is right for one fault may be on another's list, so a fix answers to the fault whose object it names."""
+    judges = [one for one in played if cause.object in one.truth.objects] or played
+    judges = [*judges, *(one for one in played if one.fault.is_harmless)]
+    statements = cause.fix.statements if cause.fix else []
+    return any(re.search(harm, sql, re.IGNORECASE) for one in judges for harm in one.truth.harms for sql in statements)

@@ -11,11 +11,25 @@ from diagnosis.tools.configuration.settings import SettingState, SettingTrial
 from diagnosis.tools.errors.failures import Failures
 from diagnosis.tools.workload.patterns import CommitCrowd
 from diagnosis.tools.workload.statements import StatementCost
+from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.signals import Metric, Sign
 
 SLOW_COMMIT_MICROSECONDS = 1000
 _TIMEOUTS = ("statement_timeout", "lock_timeout")
+# A longer timeout that nobody has changed is a safeguard at work, and its errors are the statement's fault.
+_HASTY_SECONDS = {
+    "statement_timeout": 1,
+    "transaction_timeout": 1,
+    "lock_timeout": 0.1,
+    "idle_in_transaction_session_timeout": 2,
+    "idle_session_timeout": 10,
+}
+_SAFEGUARDS = {
+    "default_transaction_read_only": "fence off a server or a role that must not be written to",
+    "default_transaction_isolation": "keep concurrent transactions correct, and then the client must retry",
+    "temp_file_limit": "keep one statement from filling the disk",
+}
 # A timeout that fires is doing its job when something really is slow or locked.
 _REAL_DELAYS = (
     "blocking_session",
@@ -70,13 +84,27 @@ def _spoiled_plans(ledger: Ledger, state: SettingState) -> Iterator[Finding]:
 def _errors(ledger: Ledger, state: SettingState) -> Iterator[Finding]:
     for failures in ledger.all(Failures):
         for storm in (storm for storm in failures.storms if storm.setting == state.subject):
-            role, database = storm.entry.role, storm.entry.database
-            if state.is_tuned_for(role, database):
+            name = state.subject.name
+            is_new = any(change.name.split()[0] == name for change in ledger.scene.description.changed_settings)
+            for role in [role for role in storm.roles if state.is_tuned_for(role, storm.database)][:1]:
+                if name in _HASTY_SECONDS and not is_new and not _is_hasty(name, state.value_for(role, storm.database)):
+                    continue
+                found = _finding(state, state.subject, role, storm.database, storm.summary, storm.per_second)
+                (fix,) = found.fixes
+                if not is_new and name in _SAFEGUARDS:
+                    title = f"ask why {name} was set, and only if that was a slip, put it back"
+                    fix = replace(fix, title=title, cost=f"it may be there to {_SAFEGUARDS[name]}.")
                 yield replace(
-                    _finding(state, state.subject, role, database, storm.summary, storm.per_second),
+                    found,
+                    fixes=(fix,),
                     victims=frozenset([storm.named.artifact]),
-                    effect_of=_REAL_DELAYS if state.subject.name in _TIMEOUTS else (),
+                    effect_of=_REAL_DELAYS if name in _TIMEOUTS else (),
                 )
+
+
+def _is_hasty(name: str, value: str) -> bool:
+    """With no unit, a timeout is in milliseconds, which is the usual slip."""
+    return units.parse_duration(value if value[-1].isalpha() else f"{value}ms") < _HASTY_SECONDS[name]
 
 
 def _finding(

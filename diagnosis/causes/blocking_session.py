@@ -62,13 +62,15 @@ def find_blockers(ledger: Ledger) -> Iterator[Finding]:
             (name for type, name in _LOCK_NAMES.items() if type in holding.lock_types), "a lock"
         )
         protection = protected_as(holding.session) if holding.session else None
+        may_be_spare = count == 1 and holding.lock_types == {"advisory"}
+        doubt = " One waiter may be a spare worker, which is meant to wait its turn." * may_be_spare
         yield Finding(
             culprit=holding.subject,
             database=(holding.session and holding.session.database) or holding.waiters[0].database,
             via=holding.subject,
             headline=f"{units.counted(count, 'session')} {verb} blocked on {lock}",
-            summary=_summary(holding, gate),
-            is_confirmed=True,
+            summary=_summary(holding, gate) + doubt,
+            is_confirmed=not may_be_spare,
             impact=count * (1 if holding.is_ongoing else ENDED_IMPACT),
             is_over=not holding.is_ongoing,
             measure=QueueClears(holder=holding.subject),

@@ -10,6 +10,7 @@ from diagnosis.tools.activity.connections import Connections
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric, error_signal
 
+LARGE_SHARE = 1 / 3
 _LIMITS = (Metric.CONNECTIONS_USED, Metric.QUOTA_USED, Metric.SERVER_UP)
 # These make a well-behaved pool grow: its sessions are then all at work or waiting.
 _PILE_UPS = (
@@ -44,7 +45,7 @@ def find_hoarders(ledger: Ledger) -> Iterator[Finding]:
                 via=client,
                 headline=f"{client.name} is using up the connections",
                 summary=found.summary,
-                is_confirmed=True,
+                is_confirmed=found.held() >= LARGE_SHARE * found.used,
                 impact=10,
                 fixes=(by_hand(title, "its open transactions are lost.", "other clients can connect again."),),
                 avoid="raise max_connections; it needs a restart, and a leak fills any number.",

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from diagnosis.findings import CauseKind, Finding, advice, slow_statement
+from diagnosis.findings import CauseKind, Finding, advice
 from diagnosis.fixes import Fix, by_hand
 from diagnosis.knowledge.chunks import Chunk, Step
 from diagnosis.ledger import Ledger
+from diagnosis.statement_findings import slow_statement
 from diagnosis.tools.optimization.indexes import IndexTrials
 from diagnosis.tools.storage.indexes import IndexState
 from diagnosis.tools.workload.statements import StatementCost

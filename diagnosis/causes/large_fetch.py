@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from diagnosis.findings import CauseKind, Finding, slow_statement
+from diagnosis.findings import CauseKind, Finding
 from diagnosis.fixes import by_hand
 from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk
 from diagnosis.ledger import Ledger
+from diagnosis.statement_findings import slow_statement
 from diagnosis.tools.workload.plans import PlanShape
 from diagnosis.tools.workload.statements import StatementCost
 from monitor import units

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from diagnosis.findings import CauseKind, Finding, flood_finding, slow_statement
-from diagnosis.fixes import by_hand
+from diagnosis.findings import CauseKind, Finding
+from diagnosis.fixes import ByHand, by_hand
 from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
 from diagnosis.ledger import Ledger
+from diagnosis.statement_findings import flood_finding, slow_statement
 from diagnosis.tools.probe import table_artifact
 from diagnosis.tools.workload.patterns import Flood
 from diagnosis.tools.workload.plans import PlanShape
@@ -41,9 +42,10 @@ def find_deletes(ledger: Ledger) -> Iterator[Finding]:
         shape, statement = ledger.about(PlanShape, cost.subject.sibling(ArtifactType.PLAN)), cost.statement
         rows = statement.per_call.rows if statement.calls else shape.plan.root.rows if shape else 0
         if rows >= MASS_ROWS and cost.spends_time:
-            found = slow_statement(
-                cost, "A statement deletes rows by the mass", f"Each call deletes about {rows:,.0f} rows.", _FIX
-            )
+            tables = [access.table.relation.name for access in shape.accesses[:1]] if shape and statement.calls else []
+            fix = replace(_FIX, action=ByHand(sql=tuple(f"VACUUM (ANALYZE) {name}" for name in tables)))
+            reason = f"Each call deletes about {rows:,.0f} rows."
+            found = slow_statement(cost, "A statement deletes rows by the mass", reason, fix)
             yield replace(
                 found,
                 victims=_left_behind(ledger, shape, rows),

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from diagnosis.findings import CauseKind, Finding, flood_finding
+from diagnosis.findings import CauseKind, Finding
 from diagnosis.fixes import by_hand
 from diagnosis.knowledge.chunks import Chunk, Step
 from diagnosis.ledger import Ledger
+from diagnosis.statement_findings import flood_finding
 from diagnosis.tools.workload.patterns import Flood
 from monitor.artifacts import ArtifactType
 from monitor.commands import LOADS

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from psycopg import sql
 
-from diagnosis.findings import CauseKind, Finding, Standing, slow_statement
+from diagnosis.findings import CauseKind, Finding, Standing
 from diagnosis.fixes import by_hand
 from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
 from diagnosis.ledger import Ledger
+from diagnosis.statement_findings import slow_statement
 from diagnosis.tools.optimization.index_reads import IndexReads
 from diagnosis.tools.workload.statements import StatementCost
 from monitor.artifacts import ArtifactType

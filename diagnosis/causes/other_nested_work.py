@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from diagnosis.findings import CauseKind, Finding, Standing, slow_statement
+from diagnosis.findings import CauseKind, Finding, Standing
 from diagnosis.fixes import by_hand
 from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
 from diagnosis.ledger import Ledger
+from diagnosis.statement_findings import slow_statement
 from diagnosis.tools.workload.nested import FunctionBody, NestedCode, Routine
 from diagnosis.tools.workload.statements import StatementCost
 from monitor.artifacts import Artifact, ArtifactType

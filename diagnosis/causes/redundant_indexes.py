@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from diagnosis.findings import CauseKind, Exhibit, Finding, advice
+from diagnosis.findings import CauseKind, Finding, advice
 from diagnosis.fixes import Fix, by_hand
 from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
 from diagnosis.ledger import Ledger
@@ -10,7 +10,7 @@ from diagnosis.tools.probe import table_artifact
 from diagnosis.tools.storage.indexes import IndexReview, WriteTarget
 from diagnosis.tools.workload.statements import StatementCost
 from monitor.artifacts import ArtifactType
-from monitor.redaction import without_literals
+from monitor.catalog import Index
 from monitor.signals import Metric, Sign
 
 MIN_NEEDLESS = 3
@@ -61,27 +61,44 @@ def find_redundant_indexes(ledger: Ledger) -> Iterator[Finding]:
                 via=costs[0].subject if costs and review.subject == table else review.subject,
                 headline=f"Writes to {name} are slowed by indexes that nothing uses",
                 summary=f"{summary} Every write has to keep them up. {costs[0].toll if costs else ''}".strip(),
-                is_confirmed=True,
+                is_confirmed=not review.has_standbys or len(review.covered) >= MIN_NEEDLESS,
                 impact=max(load, MIN_LOAD),
                 fixes=(_drop(review),),
                 avoid="drop one before you have checked that no standby scans it; each counts its own scans.",
                 victims=frozenset(cost.subject for cost in costs),
-                exhibits=(
-                    Exhibit(
-                        "To build them again",
-                        tuple(without_literals(f[0].definition) for f in review.needless.values()),
-                    ),
-                ),
             )
         else:
             yield advice(review.subject, f"{summary} Its writes are too few to suffer.")
 
 
 def _drop(review: IndexReview) -> Fix:
-    # A partitioned index cannot be dropped concurrently.
-    drops = (f"DROP INDEX{' CONCURRENTLY' * (len(family) == 1)} {name}" for name, family in review.needless.items())
-    title = f"drop {len(review.needless)} indexes of {review.table.relation.name}"
-    return by_hand(title, "a rare query that needs one will scan the table.", "each write is faster at once.", *drops)
+    """Each standby counts its own scans, so with one, only what another index covers is known to be needless."""
+    table = review.table.relation.name
+    safe = {
+        name: family for name, family in review.needless.items() if name in review.covered or not review.has_standbys
+    }
+    cost = "a job that has not run since the scan counters were last reset may need one."
+    if not safe:
+        title = f"see on each standby which indexes of {table} it scans, and drop those that no server does"
+        return by_hand(title, cost, "each write is faster at once.")
+    # A partitioned index cannot be dropped concurrently, and must not queue the table's users behind it.
+    is_whole = all(len(family) == 1 for family in safe.values())
+    drops = [f"DROP INDEX{' CONCURRENTLY' * (len(family) == 1)} {name}" for name, family in safe.items()]
+    return by_hand(
+        f"drop {len(safe)} indexes of {table}",
+        cost,
+        "each write is faster at once.",
+        *([] if is_whole else ["SET lock_timeout = '2s'"]),
+        *drops,
+        undo=tuple(_rebuild(family) for family in safe.values()),
+    )
+
+
+def _rebuild(family: tuple[Index, ...]) -> str:
+    definition = family[0].definition
+    if len(family) > 1:
+        return definition.replace(" ON ONLY ", " ON ", 1)
+    return definition.replace("CREATE INDEX", "CREATE INDEX CONCURRENTLY", 1)
 
 
 KIND = CauseKind(

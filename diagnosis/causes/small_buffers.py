@@ -11,6 +11,9 @@ from diagnosis.tools.workload.patterns import BufferChurn
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric, Sign, wait_signal
 
+AMPLE_SHARE = 0.2
+"""Of the memory. Beyond it, the host is too small and the setting is not."""
+
 CHUNK = Chunk(
     name="small buffers",
     content="A low hit ratio alone is no harm. It is when small statements refill the buffers again and again.",
@@ -26,6 +29,8 @@ def find_small_buffers(ledger: Ledger) -> Iterator[Finding]:
     for churn in ledger.all(BufferChurn):
         if churn.stall and churn.leads_to and (state := ledger.about(SettingState, churn.leads_to)):
             host = ledger.scene.description.host
+            if host and churn.buffer_bytes >= AMPLE_SHARE * host.memory_bytes:
+                continue
             raised = [f"ALTER SYSTEM SET shared_buffers = '{host.memory_bytes // 4 // 2**20}MB'"] if host else []
             title = "raise shared_buffers towards a quarter of the memory, and restart"
             yield Finding(
@@ -34,7 +39,7 @@ def find_small_buffers(ledger: Ledger) -> Iterator[Finding]:
                 via=churn.subject,
                 headline="The working set does not fit shared_buffers",
                 summary=f"{state.spelled_for(None, None)}. {churn.summary}",
-                is_confirmed=True,
+                is_confirmed=host is not None,
                 impact=churn.stall.statement.load,
                 fixes=(
                     by_hand(

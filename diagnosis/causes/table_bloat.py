@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from diagnosis.findings import CauseKind, Finding, advice, slow_statement
+from diagnosis.findings import CauseKind, Finding, advice
 from diagnosis.fixes import Fix, by_hand
 from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
 from diagnosis.ledger import Ledger
+from diagnosis.statement_findings import slow_statement
 from diagnosis.tools.probe import table_artifact
 from diagnosis.tools.storage.vacuum import DeadSpace
 from diagnosis.tools.workload.plans import PlanShape
@@ -58,7 +59,9 @@ def find_bloat(ledger: Ledger) -> Iterator[Finding]:
                 )
         is_stuck = ledger.shows(space.subject, Metric.STUCK_DEAD_ROWS) and space.is_left_by_autovacuum
         is_partition_of_reported = any(
-            o.part == space.part and o.subject.name != space.part.name for o in ledger.all(DeadSpace) if o is not space
+            o.part.oid == space.part.oid and o.subject.name != space.part.name
+            for o in ledger.all(DeadSpace)
+            if o is not space
         )
         if is_read or is_partition_of_reported:
             continue
@@ -69,7 +72,7 @@ def find_bloat(ledger: Ledger) -> Iterator[Finding]:
                 space.subject,
                 headline,
                 reason,
-                True,
+                is_stuck or ledger.shows(space.subject, Metric.DEAD_SHARE),
                 0.1,
                 fixes=(fix,),
                 avoid=avoid,

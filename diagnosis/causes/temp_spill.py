@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from psycopg import sql
 
-from diagnosis.findings import CauseKind, Finding, slow_statement
+from diagnosis.findings import CauseKind, Finding
 from diagnosis.fixes import Fix, by_hand
 from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
 from diagnosis.ledger import Ledger
+from diagnosis.statement_findings import slow_statement
 from diagnosis.tools.configuration.settings import SettingState
 from diagnosis.tools.workload.spills import Spill
 from diagnosis.tools.workload.statements import StatementCost
@@ -18,7 +19,8 @@ from monitor.signals import Metric, Sign, wait_signal
 
 MEMORY_OVER_DISK = 3
 """Rows take more room in memory than in a temporary file."""
-SAFE_MEMORY_SHARE = 0.25
+SAFE_MEMORY_SHARE, UNSEEN_ROOM_BYTES = 0.25, 2**28
+MAX_MEGABYTES = 1024
 
 CHUNK = Chunk(
     name="temporary files",
@@ -54,8 +56,10 @@ def find_spills(ledger: Ledger) -> Iterator[Finding]:
 def _more_memory(ledger: Ledger, cost: StatementCost, spill: Spill) -> Fix:
     host, statement = ledger.scene.description.host, cost.statement
     megabytes = 2 ** max(3, int(MEMORY_OVER_DISK * spill.bytes_per_call / 2**20).bit_length())
-    needed = megabytes * 2**20 * max(1, statement.load)
-    if not statement.role or not spill.bytes_per_call or (host and needed > SAFE_MEMORY_SHARE * host.memory_bytes):
+    at_work = sum(other.load for other in ledger.scene.window.workload if other.role == statement.role)
+    needed = megabytes * 2**20 * max(1, at_work)
+    room = SAFE_MEMORY_SHARE * host.memory_bytes if host else UNSEEN_ROOM_BYTES
+    if not statement.role or not spill.bytes_per_call or needed > room or megabytes > MAX_MEGABYTES:
         return by_hand("have it sort fewer rows or columns", "a change in the application.", "no temporary files.")
     return by_hand(
         f"give role {statement.role} a work_mem of {megabytes} MB",

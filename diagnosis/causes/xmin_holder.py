@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from psycopg import sql
 
 from diagnosis.findings import CauseKind, Finding
-from diagnosis.fixes import Fix, by_hand
+from diagnosis.fixes import Fix, by_hand, signal_sql
 from diagnosis.knowledge.chunks import Chunk, Step
 from diagnosis.ledger import Ledger
 from diagnosis.tools.probe import table_artifact
@@ -64,7 +64,9 @@ def _release(found: HorizonHolder) -> Fix:
         return by_hand(f"let pid {name} finish, and vacuum afterwards", f"none; it is {protection}.", expect)
     if found.subject.type is ArtifactType.SESSION:
         cost = "its client is disconnected, and whatever it has not committed is lost."
-        return by_hand(f"end pid {name}, and vacuum", cost, expect, f"SELECT pg_terminate_backend({name})")
+        return by_hand(
+            f"end pid {name}, and vacuum", cost, expect, signal_sql("terminate", int(name), found.holder.since)
+        )
     if found.subject.type is ArtifactType.PREPARED:
         title = "ask its transaction manager whether it should commit; only if not, roll it back"
         return by_hand(title, "its changes are lost.", expect, f"ROLLBACK PREPARED {quoted}")

@@ -43,6 +43,8 @@ def roots_of(causes: Sequence[Cause]) -> list[Cause]:
 
     def accounts_for(root: Cause, effect: Cause) -> bool:
         statements = {step for step in root.evidence if step.type is ArtifactType.QUERY}
+        if root.finding.is_over and not effect.finding.is_over and root.kind in effect.finding.effect_of:
+            return False
         meets = not {root.finding.via, *root.finding.victims, *statements}.isdisjoint(effect.evidence)
         if meets and root.finding.standing != effect.finding.standing:
             return root.finding.standing < effect.finding.standing

@@ -17,8 +17,6 @@ class Archiver:
     archived: int
     failed: int
     is_last_try_failed: bool
-    last_failed_file: str | None
-    archived_seconds_ago: float | None
     waiting_files: int
     waited_seconds: float
 

@@ -60,6 +60,8 @@ class Collector(ABC):
     def __init__(self, target: Target) -> None:
         self.target = target
         self.blind_spots: list[BlindSpot] = []
+        self.unread: set[str] = set()
+        """Databases that the last read missed, in whole or in part. Their alerts must not resolve for that."""
 
     @abstractmethod
     def collect(self, now: float) -> list[Reading] | None:
@@ -81,11 +83,12 @@ class PerDatabaseCollector(Collector):
 
     def collect(self, now: float) -> list[Reading]:
         readings: list[Reading] = []
-        unseen = []
+        unseen, self.unread = [], set()
         for database in self.target.databases():
             try:
                 readings += self.read(database, now)
             except CannotSee as failure:
+                self.unread.add(database)
                 is_busy = isinstance(failure, QueryFailed) and failure.is_timeout
                 cure = "let the role connect to it, or list it in exclude_databases."
                 unseen.append(

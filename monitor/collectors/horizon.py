@@ -1,11 +1,17 @@
 """Whatever keeps vacuum from removing dead rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.base import Collector
+from monitor.collectors.databases import DatabaseCollector
 from monitor.connection import APPLICATION_NAME, Query
 from monitor.history import Stream
+from monitor.signals import Metric
+
+UNKNOWN_COMMIT_RATE = 10_000
+FEEDBACK_SECONDS = 30
+"""A standby reports its oldest snapshot every 10 s, so it always seems to hold that much."""
 
 
 @dataclass(frozen=True)
@@ -19,10 +25,15 @@ class Holder:
     began_at: float | None
     is_catalog_only: bool
     is_active: bool
+    since: float = 0
+    """For a standby, which gives no time, reckoned from its age. 0 for a slot that nobody reads."""
 
     @property
     def artifact(self) -> Artifact:
         return Artifact(ArtifactType(self.type), self.name)
+
+    def is_routine_feedback(self, now: float) -> bool:
+        return self.began_at is None and now - self.since < FEEDBACK_SECONDS
 
     def holds_rows_of(self, database: str | None) -> bool:
         return not self.is_catalog_only and self.database in (None, database)
@@ -38,4 +49,12 @@ class HorizonCollector(Collector):
     def collect(self, now: float) -> None:
         with self.target.server.read() as reader:
             holders = reader.rows(HOLDERS_QUERY, own=APPLICATION_NAME)
-        self.target.history.append(HORIZON, now, holders)
+        _, counted = self.target.history.latest(DatabaseCollector.stream()) or (0, [])
+        rate = next((reading.value for reading in counted if reading.metric is Metric.COMMITS), UNKNOWN_COMMIT_RATE)
+        self.target.history.append(HORIZON, now, [replace(one, since=_since(one, rate, now)) for one in holders])
+
+
+def _since(holder: Holder, commits_per_second: float, now: float) -> float:
+    if holder.began_at or not holder.is_active:
+        return holder.began_at or 0
+    return now - holder.age / max(1, commits_per_second)

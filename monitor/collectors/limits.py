@@ -86,6 +86,8 @@ class LimitCollector(PerDatabaseCollector):
             # Reading a sequence waits behind an ALTER of it. The next read will do.
             with suppress(QueryFailed), reader.attempt():
                 sequences = reader.rows(_SEQUENCES_QUERY, notable=NOTABLE_RATIO)
+        if sequences is None:
+            self.unread.add(database)
         ages = [age for age in ages if age.overdue_ratio >= NOTABLE_RATIO]
         limits = Limits(database, tuple(sequences or ()), tuple(ages), tuple(invalid))
         if sequences or ages or invalid:

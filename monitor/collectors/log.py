@@ -11,7 +11,7 @@ from monitor.history import Stream
 from monitor.logs.follow import LogFollower, newest_log_file
 from monitor.logs.parse import LogEntry, parse_log
 from monitor.processes import stderr_file
-from monitor.redaction import without_passwords
+from monitor.redaction import sql_without_passwords, without_passwords
 from monitor.signals import Metric, Reading
 
 ENTRIES_KEPT = 300
@@ -81,7 +81,7 @@ class LogCollector(Collector):
                 message=without_passwords(entry.message[:TEXT_KEPT]),
                 detail=without_passwords(entry.detail[:TEXT_KEPT]),
                 context=without_passwords(entry.context[:TEXT_KEPT]),
-                statement=without_passwords(entry.statement[:TEXT_KEPT]),
+                statement=sql_without_passwords(entry.statement[:TEXT_KEPT]),
             )
             for entry in sorted(errors_and_newest, key=lambda entry: entry.at)
         ]

@@ -36,12 +36,11 @@ class PressureCollector(Collector):
             return None
         since = max((at for at in earlier if self._is_enough(at, now)), default=earlier[0])
         pressure = Pressure.read(self.target.history, since, now)
-        slow = [s for s in pressure.workload if s.is_slow and not s.is_chore]
         looped = [s for s in pressure.workload if pressure.loop_around(s)]
         buffers = int(self.target.setting("shared_buffers", now) or 0)
         return [
             Reading(Metric.STATEMENT_LOAD, sum(statement.load for statement in pressure.workload)),
-            *readings_for(Metric.SLOW_STATEMENT_LOAD, {s.artifact: s.working_load for s in slow}),
+            *readings_for(Metric.SLOW_STATEMENT_LOAD, {s.artifact: s.working_load for s in pressure.slow()}),
             *readings_for(Metric.LOOPED_CALLS, {s.artifact: s.rate for s in looped}),
             *_of(Metric.ROW_WAITERS, pressure.row_crowd()),
             *_of(Metric.COMMIT_WAITERS, pressure.commit_crowd()),

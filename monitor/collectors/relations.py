@@ -150,7 +150,7 @@ class RelationCollector(PerDatabaseCollector):
         dirty = [t for t in tables if t.dead_rows >= NOTABLE_DEAD_ROWS and t.dead_share >= NOTABLE_DEAD_SHARE]
         dirty = sorted(dirty, key=lambda table: -table.dead_rows)[:RELATIONS_KEPT]
         settings, (_, holders) = history.versions(SETTINGS, now) if dirty else {}, history.latest(HORIZON) or (0, [])
-        held_since = [holder.began_at or 0 for holder in holders if holder.holds_rows_of(database)]
+        held_since = [one.since for one in holders if one.holds_rows_of(database) and not one.is_routine_feedback(now)]
 
         def is_stuck(table: TableCounters) -> bool:
             was_vacuumed_in_vain = (table.vacuumed_at or 0) > min(held_since, default=math.inf)

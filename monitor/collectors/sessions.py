@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from monitor.collectors.base import Collector, Target
 from monitor.connection import APPLICATION_NAME, Query
-from monitor.redaction import text_hash, without_passwords
+from monitor.redaction import sql_without_passwords, text_hash
 from monitor.sessions import (
     LOCKS_QUERY,
     SESSIONS,
@@ -116,4 +116,4 @@ class SessionCollector(Collector):
 
 def _fit_to_store(session: Session) -> Session:
     key = session.query_key or (text_hash(session.query) if session.query else "")
-    return replace(session, query=without_passwords(session.query), query_key=key)
+    return replace(session, query=sql_without_passwords(session.query), query_key=key)

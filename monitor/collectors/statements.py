@@ -9,7 +9,7 @@ from monitor.collectors.deltas import Deltas
 from monitor.connection import OWN_MARK, Query, Reader
 from monitor.errors import BlindSpot, CannotSee, QueryFailed
 from monitor.facts import find_extension
-from monitor.redaction import without_passwords
+from monitor.redaction import sql_without_passwords
 from monitor.signals import Metric, Reading
 from monitor.workload import STATEMENTS, CallCost, StatementCounters, StatementSlice
 
@@ -114,7 +114,7 @@ class StatementCollector(Collector):
         if is_urgent or (unknown and abs(now - self._texts_read_at) > TEXT_PAUSE_SECONDS):
             self._texts_read_at = now
             found = reader.rows(_TEXTS_QUERY, schema=home.schema, keys=[int(row.key) for row in unknown])
-            fetched = {row.key: without_passwords(row.text) for row in found}
+            fetched = {row.key: sql_without_passwords(row.text) for row in found}
             history.keep_texts(now, fetched)
             texts |= fetched
         return texts

@@ -106,7 +106,9 @@ class WalCollector(Collector):
                 self._timeline_starts[position.timeline] = starts[0].at if starts else None
         newest = max(position.written, position.received or 0)
         self._newest.append((now, newest))
-        followers = [self._measured(follower, newest, now) for follower in followers]
+        # Standbys that nobody has named share a name, and the one furthest behind then stands for them.
+        by_name = {one.artifact: one for one in sorted(followers, key=lambda one: -one.position)}
+        followers = [self._measured(follower, newest, now) for follower in by_name.values()]
         followers += [self._itself(position, newest, now)] if position.is_standby else []
         budget = int(self.target.setting("max_wal_size", now) or 1024) * 2**20
         sample = WalSample(tuple(followers), budget, self._timeline_starts[position.timeline])

@@ -11,6 +11,7 @@ from functools import cache
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from monitor.connection import APPLICATION_NAME, OWN_MARK
+from monitor.redaction import without_values
 from monitor.sessions import FIX_APPLICATION_NAME
 
 DEFAULT_PREFIX = "%m [%p] "
@@ -30,6 +31,7 @@ _CONTINUATIONS = {
     "DETAIL": "detail", "STATEMENT": "statement", "CONTEXT": "context", "HINT": "", "QUERY": "", "LOCATION": "",
 }  # fmt: skip
 _SEVERITY = rf"(?P<error_severity>DEBUG|LOG|INFO|NOTICE|WARNING|ERROR|FATAL|PANIC|{'|'.join(_CONTINUATIONS)}):  "
+_RAISED = re.compile(r"^PL/pgSQL (function .* line \d+) at (?:RAISE|ASSERT)", re.MULTILINE)
 _CRASH = re.compile(r"terminating any other active server processes|database system was not properly shut down")
 _CSV_COLUMNS = {
     "timestamp": 0, "user": 1, "dbname": 2, "pid": 3, "error_severity": 11, "state_code": 12,
@@ -53,6 +55,13 @@ class LogEntry:
     database: str | None
     application: str | None
     context: str = ""
+
+    @property
+    def shown_message(self) -> str:
+        """With no data in it. A function's own message can hold any, anywhere, so only its place is given."""
+        if raised := _RAISED.search(self.context):
+            return f"a message raised by {raised[1]}"
+        return "a message raised by a function" if self.sqlstate == "P0001" else without_values(self.message)
 
     @property
     def is_crash(self) -> bool:

@@ -1,7 +1,5 @@
 SELECT archived_count AS archived, failed_count AS failed,
        coalesce(last_failed_time > coalesce(last_archived_time, '-infinity'), false) AS is_last_try_failed,
-       last_failed_wal AS last_failed_file,
-       extract(epoch FROM now() - last_archived_time)::float8 AS archived_seconds_ago,
        waiting.files AS waiting_files,
        coalesce(extract(epoch FROM now() - waiting.oldest), 0)::float8 AS waited_seconds
 FROM pg_stat_archiver,

@@ -2,8 +2,7 @@
 SELECT proname AS name,
        bool_and(pronamespace = 'pg_catalog'::regnamespace) AS is_built_in,
        bool_or(provolatile = 'v') AS may_be_volatile,
-       bool_or(provolatile = 'i') AS may_be_immutable,
-       bool_and(provolatile = 'i') AS is_immutable
+       bool_or(provolatile = 'i') AS may_be_immutable
 FROM pg_proc
 WHERE proname = ANY (%(names)s::name[])
 GROUP BY proname

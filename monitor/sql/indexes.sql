@@ -6,6 +6,8 @@ SELECT format('%%I.%%I', n.nspname, c.relname) AS name,
        ARRAY(SELECT o.opcname::text
              FROM unnest(i.indclass::oid[]) WITH ORDINALITY AS k(oid, place) JOIN pg_opclass AS o USING (oid)
              ORDER BY k.place) AS operator_classes,
+       ARRAY(SELECT k.option || ' ' || k.collation_oid
+             FROM unnest(i.indoption::int2[], i.indcollation::oid[]) AS k(option, collation_oid)) AS orderings,
        pg_get_expr(i.indpred, i.indrelid) AS predicate,
        i.indisvalid AS is_valid,
        i.indisunique AS is_unique,

@@ -21,7 +21,5 @@ SELECT pid,
        greatest(extract(epoch FROM clock_timestamp() - state_change), 0)::float8 AS state_seconds,
        extract(epoch FROM state_change)::float8 AS state_changed_at,
        backend_xid IS NOT NULL AS has_written,
-       age(backend_xmin) AS xmin_age,
-       leader_pid,
        CASE WHEN wait_event_type = 'Lock' THEN pg_blocking_pids(pid) ELSE '{}' END AS blocked_by
 FROM pg_stat_activity

@@ -1,3 +1,3 @@
-SELECT name, boot_val AS default_value, unit, context = 'postmaster' AS needs_restart
+SELECT name, boot_val AS default_value, unit
 FROM pg_settings
 WHERE name = %(name)s

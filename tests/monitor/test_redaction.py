@@ -1,6 +1,6 @@
 import pytest
 
-from monitor.redaction import text_hash, without_literals, without_passwords, without_values
+from monitor.redaction import sql_without_passwords, text_hash, without_literals, without_passwords, without_values
 
 
 @pytest.mark.parametrize(
@@ -46,3 +46,23 @@ def test_a_message_keeps_its_objects_and_loses_its_values(message, shown):
 def test_statements_that_differ_only_in_values_hash_alike():
     assert text_hash("SELECT a FROM t WHERE b IN (1, 2)") == text_hash("SELECT a FROM t\nWHERE b IN ($1, $2, $3);")
     assert text_hash("SELECT a FROM t") != text_hash("SELECT b FROM t")
+
+
+@pytest.mark.parametrize(
+    ("sql", "kept"),
+    [
+        ("SELECT 1 FROM t WHERE (a = $1 AND password = $2)", None),
+        ("SELECT 1 FROM t WHERE password = crypt($1, password)", None),
+        ("SELECT 1 FROM t WHERE (\"Password\" = 'hunter2')", "SELECT 1 FROM t WHERE (\"Password\" = '***')"),
+        ("ALTER ROLE u PASSWORD $$hunter2$$ LOGIN", "ALTER ROLE u PASSWORD '***' LOGIN"),
+        ("ALTER ROLE u PASSWORD 'hunt", "ALTER ROLE u PASSWORD '***'"),
+        ("SELECT dblink('host=h password=hunter2', $1)", "SELECT dblink('host=h password=***', $1)"),
+        ("SELECT dblink('password=''a hunter2'' host=h')", "SELECT dblink('password=*** host=h')"),
+        ("SELECT dblink('password=hun$ter*2')", "SELECT dblink('password=***')"),
+        ("DO $x$ ALTER ROLE u PASSWORD 'hunter2'; $x$", "DO $x$ ALTER ROLE u PASSWORD ***; $x$"),
+        ("SELECT dblink($$password=hunter2$$)", "SELECT dblink($$password=***$$)"),
+        ("SELECT dblink('postgresql://u:hunter2@h/d')", "SELECT dblink('postgresql://u:***@h/d')"),
+    ],
+)
+def test_a_statement_loses_its_passwords_and_keeps_its_form(sql, kept):
+    assert sql_without_passwords(sql) == (kept or sql)

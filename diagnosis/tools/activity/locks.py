@@ -10,7 +10,7 @@ from monitor import units
 from monitor.artifacts import Artifact, ArtifactType, session_artifact
 from monitor.catalog import table_names
 from monitor.errors import CannotSee
-from monitor.sessions import LockQueue, Session, SessionSample
+from monitor.sessions import SESSIONS, LockQueue, Session, SessionSample
 from monitor.signals import Sign
 from profiler.description import shown_sql
 from profiler.graph import Edge
@@ -116,7 +116,8 @@ def inspect_holder(probe: Probe, holder: Artifact) -> Holding:
 
 
 def _is_ongoing(probe: Probe, queue: LockQueue, seen_in: SessionSample, seen_at: float) -> bool:
-    newest_at, newest = probe.window.samples[-1]
+    # Not the window's last sample: the window may be last night's.
+    newest_at, newest = probe.window.history.latest(SESSIONS) or probe.window.samples[-1]
     if newest.queue_of(queue.holder):
         return True
     then, now = seen_in.by_pid.get(queue.holder_pid), newest.by_pid.get(queue.holder_pid)

@@ -22,8 +22,6 @@ class Changes(Observation):
     shape_now: tuple[str, ...] | None
     lost_indexes: tuple[str, ...]
     """Those of the earlier plan that are gone or invalid."""
-    scans_anew: bool
-    """It reads a table whole that the earlier plan did not."""
 
     @property
     def has_new_plan(self) -> bool:
@@ -68,7 +66,6 @@ def compare_with_past(probe: Probe, query: Artifact) -> Changes:
         return change.artifact.database == query.database and is_named
 
     usable = {index.bare_name for access in accesses for index in access.table.indexes if index.is_valid}
-    scanned = {scan.part.bare_name for access in accesses for scan in access.scans if scan.is_sequential}
     changes = Changes(
         query,
         tuple(filter(concerns_it, probe.description.changed_definitions)),
@@ -76,7 +73,6 @@ def compare_with_past(probe: Probe, query: Artifact) -> Changes:
         before,
         planned.plan.root.shape() if planned else None,
         tuple(name for name in before.indexes if name not in usable) if before and planned else (),
-        bool(before and scanned - set(before.scanned)),
     )
     probe.saw(query, changes.summary if changes.signs else "")
     if changed := changes.newest:

@@ -27,7 +27,6 @@ class _Default:
     name: str
     default_value: str | None
     unit: str | None
-    needs_restart: bool
 
 
 _DEFAULT_QUERY = Query("setting_defaults", _Default)
@@ -40,7 +39,6 @@ class SettingState(Observation):
     default: str
     overrides: tuple[ScopedSetting, ...]
     """From the weakest scope to the strongest."""
-    needs_restart: bool
 
     def override_for(self, role: str | None, database: str | None) -> ScopedSetting | None:
         """With no role or database known, any override may be the one."""
@@ -107,7 +105,7 @@ def inspect_setting(probe: Probe, setting: Artifact) -> SettingState:
         raise CannotSee("this server has no such setting")
     default = with_unit(known[0].default_value or "", known[0].unit)
     server_value = probe.description.tuned_settings.get(setting.name)
-    state = SettingState(setting, server_value, default, overrides, known[0].needs_restart)
+    state = SettingState(setting, server_value, default, overrides)
     probe.saw(setting, state.summary)
     return state
 

@@ -11,7 +11,7 @@ from monitor import units
 from monitor.artifacts import Artifact, ArtifactType, relation_of, setting_artifact
 from monitor.errors import CannotSee, QueryFailed
 from monitor.logs.parse import LogEntry
-from monitor.redaction import text_hash, without_values
+from monitor.redaction import text_hash
 from monitor.signals import Metric, Sign
 from profiler.description import shown_sql
 from profiler.error_objects import Named, object_named, setting_behind
@@ -31,10 +31,16 @@ class Storm:
     setting: Artifact | None
     """A setting off its default that makes such errors."""
     query: Artifact | None
+    roles: tuple[str | None, ...]
+    """Who may have sent it, the likeliest first. The default log prefix names nobody."""
+
+    @property
+    def database(self) -> str | None:
+        return self.entry.database or self.named.artifact.database
 
     @property
     def message(self) -> str:
-        return without_values(self.entry.message)[:300]
+        return self.entry.shown_message[:300]
 
     @property
     def summary(self) -> str:
@@ -65,7 +71,9 @@ def group_errors(probe: Probe, metric: Artifact) -> Failures:
         query = next((statement.artifact for statement in ran), None)
         setting = setting_behind(entry.message, probe.description.tuned_settings)
         named = _named(probe, entry, entry.database or (query.database if query else None), query)
-        storms.append(storm := Storm(entry, rate, named, setting_artifact(setting) if setting else None, query))
+        is_to_blame = setting and (setting != "search_path" or named.is_off_the_path)
+        governor = setting_artifact(setting) if setting and is_to_blame else None
+        storms.append(storm := Storm(entry, rate, named, governor, query, _senders(probe, entry, query)))
         if storm.setting:
             probe.lead(metric, Edge.GOVERNS, storm.setting, Sign.GOVERNS)
         probe.lead(metric, Edge.MENTIONS, named.artifact, Sign.NAMED_BY_ERRORS)
@@ -79,11 +87,18 @@ def group_errors(probe: Probe, metric: Artifact) -> Failures:
     return Failures(metric, tuple(storms))
 
 
+def _senders(probe: Probe, entry: LogEntry, query: Artifact | None) -> tuple[str | None, ...]:
+    if role := entry.role or (probe.statement(query).role if query else None):
+        return (role,)
+    connected = (group.role for _, sample in probe.window.samples for group in sample.connections if group.role)
+    return tuple(dict.fromkeys(connected)) or (None,)
+
+
 def _logged(probe: Probe) -> list[tuple[LogEntry, float]]:
     window, groups = probe.window, defaultdict(list)
     for entry in window.log:
         if entry.is_error:
-            groups[re.sub(r"\b\d+\b", "?", without_values(entry.message))].append(entry)
+            groups[re.sub(r"\b\d+\b", "?", entry.shown_message)].append(entry)
     # Only so many entries of each read are kept, but all are counted.
     kept = sum(map(len, groups.values()))
     storms = []

@@ -11,7 +11,7 @@ from monitor.collectors.host import HOST
 from monitor.connection import address_of
 from monitor.errors import LoginRejected, ServerFull
 from monitor.logs.parse import LogEntry
-from monitor.processes import postmaster_at
+from monitor.processes import is_listened_on
 from monitor.redaction import without_values
 from monitor.sessions import SESSIONS
 from monitor.signals import Sign
@@ -78,7 +78,7 @@ def read_outage(probe: Probe, metric: Artifact) -> Outage:
     reason, logged = _reason_in(entries)
     last_seen = window.history.latest(SESSIONS, window.until)
     was_local = was_running or window.history.latest(HOST, window.until) is not None
-    is_gone = is_down and was_local and postmaster_at(address_of(probe.target.config.dsn)) is None
+    is_gone = is_down and was_local and not is_listened_on(address_of(probe.target.config.dsn))
     outage = Outage(metric, database, is_down, reason, logged, last_seen and window.until - last_seen[0], is_gone)
     probe.lead(metric, Edge.MENTIONS, database)
     probe.saw(database, outage.summary)

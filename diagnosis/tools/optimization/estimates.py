@@ -19,7 +19,7 @@ from profiler.accesses import Access, Scan, read_accesses
 from profiler.conditions import Condition, Test, index_key
 from profiler.graph import Edge
 from profiler.plans import explain
-from profiler.sampling import TableSample
+from profiler.sampling import MIN_SAMPLED, TableSample
 from profiler.statements import renumbered
 
 WRONG_FACTOR = 10
@@ -28,7 +28,6 @@ WRONG_ROWS = 200
 MAX_TABLES = 8
 MAX_PARTS = 3
 FREQUENT_VALUES = 300
-MIN_SAMPLED = 5
 
 _PARAMETER = re.compile(r"\(?\$(\d+)\)?(?:::[\w ]+)?")
 
@@ -112,6 +111,8 @@ def _estimates(reader: Reader, planned: PlannedStatement, access: Access, scan: 
         where = " AND ".join(f"({condition.text})" for condition in together) or "true"
         expected = explain(reader, f"SELECT FROM ONLY {part.name} WHERE {where}", settings).rows
         actual = sample.table_rows * (sample.share(together) if together else 1)
+        if not sample.can_tell(expected, actual):
+            actual = expected
         has_statistics = column is None or column_statistics(reader, part, table.columns[column]) is not None
         return Estimate(table, part, column, expected, actual, has_statistics)
 

@@ -2,14 +2,18 @@
 
 from dataclasses import dataclass
 
-from diagnosis.tools.probe import Probe, table_artifact
+from diagnosis.tools.probe import PlannedStatement, Probe, table_artifact
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
-from monitor.connection import Query
+from monitor.catalog import Index
+from monitor.connection import Query, Reader
 from monitor.signals import Sign
+from monitor.workload import CallCost
+from profiler.accesses import Access, Scan, read_accesses
 from profiler.dead_space import PAGE_BYTES
 from profiler.graph import Edge
+from profiler.plans import explain
 
 ENTRY_OVERHEAD_BYTES = 16
 BLOATED_FACTOR = 4
@@ -51,29 +55,39 @@ class IndexReads(Observation):
 def weigh_indexes(probe: Probe, plan: Artifact) -> IndexReads:
     """Finds an index that the plan uses, and that is mostly empty room or has a long unsorted list to search."""
     planned, heavy = probe.planned(plan), []
-    call = planned.statement.per_call
     with probe.server(plan.database) as reader:
-        for access in planned.accesses if call.blocks >= MIN_BLOCKS else ():
-            scan, table = access.costliest, table_artifact(access.table.relation, plan.database)
+        for access in planned.accesses if planned.statement.per_call.blocks >= MIN_BLOCKS else ():
+            scan, table = _through_index(reader, planned, access), table_artifact(access.table.relation, plan.database)
             for index in (one for one in access.table.indexes_on(scan.part) if one.bare_name in scan.index_names):
-                (size,) = reader.rows(_SIZE_QUERY, oid=scan.part.oid, name=index.bare_name)
-                needed = max(1, scan.part.planner_rows, scan.part.live_rows) * (
-                    (size.key_bytes or 0) + ENTRY_OVERHEAD_BYTES
-                )
-                text = f"A call reads {call.blocks:,.0f} blocks, and {index.name} is {units.size(size.size_bytes)}"
-                if size.size_bytes < call.blocks * PAGE_BYTES / 2:
-                    continue
-                if index.method == "btree" and size.key_bytes and size.size_bytes >= BLOATED_FACTOR * needed:
-                    text += f", where its rows need about {units.size(needed)}."
-                elif index.method == "gin" and scan.node.children[0].cost >= call.blocks >= BLOCKS_PER_ROW * call.rows:
-                    text += ". The planner expects that too, as it does when the pending list is long."
-                else:
-                    continue
-                heavy.append(
-                    HeavyIndex(found := Artifact(ArtifactType.INDEX, index.name, plan.database), index.method, text)
-                )
-                probe.lead(plan, Edge.READS, table)
-                probe.lead(table, Edge.INDEXES, found)
-                probe.saw(table)
-                probe.saw(found, text)
+                if text := _weight(reader, planned.statement.per_call, scan, index, access.costliest.is_sequential):
+                    found = Artifact(ArtifactType.INDEX, index.name, plan.database)
+                    heavy.append(HeavyIndex(found, index.method, text))
+                    probe.lead(plan, Edge.READS, table)
+                    probe.lead(table, Edge.INDEXES, found)
+                    probe.saw(table)
+                    probe.saw(found, text)
     return IndexReads(plan, tuple(heavy))
+
+
+def _through_index(reader: Reader, planned: PlannedStatement, access: Access) -> Scan:
+    """A pending list can grow so long that the planner prefers the whole table."""
+    scan = access.costliest
+    if not scan.is_sequential or all(index.method != "gin" for index in access.table.indexes_on(scan.part)):
+        return scan
+    forced = explain(reader, planned.plan.form.sql, planned.plan.settings | {"enable_seqscan": "off"})
+    return next((s for one in read_accesses(reader, forced) for s in one.scans if s.part.oid == scan.part.oid), scan)
+
+
+def _weight(reader: Reader, call: CallCost, scan: Scan, index: Index, is_passed_over: bool) -> str | None:
+    (size,) = reader.rows(_SIZE_QUERY, oid=scan.part.oid, name=index.bare_name)
+    text = f"A call reads {call.blocks:,.0f} blocks, and {index.name} is {units.size(size.size_bytes)}"
+    if not is_passed_over and size.size_bytes < call.blocks * PAGE_BYTES / 2:
+        return None
+    needed = max(1, scan.part.planner_rows, scan.part.live_rows) * ((size.key_bytes or 0) + ENTRY_OVERHEAD_BYTES)
+    if index.method == "btree" and size.key_bytes and size.size_bytes >= BLOATED_FACTOR * needed and not is_passed_over:
+        return f"{text}, where its rows need about {units.size(needed)}."
+    if index.method == "gin" and scan.node.children[0].cost >= call.blocks >= BLOCKS_PER_ROW * call.rows:
+        return (
+            f"{text}. The planner expects a search of it to be that costly, as it does when the pending list is long."
+        )
+    return None

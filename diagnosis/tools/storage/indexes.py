@@ -11,6 +11,7 @@ from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.catalog import Index, Table, table_names
 from monitor.collectors.limits import INVALID_QUERY, InvalidIndex
+from monitor.collectors.wal import WAL
 from monitor.connection import Query
 from monitor.errors import CannotSee
 from monitor.signals import Sign
@@ -47,6 +48,9 @@ class IndexReview(Observation):
     """By name, each with its partitions' indexes: copies, prefixes of another, and those never scanned."""
     writes_per_second: float
     """Of rows that every index has to take."""
+    covered: frozenset[str]
+    """Those of the needless that another index does the work of, on any server."""
+    has_standbys: bool
 
     @property
     def summary(self) -> str:
@@ -102,17 +106,23 @@ def review_indexes(probe: Probe, artifact: Artifact) -> IndexReview:
     for index in sorted(table.indexes, key=lambda index: index.name != index.root_name):
         families[index.root_name].append(index)
     needless: dict[str, tuple[Index, ...]] = {}
+    covered: set[str] = set()
     for name, family in sorted(families.items(), key=lambda item: sum(index.scans for index in item[1])):
         index = family[0]
         others = [kept[0] for other, kept in families.items() if other != name and other not in needless]
         is_unused = not any(one.scans for one in family)
         serves_key = any(index.keys[0] in key and all(o.keys[0] not in key for o in others) for key in foreign_keys)
-        is_spare = (is_unused and not serves_key) or any(_covers(other, index) for other in others)
+        covered |= {name} if any(_covers(other, index) for other in others) else set()
+        is_spare = (is_unused and not serves_key) or name in covered
         if is_spare and not index.enforces_something and not OUR_INDEX_NAME.search(index.bare_name):
             needless[name] = tuple(family)
     oids = {part.oid for part in table.parts}
     writes = probe.window.table_rate(artifact.database, oids, lambda t: t.inserted + t.updated - t.hot_updated)
-    review = IndexReview(artifact, table, len(families), needless, writes)
+    followers = [follower for _, wal in probe.window.recorded(WAL)[-1:] for follower in wal.followers]
+    has_standbys = any(follower.state != "logical" for follower in followers)
+    review = IndexReview(
+        artifact, table, len(families), needless, writes, frozenset(covered & set(needless)), has_standbys
+    )
     probe.saw(artifact, review.summary)
     if (whole := table_artifact(table.relation, artifact.database)) != artifact:
         probe.lead(artifact, Edge.DERIVES_FROM, whole)
@@ -124,6 +134,7 @@ def _covers(wider: Index, index: Index) -> bool:
     width = len(index.keys)
     is_alike = (wider.table_oid, wider.method, wider.predicate) == (index.table_oid, index.method, index.predicate)
     same_keys = (wider.keys[:width], wider.operator_classes[:width]) == (index.keys, index.operator_classes)
+    is_alike &= wider.orderings[:width] == index.orderings
     return wider.is_valid and is_alike and same_keys and " INCLUDE " not in index.definition
 
 

@@ -9,13 +9,13 @@ from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.catalog import Relation
 from monitor.collectors.base import SETTINGS
-from monitor.collectors.horizon import HORIZON, Holder
+from monitor.collectors.horizon import FEEDBACK_SECONDS, HORIZON, Holder
 from monitor.collectors.limits import LIMITS, WRAPAROUND_AGE, FreezeAge
-from monitor.collectors.relations import is_left_by_autovacuum
+from monitor.collectors.relations import NOTABLE_DEAD_SHARE, is_left_by_autovacuum
 from monitor.errors import CannotSee
 from monitor.sessions import Session
 from monitor.signals import Sign
-from profiler.dead_space import MIN_DEAD_ROWS, NOTABLE_DEAD_SHARE, dead_share, filled_share
+from profiler.dead_space import MIN_DEAD_ROWS, dead_share, filled_share
 from profiler.graph import Edge
 from profiler.sampling import TableSample
 
@@ -126,11 +126,14 @@ def measure_dead_space(probe: Probe, artifact: Artifact) -> DeadSpace:
 def _died_behind(holder: Holder, part: Relation, deaths_per_second: float, newer_share: float, now: float) -> bool:
     enough = HELD_SHARE * part.dead_rows
     vacuumed_at = part.vacuumed_at or 0
-    if vacuumed_at > (holder.began_at or 0) and part.dead_rows - deaths_per_second * (now - vacuumed_at) >= enough:
+    if holder.is_routine_feedback(now):
+        # Unless a few huge transactions did it all, with nothing written since.
+        return newer_share >= HELD_SHARE and deaths_per_second * FEEDBACK_SECONDS < enough
+    if vacuumed_at > holder.since and part.dead_rows - deaths_per_second * (now - vacuumed_at) >= enough:
         return True
     if holder.began_at and deaths_per_second:
-        return deaths_per_second * (now - holder.began_at) >= enough
-    return newer_share >= HELD_SHARE or (holder.began_at is None and deaths_per_second > 0)
+        return deaths_per_second * (now - holder.since) >= enough
+    return newer_share >= HELD_SHARE or deaths_per_second * (now - holder.since) >= enough
 
 
 @tool(ArtifactType.TABLE, ArtifactType.DATABASE)

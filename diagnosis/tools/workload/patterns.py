@@ -11,6 +11,7 @@ from monitor.catalog import table_names
 from monitor.pressure import ROW_WAITS, Pressure, Stall
 from monitor.signals import Metric, Sign
 from monitor.workload import LONG_SECONDS, StatementLoad
+from profiler.dead_space import PAGE_BYTES
 from profiler.description import shown_sql
 from profiler.graph import Edge
 from profiler.outline import outline_of, resolve
@@ -59,7 +60,10 @@ class DominantWait(Pattern):
     """Leads to the setting or the table that governs the wait, where one does."""
 
 
+@dataclass(frozen=True)
 class BufferChurn(Pattern):
+    buffer_bytes: int = 0
+
     @property
     def summary(self) -> str:
         if self.stall is None:
@@ -160,8 +164,9 @@ def follow_dominant_wait(probe: Probe, query: Artifact) -> DominantWait:
 @tool(ArtifactType.QUERY)
 def inspect_buffer_use(probe: Probe, query: Artifact) -> BufferChurn:
     """Shows whether small statements keep missing shared_buffers, and how often they turn them over."""
-    stall = _pressure(probe, Metric.BUFFER_TURNOVER, query).buffer_churn(int(probe.setting("shared_buffers") or 0))
-    churn = BufferChurn(query, stall, setting_artifact("shared_buffers") if stall else None)
+    buffers = int(probe.setting("shared_buffers") or 0)
+    stall = _pressure(probe, Metric.BUFFER_TURNOVER, query).buffer_churn(buffers)
+    churn = BufferChurn(query, stall, setting_artifact("shared_buffers") if stall else None, buffers * PAGE_BYTES)
     probe.saw(query, churn.summary)
     if churn.leads_to:
         probe.lead(query, Edge.GOVERNS, churn.leads_to, Sign.GOVERNS)

@@ -46,7 +46,9 @@ class PlanShape(Observation):
             {
                 Sign.NARROWED_SCAN: narrowed,
                 Sign.RESTS_ON_ESTIMATES: estimated,
-                Sign.USES_INDEX: any(access.costliest.index_names for access in self.accesses),
+                Sign.USES_INDEX: any(
+                    a.costliest.index_names or "gin" in {i.method for i in a.table.indexes} for a in self.accesses
+                ),
                 Sign.JOINS: self.joins,
                 Sign.RUNS_PER_ROW: per_row_parts(self.plan.root),
                 Sign.CASTS_KEY: any(c.cast_column or "$" in c.operand for a in self.accesses for c in a.conditions),

@@ -56,6 +56,20 @@ def standby_that_keeps_up_with_its_slot(stage: Stage) -> Play:
     yield Truth(lambda: stage.admin("SELECT active AND xmin IS NOT NULL FROM pg_replication_slots"))
 
 
+@fault(HEALTHY, settings={"autovacuum_naptime": "10min"})
+def feedback_from_a_standby_with_only_short_readers(stage: Stage) -> Play:
+    """A small table has just been rewritten, and waits for autovacuum. The standby holds none of its dead rows."""
+    ledger = Ledger(stage, 15_000)
+    _, standby = on_a_slot(stage, hot_standby_feedback="on", wal_receiver_status_interval="1s")
+    yield None
+
+    stage.run(f"UPDATE {ledger.table} SET {ledger.amount} = 0")
+    rewritten_by = stage.admin("SELECT txid_current()")
+    ledger.traffic(ledger.update, pause=0.01)
+    ledger.traffic(ledger.read, on=standby)
+    yield Truth(lambda: stage.admin(f"SELECT xmin::text::bigint > {rewritten_by} FROM pg_replication_slots"))
+
+
 @fault(HEALTHY, settings=ARCHIVING)
 def archive_failure_that_is_over(stage: Stage) -> Play:
     archive = new_folder(stage)

@@ -1,0 +1,164 @@
+"""What is normal on a production server must not be blamed, and what is advised must do no harm there."""
+
+import random
+from contextlib import closing, suppress
+
+import psycopg
+import pytest
+
+from daemon.replay.load import Load
+from diagnosis.config import LlmConfig
+from diagnosis.findings import cause_kinds
+from monitor.alerts import parse_body
+from monitor.artifacts import Artifact, ArtifactType
+from monitor.config import HistoryConfig
+from monitor.history import HistoryFile
+from monitor.pressure import Pressure
+from monitor.workload import StatementLoad
+from profiler.symptoms import unchecked_alerts
+from profiler.window import Window
+from tests import faults
+from tests.rig import alert_body, diagnose, named, wait_for
+
+VAGUE = parse_body(alert_body())
+
+
+def failing(db, statement, *, clients=1):
+    def work(connection, _):
+        with suppress(psycopg.Error):
+            connection.execute(statement)
+
+    load = db.enter_context(Load(db.cluster.dsn(db.name, "app"), work, clients=clients, pause=0.05))
+    wait_for(lambda: load.latencies)
+
+
+def statement(number, calls, rows_each=1, seconds_each=0.0001):
+    artifact, seconds = Artifact(ArtifactType.QUERY, str(number), "shop"), calls * seconds_each
+    counters = {"calls": calls, "rows": calls * rows_each, "counted_seconds": seconds, "load": seconds / 10}
+    return StatementLoad(artifact, "SELECT 1", role="app", seconds=10, **counters)
+
+
+def test_an_index_build_that_outwaits_a_report_is_no_lock_queue(db, open_runtime):
+    db.run("CREATE TABLE notes (id int)")
+    db.running("SELECT pg_sleep(600)", waits_for="Timeout")
+    db.running("CREATE INDEX CONCURRENTLY ON notes (id)")
+    faults.let_queue_age(db)
+
+    assert diagnose(open_runtime(db), alerts=VAGUE).status == "healthy"
+
+
+def test_a_leader_is_never_ended_unasked_for_its_one_spare(db, open_runtime):
+    leader = db.session("SELECT pg_advisory_lock(1)").info.backend_pid
+    db.running("SELECT pg_advisory_lock(1)")
+    faults.let_queue_age(db)
+
+    incident = diagnose(open_runtime(db), apply="all")
+
+    assert [(cause.object, cause.certainty) for cause in incident.causes] == [(f"session:{leader}", "suspected")]
+    assert db.is_connected(leader)
+
+
+def test_a_reports_sql_spares_a_later_session_with_that_pid(db, open_runtime):
+    holder = faults.lock_queue(db).holder_pid
+    faults.let_queue_age(db)
+    (pasted,) = diagnose(open_runtime(db)).causes[0].fix.statements
+    wait_for(lambda: db.ask(f"SELECT clock_timestamp() > {pasted.rpartition('<')[2]}"))
+    later = db.session().info.backend_pid
+
+    assert db.run(pasted.replace(f"({holder})", f"({later})").replace(f"= {holder}", f"= {later}"), role="fixer") == []
+    assert db.run(pasted, role="fixer") == [(True,)]
+
+
+@pytest.mark.parametrize(("timeout", "is_blamed"), [("20", True), ("1s", False)])
+def test_a_timeout_is_blamed_only_where_it_is_a_slip(db, open_runtime, timeout, is_blamed):
+    db.run(f"ALTER ROLE app IN DATABASE {db.name} SET statement_timeout = '{timeout}'")
+    failing(db, "SELECT pg_sleep(5)", clients=1 if is_blamed else 8)
+
+    incident = diagnose(open_runtime(db), watch=3, alerts=VAGUE)
+
+    assert incident.causes
+    assert (("bad_setting", "setting:statement_timeout") in named(incident)) == is_blamed
+
+
+def test_a_dropped_table_is_not_put_down_to_a_search_path(db, open_runtime):
+    db.run(f"ALTER ROLE app IN DATABASE {db.name} SET search_path = public, extras")
+    failing(db, "SELECT * FROM orders")
+
+    assert named(diagnose(open_runtime(db), watch=2)) == [("error_storm", "table:public.orders")]
+
+
+def test_what_a_function_raises_does_not_reach_the_model(db, open_runtime, scripted_model):
+    db.run("""CREATE FUNCTION charge() RETURNS void LANGUAGE plpgsql
+              AS $$ BEGIN RAISE EXCEPTION 'card declined for %', 'Ada ' || 'Lovelace'; END $$""")
+    failing(db, "SELECT charge()")
+    model = scripted_model()
+
+    incident = diagnose(open_runtime(db), watch=2, llm=LlmConfig(**model.config))
+
+    assert named(incident) == [("error_storm", "function:public.charge")]
+    assert model.prompts
+    assert not [prompt for prompt in model.prompts if "Lovelace" in prompt]
+
+
+def test_a_column_named_password_hides_no_missing_index(db, open_runtime):
+    db.run(f"{faults.ORDERS}; ALTER TABLE orders RENAME note TO password")
+    db.load("SELECT id FROM orders WHERE (customer = 5 AND password = 'hunter2')")
+
+    incident = diagnose(open_runtime(db))
+
+    assert named(incident) == [("missing_index", "table:public.orders")]
+    assert "hunter2" not in incident.model_dump_json()
+
+
+def test_only_true_copies_of_a_used_index_are_dropped_and_can_be_built_again(db, open_runtime):
+    db.run("""
+        CREATE TABLE events (a int, b text); CREATE INDEX kept ON events (a, b DESC);
+        CREATE INDEX upward ON events (a, b)""")
+    for _ in range(8):
+        db.run("CREATE INDEX ON events (b) WHERE b <> 'x'")
+    for order in ("b DESC", "b"):
+        db.session("SET enable_sort = off", f"SELECT * FROM events ORDER BY a, {order} LIMIT 1").close()
+    db.load("INSERT INTO events SELECT n, md5(random()::text) FROM generate_series(1, 40) n", clients=1, pause=0.01)
+    before = sorted(db.indexes())
+
+    incident = diagnose(open_runtime(db), watch=3, alerts=VAGUE)
+
+    assert named(incident) == [("redundant_indexes", "table:public.events")]
+    fix = incident.causes[0].fix
+    for drop in fix.statements:
+        db.run(drop)
+    assert sorted(definition.split()[2] for definition in db.indexes()) == ["kept", "upward"]
+    for build in fix.undo:
+        db.run(build)
+    assert sorted(db.indexes()) == before
+
+
+def test_counts_that_match_by_chance_are_no_loop():
+    def loops_in(workload):
+        pressure = Pressure(workload, (), cores=8, cpu_ratio=0.5, commit_rate=sum(one.rate for one in workload))
+        return [one.artifact.name for one in workload if pressure.loop_around(one)]
+
+    chance = random.Random(0)
+    independent = [statement(n, round(10 ** chance.uniform(2, 4)), 20 if n % 4 == 0 else 1) for n in range(60)]
+
+    assert loops_in(independent) == []
+    assert loops_in([*independent, statement("list", 2000, 50), statement("each", 100_000)]) == ["each"]
+
+
+@pytest.mark.parametrize(("cores", "is_notable"), [(4, True), (64, False)])
+def test_a_slow_statement_is_weighed_against_the_host(cores, is_notable):
+    report = statement(1, calls=10, seconds_each=0.3)
+
+    assert Pressure([report], (), cores, cpu_ratio=0.1, commit_rate=1).slow() == [report] * is_notable
+
+
+def test_an_alert_about_an_unseen_host_cannot_be_called_healthy(tmp_path):
+    alerts = [*parse_body(alert_body("HostOutOfDiskSpace")), *VAGUE]
+    with closing(HistoryFile(tmp_path / "history.db", HistoryConfig())) as file:
+        assert unchecked_alerts(Window(file.of("remote"), 0, 10), alerts) == ("HostOutOfDiskSpace",)
+
+
+def test_a_kind_explains_only_kinds_that_exist():
+    names = {kind.name for kind in cause_kinds()}
+
+    assert {explained for kind in cause_kinds() for explained in kind.explains} <= names
