@@ -1,0 +1,1 @@
+"""The third batch of blind faults, written without sight of how diagnosis works."""
