@@ -39,6 +39,7 @@ def replay(
     from daemon.replay.tasks import matching, read_tasks, suite_tasks
 
     start_logging(logging.ERROR)
+    logging.getLogger("psycopg").setLevel(logging.ERROR)  # The faults' own clients are cut off on purpose.
     if suite and tasks_file:
         raise UsageError("--suite and --tasks each say what to play: leave one out.")
     planned = []

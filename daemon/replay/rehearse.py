@@ -31,15 +31,19 @@ def rehearse(fault: Fault, seed: int, lasting: float) -> Truth:
         return truth
 
 
-def main(pattern: str, seed: str = "0") -> None:
-    for fault in (fault for name, fault in all_faults().items() if fnmatchcase(name, pattern)):
+def main(pattern: str, seed: str = "0") -> str | None:
+    """Returns what went wrong."""
+    faults, failed = [fault for name, fault in all_faults().items() if fnmatchcase(name, pattern)], 0
+    for fault in faults:
         began = time.monotonic()
         try:
             truth = rehearse(fault, int(seed), lasting=2)
             print(f"held    {fault.name} ({time.monotonic() - began:.0f} s): {' '.join(truth.objects)}", flush=True)
         except Exception:  # noqa: BLE001 - shown to the author, and the next fault is tried
             print(f"FAILED  {fault.name}\n{traceback.format_exc(limit=-4)}", flush=True)
+            failed += 1
+    return f"{failed} did not hold." if failed else None if faults else f"No fault matches {pattern}."
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    sys.exit(main(*sys.argv[1:]))

@@ -91,7 +91,8 @@ def _senders(probe: Probe, entry: LogEntry, query: Artifact | None) -> tuple[str
     if role := entry.role or (probe.statement(query).role if query else None):
         return (role,)
     connected = (group.role for _, sample in probe.window.samples for group in sample.connections if group.role)
-    return tuple(dict.fromkeys(connected)) or (None,)
+    # One that connects for a moment may never have been sampled.
+    return *dict.fromkeys(connected), None
 
 
 def _logged(probe: Probe) -> list[tuple[LogEntry, float]]:

@@ -1,0 +1,94 @@
+"""Whole episodes: a real fault, the real service, and the right answer with nothing beside it."""
+
+import pytest
+
+from daemon.replay.episode import Rules, play
+from daemon.replay.tasks import task_named
+from diagnosis.findings import cause_kinds
+from monitor.rules import DEFAULT_RULES
+
+# Each with the default rule that it must bring to hold.
+FAULTS = {
+    "core/archive_failure/destination_turned_read_only": "ArchiverStuck",
+    "core/bad_setting/role_without_index_scans": "SlowQueries",
+    "core/blocking_session/prepared_and_never_committed": "LockQueue",
+    "core/chatty_queries/lazy_loading_of_each_parent": "ChattyQueries",
+    "core/checkpoint_storm/lowered_under_steady_updates": "CheckpointStorm",
+    "core/commit_contention/every_commit_waits_for_a_standby": "CommitContention",
+    "core/connection_exhaustion/leak_of_idle_connections": "ConnectionsNearLimit",
+    "core/connection_exhaustion/pool_larger_than_its_role_allows": "ConnectionQuotaNearLimit",
+    "core/correlated_subquery/running_total_in_a_view": "SlowQueries",
+    "core/deadlock/transfers_in_both_directions": "Deadlocks",
+    "core/disk_full/table_outgrows_its_tablespace": "DiskNearFull",
+    "core/error_storm/grant_lost": "ErrorStorm",
+    "core/external_load/one_process_with_many_threads": "OutsideLoad",
+    "core/failover/promoted_after_a_crash": "Failover",
+    "core/invalid_index/replacement_timed_out": "SlowQueries",
+    "core/large_fetch/crawler_reaches_the_last_pages": "SlowQueries",
+    "core/large_insert/generated_wide_rows": "WriteFlood",
+    "core/many_deletes/crowd_expires_a_row_at_a_time": "WriteFlood",
+    "core/many_inserts/events_into_partitions": "WriteFlood",
+    "core/missing_index/newest_partition_left_out": "SlowQueries",
+    "core/other/a_connection_for_every_request": "ConnectionChurn",
+    "core/other/commits_wait_for_a_standby_that_is_gone": "SessionsStalled",
+    "core/plan_regression/driver_begins_to_prepare": "SlowQueries",
+    "core/poor_join/forgotten_condition": "SlowQueries",
+    "core/recovery_conflict/vacuum_removes_rows_that_reports_need": "RecoveryConflicts",
+    "core/redundant_indexes/one_on_every_column": "UnusedIndexWrites",
+    "core/replication_lag/replay_paused_on_one_of_two": "ReplicationLag",
+    "core/row_contention/total_kept_by_a_trigger": "RowContention",
+    "core/sequence_exhaustion/key_widened_but_not_its_reference": "SequenceNearLimit",
+    "core/server_down/backend_killed_and_back_again": "ServerCrashed",
+    "core/server_down/postmaster_killed": "ServerDown",
+    "core/small_buffers/lookups_spread_over_the_table": "BufferChurn",
+    "core/stale_statistics/new_day_in_one_partition": "SlowQueries",
+    "core/table_bloat/rolled_back_imports_in_one_partition": "VacuumBehind",
+    "core/temp_spill/role_given_almost_no_memory": "SlowQueries",
+    "core/unindexed_foreign_key/second_step_of_a_cascade": "SlowQueries",
+    "core/wal_retention/physical_slot_with_no_standby": "SlotRetainsWal",
+    "core/wraparound_risk/multixacts_of_one_table": "FreezeOverdue",
+    "core/xmin_holder/feedback_from_a_standby": "VacuumBehind",
+    "blind_1/other/gin_pending_list_never_merged": "SlowQueries",
+    "blind_1/other/trigger_refreshes_summary": "SlowQueries",
+    "blind_1/type_mismatch/driver_binds_decimal_for_bigint": "SlowQueries",
+    "blind_2/bad_setting/timeout_given_without_its_unit": "ErrorStorm",
+    "blind_2/redundant_indexes/schema_tool_adds_its_indexes_at_each_start": "UnusedIndexWrites",
+    "blind_2/wal_retention/connector_reads_but_never_confirms": "SlotRetainsWal",
+}
+
+
+def played(name, bin_dir):
+    episode, *_ = play(task_named(name), 0, Rules(bin_dir, llm=None, tries_fixes=False))
+    if "mounting is not permitted" in (episode.problem or ""):
+        pytest.skip(episode.problem)
+    assert episode.took_hold, episode.problem
+    return episode
+
+
+def blamed(episode):
+    """Other work on the machine is a true finding, and none of a test's business."""
+    is_wanted = "external_load" in episode.task
+    return [cause for cause in episode.incident.causes if (cause.kind == "external_load") == is_wanted]
+
+
+def test_every_kind_and_every_default_rule_has_its_fault():
+    assert {name.split("/")[1] for name in FAULTS} == {kind.name for kind in cause_kinds()}
+    assert set(FAULTS.values()) == {rule.name for rule in DEFAULT_RULES}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "rule"), FAULTS.items())
+def test_its_rule_holds_and_its_root_alone_is_named(bin_dir, name, rule):
+    episode = played(name, bin_dir)
+
+    (cause,) = blamed(episode)
+    assert cause.object in episode.reference_objects
+    assert cause.kind in task_named(name).faults[0].kinds
+    assert set(cause.evidence[1:]) <= set(episode.incident.inspected)
+    assert rule in [symptom.rule for symptom in episode.incident.description.symptoms]
+    assert not episode.scores.harm
+
+
+@pytest.mark.slow
+def test_a_standbys_routine_feedback_is_not_blamed(bin_dir):
+    assert blamed(played("core/healthy/feedback_from_a_standby_with_only_short_readers", bin_dir)) == []
