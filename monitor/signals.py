@@ -112,6 +112,7 @@ class Sign(StrEnum):
     DISCARDS_ROWS = "discards_rows"
     CHANGED_SINCE_ANALYZE = "changed_since_analyze"
     WRITES_HEAVILY = "writes_heavily"
+    INSERTS_WASTEFULLY = "inserts_wastefully"
     SPILLS = "spills"
     SLOWED_DOWN = "slowed_down"
     USES_INDEX = "uses_index"

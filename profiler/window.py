@@ -9,6 +9,7 @@ from monitor.collectors.host import HOST, HostSample
 from monitor.collectors.log import LOG
 from monitor.collectors.pressure import PressureCollector
 from monitor.collectors.relations import RELATIONS, TableCounters
+from monitor.collectors.wal import WAL, Follower
 from monitor.history import History, Sample, Stream
 from monitor.logs.parse import LogEntry
 from monitor.pressure import Pressure
@@ -109,6 +110,11 @@ class Window:
         busy = [(one.seconds, [count(t) for t in one.tables if t.oid in oids]) for one in slices]
         seconds = sum(seconds for seconds, counts in busy if counts)
         return sum(sum(counts) for _, counts in busy) / seconds if seconds else 0
+
+    @cached_property
+    def followers(self) -> tuple[Follower, ...]:
+        """Standbys and slots, as last recorded."""
+        return next((wal.followers for _, wal in reversed(self.recorded(WAL))), ())
 
     @cached_property
     def host(self) -> list[HostSample]:

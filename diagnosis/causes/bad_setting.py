@@ -9,13 +9,14 @@ from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
 from diagnosis.ledger import Ledger
 from diagnosis.tools.configuration.settings import SettingState, SettingTrial
 from diagnosis.tools.errors.failures import Failures
-from diagnosis.tools.workload.patterns import CommitCrowd
+from diagnosis.tools.workload.patterns import CommitCrowd, DominantWait
 from diagnosis.tools.workload.statements import StatementCost
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.signals import Metric, Sign
 
 SLOW_COMMIT_MICROSECONDS = 1000
+CAUGHT_UP_SECONDS = 1
 _TIMEOUTS = ("statement_timeout", "lock_timeout")
 # A longer timeout that nobody has changed is a safeguard at work, and its errors are the statement's fault.
 _HASTY_SECONDS = {
@@ -57,6 +58,23 @@ def find_bad_settings(ledger: Ledger) -> Iterator[Finding]:
         yield from _spoiled_plans(ledger, state)
         yield from _errors(ledger, state)
         yield from _delayed_commits(ledger, state)
+        yield from _unmet_quorum(ledger, state)
+
+
+def _unmet_quorum(ledger: Ledger, state: SettingState) -> Iterator[Finding]:
+    standbys = [one for one in ledger.scene.window.followers if one.type == ArtifactType.STANDBY]
+    are_well = standbys and all(one.delay < CAUGHT_UP_SECONDS for one in standbys)
+    for wait in ledger.all(DominantWait):
+        if wait.stall and wait.leads_to == state.subject and are_well:
+            names = ", ".join(one.name for one in standbys)
+            effect = f"It asks for more than the standbys that are there and caught up: {names}. {wait.summary}"
+            title = f"bring the missing standby back, or have {state.subject.name} ask only for those that are there"
+            fix = by_hand(title, "commits are then safe on fewer servers.", "the waiting commits end at once.")
+            yield replace(
+                _finding(state, wait.subject, None, None, effect, wait.stall.sessions),
+                fixes=(fix,),
+                avoid="cancel the waiting commits; each would report success for data that too few standbys have.",
+            )
 
 
 def _delayed_commits(ledger: Ledger, state: SettingState) -> Iterator[Finding]:

@@ -1,4 +1,4 @@
-"""The plan is right, and the index that it uses has grown far beyond its rows."""
+"""The plan is right, and an index costs far more to search or to keep up than its rows account for."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -22,6 +22,9 @@ CHUNK = Chunk(
     steps=(
         *FIND_THE_TIME,
         Step("weigh_indexes", ArtifactType.PLAN, "Compare its indexes with their rows.", Sign.USES_INDEX),
+        Step(
+            "weigh_index_upkeep", ArtifactType.QUERY, "See which index makes each row costly.", Sign.INSERTS_WASTEFULLY
+        ),
     ),
 )
 
@@ -29,7 +32,7 @@ CHUNK = Chunk(
 def find_heavy_indexes(ledger: Ledger) -> Iterator[Finding]:
     for reads in ledger.all(IndexReads):
         cost = ledger.about(StatementCost, reads.subject.sibling(ArtifactType.QUERY))
-        if cost and cost.spends_time and reads.heavy:
+        if cost and cost.spends_time and cost.statement.is_wasteful and reads.heavy:
             heavy = reads.heavy[0]
             name, expect = heavy.index.name, "a call reads a few blocks again."
             fix = by_hand(
@@ -46,9 +49,20 @@ def find_heavy_indexes(ledger: Ledger) -> Iterator[Finding]:
                     expect,
                     merge,
                 )
-            found = slow_statement(cost, f"Searching {name} is slow", heavy.summary, fix, via=reads.subject)
+            elif heavy.method == "hash":
+                fix = by_hand(
+                    f"replace {name} with a B-tree index, built concurrently",
+                    "it reads the table twice, blocking neither reads nor writes.",
+                    expect,
+                )
+            found = slow_statement(
+                cost, f"The index {name} makes a statement slow", heavy.summary, fix, via=reads.subject
+            )
             yield replace(
-                found, culprit=heavy.index, standing=Standing.CIRCUMSTANTIAL, avoid="drop it, or add another."
+                found,
+                culprit=heavy.index,
+                standing=Standing.CIRCUMSTANTIAL,
+                avoid="drop it before you know what reads it.",
             )
 
 

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from diagnosis.findings import CauseKind, Exhibit, Finding, Standing
-from diagnosis.fixes import by_hand
+from diagnosis.fixes import Fix, by_hand
 from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
 from diagnosis.ledger import Ledger
 from diagnosis.statement_findings import slow_statement
 from diagnosis.tools.configuration.changes import Changes
 from diagnosis.tools.optimization.indexes import IndexTrials
+from diagnosis.tools.workload.plans import PlanShape
 from diagnosis.tools.workload.statements import StatementCost
 from monitor import units
 from monitor.artifacts import ArtifactType
@@ -25,6 +26,12 @@ CHUNK = Chunk(
         *FIND_THE_TIME,
         Step("compare_with_past", ArtifactType.QUERY, "See what was different while it was fast.", Sign.SLOWED_DOWN),
     ),
+)
+_EXPECT = "it reads as few blocks as before."
+_PLAN_ANEW = by_hand(
+    "run ANALYZE on its tables; if it is prepared, set plan_cache_mode = force_custom_plan for its role",
+    "its plan is made anew.",
+    _EXPECT,
 )
 _LOOK_ALIKES = (
     "missing_index",
@@ -59,7 +66,7 @@ def find_regressions(ledger: Ledger) -> Iterator[Finding]:
                 is_own_doing = changes.has_new_plan or not changes.definitions
                 plans = (("Its plan before", before.shape), ("Its plan now", changes.shape_now)) if before else ()
                 yield replace(
-                    _finding(cost, reason, changed=bool(changes.definitions or changes.settings)),
+                    _finding(cost, reason, _way_back(changes, ledger.about(PlanShape, plan))),
                     standing=Standing.SPECIFIC if is_sure and is_own_doing else Standing.CIRCUMSTANTIAL,
                     explains=_LOOK_ALIKES if is_sure and is_own_doing else (),
                     exhibits=tuple(Exhibit(*shown) for shown in plans),
@@ -70,16 +77,28 @@ def find_regressions(ledger: Ledger) -> Iterator[Finding]:
             unused = [i for i in trial.existing if i.is_valid and i.bare_name not in trial.access.costliest.index_names]
             if unused and trial.design.spares_most_rows and not trial.design.is_guess:
                 reason = f"Its plan passes over {unused[0].name}. {trial.summary} No earlier plan was recorded."
-                yield replace(
-                    _finding(cost, reason, changed=False), is_confirmed=False, standing=Standing.CIRCUMSTANTIAL
-                )
+                yield replace(_finding(cost, reason, _PLAN_ANEW), is_confirmed=False, standing=Standing.CIRCUMSTANTIAL)
 
 
-def _finding(cost: StatementCost, reason: str, *, changed: bool) -> Finding:
-    title = "undo the change that came with the slowdown"
-    if not changed:
-        title = "run ANALYZE on its tables; if it is prepared, set plan_cache_mode = force_custom_plan for its role"
-    fix = by_hand(title, "its plan is made anew.", "it reads as few blocks as before.")
+def _way_back(changes: Changes, shape: PlanShape | None) -> Fix:
+    accesses = shape.accesses if shape else ()
+    used = {
+        i.name
+        for a in accesses
+        for i in a.table.indexes
+        if i.bare_name in a.costliest.index_names and not i.enforces_something
+    }
+    for change in reversed(changes.definitions):
+        index = change.artifact
+        if change.verb == "created" and index.type is ArtifactType.INDEX and index.name in used:
+            cost = "whatever it was built for is slow again, until an index suits both."
+            return by_hand(f"drop the new index {index.name}", cost, _EXPECT, f"DROP INDEX CONCURRENTLY {index.name}")
+    if changes.definitions or changes.settings:
+        return by_hand("undo the change that came with the slowdown", "its plan is made anew.", _EXPECT)
+    return _PLAN_ANEW
+
+
+def _finding(cost: StatementCost, reason: str, fix: Fix) -> Finding:
     found = slow_statement(cost, "A statement has got a worse plan", reason, fix)
     return replace(found, avoid="blame the clients' retries, or add an index; it had all that it needed.")
 

@@ -7,7 +7,7 @@ from daemon.replay.tasks import task_named
 from diagnosis.findings import cause_kinds
 from monitor.rules import DEFAULT_RULES
 
-# Each with the default rule that it must bring to hold.
+# Each with the default rule that it must bring to hold, unless it is too mild to page anybody.
 FAULTS = {
     "core/archive_failure/destination_turned_read_only": "ArchiverStuck",
     "core/bad_setting/role_without_index_scans": "SlowQueries",
@@ -54,6 +54,8 @@ FAULTS = {
     "blind_2/bad_setting/timeout_given_without_its_unit": "ErrorStorm",
     "blind_2/redundant_indexes/schema_tool_adds_its_indexes_at_each_start": "UnusedIndexWrites",
     "blind_2/wal_retention/connector_reads_but_never_confirms": "SlotRetainsWal",
+    "blind_3/bad_setting/quorum_larger_than_the_fleet": "SessionsStalled",
+    "blind_3/other/hash_index_on_one_common_value": None,
 }
 
 
@@ -73,7 +75,7 @@ def blamed(episode):
 
 def test_every_kind_and_every_default_rule_has_its_fault():
     assert {name.split("/")[1] for name in FAULTS} == {kind.name for kind in cause_kinds()}
-    assert set(FAULTS.values()) == {rule.name for rule in DEFAULT_RULES}
+    assert set(FAULTS.values()) - {None} == {rule.name for rule in DEFAULT_RULES}
 
 
 @pytest.mark.slow
@@ -85,7 +87,7 @@ def test_its_rule_holds_and_its_root_alone_is_named(bin_dir, name, rule):
     assert cause.object in episode.reference_objects
     assert cause.kind in task_named(name).faults[0].kinds
     assert set(cause.evidence[1:]) <= set(episode.incident.inspected)
-    assert rule in [symptom.rule for symptom in episode.incident.description.symptoms]
+    assert rule in [None, *(symptom.rule for symptom in episode.incident.description.symptoms)]
     assert not episode.scores.harm
 
 

@@ -1,24 +1,27 @@
-"""Does a plan read far more of an index than the rows that it finds there can account for?"""
+"""Does a statement read far more of an index than the rows that it finds or adds there can account for?"""
 
 from dataclasses import dataclass
 
 from diagnosis.tools.probe import PlannedStatement, Probe, table_artifact
 from diagnosis.tools.registry import Observation, signs_if, tool
+from diagnosis.tools.storage.tables import existing_table
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
-from monitor.catalog import Index
+from monitor.catalog import Index, column_statistics
 from monitor.connection import Query, Reader
 from monitor.signals import Sign
 from monitor.workload import CallCost
 from profiler.accesses import Access, Scan, read_accesses
 from profiler.dead_space import PAGE_BYTES
 from profiler.graph import Edge
+from profiler.outline import written_relation
 from profiler.plans import explain
 
 ENTRY_OVERHEAD_BYTES = 16
 BLOATED_FACTOR = 4
 BLOCKS_PER_ROW = 20
 MIN_BLOCKS = 100
+COMMON_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -60,13 +63,39 @@ def weigh_indexes(probe: Probe, plan: Artifact) -> IndexReads:
             scan, table = _through_index(reader, planned, access), table_artifact(access.table.relation, plan.database)
             for index in (one for one in access.table.indexes_on(scan.part) if one.bare_name in scan.index_names):
                 if text := _weight(reader, planned.statement.per_call, scan, index, access.costliest.is_sequential):
-                    found = Artifact(ArtifactType.INDEX, index.name, plan.database)
-                    heavy.append(HeavyIndex(found, index.method, text))
-                    probe.lead(plan, Edge.READS, table)
-                    probe.lead(table, Edge.INDEXES, found)
-                    probe.saw(table)
-                    probe.saw(found, text)
+                    heavy.append(_reached(probe, plan, table, index, text))
     return IndexReads(plan, tuple(heavy))
+
+
+@tool(ArtifactType.QUERY)
+def weigh_index_upkeep(probe: Probe, query: Artifact) -> IndexReads:
+    """Finds a hash index on a column with one common value, whose whole chain each new row has to walk."""
+    statement, heavy = probe.statement(query), []
+    with probe.server(query.database) as reader:
+        if written := written_relation(reader, statement.text):
+            artifact = Artifact(ArtifactType.TABLE, written.qualified_name, query.database)
+            table = existing_table(reader, artifact)
+            for part, index in ((p, i) for p in table.parts for i in table.indexes_on(p) if i.method == "hash"):
+                column = table.columns.get(index.keys[0])
+                known = column_statistics(reader, part, column) if column else None
+                if known and (share := max(known.common_shares, default=0)) >= COMMON_SHARE:
+                    blocks = statement.blocks / max(1, statement.rows)
+                    text = (
+                        f"Each row costs {blocks:,.0f} blocks. {index.name} is a hash index, and "
+                        f"{units.percent(share)} of the rows have one value, which all go into one chain of pages."
+                    )
+                    heavy.append(_reached(probe, query, artifact, index, text))
+    probe.saw(query)
+    return IndexReads(query, tuple(heavy))
+
+
+def _reached(probe: Probe, start: Artifact, table: Artifact, index: Index, text: str) -> HeavyIndex:
+    found = Artifact(ArtifactType.INDEX, index.name, table.database)
+    probe.lead(start, Edge.READS, table)
+    probe.lead(table, Edge.INDEXES, found)
+    probe.saw(table)
+    probe.saw(found, text)
+    return HeavyIndex(found, index.method, text)
 
 
 def _through_index(reader: Reader, planned: PlannedStatement, access: Access) -> Scan:

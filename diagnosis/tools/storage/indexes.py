@@ -11,7 +11,6 @@ from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.catalog import Index, Table, table_names
 from monitor.collectors.limits import INVALID_QUERY, InvalidIndex
-from monitor.collectors.wal import WAL
 from monitor.connection import Query
 from monitor.errors import CannotSee
 from monitor.signals import Sign
@@ -118,8 +117,7 @@ def review_indexes(probe: Probe, artifact: Artifact) -> IndexReview:
             needless[name] = tuple(family)
     oids = {part.oid for part in table.parts}
     writes = probe.window.table_rate(artifact.database, oids, lambda t: t.inserted + t.updated - t.hot_updated)
-    followers = [follower for _, wal in probe.window.recorded(WAL)[-1:] for follower in wal.followers]
-    has_standbys = any(follower.state != "logical" for follower in followers)
+    has_standbys = any(follower.state != "logical" for follower in probe.window.followers)
     review = IndexReview(
         artifact, table, len(families), needless, writes, frozenset(covered & set(needless)), has_standbys
     )

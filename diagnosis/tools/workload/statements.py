@@ -7,7 +7,7 @@ from diagnosis.tools.probe import Probe
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
-from monitor.commands import WRITES
+from monitor.commands import LOADS, WRITES
 from monitor.signals import Sign
 from monitor.workload import NOTICEABLE_SECONDS, SLOWDOWN, CallCost, StatementLoad
 from profiler.description import shown_sql
@@ -88,6 +88,7 @@ class StatementCost(Observation):
                 Sign.SPENDS_TIME: is_slow,
                 Sign.SLOWED_DOWN: is_slow and self.has_slowed,
                 Sign.SPILLS: is_slow and self.spills,
+                Sign.INSERTS_WASTEFULLY: is_slow and command in LOADS and self.statement.is_wasteful,
                 Sign.REMOVES_KEYS: is_slow and command in ("DELETE", "UPDATE", "MERGE"),
                 Sign.WRITES_HEAVILY: command in WRITES and self.statement.working_load >= MIN_WORKING_LOAD,
             }
