@@ -40,6 +40,8 @@ class Symptom:
     worst: float
     began_at: float
     last_at: float
+    is_current: bool = True
+    """It held at its metric's last reading."""
 
 
 def find_symptoms(window: Window, rules: Iterable[Rule]) -> list[Symptom]:
@@ -53,7 +55,8 @@ def find_symptoms(window: Window, rules: Iterable[Rule]) -> list[Symptom]:
                 new = Symptom(rule.name, rule.summary, rule.metric, reading.subject, reading.value, began_at, at)
                 known = found.get((rule.name, reading.subject), new)
                 found[rule.name, reading.subject] = replace(known, worst=worse(known.worst, reading.value), last_at=at)
-    return list(found.values())
+    last_read = {reading.metric: at for at, reading in window.readings}
+    return [replace(one, is_current=one.last_at >= last_read[one.metric]) for one in found.values()]
 
 
 def unchecked_alerts(window: Window, alerts: Iterable[Alert]) -> tuple[str, ...]:

@@ -49,9 +49,6 @@ CHUNK = Chunk(
 def find_error_storms(ledger: Ledger) -> Iterator[Finding]:
     for storm in (storm for failures in ledger.all(Failures) for storm in failures.storms):
         named, message = storm.named.artifact, storm.entry.message
-        # It only repeats the error before it.
-        if message.startswith("current transaction is aborted"):
-            continue
         cure = next(cure for words, cure in _CURES.items() if words in message)
         yield Finding(
             culprit=named,

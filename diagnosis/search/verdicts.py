@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from diagnosis.findings import CauseKind, Finding, Standing
 from diagnosis.ledger import Ledger
-from monitor.artifacts import Artifact, ArtifactType
+from monitor.artifacts import Artifact, ArtifactType, metric_artifact
 
 
 @dataclass(frozen=True)
@@ -13,11 +13,19 @@ class Cause:
     kind: str
     finding: Finding
     evidence: tuple[Artifact, ...]
+    is_current: bool = True
+    """The readings that led to it had not stopped by the window's end."""
 
 
 def supported(kind: str, finding: Finding, ledger: Ledger) -> Cause | None:
     path = ledger.scene.graph.evidence_path(finding.via, finding.culprit, ledger.inspected())
-    return Cause(kind, finding, tuple(path)) if path else None
+    if not path:
+        return None
+    description = ledger.scene.description
+    behind = [
+        s for s in (*description.symptoms, *description.hints) if (s.subject or metric_artifact(s.metric)) in path
+    ]
+    return Cause(kind, finding, tuple(path), not finding.is_over and (not behind or any(s.is_current for s in behind)))
 
 
 def judge(kinds: Sequence[CauseKind], ledger: Ledger) -> list[Cause]:
@@ -43,7 +51,7 @@ def roots_of(causes: Sequence[Cause]) -> list[Cause]:
 
     def accounts_for(root: Cause, effect: Cause) -> bool:
         statements = {step for step in root.evidence if step.type is ArtifactType.QUERY}
-        if root.finding.is_over and not effect.finding.is_over and root.kind in effect.finding.effect_of:
+        if root.finding.is_over and effect.is_current and root.kind in effect.finding.effect_of:
             return False
         meets = not {root.finding.via, *root.finding.victims, *statements}.isdisjoint(effect.evidence)
         if meets and root.finding.standing != effect.finding.standing:

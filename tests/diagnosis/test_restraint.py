@@ -1,5 +1,6 @@
 """What is normal on a production server must not be blamed, and what is advised must do no harm there."""
 
+import math
 import random
 from contextlib import closing, suppress
 
@@ -14,6 +15,7 @@ from monitor.artifacts import Artifact, ArtifactType
 from monitor.config import HistoryConfig
 from monitor.history import HistoryFile
 from monitor.pressure import Pressure
+from monitor.sessions import SESSIONS
 from monitor.workload import StatementLoad
 from profiler.symptoms import unchecked_alerts
 from profiler.window import Window
@@ -131,6 +133,21 @@ def test_only_true_copies_of_a_used_index_are_dropped_and_can_be_built_again(db,
     for build in fix.undo:
         db.run(build)
     assert sorted(db.indexes()) == before
+
+
+def test_a_queue_that_has_cleared_hides_no_errors_that_go_on(db, open_runtime):
+    queue = faults.lock_queue(db)
+    db.run("CREATE TABLE jobs (id int)")
+    db.session("BEGIN", "LOCK jobs")
+    failing(db, "DO $$ BEGIN LOCK jobs NOWAIT; END $$")
+    faults.let_queue_age(db)
+    runtime, holder = open_runtime(db), queue.holder_pid
+    history = runtime.caretakers["prod"].watcher.target.history
+    db.in_background(lambda: wait_for(lambda: len(history.times(SESSIONS, 0, math.inf)) > 2) and queue.holder.close())
+
+    incident = diagnose(runtime, watch=4)
+
+    assert named(incident) == [("error_storm", "table:public.jobs"), ("blocking_session", f"session:{holder}")]
 
 
 def test_counts_that_match_by_chance_are_no_loop():

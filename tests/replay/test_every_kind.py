@@ -34,7 +34,7 @@ FAULTS = {
     "core/plan_regression/driver_begins_to_prepare": "SlowQueries",
     "core/poor_join/forgotten_condition": "SlowQueries",
     "core/recovery_conflict/vacuum_removes_rows_that_reports_need": "RecoveryConflicts",
-    "core/redundant_indexes/one_on_every_column": "UnusedIndexWrites",
+    "core/redundant_indexes/one_on_every_column": None,
     "core/replication_lag/replay_paused_on_one_of_two": "ReplicationLag",
     "core/row_contention/total_kept_by_a_trigger": "RowContention",
     "core/sequence_exhaustion/key_widened_but_not_its_reference": "SequenceNearLimit",

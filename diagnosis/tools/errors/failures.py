@@ -21,6 +21,9 @@ from profiler.plans import plan_statement
 MIN_ERRORS, MIN_PER_SECOND = 4, 0.5
 MAX_STORMS = 3
 
+_ECHO = re.compile('current transaction is aborted|terminating background worker "parallel worker"')
+"""These only follow on another error."""
+
 
 @dataclass(frozen=True)
 class Storm:
@@ -98,7 +101,7 @@ def _senders(probe: Probe, entry: LogEntry, query: Artifact | None) -> tuple[str
 def _logged(probe: Probe) -> list[tuple[LogEntry, float]]:
     window, groups = probe.window, defaultdict(list)
     for entry in window.log:
-        if entry.is_error:
+        if entry.is_error and not _ECHO.match(entry.message):
             groups[re.sub(r"\b\d+\b", "?", entry.shown_message)].append(entry)
     # Only so many entries of each read are kept, but all are counted.
     kept = sum(map(len, groups.values()))
