@@ -10,7 +10,7 @@ from daemon.replay.binaries import postgres_bin
 from daemon.replay.cluster import Cluster, free_port
 from daemon.runtime import Runtime
 from daemon.service import Service
-from tests.rig import PROGRAM, Database, RunningService, configure, wait_for
+from tests.rig import ANY_HOST, PROGRAM, Database, RunningService, configure, wait_for
 from tests.scripted_model import ScriptedModel
 
 _database_numbers = itertools.count()
@@ -97,6 +97,7 @@ def run_service(stack, state_dir, tmp_path):
     def start(*options):
         log = tmp_path / f"service-{free_port()}.log"
         arguments = [*PROGRAM, "run", "--state-dir", state_dir, "--listen", "127.0.0.1:0", *options]
+        arguments += [] if "--config" in options else ["--config", ANY_HOST]
         service = stack.enter_context(subprocess.Popen(arguments, stderr=stack.enter_context(log.open("w"))))
         stack.callback(service.terminate)
         service.log = log

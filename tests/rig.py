@@ -6,11 +6,13 @@ import subprocess
 import sys
 import threading
 import time
+import tomllib
 import urllib.error
 import urllib.request
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from pathlib import Path
 
 import psycopg
 from psycopg import sql
@@ -28,8 +30,8 @@ QUICK = {
     "rules": {"SlowQueries": {"for": 1, "resolve_after": 1}, "LockQueue": {"above": 2, "for": 0.5, "resolve_after": 1}},
 }
 
-# The machine's other work and its disk are none of a test's business, and the rig connects anew for each question.
-OF_THE_MACHINE = {rule: {"enabled": False} for rule in ("OutsideLoad", "DiskNearFull", "ConnectionChurn")}
+ANY_HOST = Path(__file__).with_name("any_host.toml")
+OF_THE_MACHINE = tomllib.loads(ANY_HOST.read_text())["rules"]
 
 
 def wait_for(condition, seconds=60):
@@ -144,7 +146,9 @@ def named(incident):
     return [(cause.kind, cause.object) for cause in incident.causes]
 
 
-def command(*arguments, **options):
+def command(*arguments, on_any_host=True, **options):
+    if on_any_host and "--dsn" in arguments and "--config" not in arguments:
+        arguments = (*arguments, "--config", ANY_HOST)
     return subprocess.run([*PROGRAM, *map(str, arguments)], capture_output=True, text=True, check=False, **options)
 
 

@@ -25,6 +25,12 @@ def test_a_healthy_server_exits_0_with_the_incident_alone_on_stdout(db):
     assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ", incident["opened_at"])
 
 
+def test_a_dsn_alone_is_enough(db):
+    incident = json.loads(command("diagnose", "--dsn", db.dsn, "--watch", 0.5, "--json", on_any_host=False).stdout)
+
+    assert (incident["target"], incident["could_see"]) == (f"127.0.0.1:{db.cluster.port}", True)
+
+
 def test_a_symptom_that_nothing_explains_exits_4(db):
     result = command("diagnose", "--dsn", db.dsn, "--watch", 0.5, "--symptom", "checkout hangs")
 

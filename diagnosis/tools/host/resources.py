@@ -40,7 +40,7 @@ class Competitor(Observation):
         more = f" and {len(outsider.pids) - 1} more like it" * (len(outsider.pids) > 1)
         return (
             f"The host's {outsider.resource} has run out, and {outsider.name} (pid {self.subject.name}{more}), "
-            f"which is neither PostgreSQL nor a client of it, takes {units.percent(outsider.share)}."
+            f"which is neither this server nor a client of it, takes {units.percent(outsider.share)}."
         )
 
     @property
