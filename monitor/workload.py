@@ -30,6 +30,8 @@ BULKY_ROWS = 5000
 """More than any page or request shows."""
 SLOWDOWN = 4
 MIN_JUDGED_SECONDS = 10
+MIN_SIGHTINGS = 4
+"""A brief statement is seldom seen, and one chance sight of a wait must not cancel the work that was counted."""
 
 _NOT_WORKING = ("Lock:", "LWLock:", "Timeout:", "Client:ClientRead", "IO:WAL", "IO:Wal", "IPC:SyncRep")
 
@@ -128,6 +130,8 @@ class StatementLoad:
     @property
     def working_share(self) -> float:
         """How much of its time is its own work, and not a wait for somebody else."""
+        if self.calls and self.latency < NOTICEABLE_SECONDS and self.waits.total() < MIN_SIGHTINGS:
+            return 1
         sleeps_inside = 0 if "pg_sleep" in self.text.lower() else self.share_waiting("Timeout:PgSleep")
         return 1 - self.share_waiting(*_NOT_WORKING) + sleeps_inside
 

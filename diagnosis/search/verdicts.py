@@ -51,9 +51,9 @@ def roots_of(causes: Sequence[Cause]) -> list[Cause]:
 
     def accounts_for(root: Cause, effect: Cause) -> bool:
         statements = {step for step in root.evidence if step.type is ArtifactType.QUERY}
-        if root.finding.is_over and effect.is_current and root.kind in effect.finding.effect_of:
-            return False
         meets = not {root.finding.via, *root.finding.victims, *statements}.isdisjoint(effect.evidence)
+        if not meets and root.finding.is_over and effect.is_current:
+            return False
         if meets and root.finding.standing != effect.finding.standing:
             return root.finding.standing < effect.finding.standing
         is_effect = meets and effect.kind in root.finding.explains

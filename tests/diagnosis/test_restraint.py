@@ -169,6 +169,14 @@ def test_a_slow_statement_is_weighed_against_the_host(cores, is_notable):
     assert Pressure([report], (), cores, cpu_ratio=0.1, commit_rate=1).slow() == [report] * is_notable
 
 
+@pytest.mark.parametrize(("sightings", "working_share"), [(1, 1), (20, 0)])
+def test_one_chance_sight_of_a_wait_does_not_make_a_victim(sightings, working_share):
+    update = statement(1, calls=300, seconds_each=0.004)
+    update.waits["LWLock:WALInsert"] = sightings
+
+    assert update.working_share == working_share
+
+
 def test_an_alert_about_an_unseen_host_cannot_be_called_healthy(tmp_path):
     alerts = [*parse_body(alert_body("HostOutOfDiskSpace")), *VAGUE]
     with closing(HistoryFile(tmp_path / "history.db", HistoryConfig())) as file:
