@@ -42,7 +42,9 @@ def main(pattern: str, seed: str = "0") -> str | None:
         except Exception:  # noqa: BLE001 - shown to the author, and the next fault is tried
             print(f"FAILED  {fault.name}\n{traceback.format_exc(limit=-4)}", flush=True)
             failed += 1
-    return f"{failed} did not hold." if failed else None if faults else f"No fault matches {pattern}."
+    if not faults:
+        return f"No fault matches {pattern}."
+    return f"{failed} did not hold." if failed else None
 
 
 if __name__ == "__main__":

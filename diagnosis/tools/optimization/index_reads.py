@@ -26,7 +26,6 @@ COMMON_SHARE = 0.2
 
 @dataclass(frozen=True)
 class _Size:
-    name: str
     size_bytes: int
     key_bytes: float | None
 
