@@ -25,8 +25,7 @@ from monitor.collectors.prometheus import PrometheusCollector
 from monitor.collectors.server import ServerCollector
 from monitor.collectors.settings import SettingCollector
 from monitor.connection import address_of
-from monitor.history import HistoryFile
-from monitor.rules import configured_rules
+from monitor.errors import StoreDamaged, StoreError
 from monitor.sessions import SESSIONS
 from monitor.signals import DATA_METRICS, Reading
 from monitor.watcher import Watcher
@@ -34,7 +33,6 @@ from profiler.baseline import BASELINE_SECONDS
 from profiler.pipeline.recorder import DataRecorder
 from profiler.review import DAY_SECONDS, review_window, troubled_stretches
 from profiler.symptoms import find_symptoms, may_be_about_data
-from profiler.usual import PlanRecorder
 from profiler.window import Window
 from reports.charts import series_of
 from reports.incident import FixRecord, Incident
@@ -59,18 +57,19 @@ class Caretaker:
         section: TargetSection,
         config: Config,
         store: IncidentStore,
-        history: HistoryFile,
+        watcher: Watcher,
         knowledge: Knowledge,
         command: tuple[str, str] | None,
         stop: threading.Event,
     ) -> None:
         self.name, self.address = section.name, address_of(section.dsn)
-        target = config.watched(section, history.of(section.name))
-        self.watcher = Watcher(target, configured_rules(config.rules), [PlanRecorder, DataRecorder, CheckCollector])
+        self.watcher = watcher
         guards = Guards(section.name, config.fixes, store, Quiet(store.mutes, config.expected))
         self.remedy = Remedy(Practice(section.admin_login(), config.fixes, guards, self.watcher, store, stop))
         self.investigator = Investigator(self.watcher, store, knowledge, config.search, guards.screen, stop)
         self._noticed_at = -math.inf
+        self._cut_off: dict[str, float] = {}
+        """Diagnoses that could not be stored, each with when its news began."""
         self._config, self._store, self._command, self._stop = config, store, command, stop
 
     def diagnose_due(self) -> tuple[str, Callable[[], None] | None] | None:
@@ -78,15 +77,27 @@ class Caretaker:
         if not (due := self._store.take_due(self.name, time.time())):
             return None
         incident_id, news_since = due
-        window = self._window_for(self._store.get(incident_id), news_since)
-        return incident_id, self._answer_offline(incident_id, window, self._config.llm)
+        try:
+            window = self._window_for(self._store.peek(incident_id), news_since)
+            return incident_id, self._answer_offline(incident_id, window, self._config.llm)
+        except StoreError as error:
+            if not isinstance(error, StoreDamaged):
+                self._cut_off[incident_id] = news_since
+            raise
+
+    def _queue_cut_off(self) -> None:
+        for incident_id, news_since in list(self._cut_off.items()):
+            self._store.queue_again(incident_id, news_since)
+            del self._cut_off[incident_id]
 
     def _window_for(self, incident: Incident, news_since: float) -> Window:
         are_own = all(alert.is_own for alert in incident.alerts)
         lead = self._config.monitor.counters_interval if are_own else OUTSIDE_LEAD_SECONDS
         # What ran before a fix would be judged against the catalog as it is after it.
         fixed = [fix.finished_at.timestamp() for fix in incident.fixes if fix.finished_at]
-        since = max([news_since - lead, time.time() - LONGEST_WINDOW_SECONDS, *fixed])
+        # A time that lies ahead is from before the clock was set back.
+        starts = [at for at in (min(news_since, time.time()) - lead, *fixed) if at <= time.time()]
+        since = max([*starts, time.time() - LONGEST_WINDOW_SECONDS])
         history = self.watcher.target.history
         recorded = sum(
             sample.seconds for _, sample in history.read(SESSIONS, max(since, time.time() - 30), time.time())
@@ -94,7 +105,7 @@ class Caretaker:
         if recorded < SHORTEST_WINDOW_SECONDS:
             self.watcher.watch(SHORTEST_WINDOW_SECONDS - recorded, self._stop)
         else:
-            self.watcher.collect()
+            self.watcher.catch_up(since, for_own_alerts=are_own)
         if may_be_about_data(incident.alerts, self.watcher.rules.rules):
             self._glance_at_data()
         self._fill_gaps(since, time.time())
@@ -164,7 +175,7 @@ class Caretaker:
         """To the end. Returns the seconds that it waited for a model."""
         if (ask_model := self._answer_offline(incident_id, window, llm)) is None:
             return 0
-        began, incident = time.monotonic(), self._store.get(incident_id)
+        began, incident = time.monotonic(), self._store.peek(incident_id)
         progress(f"So far: {title_of(incident)} ({self._store.report_path(incident_id)}). Asking the model.")
         ask_model()
         return time.monotonic() - began
@@ -188,10 +199,10 @@ class Caretaker:
         return incident.model_copy(update={"charts": series_of(incident, self.watcher.target.history, time.time())})
 
     def _publish(self, incident_id: str) -> tuple[str, str]:
-        charts = self.charted(self._store.get(incident_id)).charts
+        charts = self.charted(self._store.peek(incident_id)).charts
         with self._store.edit(incident_id) as incident:
             incident.charts = charts
-        return title_of(incident), str(self._store.save_report(incident))
+        return title_of(incident), str(self._store.save_report(incident) or "in memory only")
 
     def apply_unasked(self, incident_id: str, mode: ApplyMode, progress: Progress, deadline: float = math.inf) -> None:
         """No fix begins after the `deadline`, by the monotonic clock."""
@@ -266,13 +277,14 @@ class Caretaker:
                 self._publish(incident.id)
                 return
 
-    def follow_up(self, recording_since: float) -> None:
+    def follow_up(self, recorded_seconds: float) -> None:
         """Resolves what has gone quiet, and looks again at what was closed while its rule still holds."""
+        self._queue_cut_off()
         if time.monotonic() - self._noticed_at >= self._config.monitor.catalog_interval:
             self._notice_fixes(log.info)
         now, history = time.time(), self.watcher.target.history
         since = now - QUIET_READINGS * self._config.monitor.counters_interval
-        if since < recording_since:
+        if now - since > recorded_seconds:
             return
         window = Window(history, since, now)
         for incident in self._store.with_status(self.name, *OPEN_STATUSES):

@@ -42,8 +42,9 @@ def _take_news(db: sqlite3.Connection, target: str, alert: Alert, debounce: floa
     number = _incident_for(db, target, alert, began_at, now) or open_incident(db, target, began_at, now, True)
     (status,) = db.execute("SELECT status FROM incidents WHERE id = ?", (number,)).fetchone()
     is_known = db.execute(
-        """SELECT 1 FROM alerts WHERE incident = ? AND topic = ? AND status = 'firing' AND severity >= ?
-                                  AND (heard_at > ? OR ? NOT IN ('healthy', 'failed'))""",
+        """SELECT 1 FROM alerts INDEXED BY alerts_by_topic
+           WHERE incident = ? AND status = 'firing' AND topic = ? AND severity >= ?
+             AND (heard_at > ? OR ? NOT IN ('healthy', 'failed'))""",
         (number, alert.topic, SEVERITY_ORDER.index(alert.severity), now - JOIN_SECONDS, status),
     ).fetchone()
     add_alert(db, number, alert, now)
@@ -71,7 +72,7 @@ def _take_repeat(db: sqlite3.Connection, target: str, alert: Alert, now: float) 
         # Each of a pair of senders has its own start for the same alert, and only one of them reports the end.
         ends_at = alert.ends_at or alert.starts_at
         db.execute(
-            """UPDATE alerts SET status = 'resolved', heard_at = ?,
+            """UPDATE alerts INDEXED BY alerts_by_identity SET status = 'resolved', heard_at = ?,
                    record = json_set(record, '$.status', 'resolved', '$.ends_at', ?)
                WHERE incident = ? AND fingerprint = ? AND status = 'firing' AND starts_at <= ?""",
             (

@@ -60,7 +60,7 @@ class Investigator:
         self._awaited.pop(incident_id, None)
         is_alone = llm and "offline" in self.budget.without
         with _failure_logged(incident_id):
-            consultation = self._consultation(self.store.get(incident_id), window)
+            consultation = self._consultation(self.store.peek(incident_id), window)
             first = None if is_alone else consultation.offline()
         is_asked = llm and consultation and (first or is_alone)
         with self.store.edit(incident_id) as incident:
@@ -106,7 +106,7 @@ class Investigator:
 
     def look_behind(self, incident_id: str, window: Window) -> None:
         """After a fix. With no new cause or remedy to show, the incident keeps the description of its trouble."""
-        began, incident, diagnosis = time.monotonic(), self.store.get(incident_id), None
+        began, incident, diagnosis = time.monotonic(), self.store.peek(incident_id), None
         with _failure_logged(incident_id):
             diagnosis = self._consultation(incident, window).offline()
         known = {fix.id for fix in incident.fixes}

@@ -1,6 +1,7 @@
 """Every request to a model, exactly as it was sent, with what came back and what it cost."""
 
 import json
+import sqlite3
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from diagnosis.models.calls import Usage
 from monitor.sqlite import SqliteFile
 
 DAY_SECONDS = 86400
-_SUMS = "count(*), total(prompt_tokens), total(reply_tokens), total(seconds)"
+_SUMS = "coalesce(sum(calls), 0), total(prompt_tokens), total(reply_tokens), total(seconds)"
 
 
 @dataclass(frozen=True)
@@ -68,9 +69,23 @@ class ModelCalls:
 
 def usage_by_outcome(file: SqliteFile) -> dict[str, Usage]:
     """Of all incidents' calls that have ended."""
+    ended = f"SELECT outcome, {_SUMS} FROM model_calls WHERE incident IS NOT NULL AND outcome <> 'sent' GROUP BY 1"
     with file.read() as db:
-        ended = f"SELECT outcome, {_SUMS} FROM model_calls WHERE incident IS NOT NULL AND outcome <> 'sent' GROUP BY 1"
         return {name: Usage(calls, int(sent), int(got), took) for name, calls, sent, got, took in db.execute(ended)}
+
+
+def fold_calls_before(db: sqlite3.Connection, at: float) -> None:
+    """Into one row for each outcome, so that the counters of /metrics never fall."""
+    if db.execute("SELECT 1 FROM model_calls WHERE at > 0 AND at < ?", (at,)).fetchone():
+        old = "FROM model_calls WHERE at < ? AND incident IS NOT NULL"
+        sums = db.execute(f"SELECT outcome, {_SUMS} {old} GROUP BY 1", (at,)).fetchall()
+        db.execute("DELETE FROM model_calls WHERE at < ?", (at,))
+        db.executemany(
+            """INSERT INTO model_calls
+                   (at, incident, question, request, outcome, calls, prompt_tokens, reply_tokens, seconds)
+               VALUES (0, 0, '', '{}', ?, ?, ?, ?, ?)""",
+            sums,
+        )
 
 
 def _usage(file: SqliteFile, where: str, parameters: tuple[object, ...]) -> Usage:

@@ -1,5 +1,6 @@
 """Posts the monitor's own alerts to its own webhook, in order, until each is acknowledged."""
 
+import itertools
 import logging
 import queue
 import threading
@@ -28,13 +29,19 @@ class Outbox:
         self._waiting.put(alerts)
 
     def deliver(self, stop: threading.Event) -> None:
-        """Sends what is waiting."""
-        while not self._waiting.empty():
-            request = urllib.request.Request(self._url, build_body(self._waiting.get()), self._headers)
-            while not stop.is_set():
-                try:
-                    self._opener.open(request, timeout=TIMEOUT_SECONDS).close()
-                    break
-                except OSError as error:
-                    log.warning("The webhook did not take our own alert (%s); it will be sent again.", error)
-                    stop.wait(RETRY_SECONDS)
+        """Waits for something to send, or to be woken."""
+        if not (alerts := self._waiting.get()):
+            return
+        request = urllib.request.Request(self._url, build_body(alerts), self._headers)
+        for attempt in itertools.count():
+            try:
+                self._opener.open(request, timeout=TIMEOUT_SECONDS).close()
+                return
+            except OSError as error:
+                if not attempt:
+                    log.warning("The webhook did not take our own alert (%s); it is sent until it does.", error)
+            if stop.wait(RETRY_SECONDS):
+                return
+
+    def wake(self) -> None:
+        self._waiting.put([])

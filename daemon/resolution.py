@@ -18,7 +18,7 @@ OPEN_STATUSES: tuple[Status, ...] = ("diagnosed", "unexplained", "failed")
 
 def settle(incident_id: str, window: Window, watcher: Watcher, store: IncidentStore) -> bool:
     """Heals the causes that the window no longer shows, and resolves the incident with the last. True on a change."""
-    incident = store.get(incident_id)
+    incident = store.peek(incident_id)
     if incident.status not in OPEN_STATUSES or store.is_due(incident_id) or not watcher.sees_sessions:
         return False
     healed = {

@@ -7,16 +7,16 @@ MIGRATIONS = (
         began_at REAL NOT NULL, takes_alerts INTEGER NOT NULL, is_closed INTEGER NOT NULL DEFAULT 0,
         due_at REAL, queued_at REAL, news_since REAL, review_at REAL, record TEXT NOT NULL);
     CREATE INDEX incidents_by_start ON incidents (target, began_at);
-    CREATE INDEX incidents_by_status ON incidents (status);
+    CREATE INDEX incidents_by_status ON incidents (status, target, takes_alerts);
     CREATE INDEX incidents_due ON incidents (due_at) WHERE due_at IS NOT NULL;
     CREATE INDEX incidents_to_review ON incidents (review_at) WHERE review_at IS NOT NULL;
     CREATE TABLE alerts (
         incident INTEGER NOT NULL REFERENCES incidents, fingerprint TEXT NOT NULL, starts_at REAL NOT NULL,
         name TEXT NOT NULL, topic TEXT NOT NULL, severity INTEGER NOT NULL, status TEXT NOT NULL,
         heard_at REAL NOT NULL, record TEXT NOT NULL);
-    CREATE INDEX alerts_by_identity ON alerts (fingerprint, starts_at);
-    CREATE INDEX alerts_by_incident ON alerts (incident, topic);
-    CREATE INDEX alerts_by_name ON alerts (name, incident);
+    CREATE INDEX alerts_by_identity ON alerts (fingerprint, starts_at, incident);
+    CREATE INDEX alerts_by_topic ON alerts (incident, status, topic);
+    CREATE INDEX alerts_by_name ON alerts (incident, name, status, severity);
     CREATE TABLE journal (
         at REAL NOT NULL, incident INTEGER, cause INTEGER, fix TEXT, event TEXT NOT NULL, detail TEXT NOT NULL);
     CREATE INDEX journal_by_incident ON journal (incident);
@@ -27,7 +27,7 @@ MIGRATIONS = (
     CREATE TABLE model_calls (
         at REAL NOT NULL, incident INTEGER, question TEXT NOT NULL, outcome TEXT NOT NULL DEFAULT 'sent',
         prompt_tokens INTEGER NOT NULL, reply_tokens INTEGER NOT NULL DEFAULT 0, seconds REAL NOT NULL DEFAULT 0,
-        request TEXT NOT NULL, reply TEXT NOT NULL DEFAULT '');
+        calls INTEGER NOT NULL DEFAULT 1, request TEXT NOT NULL, reply TEXT NOT NULL DEFAULT '');
     CREATE INDEX model_calls_by_incident ON model_calls (incident);
     CREATE INDEX model_calls_by_time ON model_calls (at);
     CREATE TABLE mutes (id INTEGER PRIMARY KEY AUTOINCREMENT, until REAL NOT NULL, record TEXT NOT NULL);

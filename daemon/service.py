@@ -1,6 +1,7 @@
 """The long-running service: collectors, the webhook, and the loops that work off what arrives."""
 
 import logging
+import math
 import socket
 import time
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 
 from daemon.caretaker import Caretaker
 from daemon.desk import Desk
+from daemon.lifeboat import Lifeboat
 from daemon.metrics import IncidentMetrics
 from daemon.notifications.announcer import Announcer
 from daemon.notifications.destinations import Destination, destinations_of
@@ -20,6 +22,8 @@ from daemon.outbox import Outbox
 from daemon.quiet import Quiet
 from daemon.runtime import Runtime
 from daemon.workers import Workers
+from monitor import units
+from monitor.clock import ClockWatch
 from monitor.errors import LoginRejected
 from monitor.exporter import WatcherMetrics
 from webhook.app import create_app
@@ -32,7 +36,8 @@ POLL_SECONDS = 0.2
 PAUSE_POLL_SECONDS, HELD_SECONDS = 1, 30
 NOTICE_POLL_SECONDS = 0.5
 TRIM_SECONDS, STUCK_SECONDS = 60, 30
-STOP_PATIENCE_SECONDS = 20
+UPKEEP_SECONDS = 1
+START_PATIENCE_SECONDS, STOP_PATIENCE_SECONDS = 2, 20
 
 
 class Service:
@@ -44,6 +49,9 @@ class Service:
         self._announcer = Announcer(store, quiet, destinations, config.server.external_url)
         self._web = WebServer(listener or listen(config.server))
         self._outbox = Outbox(self._web.url, token)
+        self._lifeboat = Lifeboat(runtime, self._announcer)
+        self._renewals = store.file.renewals
+        self._recording_since: dict[str, float] = {}
         self._workers = Workers(self._stop)
         self._desk = Desk(runtime, self._workers)
         self._scheduler = BackgroundScheduler(
@@ -58,39 +66,50 @@ class Service:
 
     def start(self, *, is_reload: bool = False) -> None:
         runtime = self._runtime
-        for caretaker in runtime.caretakers.values():
-            self._begin_watching(caretaker, insists=len(runtime.caretakers) == 1 and not is_reload)
+        self._begin_watching(insists=len(runtime.caretakers) == 1 and not is_reload)
         registry = CollectorRegistry()
         registry.register(WatcherMetrics(caretaker.watcher for caretaker in runtime.caretakers.values()))
         registry.register(IncidentMetrics(runtime.store, self._announcer.notices))
         ProcessCollector(registry=registry)
         self._web.start(create_app(runtime.store, self._desk, registry, self._gate))
-        self._scheduler.add_job(lambda: runtime.history.trim(time.time()), "interval", seconds=TRIM_SECONDS)
         self._scheduler.start()
-        self._workers.repeat("outbox", partial(self._outbox.deliver, self._stop), POLL_SECONDS)
-        self._workers.repeat("requests", self._desk.take_requests, POLL_SECONDS)
+        workers = self._workers
+        workers.repeat("outbox", partial(self._outbox.deliver, self._stop), 0)
+        workers.repeat("requests", self._take_work, POLL_SECONDS)
+        workers.repeat("upkeep", partial(self._keep_up, ClockWatch()), UPKEEP_SECONDS)
+        workers.repeat("follow-up", self._follow_up_all, runtime.config.monitor.counters_interval / 2)
+        workers.repeat("retention", runtime.trim, TRIM_SECONDS)
         self._keep_notifying()
-        for caretaker in runtime.caretakers.values():
-            self._workers.repeat("diagnosis", partial(self._diagnose_due, caretaker), POLL_SECONDS)
-            self._keep_releasing_held(caretaker)
-            pause = runtime.config.monitor.counters_interval / 2
-            self._workers.repeat("follow-up", partial(self._follow_up, caretaker, time.time()), pause)
+        self._keep_releasing_held()
         log.info("Watching %s. Alerts, incidents and metrics: %s", ", ".join(runtime.caretakers), self.url)
 
-    def _begin_watching(self, caretaker: Caretaker, *, insists: bool) -> None:
-        watcher = caretaker.watcher
-        watcher.rules.resume(alert for alert in self._runtime.store.firing_alerts(caretaker.name) if alert.is_own)
-        watcher.on_alerts = self._outbox.send
-        watcher.collect()
+    def _begin_watching(self, *, insists: bool) -> None:
+        """All at once, and a target that hangs is left to come in later."""
+        caretakers, deadline = self._runtime.caretakers.values(), time.monotonic() + START_PATIENCE_SECONDS
+        begun = [
+            self._workers.run_once_at_a_time(f"{one.name}: start", partial(self._watch, one)) for one in caretakers
+        ]
+        for thread in begun:
+            thread.join(None if len(begun) == 1 else max(0, deadline - time.monotonic()))
         # A server that is down may come back. A wrong password will not, and with one target there is no more to do.
-        if isinstance(watcher.outage, LoginRejected) and insists:
-            raise watcher.outage
-        for spot in watcher.blind_spots():
-            log.warning("%s", spot if watcher.outage else f"Blind spot on {caretaker.name}: {spot}")
-        watcher.schedule(self._scheduler)
+        for outage in (one.watcher.outage for one in caretakers):
+            if isinstance(outage, LoginRejected) and insists:
+                raise outage
+        for caretaker in caretakers:
+            caretaker.watcher.schedule(self._scheduler)
+
+    def _watch(self, caretaker: Caretaker) -> None:
+        watcher = caretaker.watcher
+        watcher.on_alerts, self._recording_since[caretaker.name] = self._outbox.send, time.monotonic()
+        watcher.rules.resume(self._runtime.store.own_firing_alerts(caretaker.name))
+        watcher.collect()
+        if not isinstance(watcher.outage, LoginRejected) or len(self._runtime.caretakers) > 1:
+            for spot in watcher.blind_spots():
+                log.warning("%s", spot if watcher.outage else f"Blind spot on {caretaker.name}: {spot}")
 
     def stop(self) -> None:
         self._stop.set()
+        self._outbox.wake()
         self._web.stop()
         if self._scheduler.running:
             self._scheduler.shutdown()
@@ -116,6 +135,27 @@ class Service:
         self._workers.repeat("announcer", lambda: self._announcer.review(datetime.now(UTC)), NOTICE_POLL_SECONDS)
         for destination in self._announcer.destinations:
             self._workers.repeat("notification", partial(send, destination), NOTICE_POLL_SECONDS)
+        self._workers.repeat("lifeboat", self._lifeboat.notify, UPKEEP_SECONDS)
+
+    def _take_work(self) -> None:
+        """Each target has a thread of its own for as long as it has work, so that one which hangs delays no other."""
+        for name in set(self._runtime.store.targets_due(time.time())) & self._runtime.caretakers.keys():
+            work = partial(self._diagnose_due, self._runtime.caretakers[name])
+            self._workers.run_once_at_a_time(f"{name}: diagnosis", work)
+        self._desk.take_requests()
+
+    def _keep_up(self, clock: ClockWatch) -> None:
+        runtime = self._runtime
+        if step := clock.step():
+            log.warning("The clock was set %s by %s.", "forward" if step > 0 else "back", units.duration(abs(step)))
+            self._recording_since = dict.fromkeys(self._recording_since, time.monotonic())
+            for job in self._scheduler.get_jobs():
+                job.modify(next_run_time=datetime.now(UTC))
+            runtime.store.follow_clock(step)
+        if self._renewals != (renewals := runtime.store.file.renewals):
+            self._renewals = renewals
+            for caretaker in runtime.caretakers.values():
+                self._outbox.send(caretaker.watcher.rules.firing())
 
     def _diagnose_due(self, caretaker: Caretaker) -> None:
         """Neither a fix nor the next incident waits for a model."""
@@ -126,11 +166,18 @@ class Service:
             if ask_model:
                 self._workers.spawn("model", partial(_in_turn, ask_model, fix))
 
-    def _follow_up(self, caretaker: Caretaker, recording_since: float) -> None:
-        caretaker.recover(log.info)
-        caretaker.follow_up(recording_since)
+    def _follow_up_all(self) -> None:
+        for name, caretaker in self._runtime.caretakers.items():
+            self._workers.run_once_at_a_time(f"{name}: follow-up", partial(self._follow_up, caretaker))
+        self._runtime.history.try_the_disk()
 
-    def _keep_releasing_held(self, caretaker: Caretaker) -> None:
+    def _follow_up(self, caretaker: Caretaker) -> None:
+        recorded_seconds = time.monotonic() - self._recording_since.get(caretaker.name, math.inf)
+        self._lifeboat.look_after(caretaker.name, recorded_seconds)
+        caretaker.recover(log.info)
+        caretaker.follow_up(recorded_seconds)
+
+    def _keep_releasing_held(self) -> None:
         """At once when a pause ends, and else now and then."""
         was_paused, tried_at = False, time.monotonic()
 
@@ -139,8 +186,9 @@ class Service:
             is_paused = self._runtime.store.journal.paused_by() is not None
             is_due, was_paused = was_paused or time.monotonic() - tried_at >= HELD_SECONDS, is_paused
             if is_due and not is_paused:
-                caretaker.release_held()
                 tried_at = time.monotonic()
+                for name, caretaker in self._runtime.caretakers.items():
+                    self._workers.run_once_at_a_time(f"{name}: held fixes", caretaker.release_held)
 
         self._workers.repeat("held fixes", look, PAUSE_POLL_SECONDS)
 

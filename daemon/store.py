@@ -1,27 +1,56 @@
 """Incidents and their alerts, in one file with the journal and the requests. Every commit is synced to disk."""
 
-import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from pydantic import ValidationError
 
 from daemon import filing
 from daemon.journal import Journal
 from daemon.mutes import Mutes
+from daemon.report_files import ReportFiles
 from daemon.schema import MIGRATIONS
-from monitor.alerts import Alert
-from monitor.errors import NotFound, StoreError
-from monitor.sqlite import SqliteFile
+from monitor.alerts import OWN_LABEL, Alert
+from monitor.errors import NotFound, StoreDamaged
+from monitor.sqlite import IN_MEMORY, SqliteFile
 from reports.incident import Handling, Incident, Precedent, Status
-from reports.markdown import render_report
 from webhook.backend import Filter
+
+SAMPLED_ALERTS = 100
+FOLLOWED_DIAGNOSES = 20
+"""Of those that a command asked for, which nothing else ever closes."""
+IDS_SKIPPED = 100
+"""After damage, for incidents that had no report yet."""
+FIRST_ID_IN_MEMORY = 9_000_001
+
+_ALERTS = "SELECT record FROM alerts WHERE incident = ?1 ORDER BY rowid"
+_SAMPLE_OF_ALERTS = f"""
+    SELECT record FROM alerts WHERE rowid IN (
+        SELECT * FROM (SELECT rowid FROM alerts WHERE incident = ?1 ORDER BY rowid LIMIT {SAMPLED_ALERTS})
+        UNION ALL
+        SELECT * FROM (SELECT max(rowid) FROM alerts WHERE incident = ?1 GROUP BY name, status, severity
+                       ORDER BY status, severity DESC, 1 DESC LIMIT {SAMPLED_ALERTS}))
+    ORDER BY rowid"""
 
 
 class IncidentStore:
-    def __init__(self, state_dir: Path) -> None:
-        self.file = SqliteFile(state_dir / "incidents.db", MIGRATIONS, durable=True)
+    def __init__(self, state_dir: Path | None, *, holds_lock: bool = False) -> None:
+        """With no folder, it is in memory."""
+        self._reports = ReportFiles(state_dir) if state_dir else None
+        path = state_dir / "incidents.db" if state_dir else IN_MEMORY
+        self.file = SqliteFile(path, MIGRATIONS, durable=True, on_renewal=self._begin_anew if holds_lock else None)
         self.journal, self.mutes = Journal(self.file), Mutes(self.file)
+        if state_dir is None:
+            _number_from(self.file, FIRST_ID_IN_MEMORY)
+
+    def _begin_anew(self, file: SqliteFile) -> None:
+        """An old report's command must not reach a new incident. Pauses, rejections and cool-downs are all lost."""
+        assert self._reports is not None
+        with file.write():
+            _number_from(file, self._reports.highest_id() + IDS_SKIPPED)
+            Journal(file).pause("pgmedic", "its record of earlier fixes was damaged")
 
     def receive(self, alerts: Sequence[tuple[str, Alert]], debounce: float, now: float | None = None) -> list[str]:
         """Files each target's alert with its incident, all in one commit."""
@@ -44,6 +73,17 @@ class IncidentStore:
             with self.edit(str(number)) as incident:
                 incident.user_report = user_report
         return str(number)
+
+    def targets_due(self, now: float) -> list[str]:
+        with self.file.read() as db:
+            return [name for (name,) in db.execute("SELECT target FROM incidents WHERE due_at <= ?", (now,))]
+
+    def follow_clock(self, step: float) -> None:
+        """Whatever was due soon still is."""
+        with self.file.write() as db:
+            db.execute("UPDATE incidents SET due_at = 1, queued_at = queued_at + ?1 WHERE due_at > 1", (step,))
+            db.execute("UPDATE incidents SET review_at = 0 WHERE review_at > 0")
+            db.execute("UPDATE notices SET due_at = 0, made_at = made_at + ? WHERE due_at IS NOT NULL", (step,))
 
     def take_due(self, target: str, now: float) -> tuple[str, float] | None:
         """The incident whose turn it is, and when its news began."""
@@ -72,24 +112,41 @@ class IncidentStore:
         with self.file.read() as db:
             return bool(db.execute("SELECT due_at FROM incidents WHERE id = ?", (incident_id,)).fetchone()[0])
 
+    def is_pending(self, incident_id: str) -> bool:
+        """It is yet to be diagnosed, or to be announced."""
+        with self.file.read() as db:
+            found = "SELECT 1 FROM incidents WHERE id = ? AND (due_at IS NOT NULL OR review_at = 0)"
+            return bool(db.execute(found, (incident_id,)).fetchone())
+
     def get(self, incident_id: str) -> Incident:
+        return self._load(incident_id, _ALERTS)
+
+    def peek(self, incident_id: str) -> Incident:
+        """Of a storm's alerts it has only the first, and the newest of each name, status and severity."""
+        return self._load(incident_id, _SAMPLE_OF_ALERTS)
+
+    def _load(self, incident_id: str, of_alerts: str) -> Incident:
         with self.file.read() as db:
             row = db.execute("SELECT id, status, record FROM incidents WHERE id = ?", (incident_id,)).fetchone()
             if row is None:
                 raise NotFound(
                     f"There is no incident {incident_id} in {self.file.path.parent}: list them for their ids."
                 )
-            alerts = db.execute("SELECT record FROM alerts WHERE incident = ? ORDER BY rowid", row[:1]).fetchall()
-        incident = Incident.model_validate_json(row[2])
-        incident.id, incident.status = str(row[0]), row[1]
-        incident.alerts = [Alert.model_validate_json(record) for (record,) in alerts]
+            alerts = db.execute(of_alerts, row[:1]).fetchall()
+            (count,) = db.execute("SELECT count(*) FROM alerts WHERE incident = ?", row[:1]).fetchone()
+        try:
+            incident = Incident.model_validate_json(row[2])
+            incident.alerts = [Alert.model_validate_json(record) for (record,) in alerts]
+        except ValidationError:
+            raise StoreDamaged(f"The record of incident {row[0]} is damaged: read its saved report instead.") from None
+        incident.id, incident.status, incident.alert_count = str(row[0]), row[1], count
         return incident
 
     @contextmanager
     def edit(self, incident_id: str) -> Iterator[Incident]:
         """Reads, changes and writes in one transaction, which holds up the webhook: do nothing slow inside."""
         with self.file.write() as db:
-            incident = self.get(incident_id)
+            incident = self.peek(incident_id)
             yield incident
             if incident.closed and not incident.is_being_fixed:
                 incident.status, incident.resolved_at = "resolved", incident.resolved_at or incident.closed.at
@@ -108,7 +165,7 @@ class IncidentStore:
         with self.edit(incident_id) as incident:
             incident.take(handling)
         self.save_report(incident)
-        return incident
+        return self.get(incident_id)
 
     def newest(self, limit: int, before: str | None = None, only: Filter | None = None) -> list[Incident]:
         only = only or Filter()
@@ -119,17 +176,19 @@ class IncidentStore:
                                  OR EXISTS (SELECT 1 FROM alerts WHERE incident = i.id AND instr(lower(name), ?5)))
                   ORDER BY id DESC LIMIT ?2"""
         words = only.search.strip().encode().lower().decode()  # SQLite lowers ASCII alone.
-        return self._incidents(page, (before, limit, only.target, " ".join(only.statuses), words))
+        return self._incidents(page, (before, limit, only.target, " ".join(only.statuses), words), _ALERTS)
 
     def targets(self) -> list[str]:
         with self.file.read() as db:
             return [target for (target,) in db.execute("SELECT DISTINCT target FROM incidents ORDER BY 1")]
 
     def with_status(self, target: str, *statuses: Status) -> list[Incident]:
-        marks = ", ".join("?" * len(statuses))
-        return self._incidents(
-            f"SELECT id FROM incidents WHERE target = ? AND status IN ({marks})", (target, *statuses)
-        )
+        found = f"""SELECT id FROM (
+                        SELECT id, takes_alerts, row_number() OVER (PARTITION BY takes_alerts ORDER BY id DESC) AS place
+                        FROM incidents INDEXED BY incidents_by_status
+                        WHERE target = ? AND status IN ({", ".join("?" * len(statuses))}))
+                    WHERE takes_alerts OR place <= {FOLLOWED_DIAGNOSES} ORDER BY id"""
+        return self._incidents(found, (target, *statuses))
 
     def open_with_cause(self, target: str, signature: str) -> list[Incident]:
         found = """SELECT i.id FROM causes AS c JOIN incidents AS i ON i.id = c.incident
@@ -140,19 +199,27 @@ class IncidentStore:
         fixed = "SELECT id FROM incidents WHERE target = ? AND id IN (SELECT incident FROM journal WHERE at > ?)"
         return self._incidents(fixed, (target, since))
 
-    def _incidents(self, query: str, parameters: tuple[object, ...]) -> list[Incident]:
+    def _incidents(
+        self, query: str, parameters: tuple[object, ...], of_alerts: str = _SAMPLE_OF_ALERTS
+    ) -> list[Incident]:
+        """One that is damaged, or was pruned meanwhile, does not hide the rest."""
         with self.file.read() as db:
             ids = db.execute(query, parameters).fetchall()
-        return [self.get(str(number)) for (number,) in ids]
+        found = []
+        for (number,) in ids:
+            with suppress(StoreDamaged, NotFound):
+                found.append(self._load(str(number), of_alerts))
+        return found
 
-    def firing_alerts(self, target: str) -> list[Alert]:
+    def own_firing_alerts(self, target: str) -> list[Alert]:
         with self.file.read() as db:
             rows = db.execute(
-                """SELECT a.record FROM alerts AS a JOIN incidents AS i ON i.id = a.incident
-                   WHERE i.target = ? AND i.takes_alerts AND a.status = 'firing'""",
+                f"""SELECT a.record FROM alerts AS a JOIN incidents AS i ON i.id = a.incident
+                    WHERE i.target = ? AND i.takes_alerts AND a.status = 'firing'
+                      AND instr(a.record, '"{OWN_LABEL}"')""",
                 (target,),
             ).fetchall()
-        return [Alert.model_validate_json(record) for (record,) in rows]
+        return [alert for (record,) in rows if (alert := Alert.model_validate_json(record)).is_own]
 
     def incident_of(self, target: str, alert: Alert) -> Incident | None:
         filed = """SELECT i.id FROM alerts AS a JOIN incidents AS i ON i.id = a.incident
@@ -177,7 +244,7 @@ class IncidentStore:
         ]
         if not earlier:
             return None
-        last = self.get(str(earlier[0]))
+        last = self.peek(str(earlier[0]))
         fixes = (fix for cause in last.causes if cause.signature == signature for fix in cause.fixes)
         fix = next((fix for fix in fixes if fix.finished_at and not fix.is_follow_up), None)
         return Precedent(
@@ -190,17 +257,16 @@ class IncidentStore:
         )
 
     def report_path(self, incident_id: str) -> Path:
-        return self.file.path.parent / "reports" / f"incident-{incident_id}.md"
+        assert self._reports is not None
+        return self._reports.path(incident_id)
 
-    def save_report(self, incident: Incident) -> Path:
-        path = self.report_path(incident.id)
-        draft = path.with_suffix(f".{threading.get_native_id()}.draft")
-        try:
-            path.parent.mkdir(mode=0o700, exist_ok=True)
-            draft.write_text(render_report(incident), encoding="utf-8")
-            return draft.replace(path)
-        except OSError as error:
-            raise StoreError(f"Cannot write {path} ({error.strerror}): free some space in the state folder.") from None
+    def save_report(self, incident: Incident) -> Path | None:
+        return self._reports.save(incident) if self._reports else None
 
     def close(self) -> None:
         self.file.close()
+
+
+def _number_from(file: SqliteFile, first: int) -> None:
+    with file.write() as db:
+        db.execute("INSERT INTO sqlite_sequence VALUES ('incidents', ?)", (first - 1,))

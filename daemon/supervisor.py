@@ -17,7 +17,7 @@ from webhook.server import listen
 
 log = logging.getLogger(__name__)
 
-TICK_SECONDS = 0.2
+TICK_SECONDS = 0.5
 BEATS_PER_WATCHDOG = 4
 
 
@@ -38,8 +38,7 @@ class Supervisor:
             try:
                 service, is_waiting = self._start(self._config, is_reload=False), False
                 self._tell_ready(service)
-                while True:
-                    time.sleep(TICK_SECONDS)
+                while not threading.Event().wait(TICK_SECONDS):
                     self._beat(service)
                     if self._wants_reload and not service.is_busy():
                         self._wants_reload = is_waiting = False

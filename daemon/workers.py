@@ -4,12 +4,14 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from functools import lru_cache
 
 from monitor.errors import PgmedicError
 
 log = logging.getLogger(__name__)
 
 AFTER_FAILURE_SECONDS = 5
+REPEAT_SECONDS = 300
 
 
 class Workers:
@@ -18,6 +20,7 @@ class Workers:
         self._loops: list[threading.Thread] = []
         self._turned_at: dict[str, float] = {}
         self._errands: list[threading.Thread] = []
+        self._solos: dict[str, threading.Thread] = {}
 
     def repeat(self, name: str, work: Callable[[], None], pause: float) -> None:
         def loop() -> None:
@@ -32,6 +35,18 @@ class Workers:
         with self._turn:
             self._errands = [*(thread for thread in self._errands if thread.is_alive()), _started(name, work)]
 
+    def run_once_at_a_time(self, name: str, work: Callable[[], None]) -> threading.Thread:
+        """Nothing is begun while the last work of that name goes on, or rests after a failure."""
+
+        def turn() -> None:
+            if not _attempt(name, work):
+                self._stop.wait(AFTER_FAILURE_SECONDS)
+
+        with self._turn:
+            if name not in self._solos or not self._solos[name].is_alive():
+                self._solos[name] = _started(name, turn)
+            return self._solos[name]
+
     def idle_seconds(self, name: str) -> float:
         """Since that loop last began a turn."""
         return time.monotonic() - self._turned_at[name]
@@ -42,10 +57,10 @@ class Workers:
 
     def join(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
-        for thread in self._loops:
-            thread.join(max(0, deadline - time.monotonic()))
-        for thread in self._errands:  # Read only now, since a loop's last turn may have spawned one.
-            thread.join(max(0, deadline - time.monotonic()))
+        # Each list is read only in its turn, since the threads before it may add to it.
+        for threads in (lambda: self._loops, self._solos.values, lambda: self._errands):
+            for thread in list(threads()):
+                thread.join(max(0, deadline - time.monotonic()))
 
 
 def _started(name: str, work: Callable[[], None]) -> threading.Thread:
@@ -58,9 +73,15 @@ def _attempt(name: str, work: Callable[[], None]) -> bool:
     try:
         work()
     except PgmedicError as error:
-        log.warning("%s", error)
+        _warn_once(str(error), int(time.monotonic() // REPEAT_SECONDS))
     except Exception:
         log.exception("The %s task failed", name)
     else:
         return True
     return False
+
+
+@lru_cache(maxsize=32)
+def _warn_once(message: str, period: int) -> None:
+    """A full disk fails every loop in the same words, and the log may be on that disk."""
+    log.warning("%s", message)

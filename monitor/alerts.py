@@ -3,18 +3,20 @@
 import hashlib
 import json
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 
 from monitor.config import Severity
-from monitor.errors import UsageError
+from monitor.errors import TooLarge, UsageError
 
 OWN_LABEL = "pgmedic_target"
 OBJECT_LABELS = (
     "object", "datname", "schemaname", "relname", "indexrelname", "slot_name", "mountpoint", "queryid", "pid",
 )  # fmt: skip
 MAX_BODY_BYTES = 8 * 2**20
+MAX_ALERTS, MAX_LABELS = 20_000, 500
+MAX_LABEL_LENGTH, MAX_ANNOTATION_LENGTH = 16_384, 262_144
 UNKNOWN_START = datetime(1970, 1, 1, tzinfo=UTC)
 
 _SEVERITIES: dict[str, Severity] = {
@@ -51,18 +53,22 @@ class Alert(BaseModel, frozen=True):
         return json.dumps([self.name, *(self.labels.get(label) for label in OBJECT_LABELS)])
 
 
+_Label = Annotated[str, Field(max_length=MAX_LABEL_LENGTH)]
+_Annotation = Annotated[str, Field(max_length=MAX_ANNOTATION_LENGTH)]
+
+
 class _SentAlert(BaseModel, coerce_numbers_to_str=True):
     status: Literal["firing", "resolved"] | None = None
-    labels: dict[str, str]
-    annotations: dict[str, str | None] | None = None
-    fingerprint: str | None = None
+    labels: Annotated[dict[_Label, _Label], Field(max_length=MAX_LABELS)]
+    annotations: Annotated[dict[_Label, _Annotation | None], Field(max_length=MAX_LABELS)] | None = None
+    fingerprint: _Label | None = None
     starts_at: AwareDatetime | None = Field(None, alias="startsAt")
     ends_at: AwareDatetime | None = Field(None, alias="endsAt")
 
 
 class _SentBody(BaseModel):
     status: Literal["firing", "resolved"] = "firing"
-    alerts: list[_SentAlert]
+    alerts: Annotated[list[_SentAlert], Field(max_length=MAX_ALERTS, fail_fast=True)]
 
 
 def fingerprint_of(labels: dict[str, str]) -> str:
@@ -74,8 +80,16 @@ def parse_body(body: bytes) -> list[Alert]:
     try:
         sent = _SentBody.model_validate_json(body.decode("utf-8-sig", "replace"))
     except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"])) or "body"
+        first = error.errors(include_url=False, include_input=False)[0]
+        place = ".".join(str(part)[:40] for part in first["loc"]) or "body"
+        if first["type"].endswith("too_long"):
+            unit = "characters" if first["type"] == "string_too_long" else "entries"
+            cure = "shorten it" if len(first["loc"]) > 1 else "send fewer at once (Alertmanager's max_alerts)"
+            raise TooLarge(
+                f"In the alert body, {place} has over {first['ctx']['max_length']:,} {unit}: {cure}."
+            ) from None
+        if "recursion limit" in first["msg"]:
+            raise UsageError("The alert body is nested over 200 deep: send Alertmanager's JSON.") from None
         raise UsageError(
             f"The alert body is malformed ({place}: {first['msg']}): send Alertmanager's JSON, "
             'such as {"alerts": [{"labels": {"alertname": "Slow"}}]}.'

@@ -11,6 +11,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, Confi
 
 from monitor.units import parse_duration
 
+MAX_CHECK_LENGTH = 1_000_000
+
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
@@ -65,6 +67,7 @@ class MonitorConfig(Section):
 class HistoryConfig(Section):
     max_age: Interval = 14 * 86400
     max_size: Annotated[ByteSize, Field(ge=2**20)] = ByteSize(2**30)
+    max_incidents: Annotated[int, Field(ge=1)] = 1000
 
 
 class RuleConfig(Section):
@@ -91,7 +94,7 @@ class DataConfig(Section):
 
 class CheckConfig(Section):
     name: Annotated[str, Field(min_length=1)]
-    sql: str
+    sql: Annotated[str, Field(max_length=MAX_CHECK_LENGTH)]
     database: str | None = None
     timeout: Interval | None = None
     every: Interval | None = None

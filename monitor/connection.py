@@ -14,29 +14,36 @@ from psycopg import sql
 from psycopg.abc import Buffer
 from psycopg.adapt import Loader
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
-from psycopg.rows import class_row
+from psycopg.rows import args_row, class_row
 from pydantic import SecretStr
 
 from monitor.config import as_conninfo
 from monitor.credentials import Login
-from monitor.errors import CannotSee, LoginRejected, QueryFailed, ServerFull, Unreachable
+from monitor.errors import CannotSee, Frozen, LoginRejected, QueryFailed, ServerFull, Unreachable
+from monitor.patience import NO_ANSWER, Allowance
+from monitor.patience import Connection as Connection
 from monitor.redaction import without_values
 
 APPLICATION_NAME = "pgmedic"
 OWN_MARK = "/* pgmedic */"
 CONNECT_TIMEOUT_SECONDS = 5
 TURN_TIMEOUT_SECONDS = 20
-PASSING_CONNECTIONS = 2
+KEPT_CONNECTIONS, PASSING_CONNECTIONS = 2, 2
+STATEMENT_SECONDS = 5
+GRACE_SECONDS = 3
+"""After a statement's timeout, for the server to say so."""
 
 # SET LOCAL only: it is all that survives a transaction pooler.
 _BEGIN = f"""BEGIN READ ONLY; SELECT {OWN_MARK}
-    pg_catalog.set_config('statement_timeout', '5s', true),
+    pg_catalog.set_config('statement_timeout', '{STATEMENT_SECONDS}s', true),
     pg_catalog.set_config('lock_timeout', '250ms', true),
     pg_catalog.set_config('idle_in_transaction_session_timeout', '30s', true),
     pg_catalog.set_config('search_path', 'pg_catalog', true),
     pg_catalog.set_config('standard_conforming_strings', 'on', true),
     pg_catalog.set_config('max_parallel_workers_per_gather', '0', true),
     pg_catalog.set_config('jit', 'off', true)"""
+# From PostgreSQL 15 on, the default copies each relation's statistics before it reads one of them.
+_NO_SNAPSHOT = ", pg_catalog.set_config('stats_fetch_consistency', 'none', true)"
 
 _REJECTIONS = (
     ("password authentication failed", "rejected the password", "correct the role or password in the DSN or ~/.pgpass"),
@@ -54,19 +61,19 @@ _FULL = (
     "has no free connection",
     "end an idle session to free one",
 )
+_SILENT = ("timeout", "did not answer in time", "check that it is running and that no firewall is in the way")
 _OUTAGES = (
     ("starting up|shutting down|recovery mode|not yet accepting", "is starting or stopping", "wait, or read its log"),
     ("resolve|translate host", "has a host name that does not resolve", "correct the host in the DSN"),
-    ("timeout", "did not answer in time", "check that it is running and that no firewall is in the way"),
+    ("SSL|certificate", "could not be reached over TLS", "check the DSN's sslmode and sslrootcert against the server"),
     ("", "is not accepting connections", "start it, or correct the host and port in the DSN"),
 )
 
 Row = TypeVar("Row")
-Connection = psycopg.Connection[Any]
 
 
 class _ForgivingText(Loader):
-    """Other databases' query text reaches pg_stat_activity in their own encoding."""
+    """Shared catalogs, and a SQL_ASCII database's own, hold text in any encoding."""
 
     def load(self, data: Buffer) -> str:
         return bytes(data).decode(errors="replace")
@@ -111,7 +118,7 @@ def connect(login: Login, database: str | None, application: str) -> Connection:
 def _connect(dsn: SecretStr, password: str | None, database: str | None, application: str) -> Connection:
     """Turns libpq's errors, which can quote the DSN, into one sentence of our own."""
     try:
-        connection = psycopg.connect(
+        connection = Connection.connect(
             dsn.get_secret_value(),
             dbname=database,
             password=password,
@@ -127,6 +134,7 @@ def _connect(dsn: SecretStr, password: str | None, database: str | None, applica
         known = [
             (ServerFull, *_FULL),
             *((LoginRejected, *r) for r in _REJECTIONS),
+            (Frozen, *_SILENT),
             *((Unreachable, *r) for r in _OUTAGES),
         ]
         failure, _, problem, cure = next(row for row in known if re.search(row[1], str(error)))
@@ -137,6 +145,11 @@ def _connect(dsn: SecretStr, password: str | None, database: str | None, applica
     return connection
 
 
+def is_pooled(connection: Connection) -> bool:
+    """A pooler makes up the process id that it gives a client."""
+    return bool(Reader(connection).run("SELECT pg_catalog.pg_backend_pid()")[0][0] != connection.info.backend_pid)
+
+
 def marked(statement: str) -> str:
     """Marks a statement as ours. The mark follows the first word, since PostgreSQL 18 drops leading comments."""
     return re.sub(r"\w+", rf"\g<0> {OWN_MARK}", statement, count=1)
@@ -144,10 +157,12 @@ def marked(statement: str) -> str:
 
 @dataclass(frozen=True)
 class Query(Generic[Row]):
-    """A file in monitor/sql/, and the type of its rows."""
+    """A file in monitor/sql/, and the type of its rows. A named tuple is filled by position, which is far quicker."""
 
     name: str
     row: type[Row]
+    is_shared: bool = False
+    """Its text is the whole cluster's, and so not in this database's encoding."""
 
     @cached_property
     def text(self) -> str:
@@ -156,18 +171,27 @@ class Query(Generic[Row]):
 
     def run(self, connection: Connection, parameters: Mapping[str, object], schema: str | None = None) -> list[Row]:
         statement = sql.SQL(self.text).format(schema=sql.Identifier(schema)) if schema else sql.SQL(self.text)
-        return connection.cursor(row_factory=class_row(self.row)).execute(statement, parameters).fetchall()
+        rows = args_row(self.row) if issubclass(self.row, tuple) else class_row(self.row)
+        return connection.cursor(row_factory=rows).execute(statement, parameters).fetchall()
 
 
 class Reader:
-    """One read-only transaction. The statistics views stay frozen for its length, so keep it short."""
+    """One read-only transaction. pg_stat_activity stays frozen for its length, so keep it short."""
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, connection: Connection, *, forgives_names: bool = False) -> None:
+        """`forgives_names` is not for text that a repair may write back."""
+        self._connection, self._forgives_names = connection, forgives_names
+        self._encoding = connection.info.parameter_status("server_encoding")
 
     def rows(self, query: Query[Row], *, schema: str | None = None, **parameters: object) -> list[Row]:
         """`schema` is that of the extension which the query uses."""
-        with translated_errors(self._connection):
+        is_unchecked = self._forgives_names and self._encoding == "SQL_ASCII"
+        if not is_unchecked and not (query.is_shared and self._encoding != "UTF8"):
+            with translated_errors(self._connection):
+                return query.run(self._connection, parameters, schema)
+        # One name that cannot be converted would fail the whole statement.
+        with self.attempt(undo=True):
+            self.set("client_encoding", "SQL_ASCII")
             return query.run(self._connection, parameters, schema)
 
     def run(self, statement: str, parameters: tuple[object, ...] | None = None) -> list[tuple[Any, ...]]:
@@ -189,6 +213,11 @@ class Reader:
     def set(self, setting: str, value: str) -> None:
         self.run("SELECT pg_catalog.set_config(%s, %s, true)", (setting, value))
 
+    def allow(self, seconds: float) -> None:
+        """For each statement."""
+        self._connection.patience = max(seconds, STATEMENT_SECONDS) + GRACE_SECONDS
+        self.set("statement_timeout", f"{max(1, round(1000 * seconds))}ms")
+
     @contextmanager
     def attempt(self, *, undo: bool = False) -> Iterator[None]:
         """A failure inside leaves the transaction usable. `undo` also takes back what was `set` inside."""
@@ -201,6 +230,8 @@ def translated_errors(connection: Connection) -> Iterator[None]:
     try:
         yield
     except psycopg.Error as error:
+        if connection.unanswered:
+            raise Frozen(NO_ANSWER) from None
         if connection.closed:
             raise Unreachable("The connection to PostgreSQL was lost: check that the server is running.") from None
         message = error.diag.message_primary or str(error)
@@ -223,8 +254,11 @@ class Server:
         self._login = login
         self._sampling, self._general = _Kept(), _Kept()
         self._passing = threading.BoundedSemaphore(PASSING_CONNECTIONS)
+        self._allowance = Allowance(KEPT_CONNECTIONS + PASSING_CONNECTIONS)
         self.home_database: str | None = None
         self.connects = 0
+        """Of the kept connections."""
+        self.sessions_begun = 0
 
     @property
     def is_connected(self) -> bool:
@@ -238,42 +272,64 @@ class Server:
         """
         if database in (None, self.home_database) and not passing:
             kept = self._sampling if sampling else self._general
-            with _turn(kept.turn), _transaction(self._begin_on(kept)) as reader:
-                yield reader
-        else:
-            with _turn(self._passing), connect(self._login, database, APPLICATION_NAME) as connection:
-                with translated_errors(connection):
-                    connection.execute(_BEGIN)
-                with _transaction(connection) as reader:
-                    yield reader
+            with _turn(kept.turn), _transaction(connection := self._begin_on(kept)):
+                yield Reader(connection, forgives_names=True)
+            return
+        with _turn(self._passing):
+            connection = self._open(database)
+            try:
+                with _transaction(_begun(connection)):
+                    yield Reader(connection, forgives_names=not passing)
+            finally:
+                self._allowance.give_back(connection)
+
+    def _open(self, database: str | None) -> Connection:
+        self._allowance.take()
+        try:
+            connection = connect(self._login, database, APPLICATION_NAME)
+        except BaseException:
+            self._allowance.give_back(None)
+            raise
+        self.sessions_begun += 1
+        return connection
 
     def _begin_on(self, kept: _Kept) -> Connection:
         if kept.connection is not None:
+            was_open = not kept.connection.closed
             try:
-                kept.connection.execute(_BEGIN)
-                return kept.connection
-            except psycopg.Error:  # The server restarted or ended the session since the last read.
-                kept.connection.close()
-                kept.connection = None
-        kept.connection = connect(self._login, None, APPLICATION_NAME)
+                return _begun(kept.connection)
+            except CannotSee as failure:  # The server restarted, froze or ended the session since the last read.
+                self._drop(kept)
+                if was_open and isinstance(failure, Frozen):
+                    raise
+        kept.connection = self._open(None)
         self.home_database = kept.connection.info.dbname
         self.connects += 1
-        with translated_errors(kept.connection):
-            kept.connection.execute(_BEGIN)
-        return kept.connection
+        return _begun(kept.connection)
+
+    def _drop(self, kept: _Kept) -> None:
+        if kept.connection is not None:
+            self._allowance.give_back(kept.connection)
+            kept.connection = None
 
     def close(self) -> None:
         for kept in (self._sampling, self._general):
             with suppress(CannotSee), _turn(kept.turn):
-                if kept.connection is not None:
-                    kept.connection.close()
-                    kept.connection = None
+                self._drop(kept)
+        self._allowance.close()
+
+
+def _begun(connection: Connection) -> Connection:
+    connection.patience = STATEMENT_SECONDS + GRACE_SECONDS
+    with translated_errors(connection):
+        connection.execute(_BEGIN + (_NO_SNAPSHOT if connection.info.server_version >= 150000 else ""))
+    return connection
 
 
 @contextmanager
 def _turn(lock: "threading.Lock | threading.BoundedSemaphore") -> Iterator[None]:
     if not lock.acquire(timeout=TURN_TIMEOUT_SECONDS):
-        raise Unreachable("PostgreSQL has stopped answering on an open connection: check its host.")
+        raise Frozen(NO_ANSWER)
     try:
         yield
     finally:
@@ -281,9 +337,9 @@ def _turn(lock: "threading.Lock | threading.BoundedSemaphore") -> Iterator[None]
 
 
 @contextmanager
-def _transaction(connection: Connection) -> Iterator[Reader]:
+def _transaction(connection: Connection) -> Iterator[None]:
     try:
-        yield Reader(connection)
+        yield
     finally:
         # Nothing was written, but a rollback each second would show in the user's own dashboards.
         with suppress(psycopg.Error):

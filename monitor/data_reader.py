@@ -40,7 +40,7 @@ class DataReader:
     def _statement(self, seconds: float, *, on_users_path: bool) -> Iterator[Reader]:
         """Undoing it gives its locks back at once."""
         with self.connected() as reader, reader.attempt(undo=True):
-            reader.set("statement_timeout", f"{max(1, round(1000 * seconds))}ms")
+            reader.allow(seconds)
             if on_users_path:
                 reader.run("SET LOCAL search_path TO DEFAULT")
             yield reader

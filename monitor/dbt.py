@@ -161,6 +161,7 @@ class DbtFiles:
         draft = self._uploads / f"{name}.{threading.get_native_id()}.draft"
         try:
             self._uploads.mkdir(mode=0o700, parents=True, exist_ok=True)
+            draft.touch(mode=0o600)
             draft.write_bytes(body)
             draft.replace(self._uploads / name)
         except OSError as error:

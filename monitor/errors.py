@@ -15,12 +15,20 @@ class NotFound(UsageError):
     """No such incident or cause."""
 
 
+class TooLarge(UsageError):
+    """An input is past its stated limit."""
+
+
 class Refused(PgmedicError):
     """An action was not carried out, and nothing was changed."""
 
 
 class StoreError(PgmedicError):
     """The state folder cannot be read or written."""
+
+
+class StoreDamaged(StoreError):
+    """One of its files is not what was written."""
 
 
 class CannotSee(PgmedicError):
@@ -37,6 +45,10 @@ class LoginRejected(Unreachable):
 
 class ServerFull(Unreachable):
     """The server is up, and has no connection left for us."""
+
+
+class Frozen(Unreachable):
+    """The server takes a connection or a statement, and then says nothing."""
 
 
 class NotAllowed(CannotSee):

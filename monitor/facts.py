@@ -34,7 +34,7 @@ class Extension:
     quoted_schema: str
 
 
-SERVER_QUERY = Query("server", ServerFacts)
+SERVER_QUERY = Query("server", ServerFacts, is_shared=True)
 _EXTENSION_QUERY = Query("extension", Extension)
 
 

@@ -11,7 +11,7 @@ from monitor.connection import Query, Reader
 from monitor.errors import NotAllowed
 from monitor.redaction import without_literals
 
-_CALL = re.compile(r'(?:"((?:[^"]|"")+)"|([^\W\d][\w$]*))\s*\(')
+_NAME = re.compile(r'(?:"((?:[^"]|"")*+)"?|([^\W\d][\w$]*))(\s*\()?')
 _SUBQUERY = re.compile(r"\b(?:select|table|subplan|initplan)\b", re.IGNORECASE)
 _QUOTED_NAME = re.compile(r'"(?:[^"]|"")*"')
 _QUERY_START = re.compile(r"[\s(]*(?:select|with|values|table)\b", re.IGNORECASE)
@@ -55,9 +55,8 @@ _TRAITS_QUERY = Query("function_traits", FunctionTraits)
 
 def names_called(expression: str) -> list[str]:
     """Words that look like calls and are none, such as ANY and COALESCE, are in no catalog and drop out there."""
-    return sorted(
-        {quoted.replace('""', '"') or bare.lower() for quoted, bare in _CALL.findall(without_literals(expression))}
-    )
+    names = _NAME.findall(without_literals(expression))
+    return sorted({quoted.replace('""', '"') or bare.lower() for quoted, bare, bracket in names if bracket})
 
 
 def functions_in(reader: Reader, expression: str) -> list[FunctionTraits]:

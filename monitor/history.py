@@ -1,17 +1,22 @@
 """What the collectors saw, kept in SQLite and bounded by age and size."""
 
 import math
+import sqlite3
+import time
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from monitor.config import HistoryConfig
-from monitor.sqlite import SqliteFile
+from monitor.errors import BlindSpot
+from monitor.spill import SpillingFile
+from monitor.sqlite import SqliteFile, set_aside_in
 
 Sample = TypeVar("Sample")
 
@@ -22,11 +27,14 @@ _MIGRATIONS = (
     CREATE TABLE versions (
         target TEXT NOT NULL, kind TEXT NOT NULL, name TEXT NOT NULL, at REAL NOT NULL, value TEXT,
         PRIMARY KEY (target, kind, name, at)) WITHOUT ROWID;
+    CREATE INDEX versions_by_time ON versions (target, kind, at);
     CREATE TABLE texts (
         target TEXT NOT NULL, key TEXT NOT NULL, used_at REAL NOT NULL, text TEXT NOT NULL, PRIMARY KEY (target, key))
     """,
 )
 _TRIM_ROWS = 500
+_OVERTAKEN_SECONDS = 86400
+"""What is dated further ahead stays, since it is then more likely the clock that is wrong."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,12 @@ class Stream(Generic[Sample]):
     def adapter(self) -> TypeAdapter[Sample]:
         return TypeAdapter(self.type)
 
+    def decoded(self, rows: Iterable[tuple[float, bytes]]) -> Iterator[tuple[float, Sample]]:
+        """A damaged sample is a gap like any other."""
+        for at, body in rows:
+            with suppress(zlib.error, ValidationError):
+                yield at, self.adapter.validate_json(zlib.decompress(body))
+
 
 @dataclass(frozen=True)
 class Change:
@@ -52,9 +66,14 @@ class Change:
 
 
 class HistoryFile:
-    def __init__(self, path: Path, config: HistoryConfig) -> None:
-        self._file = SqliteFile(path, _MIGRATIONS, durable=False)
+    def __init__(self, path: Path, config: HistoryConfig, *, holds_lock: bool = False) -> None:
+        on_renewal = (lambda _: None) if holds_lock else None
+        self._file = SpillingFile(SqliteFile(path, _MIGRATIONS, durable=False, on_renewal=on_renewal))
         self._config = config
+        self._thinned_at = -math.inf
+
+    def try_the_disk(self) -> None:
+        self._file.try_the_disk()
 
     def of(self, target: str) -> "History":
         return History(self._file, target, self._config.max_age)
@@ -68,11 +87,21 @@ class HistoryFile:
 
     def trim(self, now: float) -> None:
         """Drops what is too old, then the oldest samples until the rest fits. An object's newest version stays."""
+        if self._file.is_spilled:
+            return
         cutoff = now - self._config.max_age
         while self._drop_oldest_samples(before=cutoff):
             pass
-        while self.size() > self._config.max_size and (dropped := self._drop_oldest_samples(before=now)):
-            cutoff = max(cutoff, *dropped)
+        while self.size() > self._config.max_size and (dropped := self._drop_oldest_samples(before=math.inf)):
+            cutoff = min(now, max(cutoff, *dropped))
+        if abs(now - self._thinned_at) >= History.TEXT_TOUCH_SECONDS:
+            self._thinned_at = now
+            self._drop_outdated(cutoff)
+        with self._file.read() as db:
+            db.executescript("PRAGMA incremental_vacuum")
+
+    def _drop_outdated(self, cutoff: float) -> None:
+        """It reads every version, so it is done seldom."""
         with self._file.write() as db:
             db.execute("DELETE FROM texts WHERE used_at < ?", (cutoff - History.TEXT_TOUCH_SECONDS,))
             db.execute(
@@ -82,8 +111,7 @@ class HistoryFile:
                          AND newer.at > old.at AND newer.at < ?)""",
                 (cutoff,),
             )
-        with self._file.read() as db:
-            db.executescript("PRAGMA incremental_vacuum")
+            db.execute("DELETE FROM versions WHERE value IS NULL AND at < ?", (cutoff,))
 
     def _drop_oldest_samples(self, before: float) -> list[float]:
         # Small batches in the order written: no scan of the whole file, and the collectors are never kept waiting.
@@ -96,7 +124,7 @@ class HistoryFile:
             return [at for (at,) in dropped.fetchall()]
 
     def close(self) -> None:
-        self._file.close()
+        self._file.file.close()
 
 
 class History:
@@ -104,8 +132,37 @@ class History:
 
     TEXT_TOUCH_SECONDS = 3600
 
-    def __init__(self, file: SqliteFile, target: str, max_age: float) -> None:
+    def __init__(self, file: SpillingFile, target: str, max_age: float) -> None:
         self._file, self._target, self.max_age = file, target, max_age
+
+    @property
+    def generation(self) -> int:
+        """It changes when all that was stored is lost."""
+        return self._file.file.renewals
+
+    def gaps(self) -> list[BlindSpot]:
+        folder = self._file.file.path.parent
+        in_memory = BlindSpot(
+            f"Only the last minutes are known, as {folder} cannot be written", "free some space there."
+        )
+        return [*([in_memory] if self._file.is_spilled else []), *set_aside_in(folder)]
+
+    def make_way(self) -> None:
+        """After the clock was set back. What it is about to pass again would be taken for the present."""
+        with self._file.write() as db:
+            ahead = (self._target, now := time.time(), now + _OVERTAKEN_SECONDS)
+            # The streams are found by hops through the index, which is not read whole.
+            db.execute(
+                """WITH RECURSIVE streams (name) AS (
+                       SELECT '' UNION ALL
+                       SELECT (SELECT min(stream) FROM samples WHERE target = ?1 AND stream > name)
+                       FROM streams WHERE name IS NOT NULL)
+                   DELETE FROM samples WHERE target = ?1 AND stream IN streams AND at > ?2 AND at < ?3""",
+                ahead,
+            )
+            later = "FROM versions WHERE target = ?1 AND at > ?2 AND at < ?3"
+            db.execute(f"REPLACE INTO versions SELECT target, kind, name, ?2, value {later} ORDER BY at", ahead)
+            db.execute(f"DELETE {later}", ahead)
 
     def append(self, stream: Stream[Sample], at: float, sample: Sample) -> None:
         body = zlib.compress(stream.adapter.dump_json(sample))
@@ -126,25 +183,25 @@ class History:
                 (at, db.execute("SELECT body FROM samples WHERE rowid = ?", (rowid,)).fetchone()[0])
                 for rowid, at in reversed(found[::stride])
             ]
-        return [(at, stream.adapter.validate_json(zlib.decompress(body))) for at, body in bodies]
+        return list(stream.decoded(bodies))
 
-    def latest(self, stream: Stream[Sample], until: float = math.inf) -> tuple[float, Sample] | None:
+    def latest(self, stream: Stream[Sample], until: float | None = None) -> tuple[float, Sample] | None:
         with self._file.read() as db:
-            row = db.execute(
+            rows = db.execute(
                 "SELECT at, body FROM samples WHERE target = ? AND stream = ? AND at <= ? ORDER BY at DESC LIMIT 1",
-                (self._target, stream.name, until),
-            ).fetchone()
-        return (row[0], stream.adapter.validate_json(zlib.decompress(row[1]))) if row else None
+                (self._target, stream.name, time.time() if until is None else until),
+            ).fetchall()
+        return next(stream.decoded(rows), None)
 
     def keep_versions(self, kind: str, at: float, values: Mapping[str, str]) -> None:
         """Takes every object of a kind, and stores those that changed, came or went."""
         with self._file.write() as db:
-            known = self.versions(kind, at)
-            changed = [name for name in known.keys() | values.keys() if known.get(name) != values.get(name)]
-            db.executemany(
-                "INSERT OR REPLACE INTO versions VALUES (?, ?, ?, ?, ?)",
-                [(self._target, kind, name, at, values.get(name)) for name in changed],
-            )
+            changed = dict[str, str | None](values)
+            for name, known in self._versions(db, kind, at):
+                if changed.setdefault(name, None) == known:
+                    del changed[name]
+            rows = ((self._target, kind, name, at, value) for name, value in changed.items())
+            db.executemany("INSERT OR REPLACE INTO versions VALUES (?, ?, ?, ?, ?)", rows)
 
     def keep_version(self, kind: str, name: str, at: float, value: str, *, is_only: bool = False) -> None:
         """Stores one object if it has changed. `is_only` drops its earlier versions."""
@@ -164,13 +221,19 @@ class History:
                 (self._target, kind, name, count),
             ).fetchall()
 
-    def versions(self, kind: str, at: float) -> dict[str, str]:
+    def versions(self, kind: str, at: float, *, beginning: str = "") -> dict[str, str]:
+        """Of the objects whose names begin so."""
         with self._file.read() as db:
-            rows = db.execute(
-                "SELECT name, value, max(at) FROM versions WHERE target = ? AND kind = ? AND at <= ? GROUP BY name",
-                (self._target, kind, at),
-            )
-            return {name: value for name, value, _ in rows if value is not None}
+            return dict(self._versions(db, kind, at, beginning))
+
+    def _versions(self, db: sqlite3.Connection, kind: str, at: float, beginning: str = "") -> Iterator[tuple[str, str]]:
+        rows = db.execute(
+            """SELECT name, value, max(at) FROM versions
+               WHERE target = ?1 AND kind = ?2 AND +at <= ?3 AND name BETWEEN ?4 AND ?4 || char(0x10FFFF)
+               GROUP BY name""",
+            (self._target, kind, at, beginning),
+        )
+        return ((name, value) for name, value, _ in rows if value is not None)
 
     def version(self, kind: str, name: str, at: float) -> str | None:
         with self._file.read() as db:
@@ -189,11 +252,12 @@ class History:
         """What the first recording of a kind found is no change."""
         with self._file.read() as db:
             rows = db.execute(
-                """SELECT name, at, old, value FROM (
-                       SELECT name, at, value, lag(value) OVER (PARTITION BY name ORDER BY at) AS old,
-                              min(at) OVER () AS first_at
-                       FROM versions WHERE target = ? AND kind = ?)
-                   WHERE at > max(?, first_at) AND at <= ? ORDER BY at, name""",
+                """SELECT name, at, (SELECT value FROM versions
+                                     WHERE (target, kind, name) = (?1, ?2, v.name) AND at < v.at
+                                     ORDER BY at DESC), value
+                   FROM versions AS v WHERE target = ?1 AND kind = ?2 AND at <= ?4
+                     AND at > max(?3, (SELECT min(at) FROM versions WHERE target = ?1 AND kind = ?2))
+                   ORDER BY at, name""",
                 (self._target, kind, since, until),
             )
             return [Change(*row) for row in rows]

@@ -22,6 +22,12 @@ def stderr_file(pid: int) -> str | None:
     return None
 
 
+def is_suspended(pid: int | None) -> bool:
+    with suppress(psutil.Error):
+        return pid is not None and psutil.Process(pid).status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+    return False
+
+
 def usable_cpus(pid: int) -> tuple[set[int], float]:
     """The CPUs that a process may run on, and how many cores' worth this container's quota leaves of them."""
     cpus = set(range(psutil.cpu_count() or 1))

@@ -5,10 +5,12 @@ The SQL scanner is our own because the text is often cut off mid-literal, which 
 
 import hashlib
 import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 _SQL_TOKEN = re.compile(
     r"""
-      (?P<comment> --[^\n]* | /\*.*?(?:\*/|\Z) )
+      (?P<comment> --[^\n\r]* | /\* )
     | (?P<literal>
           [eE]'(?:[^'\\]|\\.|'')*+(?:'|\\?\Z)
         | (?:[bBxXnN]|[uU]&)?'(?:[^']|'')*+(?:'|\Z)
@@ -19,8 +21,9 @@ _SQL_TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
+_COMMENT_MARK = re.compile(r"/\*|\*/")
 _VALUE_LIST = re.compile(r"\?(?:\s*,\s*\?)+")
-_URI_PASSWORD = re.compile(r"(://[^:/@\s]*:)[^\s'\"]*@")
+_URI_PASSWORD = re.compile(r"(://[^:/@\s]*+:)(?:(?!://)[^\s'\"])*@")
 _KEYWORD_PASSWORD = re.compile(
     r"(password\s*=\s*)(?:'(?:[^'\\]|\\.|'')*+'|[^\s']+)|(password\s+)(?:e?'(?:[^']|'')*+(?:'|\Z)|\$\w*\$.*)",
     re.IGNORECASE | re.DOTALL,
@@ -28,14 +31,15 @@ _KEYWORD_PASSWORD = re.compile(
 _BEFORE_PASSWORD = re.compile(r'password"?\s*=?\s*$', re.IGNORECASE)
 _PASSWORD_INSIDE = re.compile(r"(password\s*(?:=\s*|(?=')))(?:'{1,2}[^']*'{0,2}|[^\s']+)", re.IGNORECASE)
 _CLOSING = re.compile(r"((?:'|\$\w*\$|\*/)?)\Z")
-_LOGGED_SQL = re.compile(r"\b(?:statement|plan|(?:execute|parse|bind) [^:\n]*):\s")
+_LOGGED_SQL = re.compile(r"\b(?:statement|plan|(?:execute|parse|bind) [^:\n]{0,200}):\s")
 _MESSAGE_VALUE = re.compile(
-    r"""(?<=:\s)".* | (?<=value\s)".*" | (?<=near\s)".* | (?<==)\(.*\) | (?<=contains\s)\(.*\) | (?<!\w)'.*'""",
+    r"""(?<=:\s)".* | (?<=value\s)".*" | (?<=near\s)".* | (?<==)\((?:.*\)|.*) | (?<=contains\s)\((?:.*\)|.*)
+      | (?<!\w)'.*'""",
     re.VERBOSE | re.DOTALL,
 )
 _VALUE_IN_WORDS = re.compile(
-    r"""(?<!\w)['\u2018].*?['\u2019](?!\w) | ["“].*?["”] | \S+@\S+ | (?<![\w-])(?!(?:19|20)\d\d\b)\d[\d,.-]{2,}\d
-      | \d{6,}""",
+    r"""(?<!\w)['\u2018].*?(?:['\u2019](?!\w)|(?=\n)|$) | ["“].*?(?:["”]|(?=\n)|$) | (?<!\S)\S+@\S+
+      | (?<![\w-])(?!(?:19|20)\d\d\b)\d[\d,.-]{2,}\d | \d{6,}""",
     re.VERBOSE,
 )
 _SECRET_IN_PROSE = re.compile(
@@ -44,6 +48,36 @@ _SECRET_IN_PROSE = re.compile(
         (?: `[^`\n]*` | "[^"\n]*" | '[^'\n]*' | \S+ )""",
     re.VERBOSE | re.IGNORECASE,
 )
+
+
+class _Token(NamedTuple):
+    kind: str | None
+    text: str
+    start: int
+
+
+def _tokens(sql: str) -> Iterator[_Token]:
+    end = 0
+    while found := _SQL_TOKEN.search(sql, end):
+        end = _end_of_comment(sql, found.start()) if found[0] == "/*" else found.end()
+        yield _Token(found.lastgroup, sql[found.start() : end], found.start())
+
+
+def _end_of_comment(sql: str, start: int) -> int:
+    """PostgreSQL's comments nest."""
+    depth = 0
+    for mark in _COMMENT_MARK.finditer(sql, start):
+        if not (depth := depth + (1 if mark[0] == "/*" else -1)):
+            return mark.end()
+    return len(sql)
+
+
+def _rewritten(sql: str, replace: Callable[[_Token], str]) -> str:
+    parts, end = [], 0
+    for token in _tokens(sql):
+        parts += [sql[end : token.start], replace(token)]
+        end = token.start + len(token.text)
+    return "".join([*parts, sql[end:]])
 
 
 def without_passwords(text: str) -> str:
@@ -59,20 +93,24 @@ def document_without_secrets(text: str) -> str:
 def sql_without_passwords(sql: str) -> str:
     """Still the same statement, so that it can be planned: only literals and comments change."""
 
-    def replace(token: re.Match[str]) -> str:
-        if token["literal"] and _BEFORE_PASSWORD.search(sql, max(0, token.start() - 40), token.start()):
+    def replace(token: _Token) -> str:
+        if token.kind == "literal" and _BEFORE_PASSWORD.search(sql, max(0, token.start - 40), token.start):
             return "'***'"
-        if token["literal"] or token["comment"]:
-            inside, ending = _CLOSING.split(token[0], maxsplit=1)[:2]
-            return _PASSWORD_INSIDE.sub(r"\1***", _URI_PASSWORD.sub(r"\1***@", inside)) + ending
-        return token[0]
+        if token.kind in ("literal", "comment"):
+            inside, ending = _CLOSING.split(token.text, maxsplit=1)[:2]
+            masked = _PASSWORD_INSIDE.sub(r"\1***", _URI_PASSWORD.sub(r"\1***@", inside))
+            # A mask among a comment's marks could move its end.
+            return "/* *** */" if masked != inside and inside.startswith("/*") else masked + ending
+        return token.text
 
-    return _SQL_TOKEN.sub(replace, sql) if "://" in sql or "password" in sql.lower() else sql
+    return _rewritten(sql, replace) if "://" in sql or "password" in sql.lower() else sql
 
 
 def without_literals(sql: str) -> str:
     """The statement on one line, with ? for each literal, and without its comments."""
-    return " ".join(_SQL_TOKEN.sub(lambda t: "?" if t["literal"] else " " if t["comment"] else t[0], sql).split())
+    return " ".join(
+        _rewritten(sql, lambda t: "?" if t.kind == "literal" else " " if t.kind == "comment" else t.text).split()
+    )
 
 
 def without_values(message: str) -> str:
@@ -95,17 +133,17 @@ def text_hash(sql: str) -> str:
 
 def replace_parameters(sql: str, values: dict[int, str]) -> str:
     """Puts SQL text in place of $n, but not inside literals, names or comments."""
-    return _SQL_TOKEN.sub(lambda t: values.get(int(t[0][1:]), t[0]) if t["parameter"] else t[0], sql)
+    return _rewritten(sql, lambda t: values.get(int(t.text[1:]), t.text) if t.kind == "parameter" else t.text)
 
 
 def parameter_numbers(sql: str) -> set[int]:
-    return {int(token[0][1:]) for token in _SQL_TOKEN.finditer(sql) if token["parameter"]}
+    return {int(token.text[1:]) for token in _tokens(sql) if token.kind == "parameter"}
 
 
 def comments_in(sql: str) -> list[str]:
-    found = (token[0].strip("-/* \n\t") for token in _SQL_TOKEN.finditer(sql) if token["comment"])
+    found = (token.text.strip("-/* \n\t") for token in _tokens(sql) if token.kind == "comment")
     return [without_passwords(comment) for comment in found if comment]
 
 
 def without_comments(sql: str) -> str:
-    return _SQL_TOKEN.sub(lambda token: " " if token["comment"] else token[0], sql)
+    return _rewritten(sql, lambda token: " " if token.kind == "comment" else token.text)

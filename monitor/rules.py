@@ -4,7 +4,7 @@ import difflib
 import threading
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from monitor.alerts import OWN_LABEL, Alert, fingerprint_of
 from monitor.artifacts import Artifact
@@ -170,6 +170,15 @@ class RuleEngine:
                         ended = {"status": "resolved", "ends_at": datetime.fromtimestamp(breach.clear_since, UTC)}
                         changed.append(self._breaches.pop(fingerprint).alert.model_copy(update=ended))
         return changed
+
+    def shift(self, step: float) -> None:
+        """When the clock is set, no wait ends or begins again for that. A firing alert is known by its start."""
+        with self._turn:
+            for breach in self._breaches.values():
+                breach.clear_since = breach.clear_since and breach.clear_since + step
+                if not breach.is_firing:
+                    starts_at = breach.alert.starts_at + timedelta(seconds=step)
+                    breach.alert = breach.alert.model_copy(update={"starts_at": starts_at})
 
     def in_breach(self) -> list[Alert]:
         """Pending as well as firing."""

@@ -3,9 +3,10 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from monitor.artifacts import Artifact, ArtifactType, session_artifact
-from monitor.connection import APPLICATION_NAME, Query
+from monitor.connection import APPLICATION_NAME, Query, Reader
 from monitor.history import Stream
 
 FIX_APPLICATION_NAME = f"{APPLICATION_NAME} fix"
@@ -144,8 +145,20 @@ class SessionSample:
 
 
 SESSIONS = Stream("sessions", SessionSample)
-SESSIONS_QUERY = Query("sessions", Session)
+_SESSIONS_QUERY = Query[dict[str, Any]]("sessions", dict, is_shared=True)
 LOCKS_QUERY = Query("contended_locks", Lock)
+
+
+def read_sessions(reader: Reader) -> list[Session]:
+    rows = reader.rows(_SESSIONS_QUERY)
+    return [Session(query=_decoded(row.pop("query"), row.pop("encoding") or ""), **row) for row in rows]
+
+
+def _decoded(text: bytes, encoding: str) -> str:
+    try:
+        return text.decode(encoding.replace("WIN", "cp").replace("KOI8", "koi8_"), "replace")
+    except LookupError:  # SQL_ASCII, which says nothing of the bytes.
+        return text.decode(errors="replace")
 
 
 def find_queues(sessions: list[Session], locks: list[Lock]) -> list[LockQueue]:

@@ -1,72 +1,155 @@
 """A private, versioned SQLite file that threads and processes can share."""
 
+import logging
+import math
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 
-from monitor.errors import StoreError
+from monitor.errors import BlindSpot, StoreDamaged, StoreError
+
+log = logging.getLogger(__name__)
 
 BUSY_TIMEOUT_SECONDS = 10
+IN_MEMORY = Path(":memory:")
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_SIDE_FILES = ("-wal", "-shm")
 
 
 class SqliteFile:
-    def __init__(self, path: Path, migrations: Sequence[str], *, durable: bool) -> None:
-        """The format version is the number of migrations applied. `durable` syncs every commit to disk."""
-        self.path = path
-        self._turn = threading.RLock()
+    def __init__(
+        self, path: Path, migrations: Sequence[str], *, durable: bool, on_renewal: "Renewal | None" = None
+    ) -> None:
+        """The format version is the number of migrations applied. `durable` syncs every commit to disk.
+
+        `on_renewal` is for the holder of the folder's lock alone: a damaged file then gives way to a new one.
+        """
+        self.path, self._migrations, self._is_durable, self._on_renewal = path, migrations, durable, on_renewal
+        self._turn, self._depth, self._is_damaged = threading.RLock(), 0, False
+        self.renewals = 0
+        self.refused_at = -math.inf
+        """When a write last failed, by the monotonic clock."""
+        try:
+            self._open()
+        except StoreDamaged:
+            if not on_renewal:
+                raise
+            self._renew()
+
+    def _open(self) -> None:
         with self._errors():
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if not path.exists():
-                path.touch(mode=0o600)
-            self._db = sqlite3.connect(path, BUSY_TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False)
+            if self.path != IN_MEMORY and not self.path.exists():
+                self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                self.path.touch(mode=0o600)
+            self._db = sqlite3.connect(self.path, BUSY_TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False)
             if self._version() == 0:
                 self._db.execute("PRAGMA auto_vacuum = INCREMENTAL")
                 self._db.execute("PRAGMA journal_mode = WAL")
-            self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            self._db.execute(f"PRAGMA synchronous = {'FULL' if self._is_durable else 'NORMAL'}")
             self._db.execute("PRAGMA journal_size_limit = 4194304")
-            if self._version() != len(migrations):
-                self._migrate(migrations)
+            self._db.execute("PRAGMA temp_store = MEMORY")
+            if self._version() != len(self._migrations):
+                self._migrate()
+        self._is_damaged = False
 
     def _version(self) -> int:
-        return int(self._db.execute("PRAGMA user_version").fetchone()[0])
+        version = int(self._db.execute("PRAGMA user_version").fetchone()[0])
+        if version > len(self._migrations):
+            raise StoreError(
+                f"{self.path} was written by a newer pgmedic (format {version}; this one reads up to "
+                f"{len(self._migrations)}): upgrade, or use another state folder."
+            )
+        return version
 
-    def _migrate(self, migrations: Sequence[str]) -> None:
-        with self.write() as db:
-            if self._version() > len(migrations):
-                raise StoreError(f"{self.path} was written by a newer pgmedic: upgrade, or use another state folder.")
-            for migration in migrations[self._version() :]:
+    def _migrate(self) -> None:
+        self._db.execute("BEGIN IMMEDIATE")
+        with self._db as db:
+            for migration in self._migrations[self._version() :]:
                 for statement in migration.split(";"):
                     db.execute(statement)
-            db.execute(f"PRAGMA user_version = {len(migrations)}")
+            db.execute(f"PRAGMA user_version = {len(self._migrations)}")
+
+    def _renew(self) -> None:
+        assert self._on_renewal is not None
+        aside = self.path.with_name(f"{self.path.name}.damaged-{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}")
+        with self._errors():
+            # Before it is closed: SQLite then sees that it has moved, and does not write its log back into it.
+            for suffix in (*_SIDE_FILES, ""):
+                if (part := Path(f"{self.path}{suffix}")).exists():
+                    part.rename(f"{aside}{suffix}")
+            self._db.close()
+        log.error("%s is damaged. It was set aside as %s, and a new one was begun.", self.path, aside.name)
+        self._open()
+        self.renewals += 1
+        self._on_renewal(self)
+
+    def verify(self) -> None:
+        """Reads every page."""
+        with self.read() as db:
+            if db.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
+                raise self._damage()
 
     @contextmanager
     def read(self) -> Iterator[sqlite3.Connection]:
-        with self._turn, self._errors():
-            yield self._db
+        with self._turn:
+            self._depth += 1
+            try:
+                with self._errors():
+                    yield self._db
+            finally:
+                self._depth -= 1
+                if self._is_damaged and self._on_renewal and not self._depth:
+                    self._renew()
 
     @contextmanager
     def write(self) -> Iterator[sqlite3.Connection]:
         """One transaction. A nested call joins the outer one."""
-        with self.read() as db:
-            if db.in_transaction:
-                yield db
-                return
-            db.execute("BEGIN IMMEDIATE")
-            with db:
-                yield db
+        try:
+            with self.read() as db:
+                if db.in_transaction:
+                    yield db
+                    return
+                db.execute("BEGIN IMMEDIATE")
+                with db:
+                    yield db
+        except StoreError as error:
+            if not isinstance(error, StoreDamaged):
+                self.refused_at = time.monotonic()
+            raise
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
         try:
             yield
         except (sqlite3.Error, OSError) as error:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE:
+                raise self._damage() from error
             reason = error.strerror if isinstance(error, OSError) else error
             raise StoreError(
                 f"Cannot use {self.path} ({reason}): give this user a writable state folder with free space."
             ) from error
 
+    def _damage(self) -> StoreDamaged:
+        self._is_damaged = True
+        cure = (
+            "try again, with a new one" if self._on_renewal else "start the service, or diagnose, to have it set aside"
+        )
+        return StoreDamaged(f"{self.path} is damaged: {cure}.")
+
     def close(self) -> None:
         with self._turn:
             self._db.close()
+
+
+Renewal = Callable[[SqliteFile], None]
+
+
+def set_aside_in(folder: Path) -> list[BlindSpot]:
+    return [
+        BlindSpot(f"What {file.name.partition('.damaged')[0]} held is missing, as it was damaged", f"move {file} away.")
+        for file in sorted(folder.glob("*.db.damaged-*Z"))
+    ]

@@ -4,11 +4,13 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, TypeVar
 
 from monitor.alerts import Alert
+from monitor.clock import ClockWatch
 from monitor.collectors.archive import ArchiveCollector
 from monitor.collectors.base import Collector, Target
 from monitor.collectors.databases import DatabaseCollector
@@ -27,7 +29,7 @@ from monitor.collectors.sessions import SessionCollector
 from monitor.collectors.settings import SettingCollector
 from monitor.collectors.statements import StatementCollector
 from monitor.collectors.wal import CheckpointCollector, WalCollector
-from monitor.errors import BlindSpot, CannotSee, PgmedicError, QueryFailed, Unreachable
+from monitor.errors import BlindSpot, CannotSee, PgmedicError, QueryFailed, StoreError, Unreachable
 from monitor.rules import Rule, RuleEngine
 from monitor.sessions import SESSIONS, SessionSample
 from monitor.signals import Metric, Reading
@@ -61,8 +63,8 @@ COLLECTORS: tuple[type[Collector], ...] = (
     PrometheusCollector,
 )
 _NEED_NO_SERVER = (HostCollector, DiskCollector, LogCollector, PrometheusCollector)
-PACED_SHARE = 0.005
-"""Of a core, for each collector whose cost grows with the catalog."""
+COSTLY_SECONDS = 0.05
+LONGEST_REST_SECONDS = 600
 RETRY_FAILED_SECONDS = 300
 """A statement that the server rejects is not sent again at once: it would flood the log."""
 WATCH_SAMPLES = 20
@@ -91,6 +93,7 @@ class Watcher:
         self.on_alerts: Callable[[list[Alert]], None] = lambda alerts: None
         self.states = {kind: CollectorState(kind(target)) for kind in (*COLLECTORS, *recorders)}
         self.outage: Unreachable | None = None
+        self._clock = ClockWatch()
 
     def schedule(self, scheduler: "BaseScheduler") -> None:
         intervals = self.target.intervals
@@ -122,6 +125,14 @@ class Watcher:
         """Reads now, whatever the schedule. With no kinds, everything but users' data, which can take long."""
         for kind in kinds or [kind for kind in self.states if kind.cadence != "data"]:
             self._collect(self.states[kind])
+
+    def catch_up(self, since: float, *, for_own_alerts: bool) -> None:
+        """Before a diagnosis. A costly look at slow limits is spared where the last one will do."""
+        for kind, state in self.states.items():
+            was_calm = for_own_alerts and not any(reading.subject for reading in state.readings)
+            will_do = state.succeeded_at is not None and (was_calm or state.succeeded_at > since)
+            if kind.cadence != "data" and not (kind.is_slow_moving and state.seconds > COSTLY_SECONDS and will_do):
+                self._collect(state)
 
     def collector(self, kind: type[Kind]) -> Kind:
         collector = self.states[kind].collector
@@ -157,6 +168,7 @@ class Watcher:
             state.readings = []
             return
         with state.turn:
+            self._follow_clock()
             now, began = time.time(), time.monotonic()
             try:
                 readings = self._read(collector, now)
@@ -168,8 +180,14 @@ class Watcher:
                 self._note_failure(state, failure)
                 return
             state.failure, state.succeeded_at, state.seconds = None, now, time.monotonic() - began
-            self._rest(state, state.seconds / PACED_SHARE if collector.is_paced else 0)
+            self._rest(state, min(state.seconds / collector.core_share, LONGEST_REST_SECONDS))
             state.readings = readings or []
+
+    def _follow_clock(self) -> None:
+        if step := self._clock.step():
+            self.rules.shift(step)
+            with suppress(StoreError):
+                self.target.history.make_way()
 
     def _read(self, collector: Collector, now: float) -> list[Reading] | None:
         is_sampler = isinstance(collector, SessionCollector)
@@ -205,6 +223,8 @@ class Watcher:
         state.failures += 1
         if isinstance(failure, Unreachable) and self.outage:
             return
+        if isinstance(failure, StoreError):
+            return  # The history says so itself, and goes on in memory.
         unseen = f"The {state.collector.name} collector failed ({str(failure).rstrip('.')})"
         is_denied = isinstance(failure, QueryFailed) and failure.is_denied
         blind_spot = BlindSpot(
@@ -223,7 +243,7 @@ class Watcher:
         if self.outage:
             return [str(self.outage)]
         spots = [spot for state in self.states.values() for spot in (*state.collector.blind_spots, state.failure)]
-        return [str(spot) for spot in spots if spot]
+        return [str(spot) for spot in (*spots, *self.target.history.gaps()) if spot]
 
     @property
     def sees_sessions(self) -> bool:

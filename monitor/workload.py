@@ -4,6 +4,7 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.commands import FETCHES, LOADS, WRITES, command_of
@@ -45,8 +46,7 @@ class CallCost:
     rows: float
 
 
-@dataclass(frozen=True)
-class StatementCounters:
+class StatementCounters(NamedTuple):
     key: str
     database: str
     role: str

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from functools import lru_cache
 
-import sqlglot
 from sqlglot import exp
 
 from monitor.catalog import NamedRelation, relations_named
 from monitor.connection import Reader
-from profiler.statements import MAX_SQL_LENGTH, parseable
+from profiler.statements import parseable
+from profiler.syntax import MAX_SQL_LENGTH, Unparsed, parse_statements
 
 _WRITES = (exp.Insert, exp.Update, exp.Delete, exp.Merge, exp.Copy)
 
@@ -34,11 +34,11 @@ class Outline:
 def outline_of(text: str) -> Outline:
     try:
         # The head of a long or cut-off list of values still names its table.
-        trees = sqlglot.parse(parseable(text[:MAX_SQL_LENGTH]), read="postgres", error_level=sqlglot.ErrorLevel.IGNORE)
-    except (sqlglot.errors.SqlglotError, RecursionError):
+        trees = parse_statements(parseable(text[:MAX_SQL_LENGTH]), is_lenient=True)
+    except Unparsed:
         head, bracket, _ = text.partition("(")
         return outline_of(head) if bracket else Outline()
-    nodes = [node for tree in trees if tree for node in tree.walk()]
+    nodes = [node for tree in trees for node in tree.walk()]
     write = next((node for node in nodes if isinstance(node, _WRITES)), None)
     written = write.this.find(exp.Table) if write and write.this else None
     own_names = {node.alias for node in nodes if isinstance(node, exp.CTE)}

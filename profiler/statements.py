@@ -1,27 +1,21 @@
 """Turns a recorded statement into one that a read-only role can plan."""
 
-import logging
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, product
 
-import sqlglot
 from sqlglot import exp
 
 from monitor.errors import CannotSee
 from monitor.redaction import parameter_numbers, replace_parameters, without_literals
+from profiler.syntax import MAX_SQL_LENGTH, Unparsed, parse_statements
 
-MAX_SQL_LENGTH = 50_000
-"""Parsing holds the interpreter, and with it the webhook."""
 DEEP_OFFSET = 1000
 MAX_TYPE_GUESSES = 12
 """Each wrong one is an error in the server's log."""
 
-# sqlglot warns with the statement's text, literals and all, when it falls back on an opaque command.
-logging.getLogger("sqlglot").setLevel(logging.ERROR)
-
-_WRAPPER = re.compile(r"^\s*(?:prepare\s.*?\bas|declare\s.*?\bcursor\b.*?\bfor)\s+", re.IGNORECASE | re.DOTALL)
+_WRAPPER = re.compile(r"^\s*(?:prepare\s.*?\bas|declare\s(?>.*?\bcursor\b).*?\bfor)\s+", re.IGNORECASE | re.DOTALL)
 # pg_stat_statements writes $n even where the grammar wants a literal.
 _TYPED_PARAMETER = re.compile(
     r"\b(interval|date|timestamptz|timestamp(?: with(?:out)? time zone)?|uuid|jsonb)\s+(\$\d+)", re.IGNORECASE
@@ -57,11 +51,11 @@ def reading_form(text: str) -> ReadingForm:
         raise NotPlannable(f"its text is over {MAX_SQL_LENGTH:,} characters long")
     text = parseable(text)
     try:
-        parsed = [tree for tree in sqlglot.parse(text, read="postgres") if tree and not isinstance(tree, exp.Semicolon)]
-    except (sqlglot.errors.SqlglotError, RecursionError):
+        parsed = parse_statements(text)
+    except Unparsed as failure:
         if without_literals(text).lower().startswith(("select", "with")):
             return ReadingForm(renumbered(text), frozenset())
-        raise NotPlannable("its text could not be parsed") from None
+        raise NotPlannable(str(failure)) from None
     if len(parsed) != 1:
         raise NotPlannable("its text is not one statement")
     (tree,) = parsed

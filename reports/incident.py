@@ -232,6 +232,7 @@ class Incident(BaseModel):
     status: Status = "queued"
     opened_at: datetime
     alerts: list[Alert] = []
+    alert_count: int = 0
     causes: list[CauseRecord] = []
     advice: list[str] = []
     inspected: list[str] = []

@@ -120,11 +120,12 @@ def receiver(stack):
 
 @pytest.fixture
 def run_service(stack, state_dir, tmp_path):
-    def start(*options):
+    def start(*options, env=()):
         log = tmp_path / f"service-{free_port()}.log"
         arguments = [*PROGRAM, "run", "--state-dir", state_dir, "--listen", "127.0.0.1:0", *options]
         arguments += [] if "--config" in options else ["--config", ANY_HOST]
-        service = stack.enter_context(subprocess.Popen(arguments, stderr=stack.enter_context(log.open("w"))))
+        output = stack.enter_context(log.open("w"))
+        service = stack.enter_context(subprocess.Popen(arguments, stderr=output, env=os.environ | dict(env)))
         stack.callback(service.terminate)
         service.log = log
         service.url = wait_for(lambda: re.search(r"http://\S+", log.read_text()))[0]

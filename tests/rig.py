@@ -9,17 +9,20 @@ import time
 import tomllib
 import urllib.error
 import urllib.request
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
+import psutil
 import psycopg
 from psycopg import sql
 
 from daemon.config import validate_config
 from daemon.replay.load import Load
 from daemon.requests import Act, Diagnose
+from monitor.collectors.pressure import PressureCollector
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +32,17 @@ QUICK = {
     "search": {"debounce": 0.2},
     "rules": {"SlowQueries": {"for": 1, "resolve_after": 1}, "LockQueue": {"above": 2, "for": 0.5, "resolve_after": 1}},
 }
+QUICK_TOML = """
+[monitor]
+sessions_interval = 0.25
+counters_interval = 1
+[search]
+debounce = 0.2
+[rules.LockQueue]
+above = 2
+for = 0.5
+resolve_after = 1
+"""
 
 ANY_HOST = Path(__file__).with_name("any_host.toml")
 OF_THE_MACHINE = tomllib.loads(ANY_HOST.read_text())["rules"]
@@ -45,10 +59,10 @@ def wait_for(condition, seconds=60):
 class Database(ExitStack):
     """A new database, with whatever clients a test starts in it."""
 
-    def __init__(self, cluster, name, with_statements=True):
+    def __init__(self, cluster, name, **options):
         super().__init__()
         self.cluster, self.name = cluster, name
-        cluster.add_database(name, with_statements=with_statements)
+        cluster.add_database(name, **options)
         self.callback(self._drop)
         self.dsn, self.admin_dsn = cluster.dsn(name, "pgmedic"), cluster.dsn(name, "fixer")
 
@@ -188,3 +202,46 @@ class RunningService:
 
     def wait_for(self, condition):
         return wait_for(lambda: next(filter(condition, self.incidents()), None))
+
+    @property
+    def watcher(self):
+        return self.runtime.caretakers["prod"].watcher
+
+    def wait_for_cause(self, kind):
+        return self.wait_for(lambda incident: kind in dict(named(incident)))
+
+
+def failures(watcher):
+    return {state.collector.name: str(state.failure) for state in watcher.states.values() if state.failure}
+
+
+def wait_for_reads(watcher, count=2):
+    """Until the counters have been read that many more times."""
+    for _ in range(count):
+        wait_for(partial(_has_read_since, watcher, time.time()))
+
+
+def _has_read_since(watcher, moment):
+    return (watcher.states[PressureCollector].succeeded_at or 0) > moment
+
+
+def server_log(cluster):
+    return "".join(file.read_text(errors="replace") for file in (cluster.data_dir / "log").iterdir())
+
+
+@contextmanager
+def frozen(*processes):
+    try:
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.suspend()
+        yield
+    finally:
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.resume()
+
+
+def processes_of(cluster):
+    postmaster = psutil.Process(int((cluster.data_dir / "postmaster.pid").read_text().split()[0]))
+    return [postmaster, *postmaster.children()]

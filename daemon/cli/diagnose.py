@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from reports.incident import Incident
 
 MAX_WATCH_SECONDS = 3600
+MAX_SYMPTOM_LENGTH = 20_000
 
 
 def diagnose(
@@ -51,6 +52,8 @@ def diagnose(
     start_logging(logging.ERROR)
     if not 0 <= watch <= MAX_WATCH_SECONDS:
         raise UsageError(f"--watch is out of range: give from 0 to {MAX_WATCH_SECONDS} seconds.")
+    if len(symptom or "") > MAX_SYMPTOM_LENGTH:
+        raise UsageError(f"--symptom is over {MAX_SYMPTOM_LENGTH:,} characters long: keep what is wrong, and where.")
     if until is not None and since is None:
         raise UsageError("--until ends a window that has no start: give --since as well.")
     past = None if since is None else past_window(since, until, datetime.now().astimezone())

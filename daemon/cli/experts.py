@@ -51,7 +51,8 @@ def experts(
     roster = cluster_experts([*built_in_chunks(), *expertise.learnt], encoder) if rebuild else (*expertise.experts,)
     if path := out or (state / ROSTER_FILE if rebuild else None):
         with _writing(path):
-            (draft := path.with_suffix(".draft")).write_bytes(ROSTER.dump_json(roster, indent=1) + b"\n")
+            (draft := path.with_suffix(".draft")).touch(mode=0o600)
+            draft.write_bytes(ROSTER.dump_json(roster, indent=1) + b"\n")
             draft.replace(path)
         say(f"Saved as {path}")
     lines = (f"{one.name} ({len(one.knowledge)} chunks, {len(one.tools)} tools). {one.task}" for one in roster)

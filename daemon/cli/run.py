@@ -2,6 +2,7 @@
 
 import logging
 import signal
+import sys
 import time
 from contextlib import closing, suppress
 from functools import partial
@@ -14,6 +15,9 @@ from daemon.cli.console import start_logging
 from monitor.errors import UsageError
 
 log = logging.getLogger(__name__)
+
+SWITCH_SECONDS = 0.0001
+"""A post waits its turn at the interpreter some twenty times, and by default 5 ms each while a diagnosis computes."""
 
 
 def run(
@@ -31,6 +35,7 @@ def run(
     from daemon.lock import FolderLock
     from daemon.supervisor import Supervisor
 
+    sys.setswitchinterval(SWITCH_SECONDS)
     start_logging(logging.INFO)
     sources = options.Sources(config_file, dsn, admin_dsn, state_dir)
     llm = {"base_url": base_url, "model": model}

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from functools import cache
 
 from daemon.filing import UNMATCHED
 from daemon.mutes import review_open_incidents
@@ -12,7 +13,7 @@ from daemon.notifications.notices import END, Notices
 from daemon.quiet import Quiet
 from daemon.store import IncidentStore
 from monitor.config import SEVERITY_ORDER
-from monitor.errors import StoreError
+from monitor.errors import StoreDamaged, StoreError
 from reports.incident import Incident
 from reports.strays import stray_alerts
 
@@ -32,6 +33,13 @@ class Announcer:
         self._store, self._quiet, self._external_url = store, quiet, external_url
         self.destinations, self.notices = destinations, Notices(store.file)
         self._waiting_since: dict[str, datetime] = {}
+        self._footer: str | None = None
+
+    def for_unrecorded(self, store: IncidentStore, footer: str) -> "Announcer":
+        """The `footer` takes the place of the link, which would lead nowhere."""
+        other = Announcer(store, self._quiet, self.destinations, None)
+        other._footer = footer
+        return other
 
     def catch_up(self) -> None:
         """With a new configuration: a destination that was added, or corrected, hears of what is open."""
@@ -45,16 +53,16 @@ class Announcer:
         for (number,) in due:
             try:
                 self._review(str(number), now)
-            except StoreError:
-                raise
-            except Exception:  # One incident must not keep all the others from being told.
+            except Exception as error:  # One incident must not keep all the others from being told.
+                if isinstance(error, StoreError) and not isinstance(error, StoreDamaged):
+                    raise
                 log.exception("Nobody could be told of incident %s", number)
                 self._look_again(str(number), now + AFTER_FAILURE)
 
     def _review(self, incident_id: str, now: datetime) -> None:
         # In one transaction, or a change could slip in between the look and its record.
         with self._store.file.write():
-            incident = self._store.get(incident_id)
+            incident = self._store.peek(incident_id)
             was_muted, again_at = incident.muted, self._consider(incident, now)
             if incident.muted != was_muted:
                 with self._store.edit(incident_id) as stored:
@@ -72,14 +80,20 @@ class Announcer:
         if incident.status in ("queued", "diagnosing") or self._store.is_due(incident.id):
             if not (incident.causes or (incident.description and incident.description.symptoms)):
                 return None
-            if now < (latest := self._waiting_since.setdefault(incident.id, now) + LONGEST_WAIT):
+            since = self._waiting_since[incident.id] = min(now, self._waiting_since.get(incident.id, now))
+            if now < (latest := since + LONGEST_WAIT):
                 return latest
         self._waiting_since.pop(incident.id, None)
         told = {destination: self.notices.told(incident.id, destination) for destination in self.destinations}
+        message = cache(lambda heading: message_about(incident, heading, self._external_url, self._footer))
+
+        def tell(destination: Destination, news: set[str], heading: str) -> None:
+            self.notices.add(incident.id, destination, news, message(heading))
+
         if incident.status in ("resolved", "healthy"):
             # Even under a mute: a page that was raised must not stay open.
             for destination in (destination for destination, known in told.items() if known - {END}):
-                self._tell(incident, destination, {END}, "Closed" if incident.closed else "Resolved")
+                tell(destination, {END}, "Closed" if incident.closed else "Resolved")
             return None
         if hush := self._quiet.over(incident, now):
             incident.muted = None if any(known - {END} for known in told.values()) else hush.reason
@@ -91,11 +105,8 @@ class Announcer:
         for destination, known in told.items():
             is_wanted = SEVERITY_ORDER.index(incident.severity) >= SEVERITY_ORDER.index(destination.severity)
             if is_wanted and facts - known and not (END in known and is_only_tidied and not stray_alerts(incident)):
-                self._tell(incident, destination, facts - known, "Update" if known - {END} else heading)
+                tell(destination, facts - known, "Update" if known - {END} else heading)
         return min((at for at in outcomes.values() if at > now), default=None)
-
-    def _tell(self, incident: Incident, destination: Destination, news: set[str], heading: str) -> None:
-        self.notices.add(incident.id, destination, news, message_about(incident, heading, self._external_url))
 
 
 def _findings(incident: Incident) -> set[str]:

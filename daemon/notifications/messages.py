@@ -25,14 +25,14 @@ class Message(BaseModel):
     """The same for all of one incident's messages."""
 
 
-def message_about(incident: Incident, heading: str, external_url: str | None) -> Message:
+def message_about(incident: Incident, heading: str, external_url: str | None, footer: str | None = None) -> Message:
     screen = as_plain_text(render_part("first_screen", redacted(incident)))
     title, _, body = _CALLS.sub("\\g<0>\u200b", screen).partition("\n")
     is_over = incident.status in ("resolved", "healthy")
     link = f"{external_url.rstrip('/')}/incidents/{incident.id}" if external_url else None
     return Message(
         title=f"{heading} on {incident.target}: {title}"[:MAX_TITLE_LENGTH],
-        body=f"{body.strip()}\n\n{link or f'The whole report: daemon incidents {incident.id}'}",
+        body=f"{body.strip()}\n\n{footer or link or f'The whole report: daemon incidents {incident.id}'}",
         tone="success" if is_over else "failure" if incident.severity == "critical" else "warning",
         link=link,
         key=f"pgmedic/{incident.target}/{incident.id}/{incident.opened_at.timestamp():.0f}",

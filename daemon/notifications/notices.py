@@ -20,6 +20,8 @@ END = "end"
 class Notices:
     def __init__(self, file: SqliteFile) -> None:
         self._file = file
+        self._unrecorded: dict[str, tuple[str, float | None, int]] = {}
+        """By destination: an attempt that could not be stored. It must not be repeated for that."""
 
     def told(self, incident_id: str, destination: Destination) -> set[str]:
         """Only END for one that has ended, so that all is news again if it comes back."""
@@ -40,6 +42,7 @@ class Notices:
 
     def send_next(self, destination: Destination, now: float) -> bool:
         """One incident's notices go in their order. True if one went out."""
+        self._record_attempt(destination)
         with self._file.read() as db:
             due = db.execute(
                 """SELECT id, incident, message, made_at, attempts FROM notices AS n
@@ -62,12 +65,15 @@ class Notices:
         else:
             outcome, pause = "waiting", min(LONGEST_RETRY_SECONDS, FIRST_RETRY_SECONDS * 2 ** min(attempts, 10))
             log.warning("Could not notify %s: trying again in %s.", about, units.duration(pause))
-        with self._file.write() as db:
-            db.execute(
-                "UPDATE notices SET outcome = ?, due_at = ?, attempts = attempts + 1 WHERE id = ?",
-                (outcome, pause and now + pause, number),
-            )
+        self._unrecorded[destination.name] = outcome, now + pause if pause else None, number
+        self._record_attempt(destination)
         return outcome == "sent"
+
+    def _record_attempt(self, destination: Destination) -> None:
+        if attempt := self._unrecorded.get(destination.name):
+            with self._file.write() as db:
+                db.execute("UPDATE notices SET outcome = ?, due_at = ?, attempts = attempts + 1 WHERE id = ?", attempt)
+            del self._unrecorded[destination.name]
 
     def drop_all_but(self, destinations: Iterable[Destination]) -> None:
         with self._file.write() as db:

@@ -13,7 +13,7 @@ from daemon.remedy.guards import Guards
 from diagnosis.actions.base import Reach
 from monitor import units
 from monitor.collectors.disks import MOUNTS, DiskCollector, mount_holding
-from monitor.connection import Connection, Reader, connect, marked, translated_errors
+from monitor.connection import Connection, Reader, connect, is_pooled, marked, translated_errors
 from monitor.credentials import Login
 from monitor.errors import CannotSee, QueryFailed, Refused, StoreError
 from monitor.facts import SERVER_QUERY
@@ -27,6 +27,7 @@ PATIENT_LOCK_SECONDS = 60
 """For a wait that holds nobody up, as when a concurrent build lets older transactions end."""
 BRIEF_WORK_SECONDS, LONG_WORK_SECONDS = 10, 6 * 3600
 TOLERATED_QUEUE_SECONDS = 1.0
+POOLER_CURE = "point it at PostgreSQL's own port."
 _GUARD_PAUSE_SECONDS = 0.5
 
 
@@ -208,4 +209,7 @@ def open_admin(login: Login, database: str | None, errand: Errand) -> Iterator[A
     except CannotSee as failure:
         raise type(failure)(f"With admin_dsn, {failure}") from None
     with connection:
+        # A build cannot run in a transaction, so its timeouts are the session's, and would pass to other clients.
+        if is_pooled(connection):
+            raise Refused(f"admin_dsn leads through a pooler: {POOLER_CURE}")
         yield Admin(connection, errand)

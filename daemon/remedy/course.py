@@ -56,7 +56,7 @@ class Course:
     def __init__(self, practice: Practice, incident_id: str, number: int, fix: FixRecord, progress: Progress) -> None:
         self.incident_id, self.number, self.fix = incident_id, number, fix
         self._practice, self._progress = practice, progress
-        self._description = practice.store.get(incident_id).description
+        self._description = practice.store.peek(incident_id).description
         self._workload = WorkloadWatch(practice.watcher, practice.stop)
 
     def run(self) -> None:
@@ -102,7 +102,7 @@ class Course:
         self._settle(verdict, trial)
 
     def _recheck(self, runner: Runner[Any]) -> None:
-        cause = self._practice.store.get(self.incident_id).cause(self.number)
+        cause = self._practice.store.peek(self.incident_id).cause(self.number)
         if cause.rejection is not None:
             raise Refused("Its cause was rejected meanwhile.")
         if self._practice.stop.is_set():

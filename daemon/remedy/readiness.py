@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from monitor.connection import APPLICATION_NAME, Reader, connect
+from daemon.remedy.admin import POOLER_CURE
+from monitor.connection import APPLICATION_NAME, Reader, connect, is_pooled
 from monitor.credentials import Login
 from monitor.errors import BlindSpot
 from monitor.facts import SERVER_QUERY, ServerFacts
@@ -16,6 +17,9 @@ _OTHER_OWNERS = """
 
 def gaps_of_fixing_role(login: Login, watched: ServerFacts, databases: list[str]) -> Iterator[BlindSpot]:
     with connect(login, None, APPLICATION_NAME) as connection:
+        if is_pooled(connection):
+            yield BlindSpot("No fix will run, since admin_dsn leads through a pooler", POOLER_CURE)
+            return
         (facts,) = Reader(connection).rows(SERVER_QUERY)
         ((may_signal,),) = Reader(connection).run("SELECT pg_has_role('pg_signal_backend', 'USAGE')")
     if (facts.system_id, facts.started_at) != (watched.system_id, watched.started_at):

@@ -53,10 +53,10 @@ class Remedy:
 
     def run_unasked(self, incident_id: str, mode: ApplyMode, progress: Progress) -> FixRecord | None:
         """The next fix that the guards let through. They are asked in its turn, so that two cannot pass as one."""
-        if not self.can_fix or not any(due_unasked(self._store.get(incident_id), mode)):
+        if not self.can_fix or not any(due_unasked(self._store.peek(incident_id), mode)):
             return None
         with self._its_turn(progress):
-            incident = self._store.get(incident_id)
+            incident = self._store.peek(incident_id)
             for cause, offer in due_unasked(incident, mode):
                 if hold := self.guards.hold_on(incident, cause, offer):
                     self._hold(incident_id, cause, offer, hold, progress)
@@ -110,9 +110,9 @@ class Remedy:
         return any(held[:2] == (incident_id, number) for held in list(self._in_hand))
 
     def undo(self, incident_id: str, number: int, fix_id: str | None, by: str, progress: Progress) -> None:
-        undoable(self._store.get(incident_id).cause(number), fix_id)
+        undoable(self._store.peek(incident_id).cause(number), fix_id)
         with self._its_turn(progress):
-            fix = undoable(self._store.get(incident_id).cause(number), fix_id)
+            fix = undoable(self._store.peek(incident_id).cause(number), fix_id)
             if fix.outcome != "undone":
                 self._store.journal.add(incident_id, number, fix.id, "undo asked", by)
                 Course(self._practice, incident_id, number, fix, progress).undo(f"It was undone by {by}.")
@@ -145,7 +145,7 @@ class Remedy:
         if not self._turn.acquire(blocking=False):
             return False
         try:
-            incident, noticed = self._store.get(incident_id), False
+            incident, noticed = self._store.peek(incident_id), False
             for cause in incident.causes:
                 with suppress(CannotSee):
                     noticed |= self._notice(incident, cause, progress)

@@ -50,47 +50,68 @@ def postgres_bin(progress: Progress) -> Path:
             )
         return Path(chosen)
     installers = _installers()
-    while not (found := next(filter(_is_usable, _candidates()), None)):
+    while not (found := next(filter(_is_usable, _candidates(INSTALLED_VERSION)), None)):
         if not (installer := next(installers, None)):
             raise UsageError(
                 f"PostgreSQL {OLDEST_VERSION} or later was not found and could not be installed: "
                 f"install its server package, or set {BIN_VARIABLE} to the folder that holds initdb."
             )
-        what, command = installer
-        progress(f"No PostgreSQL server was found. Installing {what}: {shlex.join(command)}")
-        subprocess.run(command, check=False, stdout=sys.__stderr__)
+        _install(*installer, progress)
     return found
 
 
-def _own_prefix() -> Path:
+def bin_of_version(version: int, progress: Progress) -> Path | None:
+    """That major version, from this machine or else from conda-forge."""
+    installers = _from_conda(version)
+    while not (found := next((one for one in _candidates(version) if _version_in(one) == version), None)):
+        if not (installer := next(installers, None)):
+            return None
+        _install(*installer, progress)
+    return found
+
+
+def _install(what: str, command: list[str], progress: Progress) -> None:
+    progress(f"No PostgreSQL server was found. Installing {what}: {shlex.join(command)}")
+    subprocess.run(command, check=False, stdout=sys.__stderr__)
+
+
+def _own_prefix(version: int) -> Path:
     # Root's home is closed to the user that the server runs as.
     cache = "/var/cache" if os.geteuid() == 0 else os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    return Path(cache, "pgmedic", "postgresql").expanduser()
+    return Path(cache, "pgmedic", f"postgresql-{version}").expanduser()
 
 
-def _candidates() -> Iterator[Path]:
+def _candidates(own_version: int) -> Iterator[Path]:
     if initdb := shutil.which("initdb"):
         yield Path(initdb).resolve().parent
     for pattern in _USUAL_PLACES:
         yield from map(Path, sorted(glob.glob(pattern), reverse=True))  # noqa: PTH207 - an absolute pattern
-    yield _own_prefix() / "bin"
+    yield _own_prefix(own_version) / "bin"
 
 
 def _is_usable(folder: Path) -> bool:
+    return _version_in(folder) >= OLDEST_VERSION
+
+
+def _version_in(folder: Path) -> int:
+    """0 where there is no server that can run."""
     try:
         told = subprocess.run([folder / "postgres", "--version"], capture_output=True, text=True, **as_server_user())
     except OSError:
-        return False
+        return 0
     version = re.search(r"\d+", told.stdout)
-    return bool(version and int(version[0]) >= OLDEST_VERSION and (folder / "initdb").exists())
+    return int(version[0]) if version and (folder / "initdb").exists() else 0
+
+
+def _from_conda(version: int) -> Iterator[tuple[str, list[str]]]:
+    for conda in filter(shutil.which, ("micromamba", "mamba", "conda")):
+        options = ["-q", "-y", "-p", str(_own_prefix(version)), "--override-channels", "-c", "conda-forge"]
+        yield f"PostgreSQL {version} from conda-forge", [conda, "create", *options, f"postgresql={version}"]
 
 
 def _installers() -> Iterator[tuple[str, list[str]]]:
     """conda-forge first: it needs no root, and changes nothing outside one folder."""
-    for conda in filter(shutil.which, ("micromamba", "mamba", "conda")):
-        package = f"postgresql={INSTALLED_VERSION}"
-        options = ["-q", "-y", "-p", str(_own_prefix()), "--override-channels", "-c", "conda-forge"]
-        yield f"{package} from conda-forge", [conda, "create", *options, package]
+    yield from _from_conda(INSTALLED_VERSION)
     if shutil.which("brew"):
         yield "Homebrew's", ["brew", "install", f"postgresql@{INSTALLED_VERSION}"]
     sudo = [] if os.geteuid() == 0 else ["sudo"]

@@ -139,10 +139,10 @@ class Cluster:
         with self.connect() as connection:
             connection.execute(create.format(sql.Identifier(name), self.password, sql.SQL(options)))
 
-    def add_database(self, name: str, *, with_statements: bool = True) -> None:
+    def add_database(self, name: str, *, with_statements: bool = True, encoding: str = "UTF8") -> None:
         with self.connect() as connection:
-            create = sql.SQL("CREATE DATABASE {} OWNER {}")
-            connection.execute(create.format(sql.Identifier(name), sql.Identifier(APPLICATION_ROLE)))
+            create = sql.SQL("CREATE DATABASE {} OWNER {} ENCODING {} TEMPLATE template0")
+            connection.execute(create.format(sql.Identifier(name), sql.Identifier(APPLICATION_ROLE), encoding))
         if with_statements:
             with self.connect(name) as connection:
                 connection.execute("CREATE EXTENSION pg_stat_statements")

@@ -30,6 +30,7 @@ from monitor.collectors.server import ServerCollector
 from monitor.collectors.statements import StatementCollector
 from monitor.errors import BlindSpot, PgmedicError
 from monitor.history import HistoryFile
+from monitor.sqlite import set_aside_in
 from monitor.watcher import Watcher
 
 CONNECTION = "connection"
@@ -117,12 +118,15 @@ def check_state_dir(folder: Path) -> Result:
         with tempfile.TemporaryFile(dir=nearest):
             free = shutil.disk_usage(nearest).free
         if (folder / "incidents.db").exists():
-            IncidentStore(folder).close()
+            with closing(IncidentStore(folder)) as store:
+                store.file.verify()
     except OSError as error:
         finding = f"{nearest} cannot be written ({error.strerror}). {loss}"
         return Result("state folder", "gap", finding, "give the folder to the service's user, or change state_dir.")
     except PgmedicError as error:
         return _gap("state folder", error, loss)
+    for damaged in set_aside_in(folder):
+        return Result("state folder", "gap", f"{damaged.unseen}.", damaged.cure)
     if free < MIN_FREE_BYTES:
         finding = f"{folder} has only {units.size(free)} free. Once it is full, alerts are refused."
         return Result("state folder", "gap", finding, "free some space, or change state_dir.")

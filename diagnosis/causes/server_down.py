@@ -27,6 +27,8 @@ def find_outages(ledger: Ledger) -> Iterator[Finding]:
         title = "mend what its log reports, and start it"
         if not found.is_down:
             title = "find out why, in the kernel's log and the server's, before it happens again"
+        elif found.is_stopped:
+            title = "find out who suspended it, and send SIGCONT to the postmaster and its children"
         elif found.reason == "it was told to shut down":
             title = "find out who stopped it and why, and then start it"
         elif not found.reason:
@@ -37,7 +39,7 @@ def find_outages(ledger: Ledger) -> Iterator[Finding]:
             via=found.database,
             headline="PostgreSQL is down" if found.is_down else "PostgreSQL was down, and is back",
             summary=found.summary,
-            is_confirmed=bool(found.reason or found.is_process_gone),
+            is_confirmed=found.is_explained,
             impact=1000 if found.is_down else 5,
             fixes=(by_hand(title, "after a crash it replays its WAL first.", "it accepts connections."),),
             avoid="run pg_resetwal, or delete anything in the data directory.",

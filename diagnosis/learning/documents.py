@@ -21,7 +21,7 @@ MAX_HEADING_LENGTH = 90
 
 _FRONT_MATTER = re.compile(r"\A---\n(.*?)\n---\n", re.DOTALL)
 _NUMBERED = re.compile(r"(\d+(?:\.\d+)+)\.?\s+[A-Z].*")
-_LIST_MARK = re.compile(r"^\s*[•◦▪‣·\u2013\uf0b7]\s*", re.MULTILINE)
+_LIST_MARK = re.compile(r"^[ \t]*[•◦▪‣·\u2013\uf0b7]\s*", re.MULTILINE)
 _SQL_WORD = re.compile(r"(?i)\s*(?:select|with|from|where|order|group|limit|join|and|or)\b")
 
 

@@ -1,21 +1,28 @@
 """What a collector is, and what it is given."""
 
+import math
+import time
 from abc import ABC, abstractmethod
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import ClassVar, Literal
 
+from monitor import units
 from monitor.checks import Check, CheckResult
 from monitor.config import DataConfig, Manager, MonitorConfig, TargetConfig
 from monitor.connection import Server, database_of
 from monitor.dbt import DbtFiles
-from monitor.errors import BlindSpot, CannotSee, QueryFailed, Unreachable
+from monitor.errors import BlindSpot, CannotSee, Frozen, QueryFailed, ServerFull, Unreachable
 from monitor.facts import ServerFacts
 from monitor.history import History, Stream
+from monitor.sessions import SESSIONS
 from monitor.signals import Metric, Reading
 
+ROUND_SECONDS = 1.5
+"""For one collector's round of the databases. Those that it does not reach come first in the next."""
+BUSY_FIRST = 3
 SETTINGS = "setting"
 """The kind of version that holds every setting's value, as pg_settings gives it."""
 
@@ -80,8 +87,10 @@ class Collector(ABC):
     name: ClassVar[str]
     metrics: ClassVar[tuple[Metric, ...]] = ()
     cadence: ClassVar[Literal["sessions", "counters", "catalog", "data"]] = "counters"
-    is_paced: ClassVar[bool] = False
-    """Its cost grows with the catalog, so it runs less often where it is expensive."""
+    core_share: ClassVar[float] = math.inf
+    """For one whose cost grows with the catalog: it rests for long enough to stay within this."""
+    is_slow_moving: ClassVar[bool] = False
+    """What it measures takes days to change, so where it is costly the service's diagnoses do not wait for it."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -109,30 +118,54 @@ class Collector(ABC):
 class PerDatabaseCollector(Collector):
     """Reads each watched database in turn. One that cannot be read stops no other."""
 
-    is_paced = True
+    core_share = 0.002
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._turns: dict[str, float] = {}
+        self._last: dict[str, list[Reading]] = {}
 
     def collect(self, now: float) -> list[Reading]:
-        readings: list[Reading] = []
-        unseen, self.unread = [], set()
-        for database in self.target.databases():
+        unseen, deadline, busiest = [], time.monotonic() + ROUND_SECONDS, self._busiest()
+        self._turns = {name: self._turns.get(name, 0) for name in self.target.databases()}
+        databases = sorted(self._turns, key=lambda name: (name not in busiest, self._turns[name]))
+        self._last = {name: self._last[name] for name in databases if name in self._last}
+        self.unread = set()
+        for database in databases:
+            self._turns[database] = time.monotonic()
             try:
-                readings += self.read(database, now)
+                self._last[database] = self.read(database, now)
             except CannotSee as failure:
+                self._last[database] = []
                 self.unread.add(database)
-                is_busy = isinstance(failure, QueryFailed) and failure.is_timeout
-                cure = "let the role connect to it, or list it in exclude_databases."
-                unseen.append(
-                    BlindSpot(
-                        f"The {self.name} of database {database} were not read ({str(failure).rstrip('.')})",
-                        "wait for the lock or the load to go." if is_busy else cure,
-                    )
-                )
+                unseen.append(self._blind_spot(database, failure))
+            if database not in busiest and time.monotonic() > deadline:
+                break
+        if unreached := [name for name in databases if name not in self._last]:
+            self.unread.update(unreached)
+            left = f"The {self.name} of {units.counted(len(unreached), 'quiet database')} wait for their turn"
+            unseen.append(BlindSpot(left, "keep the service running, or narrow include_databases."))
         self.blind_spots = unseen
+        readings = [reading for own in self._last.values() for reading in own]
         totals: dict[Metric, float] = defaultdict(float)
         for reading in readings:
             if reading.subject is None:
                 totals[reading.metric] += reading.value
         return [*(Reading(*total) for total in totals.items()), *(r for r in readings if r.subject)]
+
+    def _busiest(self) -> set[str | None]:
+        """These are read in every round, as is the DSN's own."""
+        _, sample = self.target.history.latest(SESSIONS) or (0, None)
+        busy = Counter(session.database for session in (sample.sessions if sample else ()) if session.is_client)
+        return {self.target.home_database, *(name for name, _ in busy.most_common(BUSY_FIRST))}
+
+    def _blind_spot(self, database: str, failure: CannotSee) -> BlindSpot:
+        is_busy = isinstance(failure, Frozen | ServerFull) or (isinstance(failure, QueryFailed) and failure.is_timeout)
+        cure = "let the role connect to it, or list it in exclude_databases."
+        return BlindSpot(
+            f"The {self.name} of database {database} were not read ({str(failure).rstrip('.')})",
+            "wait for the lock or the load to go." if is_busy else cure,
+        )
 
     @abstractmethod
     def read(self, database: str, now: float) -> list[Reading]:

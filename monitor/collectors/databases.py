@@ -1,6 +1,6 @@
 """Transactions, rows and blocks of the watched databases."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from monitor.collectors.base import Collector, Target
 from monitor.collectors.deltas import Deltas
@@ -8,8 +8,7 @@ from monitor.connection import Query
 from monitor.signals import Metric, Reading
 
 
-@dataclass(frozen=True)
-class DatabaseCounters:
+class DatabaseCounters(NamedTuple):
     database: str
     reset_at: str | None
     commits: int
@@ -25,7 +24,7 @@ class DatabaseCounters:
     sessions: int
 
 
-_QUERY = Query("database_counters", DatabaseCounters)
+_QUERY = Query("database_counters", DatabaseCounters, is_shared=True)
 _RATES = {
     "commits": Metric.COMMITS,
     "rollbacks": Metric.ROLLBACKS,
@@ -48,12 +47,19 @@ class DatabaseCollector(Collector):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self._deltas: Deltas[DatabaseCounters] = Deltas(tuple(_RATES), key=lambda row: row.database)
+        self._own_sessions = 0
 
     def collect(self, now: float) -> list[Reading] | None:
         with self.target.server.read() as reader:
             rows = [row for row in reader.rows(_QUERY) if self.target.config.watches(row.database)]
         epoch = (self.target.known_facts().started_at, max((row.reset_at or "" for row in rows), default=""))
+        own, self._own_sessions = (
+            self.target.server.sessions_begun - self._own_sessions,
+            self.target.server.sessions_begun,
+        )
         if not (step := self._deltas.advance(now, rows, epoch)):
             return None
         seconds, moved = step
-        return [Reading(metric, sum(getattr(row, name) for row in moved) / seconds) for name, metric in _RATES.items()]
+        counts = {name: sum(getattr(row, name) for row in moved) for name in _RATES}
+        counts["sessions"] = max(0, counts["sessions"] - own)
+        return [Reading(metric, counts[name] / seconds) for name, metric in _RATES.items()]

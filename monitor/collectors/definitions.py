@@ -1,19 +1,23 @@
 """The definitions of indexes, views, functions and the like, stored when they change."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from monitor.artifacts import Artifact, ArtifactType
-from monitor.collectors.base import PerDatabaseCollector
+from monitor.collectors.base import PerDatabaseCollector, Target
 from monitor.connection import Query
 from monitor.history import History
 from monitor.signals import Reading
 
 
-@dataclass(frozen=True)
-class _Definition:
+class _Definition(NamedTuple):
     id: str
-    relation: str
     digest: str
+    """With its relation, after a blank."""
+
+
+class _CatalogVersion(NamedTuple):
+    version: str
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,7 @@ class DefinitionChange:
 
 
 _QUERY = Query("definitions", _Definition)
+_VERSION_QUERY = Query("catalog_version", _CatalogVersion)
 
 
 def _kind(database: str) -> str:
@@ -45,18 +50,27 @@ def definition_changes(history: History, database: str, since: float, until: flo
 
 def relation_digests(history: History, database: str, at: float) -> dict[str, str]:
     """Of each view, and then of each table."""
-    ids = [(*name.split(":", 1), digest) for name, digest in history.versions(_kind(database), at).items()]
-    return {name: digest for wanted in ("view", "table") for type, name, digest in ids if type == wanted}
+    return {
+        name.partition(":")[2]: digest
+        for type in ("view:", "table:")
+        for name, digest in history.versions(_kind(database), at, beginning=type).items()
+    }
 
 
 class DefinitionCollector(PerDatabaseCollector):
     name = "definitions"
     cadence = "catalog"
 
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._stored: dict[str, tuple[int, _CatalogVersion]] = {}
+
     def read(self, database: str, now: float) -> list[Reading]:
         with self.target.server.read(database) as reader:
-            rows = reader.rows(_QUERY)
-        self.target.history.keep_versions(
-            _kind(database), now, {row.id: f"{row.digest} {row.relation}" for row in rows}
-        )
+            version = self.target.history.generation, reader.rows(_VERSION_QUERY)[0]
+            if version == self._stored.get(database):
+                return []
+            digests = dict(reader.rows(_QUERY))
+        self.target.history.keep_versions(_kind(database), now, digests)
+        self._stored[database] = version
         return []

@@ -1,39 +1,39 @@
 """Turns counters that only grow into what happened between two reads."""
 
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import replace
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
-if TYPE_CHECKING:
-    from _typeshed import DataclassInstance
+from monitor.clock import ClockWatch
 
-Row = TypeVar("Row", bound="DataclassInstance")
+Row = TypeVar("Row", bound=NamedTuple)
 
 
 class Deltas(Generic[Row]):
     def __init__(self, counters: tuple[str, ...], key: Callable[[Row], Hashable] = lambda row: None) -> None:
         self._counters = counters
         self._key = key
-        self._previous: dict[Hashable, Row] = {}
+        self.totals: dict[Hashable, Row] = {}
+        """As last read."""
         self._read_at: float | None = None
         self._epoch: Hashable = None
+        self._clock = ClockWatch()
 
     def advance(self, now: float, rows: Iterable[Row], epoch: Hashable) -> tuple[float, list[Row]] | None:
         """The seconds since the last read, and the rows that moved, with deltas in place of their counters.
 
-        None on the first read and when `epoch` changes, as on a restart or a reset. A row whose counters fell was
-        reset or evicted, and is left out. A new row counts from zero.
+        None on the first read, when the clock was set, and when `epoch` changes, as on a restart or a reset. A row
+        whose counters fell was reset or evicted, and is left out. A new row counts from zero.
         """
-        previous, read_at, same_epoch = self._previous, self._read_at, epoch == self._epoch
-        self._previous, self._read_at, self._epoch = {self._key(row): row for row in rows}, now, epoch
-        if read_at is None or not same_epoch or now <= read_at:
+        previous, read_at, same_epoch = self.totals, self._read_at, epoch == self._epoch
+        self.totals, self._read_at, self._epoch = {self._key(row): row for row in rows}, now, epoch
+        if self._clock.step() or read_at is None or not same_epoch or now <= read_at:
             return None
         moved = []
-        for key, row in self._previous.items():
+        for key, row in self.totals.items():
             old = previous.get(key)
-            if old == row:
+            if old is row or old == row:
                 continue
             deltas = {name: getattr(row, name) - getattr(old, name, 0) for name in self._counters}
             if any(deltas.values()) and min(deltas.values()) >= 0:
-                moved.append(replace(row, **deltas))
+                moved.append(row._replace(**deltas))
         return now - read_at, moved

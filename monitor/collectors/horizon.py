@@ -40,7 +40,7 @@ class Holder:
 
 
 HORIZON = Stream("horizon", list[Holder])
-HOLDERS_QUERY = Query("horizon_holders", Holder)
+HOLDERS_QUERY = Query("horizon_holders", Holder, is_shared=True)
 
 
 class HorizonCollector(Collector):

@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import psutil
 
@@ -63,8 +63,7 @@ class HostSample:
     outsiders: tuple[Outsider, ...]
 
 
-@dataclass(frozen=True)
-class _HostCounters:
+class _HostCounters(NamedTuple):
     cpu_total: float
     cpu_idle: float
     cpu_io_wait: float
@@ -72,8 +71,7 @@ class _HostCounters:
     written_bytes: int
 
 
-@dataclass(frozen=True)
-class _ProcessCounters:
+class _ProcessCounters(NamedTuple):
     pid: int
     started_at: float | None
     name: str

@@ -78,6 +78,7 @@ INVALID_QUERY = Query("invalid_indexes", InvalidIndex)
 class LimitCollector(PerDatabaseCollector):
     name = "limits"
     cadence = "catalog"
+    is_slow_moving = True
     metrics = (Metric.SEQUENCE_USED, Metric.FREEZE_OVERDUE, Metric.INVALID_INDEXES)
 
     def read(self, database: str, now: float) -> list[Reading]:

@@ -48,6 +48,7 @@ class LogCollector(Collector):
         self._follower = LogFollower()
         self._read_at: float | None = None
         self._crashed_at = -math.inf
+        self._unparsed: list[BlindSpot] = []
         self._failed_loads: dict[Artifact, float] = {}
 
     def collect(self, now: float) -> list[Reading] | None:
@@ -74,23 +75,25 @@ class LogCollector(Collector):
             entries = [entry for entry in entries if entry.at > (recorded[0] if recorded else -math.inf)]
         self._record(entries, now)
 
-        readings = [Reading(Metric.CRASHES, float(now - self._crashed_at <= NEWS_SECONDS))]
+        readings = [Reading(Metric.CRASHES, float(abs(now - self._crashed_at) <= NEWS_SECONDS))]
         readings += readings_for(Metric.FAILED_LOADS, dict.fromkeys(self._failed_loads, 1))
         if lines := sum(part.lines for part in parsed):
             share = sum(part.lines_parsed for part in parsed) / lines
             readings.append(Reading(Metric.LOG_PARSED, share))
             unseen = f"Only {units.percent(share)} of the log at {location} could be parsed"
             cure = "point log_path at this server's own log, with lc_messages in English."
-            self.blind_spots = [BlindSpot(unseen, cure)] if share < MIN_PARSED_SHARE else []
-        elif read_at is None:
-            self.blind_spots = []
+            self._unparsed = [BlindSpot(unseen, cure)] if share < MIN_PARSED_SHARE else []
+        self.blind_spots = self._unparsed
+        if skipped := sum(chunk.skipped_bytes for chunk in chunks):
+            unseen = f"The log grows too fast, and {units.size(skipped)} of it was skipped"
+            self.blind_spots = [*self._unparsed, BlindSpot(unseen, "log fewer statements, or end the errors.")]
         if read_at is not None and now > read_at:
             readings.append(Reading(Metric.LOG_ERRORS, sum(entry.is_error for entry in entries) / (now - read_at)))
         return readings
 
     def _note_failed_loads(self, entries: list[LogEntry], now: float) -> None:
         failed = self._failed_loads | {_kept(one).statement_artifact: one.at for one in entries if one.is_failed_load}
-        recent = [(statement, at) for statement, at in failed.items() if now - at <= NEWS_SECONDS]
+        recent = [(statement, at) for statement, at in failed.items() if abs(now - at) <= NEWS_SECONDS]
         self._failed_loads = dict(recent[-FAILED_LOADS_KEPT:])
 
     def _record(self, entries: list[LogEntry], now: float) -> None:

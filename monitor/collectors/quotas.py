@@ -21,7 +21,7 @@ class Quota:
 
 
 QUOTAS = Stream("quotas", list[Quota])
-_QUERY = Query("connection_quotas", Quota)
+_QUERY = Query("connection_quotas", Quota, is_shared=True)
 
 
 class QuotaCollector(Collector):

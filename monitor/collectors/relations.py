@@ -3,12 +3,14 @@
 import math
 from collections import Counter
 from dataclasses import dataclass
+from operator import attrgetter
+from typing import NamedTuple
 
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.base import SETTINGS, PerDatabaseCollector, Target
 from monitor.collectors.deltas import Deltas
 from monitor.collectors.horizon import HORIZON
-from monitor.connection import Query
+from monitor.connection import Query, Reader
 from monitor.history import Stream
 from monitor.signals import Metric, Reading, readings_for
 
@@ -19,8 +21,7 @@ STUCK_DEAD_SHARE = 0.3
 MANY_UNUSED_INDEXES = 3
 
 
-@dataclass(frozen=True)
-class TableCounters:
+class TableCounters(NamedTuple):
     name: str
     oid: int
     sequential_scans: int
@@ -44,8 +45,7 @@ class TableCounters:
         return Artifact(ArtifactType.TABLE, self.name, database)
 
 
-@dataclass(frozen=True)
-class IndexCounters:
+class IndexCounters(NamedTuple):
     name: str
     oid: int
     scans: int
@@ -64,7 +64,13 @@ class RelationSlice:
     indexes: tuple[IndexCounters, ...]
 
 
+class _Touches(NamedTuple):
+    oids: list[int]
+    blocks: list[int]
+
+
 RELATIONS = Stream("relations", RelationSlice)
+_TOUCHES_QUERY = Query("relation_touches", _Touches)
 _TABLES_QUERY = Query("table_counters", TableCounters)
 _INDEXES_QUERY = Query("index_counters", IndexCounters)
 _FALSE = ("off", "false", "no", "0", "f", "n")
@@ -81,8 +87,29 @@ _TABLE_COUNTERS = (
 
 class _DatabaseDeltas:
     def __init__(self) -> None:
-        self.tables: Deltas[TableCounters] = Deltas(_TABLE_COUNTERS, key=lambda row: row.oid)
-        self.indexes: Deltas[IndexCounters] = Deltas(("scans", "rows_read"), key=lambda row: row.oid)
+        self.tables: Deltas[TableCounters] = Deltas(_TABLE_COUNTERS, key=attrgetter("oid"))
+        self.indexes: Deltas[IndexCounters] = Deltas(("scans", "rows_read"), key=attrgetter("oid"))
+        self._blocks: dict[int, int] = {}
+
+    def read(self, reader: Reader) -> tuple[list[TableCounters], list[IndexCounters]]:
+        """All of them. Those that nobody has touched are as they were last read."""
+        blocks, known = dict(zip(*reader.rows(_TOUCHES_QUERY)[0], strict=True)), self._blocks
+        touched = {oid for oid, count in blocks.items() if known.get(oid) != count}
+        indexes = reader.rows(_INDEXES_QUERY, oids=_as_array(touched))
+        # TRUNCATE and ALTER TABLE fetch no block.
+        dirty = (table.oid for table in self.tables.totals.values() if table.dead_rows >= NOTABLE_DEAD_ROWS)
+        touched.update(dirty, (index.table_oid for index in indexes))
+        tables = reader.rows(_TABLES_QUERY, oids=_as_array(touched))
+        self._blocks, calm = blocks, blocks.keys() - touched
+        return (
+            tables + [table for oid, table in self.tables.totals.items() if oid in calm],
+            indexes + [index for oid, index in self.indexes.totals.items() if oid in calm],
+        )
+
+
+def _as_array(oids: set[int]) -> str:
+    """The driver's own way looks at each element's type, which takes longer than the query."""
+    return f"{{{','.join(map(str, oids))}}}"
 
 
 def is_left_by_autovacuum(options: list[str], live_rows: float, dead_rows: float, settings: dict[str, str]) -> bool:
@@ -95,6 +122,7 @@ def is_left_by_autovacuum(options: list[str], live_rows: float, dead_rows: float
 
 class RelationCollector(PerDatabaseCollector):
     name = "tables"
+    core_share = 0.006
     metrics = (
         Metric.SEQUENTIAL_ROWS,
         Metric.INDEX_SCANS,
@@ -115,7 +143,7 @@ class RelationCollector(PerDatabaseCollector):
 
     def read(self, database: str, now: float) -> list[Reading]:
         with self.target.server.read(database) as reader:
-            tables, indexes = reader.rows(_TABLES_QUERY), reader.rows(_INDEXES_QUERY)
+            tables, indexes = self._deltas[database].read(reader)
         readings = [
             Reading(Metric.DEAD_ROWS, sum(table.dead_rows for table in tables)),
             Reading(Metric.UNANALYZED_ROWS, sum(table.unanalyzed_rows for table in tables)),
@@ -131,7 +159,8 @@ class RelationCollector(PerDatabaseCollector):
         if busy or scanned:
             busiest = RelationSlice(database, seconds, tuple(busy[:RELATIONS_KEPT]), tuple(scanned[:RELATIONS_KEPT]))
             self.target.history.append(RELATIONS, now, busiest)
-        unused = Counter(index.table_oid for index in indexes if not index.scans and not index.is_unique)
+        in_use = {table.oid for table in busy}
+        unused = Counter(i.table_oid for i in indexes if i.table_oid in in_use and not i.scans and not i.is_unique)
         wasted = {
             table.artifact(database): unused[table.oid] * (table.inserted + table.updated - table.hot_updated) / seconds
             for table in busy
@@ -142,7 +171,7 @@ class RelationCollector(PerDatabaseCollector):
             Reading(Metric.SEQUENTIAL_ROWS, sum(table.sequential_rows for table in busy) / seconds),
             Reading(Metric.INDEX_SCANS, sum(index.scans for index in scanned) / seconds),
             *readings_for(Metric.UNUSED_INDEX_WRITES, wasted),
-            *self._dead_rows(database, tables, {table.oid for table in busy}, now),
+            *self._dead_rows(database, tables, in_use, now),
         ]
 
     def _dead_rows(self, database: str, tables: list[TableCounters], in_use: set[int], now: float) -> list[Reading]:

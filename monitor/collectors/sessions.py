@@ -9,12 +9,12 @@ from monitor.redaction import sql_without_passwords, text_hash
 from monitor.sessions import (
     LOCKS_QUERY,
     SESSIONS,
-    SESSIONS_QUERY,
     ConnectionGroup,
     LockQueue,
     Session,
     SessionSample,
     find_queues,
+    read_sessions,
 )
 from monitor.signals import Metric, Reading
 
@@ -57,7 +57,7 @@ class SessionCollector(Collector):
     def collect(self, now: float) -> list[Reading]:
         server = self.target.server
         with server.read(sampling=True) as reader:
-            everyone = reader.rows(SESSIONS_QUERY)
+            everyone = read_sessions(reader)
             locks = reader.rows(LOCKS_QUERY) if any(session.blocked_by for session in everyone) else []
             if server.connects not in self._limit_by_connection:
                 self._limit_by_connection = {server.connects: reader.rows(_LIMIT_QUERY)[0].connections}

@@ -3,7 +3,7 @@
 import math
 import re
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from psycopg import sql
 
@@ -25,6 +25,7 @@ URGENT_TEXT_LOAD = 0.01
 
 _COUNTERS = ("calls", "seconds", "rows", "blocks", "blocks_read", "temp_blocks", "wal_bytes", "wal_records")
 _TRANSACTION_CONTROL = ("BEGIN", "COMMIT", "SAVEPOINT", "RELEASE", "ROLLBACK", "DEALLOCATE")
+_NOT_CONVERTIBLE = ("22021", "22P05", "42883")
 _UNSEEN = "Statements are only sampled, since pg_stat_statements is"
 
 
@@ -39,7 +40,7 @@ class _Reset:
     reset_at: str | None
 
 
-_COUNTERS_QUERY = Query("statement_counters", StatementCounters)
+_COUNTERS_QUERY = Query("statement_counters", StatementCounters, is_shared=True)
 _TEXTS_QUERY = Query("statement_texts", _Text)
 _RESET_QUERY = Query("statements_reset", _Reset)
 
@@ -52,7 +53,7 @@ def _with_past(delta: StatementCounters, total: StatementCounters) -> StatementC
     if (calls := total.calls - delta.calls) < MIN_PAST_CALLS:
         return delta
     means = ((getattr(total, name) - getattr(delta, name)) / calls for name in ("seconds", "blocks", "rows"))
-    return replace(delta, past=CallCost(*(float(f"{mean:.3g}") for mean in means)))
+    return delta._replace(past=CallCost(*(float(f"{mean:.3g}") for mean in means)))
 
 
 class StatementCollector(Collector):
@@ -64,6 +65,7 @@ class StatementCollector(Collector):
         self._deltas: Deltas[StatementCounters] = Deltas(_COUNTERS, key=_identity)
         self._probed_at = self._texts_read_at = -math.inf
         self._probed_connection = 0
+        self._is_text_refused = False
 
     def collect(self, now: float) -> list[Reading] | None:
         reconnected = self._probed_connection != self.target.server.connects
@@ -87,7 +89,7 @@ class StatementCollector(Collector):
             self.target.statements_home, self.blind_spots = None, [self._cure_for(failure, home)]
             return None
         own = {row for row in heaviest if self._is_own(row, texts.get(row.key, ""))}
-        totals = {_identity(row): row for row in rows}
+        totals = self._deltas.totals
         kept = tuple(_with_past(row, totals[_identity(row)]) for row in heaviest if row not in own)
         self.target.history.append(STATEMENTS, now, StatementSlice(seconds, kept))
         return [Reading(Metric.STATEMENTS, sum(row.calls for row in moved if row not in own) / seconds)]
@@ -95,7 +97,8 @@ class StatementCollector(Collector):
     def _is_own(self, row: StatementCounters, text: str) -> bool:
         # A marked COMMIT would be no use: from PostgreSQL 16 on it shares its id with everybody else's.
         is_our_role = row.role == self.target.known_facts().bare_role
-        return OWN_MARK in text or (is_our_role and text.upper().startswith(_TRANSACTION_CONTROL))
+        is_unknown_or_control = text.upper().startswith(_TRANSACTION_CONTROL) or (not text and self._is_text_refused)
+        return OWN_MARK in text or (is_our_role and is_unknown_or_control)
 
     def _texts(
         self, reader: Reader, home: StatementsHome, rows: list[StatementCounters], now: float, seconds: float
@@ -105,13 +108,28 @@ class StatementCollector(Collector):
         history.touch_texts(now, texts)
         unknown = [row for row in rows if row.key not in texts]
         is_urgent = any(row.seconds / seconds >= URGENT_TEXT_LOAD for row in unknown)
-        if is_urgent or (unknown and abs(now - self._texts_read_at) > TEXT_PAUSE_SECONDS):
+        pause = PROBE_AGAIN_SECONDS if self._is_text_refused else 0 if is_urgent else TEXT_PAUSE_SECONDS
+        if unknown and abs(now - self._texts_read_at) > pause:
             self._texts_read_at = now
-            found = reader.rows(_TEXTS_QUERY, schema=home.schema, keys=[int(row.key) for row in unknown])
-            fetched = {row.key: sql_without_passwords(row.text) for row in found}
+            fetched = {row.key: sql_without_passwords(row.text) for row in self._fetch_texts(reader, home, unknown)}
             history.keep_texts(now, fetched)
             texts |= fetched
         return texts
+
+    def _fetch_texts(self, reader: Reader, home: StatementsHome, rows: list[StatementCounters]) -> list[_Text]:
+        """The server converts every text to the encoding of the database that asks, and one failure fails all."""
+        try:
+            with reader.attempt():
+                found = reader.rows(_TEXTS_QUERY, schema=home.schema, keys=[int(row.key) for row in rows])
+        except QueryFailed as failure:
+            if failure.sqlstate not in _NOT_CONVERTIBLE:
+                raise
+            unseen = f"Statements' texts are only sampled, since one cannot be shown in the encoding of {home.database}"
+            cure = "create pg_stat_statements in a SQL_ASCII database, which takes any text, and name that in the DSN."
+            self._is_text_refused, self.blind_spots = True, [BlindSpot(unseen, cure)]
+            return []
+        self._is_text_refused, self.blind_spots = False, []
+        return found
 
     def probe(self, now: float) -> None:
         facts = self.target.known_facts()

@@ -2,6 +2,7 @@
 
 from collections import deque
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.base import Collector, Target
@@ -43,8 +44,7 @@ class WalSample:
     promoted_at: float | None
 
 
-@dataclass(frozen=True)
-class _Position:
+class _Position(NamedTuple):
     written: float
     received: float | None
     replay_state: str | None
@@ -58,8 +58,7 @@ class _Moment:
     at: float
 
 
-@dataclass(frozen=True)
-class _Checkpoints:
+class _Checkpoints(NamedTuple):
     timed: int
     forced: int
     buffers: int

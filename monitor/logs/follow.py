@@ -3,12 +3,12 @@
 import errno
 import glob
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
 FIRST_READ_BYTES = 256 * 2**10
-MAX_READ_BYTES = 4 * 2**20
+MAX_READ_BYTES = 2 * 2**20
 """A flood is skipped to its newest part, so that it cannot take the host's CPU too."""
 
 _ARCHIVE_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zip")
@@ -19,6 +19,7 @@ _HEAD_BYTES = 64
 class LogChunk:
     path: Path
     text: str
+    skipped_bytes: int = 0
 
 
 def newest_log_file(location: str, log_destination: str) -> Path:
@@ -49,7 +50,7 @@ class LogFollower:
     def read(self, newest: Path) -> list[LogChunk]:
         """Whole lines only. A file that was rotated away is read to its end before the new one is begun."""
         if self._file is None:
-            return [self._read_new(self._open(newest), FIRST_READ_BYTES)]
+            return [replace(self._read_new(self._open(newest), FIRST_READ_BYTES), skipped_bytes=0)]
         chunks = [self._read_new(self._file, MAX_READ_BYTES)]
         inode = os.fstat(self._file.fileno()).st_ino
         if newest.stat().st_ino != inode:
@@ -78,8 +79,8 @@ class LogFollower:
         data = os.pread(file.fileno(), size - start, start)
         first = data.find(b"\n") + 1 if start > self._offset else 0
         end = data.rfind(b"\n") + 1
-        self._offset = start + end
-        return LogChunk(self._path, data[first:end].decode(errors="replace"))
+        skipped, self._offset = start - self._offset, start + end
+        return LogChunk(self._path, data[first:end].decode(errors="replace"), skipped)
 
     def close(self) -> None:
         if self._file is not None:

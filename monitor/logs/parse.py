@@ -16,6 +16,7 @@ from monitor.redaction import text_hash, without_literals, without_values
 from monitor.sessions import FIX_APPLICATION_NAME
 
 DEFAULT_PREFIX = "%m [%p] "
+MAX_PREFIX_LENGTH, MAX_LINE_LENGTH = 1000, 100_000
 
 _TIME = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(?:\.\d+)? \S+?"
 _PREFIX_FIELDS = {
@@ -32,6 +33,7 @@ _CONTINUATIONS = {
     "DETAIL": "detail", "STATEMENT": "statement", "CONTEXT": "context", "HINT": "", "QUERY": "", "LOCATION": "",
 }  # fmt: skip
 _SEVERITY = rf"(?P<error_severity>DEBUG|LOG|INFO|NOTICE|WARNING|ERROR|FATAL|PANIC|{'|'.join(_CONTINUATIONS)}):  "
+_HAS_SEVERITY = re.compile(_SEVERITY)
 _RAISED = re.compile(r"^PL/pgSQL (function .* line \d+) at (?:RAISE|ASSERT)", re.MULTILINE)
 _CRASH = re.compile(r"terminating any other active server processes|database system was not properly shut down")
 # The default prefix gives no SQLSTATE. These are the words of classes 21 to 23, and of a name that is gone.
@@ -40,7 +42,7 @@ _ABOUT_DATA = re.compile(
     r"|violates (?:not-null|unique|foreign key|check) constraint|contains duplicate rows|^could not create unique index"
     r"|cannot affect row a second time|^value too long|field overflow"
 )
-_LOAD = re.compile(r"\binsert\s+into\b.*?\bselect\b.*?\bfrom\b|^refresh\s", re.IGNORECASE)
+_LOAD = re.compile(r"^(?>.*?\binsert\s+into\b)(?>.*?\bselect\b).*?\bfrom\b|^refresh\s", re.IGNORECASE)
 _CSV_COLUMNS = {
     "timestamp": 0, "user": 1, "dbname": 2, "pid": 3, "error_severity": 11, "state_code": 12,
     "message": 13, "detail": 14, "context": 18, "statement": 19, "application_name": 22,
@@ -121,7 +123,7 @@ def _json_records(text: str) -> Iterator[Fields | None]:
     for line in filter(None, text.split("\n")):
         try:
             yield {key: str(value) for key, value in json.loads(line).items()}
-        except (ValueError, AttributeError):
+        except (ValueError, AttributeError, RecursionError):
             yield None
 
 
@@ -144,10 +146,12 @@ def _stderr_records(text: str, prefix: str) -> list[Fields | None]:
     part = ""
     for line in filter(None, text.split("\n")):
         if line.startswith("\t"):
-            if part and len(fields[part]) < 100_000:
+            if part and len(fields[part]) < MAX_LINE_LENGTH:
                 fields[part] += "\n" + line[1:]
             continue
-        if not (match := pattern.match(line)):
+        # The prefix's free fields can be matched in very many ways, so a line must first show that it has a severity.
+        has_severity = _HAS_SEVERITY.search(line, 0, MAX_PREFIX_LENGTH)
+        if not (match := has_severity and pattern.match(line, 0, MAX_LINE_LENGTH)):
             records.append(None)
             continue
         found = {name: value.strip() for name, value in match.groupdict().items() if value}

@@ -30,4 +30,4 @@ WITH relations AS MATERIALIZED (
       AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'e')
     GROUP BY 1
 )
-SELECT id, relation, hashtextextended(content, 0)::text AS digest FROM definitions
+SELECT id, concat(hashtextextended(content, 0), ' ', relation) AS digest FROM definitions

@@ -9,7 +9,9 @@ SELECT pid,
        state,
        wait_event_type AS wait_type,
        wait_event,
-       coalesce(query, '') AS query,
+       -- As bytes: it is in its own database's encoding, which ours may refuse.
+       textsend(coalesce(query, '')) AS query,
+       (SELECT pg_encoding_to_char(encoding) FROM pg_database WHERE oid = datid) AS encoding,
        -- A multi-byte character is dropped whole, so cut text can fall a few bytes short of the limit.
        coalesce(octet_length(query) >= (SELECT pg_size_bytes(current_setting('track_activity_query_size')) - 4), false)
            AS is_query_cut,

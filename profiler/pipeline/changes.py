@@ -10,8 +10,9 @@ from profiler.pipeline.edits.draft import name_of, output_name
 from profiler.pipeline.edits.joins import equated_columns
 from profiler.pipeline.edits.units import constant_of, is_interval
 from profiler.pipeline.lineage import Lineage, Step
-from profiler.pipeline.parsing import ParsedQuery, Replacement, Unparsed, bare, conjuncts, replaced
+from profiler.pipeline.parsing import ParsedQuery, Replacement, bare, conjuncts, replaced
 from profiler.pipeline.suspicions import Grade, Suspicion, redefining
+from profiler.syntax import Unparsed
 
 _WORDS = {
     Flaw.JOIN: "its joins",

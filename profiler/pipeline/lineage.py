@@ -15,7 +15,8 @@ from monitor.errors import BlindSpot, CannotSee
 from monitor.redaction import without_comments
 from profiler.pipeline.datasets import Dataset, Listed, list_relations, quoted, read_dataset, views_reading
 from profiler.pipeline.loads import Insertion, RecordedLoad, insertion_in, read_loads
-from profiler.pipeline.parsing import ParsedQuery, Ref, Unparsed
+from profiler.pipeline.parsing import ParsedQuery, Ref
+from profiler.syntax import Unparsed
 
 MAX_RELATIONS = 500
 ROWS = ""

@@ -8,8 +8,9 @@ from sqlglot import exp
 from monitor.collectors.base import Target
 from monitor.connection import OWN_MARK, Query
 from monitor.redaction import sql_without_passwords, without_comments
-from profiler.pipeline.parsing import DIALECT, Unparsed, parse
+from profiler.pipeline.parsing import DIALECT, parse
 from profiler.statements import parseable
+from profiler.syntax import Unparsed
 
 _QUERY_START = re.compile(r"(?i)(?:\(\s*)*\b(?:select|with)\b")
 _AFTER_QUERY = re.compile(r"(?is)\s+(?:on\s+conflict|returning)\b.*")

@@ -15,9 +15,8 @@ from sqlglot.optimizer.scope import Scope, traverse_scope
 from sqlglot.schema import MappingSchema
 from sqlglot.tokenizer_core import Token, TokenType
 
-from monitor.errors import CannotSee
 from profiler.pipeline.datasets import Dataset
-from profiler.statements import MAX_SQL_LENGTH
+from profiler.syntax import Unparsed, parse_statements
 
 NOW = (exp.CurrentTimestamp, exp.CurrentDate, exp.Localtimestamp)
 DIALECT = "postgres"
@@ -30,10 +29,6 @@ Finder = Callable[[str | None, str], Dataset | None]
 
 _ORIGIN = "origin"
 _PARSE_ERRORS = (sqlglot.errors.SqlglotError, RecursionError)
-
-
-class Unparsed(CannotSee):
-    pass
 
 
 @dataclass(frozen=True, order=True)
@@ -50,12 +45,9 @@ def replaced(text: str, replacements: Iterable[Replacement]) -> str:
 
 
 def parse(text: str) -> exp.Expr:
-    if len(text) > MAX_SQL_LENGTH:
-        raise Unparsed(f"its SQL is over {MAX_SQL_LENGTH:,} characters long")
-    try:
-        return normalize_identifiers(sqlglot.parse_one(text, read=DIALECT), dialect=DIALECT)
-    except _PARSE_ERRORS:
-        raise Unparsed("its SQL could not be parsed") from None
+    if len(trees := parse_statements(text)) != 1:
+        raise Unparsed("its SQL is not one statement")
+    return normalize_identifiers(trees[0], dialect=DIALECT)
 
 
 def bare(node: exp.Expr) -> exp.Expr:

@@ -1,4 +1,6 @@
+import math
 import random
+import time
 from contextlib import closing
 
 import pytest
@@ -49,3 +51,17 @@ def test_only_changes_are_stored_and_the_newest_version_outlives_retention(file)
     file.trim(100 * DAY)
 
     assert history.versions("setting", 100 * DAY) == {"work_mem": "64kB", "jit": "on"}
+
+
+def test_what_a_clock_that_was_set_back_would_pass_again_makes_way(file):
+    history, now = file.of("prod"), time.time()
+    for ahead in (-60, 600, 400 * DAY):
+        history.append(NOTES, now + ahead, str(ahead))
+    for ahead, value in ((-60, "1MB"), (300, "2MB"), (600, "3MB")):
+        history.keep_versions("setting", now + ahead, {"work_mem": value})
+
+    history.make_way()
+
+    assert [note for _, note in history.read(NOTES, 0, math.inf)] == ["-60", str(400 * DAY)]
+    assert history.latest(NOTES)[1] == "-60"
+    assert history.versions("setting", time.time()) == history.versions("setting", math.inf) == {"work_mem": "3MB"}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from diagnosis.actions.base import ActionData
 from monitor.redaction import parameter_numbers
-from monitor.sessions import SESSIONS_QUERY, Session
+from monitor.sessions import Session, read_sessions
 from monitor.watcher import Watcher
 
 PATIENCE_SECONDS = 10
@@ -30,7 +30,7 @@ class Holdovers:
 
     def _everyone(self) -> list[Session]:
         with self.watcher.target.server.read() as reader:
-            return reader.rows(SESSIONS_QUERY)
+            return read_sessions(reader)
 
     def connected(self, pids: Collection[int] | None = None) -> list[Session]:
         if self.action.audience is None:

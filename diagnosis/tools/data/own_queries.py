@@ -15,7 +15,8 @@ from monitor.guard import require_one_query
 from monitor.redaction import without_comments, without_literals, without_passwords
 from monitor.signals import Sign
 from profiler.graph import Edge
-from profiler.pipeline.parsing import Unparsed, parse, stored_tables
+from profiler.pipeline.parsing import parse, stored_tables
+from profiler.syntax import Unparsed
 
 MAX_ROWS, MAX_SECONDS = 1000, 5
 ROWS_SHOWN, MAX_ROW_LENGTH, MAX_CELL_LENGTH = 5, 20_000, 200

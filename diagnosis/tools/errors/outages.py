@@ -11,7 +11,7 @@ from monitor.collectors.host import HOST
 from monitor.connection import address_of
 from monitor.errors import LoginRejected, ServerFull
 from monitor.logs.parse import LogEntry
-from monitor.processes import is_listened_on
+from monitor.processes import is_listened_on, is_suspended
 from monitor.redaction import without_values
 from monitor.sessions import SESSIONS
 from monitor.signals import Sign
@@ -40,6 +40,8 @@ class Outage(Observation):
     seen_seconds_ago: float | None
     is_process_gone: bool
     turns_us_away: bool = False
+    is_stopped: bool = False
+    """Its postmaster is suspended."""
 
     @property
     def summary(self) -> str:
@@ -51,6 +53,8 @@ class Outage(Observation):
             if self.is_down and self.seen_seconds_ago
             else ""
         )
+        if self.is_stopped:
+            return f"The server {state}: its postmaster is suspended, as by SIGSTOP or a debugger.{seen}"
         if self.reason:
             return f'The server {state}: {self.reason}. Its log says "{self.logged}".{seen}'
         gone = " Its process is gone, with no word in the log, as when it is killed." if self.is_process_gone else ""
@@ -58,7 +62,11 @@ class Outage(Observation):
 
     @property
     def signs(self) -> frozenset[Sign]:
-        return signs_if({Sign.FAILS: self.reason or self.is_process_gone or (self.is_down and self.seen_seconds_ago)})
+        return signs_if({Sign.FAILS: self.is_explained or (self.is_down and self.seen_seconds_ago)})
+
+    @property
+    def is_explained(self) -> bool:
+        return bool(self.reason or self.is_process_gone or self.is_stopped)
 
 
 @tool(ArtifactType.METRIC)
@@ -79,7 +87,9 @@ def read_outage(probe: Probe, metric: Artifact) -> Outage:
     last_seen = window.history.latest(SESSIONS, window.until)
     was_local = was_running or window.history.latest(HOST, window.until) is not None
     is_gone = is_down and was_local and not is_listened_on(address_of(probe.target.config.dsn))
-    outage = Outage(metric, database, is_down, reason, logged, last_seen and window.until - last_seen[0], is_gone)
+    is_stopped = is_down and is_suspended(probe.target.postmaster_pid)
+    unseen_for = last_seen and window.until - last_seen[0]
+    outage = Outage(metric, database, is_down, reason, logged, unseen_for, is_gone, is_stopped=is_stopped)
     probe.lead(metric, Edge.MENTIONS, database)
     probe.saw(database, outage.summary)
     return outage

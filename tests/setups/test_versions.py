@@ -1,0 +1,51 @@
+import json
+import os
+
+import pytest
+
+from daemon.replay.binaries import BIN_VARIABLE, bin_of_version
+from daemon.replay.cluster import Cluster, Standby
+from tests import faults
+from tests.rig import command, diagnose, failures, named, server_log, wait_for
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+
+
+@pytest.fixture(params=[14, 15, 16, 17, 18])
+def version_bin(request):
+    return bin_of_version(request.param, print) or pytest.skip(f"install PostgreSQL {request.param}, or micromamba")
+
+
+def test_every_collector_runs_on_a_primary_and_its_standby(version_bin, stack, new_database, open_runtime):
+    primary = stack.enter_context(
+        Cluster(version_bin, {"autovacuum": "off", "archive_mode": "always", "archive_command": "true"})
+    )
+    db = new_database(on=primary)
+    faults.missing_index(db)
+    standby = stack.enter_context(Standby(primary, {}))
+    targets = [{"name": name, "dsn": on.dsn(db.name, "pgmedic")} for name, on in (("prod", primary), ("copy", standby))]
+    runtime = open_runtime(db, targets=targets)
+
+    assert named(diagnose(runtime, watch=3)) == [("missing_index", "table:public.orders")]
+
+    for caretaker, cluster in zip(runtime.caretakers.values(), (primary, standby), strict=True):
+        caretaker.watcher.watch(1, runtime.stop)
+        assert caretaker.watcher.sees_sessions
+        assert failures(caretaker.watcher) == {}
+        assert caretaker.watcher.blind_spots() == []
+        assert "ERROR" not in server_log(cluster)
+    db.run("ALTER TABLE orders RENAME note TO remark")
+    changed = wait_for(lambda: diagnose(runtime, watch=0.2).description.changed_definitions)
+    assert [(change.artifact.id, change.verb) for change in changed] == [("table:public.orders", "changed")]
+
+
+def test_the_quick_suite(version_bin, tmp_path):
+    played = command("replay", "--out", tmp_path, env=os.environ | {BIN_VARIABLE: str(version_bin)})
+
+    assert played.returncode == 0, played.stderr
+    (ours,) = (
+        row for row in json.loads((tmp_path / "leaderboard.json").read_text())["rows"] if row["agent"] == "pgmedic"
+    )
+    print(ours)
+    assert ours["episodes"] >= 10
+    assert ours["grounded_rc1"] >= 0.9, played.stderr

@@ -1,0 +1,88 @@
+"""Writes the fixture of today's store format. Run it once for each new format: python -m tests.stores.freeze"""
+
+import sqlite3
+import tempfile
+import threading
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+
+import psutil
+
+from daemon.mutes import Mute
+from daemon.notifications.announcer import Announcer
+from daemon.notifications.config import NotificationConfig
+from daemon.notifications.destinations import destinations_of
+from daemon.quiet import Quiet
+from daemon.replay.binaries import postgres_bin
+from daemon.replay.cluster import Cluster
+from daemon.runtime import Runtime
+from diagnosis.config import LlmConfig
+from monitor.alerts import parse_body
+from reports.incident import Handling
+from tests import faults
+from tests.pipeline import shop
+from tests.rig import Database, act, alert_body, command, configure, diagnose
+from tests.scripted_model import ScriptedModel
+
+_THIN_OUT = """
+    DELETE FROM samples WHERE rowid NOT IN (
+        SELECT rowid FROM (SELECT rowid, row_number() OVER (PARTITION BY stream ORDER BY at DESC) AS place FROM samples)
+        WHERE place <= 2)"""
+RUNBOOK = """# Lock queues
+
+When sessions are blocked on a lock, run:
+
+```sql
+SELECT pid FROM pg_locks WHERE NOT granted
+```
+"""
+
+
+def fill(db: Database, state_dir: Path) -> None:
+    db.run(shop.BUILD)
+    config = configure(db, state_dir, {"checks": [{"name": "matches_bank", "sql": shop.MATCHES_BANK}]})
+    with closing(Runtime(config, ("daemon", ""), threading.Event())) as runtime, ScriptedModel() as model:
+        store = runtime.store
+        shop.look(runtime)
+        db.run(shop.IN_CENTS)
+        shop.look(runtime, apply="all")
+        load = faults.missing_index(db)
+        act(runtime, "reject", diagnose(runtime, llm=LlmConfig(**model.config)))
+        load.stop()
+        faults.lock_queue(db, readers=1)
+        faults.let_queue_age(db)
+        store.receive([("prod", parse_body(alert_body("PostgresLocks", severity="critical"))[0])], 0)
+        number, _ = runtime.caretakers["prod"].diagnose_due()
+        store.handle(number, Handling(verb="note", by="on call", text="It is the report."))
+        destinations = destinations_of([NotificationConfig(url="json://127.0.0.1:9/hook")])
+        Announcer(store, Quiet(store.mutes, ()), destinations, None).review(datetime.now(UTC))
+        store.mutes.add(Mute(by="on call", rule="Deadlocks", until=datetime(2099, 1, 1, tzinfo=UTC)))
+        store.journal.pause("on call")
+    (state_dir / "runbook.md").write_text(RUNBOOK)
+    command("learn", state_dir / "runbook.md", "--state-dir", state_dir).check_returncode()
+
+
+def main() -> None:
+    # The fixture is published, and must not list what else runs on this machine.
+    psutil.process_iter = lambda *_: psutil.Process().children(recursive=True)
+    with (
+        Cluster(postgres_bin(print), {"autovacuum": "off"}) as cluster,
+        Database(cluster, "shop") as db,
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        fill(db, Path(folder))
+        for path in Path(folder).glob("*.db"):
+            with closing(sqlite3.connect(path)) as file:
+                if path.stem == "history":
+                    file.execute(_THIN_OUT)
+                (version,) = file.execute("PRAGMA user_version").fetchone()
+                dump = "\n".join([*file.iterdump(), f"PRAGMA user_version = {version};\n"])
+            for real, shown in ((folder, "/var/lib/pgmedic"), (str(cluster.folder), "/srv/postgresql")):
+                dump = dump.replace(real, shown).replace(real.encode().hex().upper(), shown.encode().hex().upper())
+            if not (fixture := Path(__file__).with_name(f"{path.stem}-{version}.sql")).exists():
+                fixture.write_text(dump)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,128 @@
+"""A store of every format must open whole. The .sql files beside this one are never edited."""
+
+import json
+import math
+import sqlite3
+import zlib
+from contextlib import closing
+from datetime import UTC, datetime
+from gc import get_objects
+from pathlib import Path
+
+import pytest
+
+from daemon.model_calls import ModelCalls
+from daemon.notifications.messages import Message
+from daemon.store import IncidentStore
+from diagnosis.learning.library import Library
+from monitor.config import HistoryConfig
+from monitor.errors import StoreError
+from monitor.history import HistoryFile, Stream
+from monitor.sqlite import SqliteFile
+from profiler.pipeline.snapshots import Snapshots
+from profiler.window import _MEASURING
+from reports.html import render_export
+from reports.markdown import render_report
+from tests.pipeline import shop
+
+HERE = Path(__file__).parent
+
+
+def formats_of(name):
+    return pytest.mark.parametrize("dump", sorted(HERE.glob(f"{name}-*.sql")), ids=lambda dump: dump.stem)
+
+
+def restored(dump, folder, query):
+    """Also returns what the query gave before anything was migrated."""
+    with closing(sqlite3.connect(folder / f"{dump.stem.partition('-')[0]}.db")) as file:
+        file.executescript(dump.read_text())
+        return file.execute(query).fetchall()
+
+
+def assert_holds(read, stored):
+    """Fields may have been added since, but none is lost or changed."""
+    if isinstance(stored, dict):
+        for name, value in stored.items():
+            assert_holds(read[name], value)
+    elif isinstance(stored, list):
+        assert len(read) >= len(stored)
+        for one, value in zip(read, stored, strict=False):
+            assert_holds(one, value)
+    else:
+        assert read == stored
+
+
+def test_todays_formats_each_have_a_fixture_with_todays_tables(tmp_path):
+    (new := tmp_path / "new").mkdir()
+    for store in (IncidentStore(new), HistoryFile(new / "history.db", HistoryConfig()), Library(new)):
+        store.close()
+
+    layout = "SELECT name, sql FROM sqlite_master ORDER BY 1"
+    for name in ("incidents", "history", "knowledge"):
+        with closing(sqlite3.connect(new / f"{name}.db")) as file:
+            (version,) = file.execute("PRAGMA user_version").fetchone()
+            assert restored(HERE / f"{name}-{version}.sql", tmp_path, layout) == file.execute(layout).fetchall()
+
+
+@formats_of("incidents")
+def test_incidents(dump, tmp_path):
+    records = restored(dump, tmp_path, "SELECT id, status, record FROM incidents")
+
+    with closing(IncidentStore(tmp_path)) as store:
+        for number, status, record in records:
+            incident = store.get(str(number))
+            assert_holds(incident.model_dump(mode="json"), json.loads(record) | {"id": str(number), "status": status})
+            for told in (render_report(incident), render_export(incident)):
+                assert all(cause.kind in told.replace("\\", "") for cause in incident.causes)
+        queue, slow, repaired, _ = store.newest(10)
+        assert (queue.alerts[0].name, queue.handling[0].text) == ("PostgresLocks", "It is the report.")
+        assert store.precedent(queue, slow.cause(1).signature).rejection
+        assert ModelCalls(store.file, slow.id).listed()[0].request["model"] == "scripted"
+        assert repaired.causes[0].fixes[0].outcome == "verified"
+        assert repaired.causes[0].fixes[0].action.undo() == repaired.causes[0].fixes[0].undo
+        assert store.journal.entries(repaired.id)
+        assert store.journal.paused_by() == "on call"
+        assert [mute.rule for mute in store.mutes.in_force(datetime.now(UTC))] == [("Deadlocks",)]
+        with store.file.read() as file:
+            assert (
+                Message.model_validate_json(file.execute("SELECT message FROM notices").fetchone()[0]).tone == "failure"
+            )
+
+
+@formats_of("history")
+def test_history(dump, tmp_path):
+    samples = restored(dump, tmp_path, "SELECT stream, at, body FROM samples")
+    streams = [*(kind.stream() for kind in _MEASURING), *(one for one in get_objects() if isinstance(one, Stream))]
+    by_name = {stream.name: stream for stream in streams}
+
+    with closing(HistoryFile(tmp_path / "history.db", HistoryConfig())) as file:
+        history = file.of("prod")
+        for name, at, body in samples:
+            _, sample = history.latest(by_name[name], at)
+            read = json.loads(by_name[name].adapter.dump_json(sample))
+            if [one[:2] for one in samples].count((name, at)) == 1:
+                assert_holds(read, json.loads(zlib.decompress(body)))
+        assert history.versions("setting", math.inf)["autovacuum"] == "off"
+        assert Snapshots(history, "shop").get("healthy", shop.TABLE).profile
+
+
+@formats_of("knowledge")
+def test_knowledge(dump, tmp_path):
+    stored = restored(dump, tmp_path, "SELECT source FROM chunks")
+
+    with closing(Library(tmp_path)) as library:
+        assert [(chunk.key,) for chunk in library.chunks()] == stored != []
+
+
+def test_a_migration_is_all_or_nothing_and_a_newer_file_is_left_as_it_is(tmp_path):
+    path, first = tmp_path / "some.db", "CREATE TABLE a (n); INSERT INTO a VALUES (1)"
+    SqliteFile(path, [first], durable=True).close()
+
+    with pytest.raises(StoreError):
+        SqliteFile(path, [first, "UPDATE a SET n = n + 1", "DROP TABLE a; SELECT nonsense"], durable=True)
+    with closing(SqliteFile(path, [first, "UPDATE a SET n = n + 1"], durable=True)) as file, file.read() as db:
+        assert db.execute("SELECT n FROM a").fetchall() == [(2,)]
+
+    with pytest.raises(StoreError, match=r"newer pgmedic \(format 2; this one reads up to 1\)"):
+        SqliteFile(path, [first], durable=True, on_renewal=print)
+    assert not list(tmp_path.glob("*damaged*"))
