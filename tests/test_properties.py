@@ -21,9 +21,7 @@ from profiler.conditions import conjuncts
 from profiler.outline import outline_of
 from profiler.statements import NotPlannable, reading_form
 
-seeded = settings(
-    derandomize=True, database=None, deadline=None, max_examples=200)
-)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 
 SECRET = "Zq9"
 _PIECES = [*"'\"\\$;:@/*-(),= \n\te1é?", "--", "/*", "*/", "$$", "$1", "://", "password", "select ", "''", "{", "["]
