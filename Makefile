@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/ready
 WITH_MODELS := .venv/with-models
 
-.PHONY: demo test test-all test-models experts lint docs benchmark clean
+.PHONY: demo test test-all test-models experts lint docs benchmark footprint clean
 
 demo: $(READY)
 	@$(BIN)/daemon demo
@@ -32,6 +32,9 @@ docs: $(READY)
 benchmark: $(READY)
 	$(BIN)/python -m benchmarks.reaction
 	$(BIN)/python -m benchmarks.trace
+
+footprint: $(READY)
+	$(BIN)/python -m benchmarks.footprint
 
 clean:
 	rm -rf .venv dist

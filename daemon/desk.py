@@ -1,6 +1,7 @@
 """Answers what is asked of the running service, over HTTP or by another command."""
 
 import logging
+import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
 from datetime import UTC, datetime
@@ -29,11 +30,14 @@ _VITALS = (Metric.CONNECTIONS_USED, Metric.ACTIVE_SESSIONS, Metric.BLOCKED_SESSI
 class Desk:
     def __init__(self, runtime: Runtime, workers: Workers) -> None:
         self._runtime, self._workers, self._requests = runtime, workers, RequestQueue(runtime.store)
+        self.has_news = threading.Event()
 
     def receive(self, alerts: Sequence[Alert]) -> list[str]:
         runtime = self._runtime
         routed = [(runtime.router.target_of(alert), alert) for alert in alerts]
-        return runtime.store.receive(routed, runtime.config.search.debounce)
+        ids = runtime.store.receive(routed, runtime.config.search.debounce)
+        self.has_news.set()
+        return ids
 
     def act(
         self, verb: Verb, incident_id: str, number: int, *, fix_id: str | None, reason: str | None, by: str

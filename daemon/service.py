@@ -14,6 +14,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 
 from daemon.caretaker import Caretaker
 from daemon.desk import Desk
+from daemon.interpreter import give_memory_back
 from daemon.lifeboat import Lifeboat
 from daemon.metrics import IncidentMetrics
 from daemon.notifications.announcer import Announcer
@@ -32,9 +33,9 @@ from webhook.server import WebServer, listen
 
 log = logging.getLogger(__name__)
 
-POLL_SECONDS = 0.2
+POLL_SECONDS, IDLE_POLL_SECONDS = 0.05, 0.45
 PAUSE_POLL_SECONDS, HELD_SECONDS = 1, 30
-NOTICE_POLL_SECONDS = 0.5
+NOTICE_POLL_SECONDS = 1
 TRIM_SECONDS, STUCK_SECONDS = 60, 30
 UPKEEP_SECONDS = 1
 START_PATIENCE_SECONDS, STOP_PATIENCE_SECONDS = 2, 20
@@ -78,7 +79,7 @@ class Service:
         workers.repeat("requests", self._take_work, POLL_SECONDS)
         workers.repeat("upkeep", partial(self._keep_up, ClockWatch()), UPKEEP_SECONDS)
         workers.repeat("follow-up", self._follow_up_all, runtime.config.monitor.counters_interval / 2)
-        workers.repeat("retention", runtime.trim, TRIM_SECONDS)
+        workers.repeat("retention", partial(_in_turn, give_memory_back, runtime.trim), TRIM_SECONDS)
         self._keep_notifying()
         self._keep_releasing_held()
         log.info("Watching %s. Alerts, incidents and metrics: %s", ", ".join(runtime.caretakers), self.url)
@@ -110,6 +111,7 @@ class Service:
     def stop(self) -> None:
         self._stop.set()
         self._outbox.wake()
+        self._desk.has_news.set()
         self._web.stop()
         if self._scheduler.running:
             self._scheduler.shutdown()
@@ -139,10 +141,15 @@ class Service:
 
     def _take_work(self) -> None:
         """Each target has a thread of its own for as long as it has work, so that one which hangs delays no other."""
-        for name in set(self._runtime.store.targets_due(time.time())) & self._runtime.caretakers.keys():
-            work = partial(self._diagnose_due, self._runtime.caretakers[name])
-            self._workers.run_once_at_a_time(f"{name}: diagnosis", work)
+        self._desk.has_news.clear()
+        queued, now = self._runtime.store.next_due(), time.time()
+        for name in queued.keys() & self._runtime.caretakers.keys():
+            if queued[name] <= now:
+                work = partial(self._diagnose_due, self._runtime.caretakers[name])
+                self._workers.run_once_at_a_time(f"{name}: diagnosis", work)
         self._desk.take_requests()
+        waits = (at - now - POLL_SECONDS for at in queued.values() if at > now)
+        self._desk.has_news.wait(min([IDLE_POLL_SECONDS, *waits]))
 
     def _keep_up(self, clock: ClockWatch) -> None:
         runtime = self._runtime

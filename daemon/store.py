@@ -74,9 +74,11 @@ class IncidentStore:
                 incident.user_report = user_report
         return str(number)
 
-    def targets_due(self, now: float) -> list[str]:
+    def next_due(self) -> dict[str, float]:
+        """By target."""
         with self.file.read() as db:
-            return [name for (name,) in db.execute("SELECT target FROM incidents WHERE due_at <= ?", (now,))]
+            queued = "SELECT target, due_at FROM incidents WHERE due_at IS NOT NULL ORDER BY due_at DESC"
+            return dict(db.execute(queued))
 
     def follow_clock(self, step: float) -> None:
         """Whatever was due soon still is."""

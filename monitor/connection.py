@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import resources
+from itertools import repeat
 from typing import Any, Generic, TypeVar
 
 import psycopg
@@ -14,7 +15,7 @@ from psycopg import sql
 from psycopg.abc import Buffer
 from psycopg.adapt import Loader
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
-from psycopg.rows import args_row, class_row
+from psycopg.rows import class_row
 from pydantic import SecretStr
 
 from monitor.config import as_conninfo
@@ -157,7 +158,7 @@ def marked(statement: str) -> str:
 
 @dataclass(frozen=True)
 class Query(Generic[Row]):
-    """A file in monitor/sql/, and the type of its rows. A named tuple is filled by position, which is far quicker."""
+    """A file in monitor/sql/, and the type of its rows. A named tuple takes every field by position, for speed."""
 
     name: str
     row: type[Row]
@@ -171,8 +172,10 @@ class Query(Generic[Row]):
 
     def run(self, connection: Connection, parameters: Mapping[str, object], schema: str | None = None) -> list[Row]:
         statement = sql.SQL(self.text).format(schema=sql.Identifier(schema)) if schema else sql.SQL(self.text)
-        rows = args_row(self.row) if issubclass(self.row, tuple) else class_row(self.row)
-        return connection.cursor(row_factory=rows).execute(statement, parameters).fetchall()
+        if not issubclass(self.row, tuple):
+            return connection.cursor(row_factory=class_row(self.row)).execute(statement, parameters).fetchall()
+        values = connection.execute(statement, parameters).fetchall()
+        return list(map(tuple.__new__, repeat(self.row), values))
 
 
 class Reader:

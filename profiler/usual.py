@@ -38,6 +38,7 @@ class PlanRecorder(Collector):
 
     name = "plans"
     cadence = "catalog"
+    core_share = 0.001
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)

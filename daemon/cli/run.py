@@ -2,7 +2,6 @@
 
 import logging
 import signal
-import sys
 import time
 from contextlib import closing, suppress
 from functools import partial
@@ -15,9 +14,6 @@ from daemon.cli.console import start_logging
 from monitor.errors import UsageError
 
 log = logging.getLogger(__name__)
-
-SWITCH_SECONDS = 0.0001
-"""A post waits its turn at the interpreter some twenty times, and by default 5 ms each while a diagnosis computes."""
 
 
 def run(
@@ -32,10 +28,11 @@ def run(
 ) -> None:
     """Run the service: record, alert, diagnose, notify, and fix what is allowed. SIGHUP reloads the configuration."""
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Until there is something to reload.
+    from daemon.interpreter import tune_for_service
     from daemon.lock import FolderLock
     from daemon.supervisor import Supervisor
 
-    sys.setswitchinterval(SWITCH_SECONDS)
+    tune_for_service()
     start_logging(logging.INFO)
     sources = options.Sources(config_file, dsn, admin_dsn, state_dir)
     llm = {"base_url": base_url, "model": model}

@@ -28,12 +28,16 @@ class Deltas(Generic[Row]):
         self.totals, self._read_at, self._epoch = {self._key(row): row for row in rows}, now, epoch
         if self._clock.step() or read_at is None or not same_epoch or now <= read_at:
             return None
-        moved = []
+        moved, places = [], list[int]()
         for key, row in self.totals.items():
             old = previous.get(key)
             if old is row or old == row:
                 continue
-            deltas = {name: getattr(row, name) - getattr(old, name, 0) for name in self._counters}
-            if any(deltas.values()) and min(deltas.values()) >= 0:
-                moved.append(row._replace(**deltas))
+            places = places or [row._fields.index(name) for name in self._counters]
+            deltas = [row[place] - old[place] if old else row[place] for place in places]
+            if any(deltas) and min(deltas) >= 0:
+                values = list(row)
+                for place, delta in zip(places, deltas, strict=True):
+                    values[place] = delta
+                moved.append(row._make(values))
         return now - read_at, moved

@@ -13,6 +13,7 @@ from monitor.collectors.base import Collector, Target
 from monitor.collectors.deltas import Deltas
 from monitor.errors import BlindSpot
 from monitor.history import Stream
+from monitor.process_table import ProcessCounters, ProcessTable, process_table
 from monitor.processes import is_client_of, usable_cpus
 from monitor.signals import Metric, Reading, readings_for
 
@@ -71,17 +72,6 @@ class _HostCounters(NamedTuple):
     written_bytes: int
 
 
-class _ProcessCounters(NamedTuple):
-    pid: int
-    started_at: float | None
-    name: str
-    parent: int | None
-    resident_bytes: int
-    shows_io: bool
-    cpu_seconds: float
-    io_bytes: int
-
-
 HOST = Stream("host", HostSample)
 
 
@@ -102,9 +92,10 @@ class HostCollector(Collector):
         super().__init__(target)
         self._host: Deltas[_HostCounters] = Deltas(("cpu_total", "cpu_idle", "read_bytes", "written_bytes"))
         self._io_wait: Deltas[_HostCounters] = Deltas(("cpu_io_wait",))  # Linux lets this one go backwards.
-        self._processes: Deltas[_ProcessCounters] = Deltas(
-            ("cpu_seconds", "io_bytes"), key=lambda row: (row.pid, row.started_at, row.shows_io)
+        self._processes: Deltas[ProcessCounters] = Deltas(
+            ("cpu_seconds", "children_seconds", "io_bytes"), key=lambda row: (row.pid, row.started_at, row.shows_io)
         )
+        self._table: ProcessTable | None = None
 
     def collect(self, now: float) -> list[Reading] | None:
         if self.target.postmaster_pid is None:
@@ -118,7 +109,7 @@ class HostCollector(Collector):
         self.blind_spots = []
         memory, (cpus, cores) = psutil.virtual_memory(), usable_cpus(self.target.postmaster_pid)
         readings = [Reading(Metric.HOST_MEMORY, 1 - memory.available / memory.total), *self._host_rates(now, cpus)]
-        if (uses := self._process_uses(now)) is not None:
+        if (uses := self._process_uses()) is not None:
             levels = defaultdict(float, {reading.metric: reading.value for reading in readings})
             if cores < len(cpus):
                 levels[Metric.HOST_CPU] = max(levels[Metric.HOST_CPU], sum(use.cpu_cores for use in uses) / cores)
@@ -175,34 +166,24 @@ class HostCollector(Collector):
             Reading(Metric.DISK_WRITTEN, moved.written_bytes / seconds),
         ]
 
-    def _process_uses(self, now: float) -> list[ProcessUse] | None:
-        wanted = ["pid", "create_time", "name", "ppid", "memory_info", "cpu_times"]
-        wanted += ["io_counters"] if hasattr(psutil.Process, "io_counters") else []
-        rows = []
-        for process in psutil.process_iter():
-            with suppress(psutil.NoSuchProcess):
-                info = process.as_dict(wanted)
-                cpu, memory, io = info["cpu_times"], info["memory_info"], info.get("io_counters")
-                if cpu and memory:
-                    identity = (info["pid"], info["create_time"], info["name"] or "", info["ppid"])
-                    io_bytes = io.read_bytes + io.write_bytes if io else 0
-                    # Children that live for a moment are never seen, and show only in their parent's account.
-                    is_reaper = info["pid"] in (1, self.target.postmaster_pid)
-                    seconds = cpu.user + cpu.system + (0 if is_reaper else cpu.children_user + cpu.children_system)
-                    rows.append(_ProcessCounters(*identity, memory.rss, io is not None, seconds, io_bytes))
-        if not (step := self._processes.advance(now, rows, None)):
+    def _process_uses(self) -> list[ProcessUse] | None:
+        self._table = process_table(self._table)
+        if not (step := self._processes.advance(self._table.at, self._table.rows, None)):
             return None
         seconds, moved = step[0], {row.pid: row for row in step[1]}
+        # Children that live for a moment are never seen, and show only in their parent's account.
+        reapers = (1, self.target.postmaster_pid)
+        cpu = {pid: row.cpu_seconds + (0 if pid in reapers else row.children_seconds) for pid, row in moved.items()}
         return [
             ProcessUse(
                 row.pid,
                 row.name,
                 self.target.postmaster_pid in (row.pid, row.parent),
-                moved[row.pid].cpu_seconds / seconds if row.pid in moved else 0,
+                cpu.get(row.pid, 0) / seconds,
                 row.resident_bytes,
                 (moved[row.pid].io_bytes / seconds if row.pid in moved else 0) if row.shows_io else None,
             )
-            for row in rows
+            for row in self._table.rows
         ]
 
 

@@ -4,6 +4,7 @@ import math
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import attrgetter
 
 from psycopg import sql
 
@@ -45,8 +46,7 @@ _TEXTS_QUERY = Query("statement_texts", _Text)
 _RESET_QUERY = Query("statements_reset", _Reset)
 
 
-def _identity(row: StatementCounters) -> tuple[str, str, str]:
-    return row.key, row.database, row.role
+_identity = attrgetter("key", "database", "role")
 
 
 def _with_past(delta: StatementCounters, total: StatementCounters) -> StatementCounters:
@@ -80,7 +80,8 @@ class StatementCollector(Collector):
                 if not (step := self._deltas.advance(now, rows, epoch)):
                     return None
                 seconds, moved = step
-                moved = [row for row in moved if self.target.config.watches(row.database)]
+                watched = set(filter(self.target.config.watches, {row.database for row in moved}))
+                moved = [row for row in moved if row.database in watched]
                 heaviest = sorted(moved, key=lambda row: -row.seconds)[:STATEMENTS_KEPT]
                 texts = self._texts(reader, home, heaviest, now, seconds)
         except QueryFailed as failure:

@@ -1,0 +1,1 @@
+"""What pgmedic costs its host and its server."""

@@ -1,0 +1,26 @@
+"""Run: make footprint. To run some parts alone, name them: python -m benchmarks.footprint intake diagnosis"""
+
+import os
+import sys
+
+from benchmarks.footprint import diagnosis, fleet, growth, inputs, intake, watching
+from daemon.replay.binaries import postgres_bin
+
+PARTS = {
+    "help": inputs.help_time,
+    "inputs": inputs.cost_by_size,
+    "watching": watching.beside_the_exporter,
+    "pgbench": watching.pgbench_throughput,
+    "intake": intake.alerts_each_second,
+    "diagnosis": diagnosis.by_catalog_size,
+    "fleet": fleet.twenty_targets,
+    "month": growth.simulated_month,
+    "soak": growth.soak,
+}
+
+if unknown := set(sys.argv[1:]) - set(PARTS):
+    sys.exit(f"There is no part {min(unknown)}: choose from {', '.join(PARTS)}.")
+print(f"{os.cpu_count()} cores, PostgreSQL in {postgres_bin(print)}")
+for name in sys.argv[1:] or PARTS:
+    print(f"\n{name}", flush=True)
+    PARTS[name]()

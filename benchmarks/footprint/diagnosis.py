@@ -1,0 +1,53 @@
+"""The same faults on a small catalog and on a large one."""
+
+import json
+import statistics
+import time
+from datetime import datetime
+
+from benchmarks.footprint.bench import STATEMENTS, TABLES, Daemon, catalog_of
+from tests import faults
+from tests.rig import Database, alert_body, command, http, wait_for
+
+RUNS = 7
+_FAULTS = {"blocking_session": faults.lock_queue, "missing_index": faults.missing_index}
+
+
+def _by_the_service(daemon: Daemon, kind: str) -> float:
+    """From an alert's post to its stored cause, with no debounce."""
+    time.sleep(1)
+    posted_at = time.time()
+    (number,) = http(f"{daemon.url}/webhook", alert_body(f"Slow{time.time_ns()}"))[1]["incidents"]
+    wait_for(lambda: daemon.log.read_text().count(f"Incident {number}: "))
+    incident = http(f"{daemon.url}/api/v1/incidents/{number}")[1]
+    assert kind in [cause["kind"] for cause in incident["causes"]]
+    http(f"{daemon.url}/api/v1/incidents/{number}/close", b"{}")
+    return datetime.fromisoformat(incident["diagnosed_at"]).timestamp() - posted_at
+
+
+def _by_the_command(db: Database, daemon: Daemon, kind: str) -> float:
+    """With an empty state folder, and its 5 s watch."""
+    began, state_dir = time.monotonic(), daemon.state_dir.with_name(f"cold{time.time_ns()}")
+    causes = json.loads(command("diagnose", "--dsn", db.dsn, "--state-dir", state_dir, "--json").stdout)["causes"]
+    assert kind in [cause["kind"] for cause in causes]
+    return time.monotonic() - began
+
+
+def _measure(tables: int, statements: int) -> dict[str, float]:
+    medians = {}
+    with catalog_of(tables, statements) as db, Daemon({"prod": db.dsn}, "[search]\ndebounce = 0") as daemon:
+        for kind, fault in _FAULTS.items():
+            made = fault(db)
+            wait_for(lambda: kind in [one["kind"] for found in daemon.incidents(1) for one in found["causes"]], 120)  # noqa: B023
+            http(f"{daemon.url}/api/v1/incidents/{daemon.incidents(1)[0]['id']}/close", b"{}")
+            medians[f"{kind}, service"] = statistics.median(_by_the_service(daemon, kind) for _ in range(RUNS))
+            medians[f"{kind}, command"] = statistics.median(_by_the_command(db, daemon, kind) for _ in range(3))
+            if kind == "blocking_session":
+                made.holder.close()
+    return medians
+
+
+def by_catalog_size() -> None:
+    small, large = _measure(100, 100), _measure(TABLES, STATEMENTS)
+    for case, seconds in small.items():
+        print(f"{case}: {seconds:.2f} s at 100 tables, {large[case]:.2f} s at {TABLES:,}: {large[case] / seconds:.2f}x")

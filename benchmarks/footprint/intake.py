@@ -1,0 +1,55 @@
+"""Alerts through the webhook: one new alert in each post, from four connections."""
+
+import http.client
+import itertools
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from datetime import datetime
+
+from benchmarks.footprint.bench import Daemon, catalog_of, resident_megabytes
+from tests import faults
+from tests.rig import alert_body
+
+SENDERS, SECONDS = 4, 20
+_numbers = itertools.count()
+
+
+def _storm(daemon: Daemon, target: str, seconds: float) -> list[float]:
+    """When each alert was acknowledged."""
+    deadline = time.monotonic() + seconds
+
+    def send(_: int) -> list[float]:
+        times = []
+        with closing(http.client.HTTPConnection(daemon.url.removeprefix("http://"))) as connection:
+            while time.monotonic() < deadline:
+                body = alert_body(relname=f"t{next(_numbers)}", target=target)
+                connection.request("POST", "/webhook", body, {"Content-Type": "application/json"})
+                answer = connection.getresponse()
+                assert answer.status == 200, answer.read()
+                answer.read()
+                times.append(time.time())
+        return times
+
+    with ThreadPoolExecutor(SENDERS) as senders:
+        return list(itertools.chain(*senders.map(send, range(SENDERS))))
+
+
+def alerts_each_second() -> None:
+    with catalog_of(100, 100) as db, Daemon({"prod": db.dsn}) as daemon:
+        sent = len(_storm(daemon, "prod", SECONDS))
+        memory, incidents = resident_megabytes(daemon.process), daemon.incidents()
+        stored = sum(alert["name"] == "DatabaseSlow" for incident in incidents for alert in incident["alerts"])
+        print(
+            f"{sent / SECONDS:.0f} a second; {stored} of {sent} stored, in {len(incidents)} incidents; {memory:.0f} MB"
+        )
+
+    with catalog_of(100, 100) as db, Daemon({"prod": db.dsn}, "[search]\ndebounce = 0") as daemon:
+        faults.missing_index(db)
+        times = _storm(daemon, "prod", 2 * SECONDS)
+        (incident,) = daemon.incidents(1)
+        ended = datetime.fromisoformat(incident["diagnosed_at"]).timestamp()
+        late = [at for at in times if at > max(times) - SECONDS]
+        diagnoses = daemon.log.read_text().count("Report:")
+        assert incident["causes"] and ended > min(late)
+        print(f"{len(late) / SECONDS:.0f} a second with diagnoses back to back ({diagnoses}), beside the fault's load")

@@ -1,0 +1,84 @@
+"""The cost of watching a healthy server."""
+
+import re
+import statistics
+import subprocess
+import tempfile
+import time
+from contextlib import nullcontext
+from pathlib import Path
+
+import psutil
+
+from benchmarks.footprint.bench import STATEMENTS, TABLES, Daemon, catalog_of, cpu_seconds, resident_megabytes
+from daemon.replay.binaries import postgres_bin
+from daemon.replay.cluster import WATCHING_ROLE, Cluster
+from tests import faults
+from tests.peers import Peers
+from tests.rig import Database, http, wait_for
+
+SETTLING_SECONDS, MEASURED_SECONDS, SCRAPE_SECONDS = 20, 300, 10
+PAIRS, RUN_SECONDS = 12, 20
+
+
+def _backends(db: Database, role: str) -> list[psutil.Process]:
+    found = db.run("SELECT pid FROM pg_stat_activity WHERE usename = %s AND state = 'idle'", [role], role="postgres")
+    return [psutil.Process(pid) for (pid,) in found]
+
+
+def beside_the_exporter() -> None:
+    """Both are scraped. Every backend that ends meanwhile is charged to pgmedic."""
+    with catalog_of(TABLES, STATEMENTS) as db, tempfile.TemporaryDirectory() as folder:
+        db.cluster.add_role("exporter", "IN ROLE pg_monitor")
+        others = set(psutil.Process().children())
+        exporter_url = f"http://{Peers(db, Path(folder)).postgres_exporter(db.cluster.dsn('shop', 'exporter'))}"
+        (exporter,) = set(psutil.Process().children()) - others
+        daemon = db.enter_context(Daemon({"prod": db.dsn}))
+        http(f"{exporter_url}/metrics")
+        time.sleep(SETTLING_SECONDS)
+        ours, theirs = _backends(db, WATCHING_ROLE), _backends(db, "exporter")
+        postmaster, observer = ours[0].parent(), db.session(role="postgres")
+
+        def spent() -> list[float]:
+            of_ours = cpu_seconds(*ours) + sum(postmaster.cpu_times()[2:4])
+            return [cpu_seconds(daemon.process), of_ours, cpu_seconds(exporter), cpu_seconds(*theirs), time.monotonic()]
+
+        before, connections, scrape_at = spent(), 0, time.monotonic()
+        while time.monotonic() < before[-1] + MEASURED_SECONDS:
+            if time.monotonic() >= scrape_at:
+                scrape_at += SCRAPE_SECONDS
+                assert http(f"{daemon.url}/metrics")[0] == http(f"{exporter_url}/metrics")[0] == 200
+            count = observer.execute("SELECT count(*) FROM pg_stat_activity WHERE usename = %s", [WATCHING_ROLE])
+            connections = max(connections, count.fetchone()[0])
+            time.sleep(0.1)
+        *used, seconds = (after - earlier for after, earlier in zip(spent(), before, strict=True))
+        own, backends, their_own, their_backends = (part / seconds for part in used)
+        memory, their_memory = resident_megabytes(daemon.process), resident_megabytes(exporter)
+        print(f"pgmedic: {own + backends:.2%} of a core ({backends:.2%} in backends), {memory:.0f} MB")
+        print(f"connections: at most {connections}; incidents: {len(daemon.incidents())}")
+        print(f"exporter: {their_own + their_backends:.2%} ({their_backends:.2%} in backends), {their_memory:.0f} MB")
+        print(f"ratio: CPU {(own + backends) / (their_own + their_backends):.2f}, memory {memory / their_memory:.2f}")
+        faults.missing_index(db)
+        wait_for(lambda: daemon.blames("table:public.orders"), 120)
+        peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{daemon.process.pid}/status").read_text())
+        print(f"peak, with a diagnosis: {int(peak[1]) * 1024 / 1e6:.0f} MB")
+
+
+def pgbench_throughput() -> None:
+    """In the order without, with, with, without, so that a drift favours neither. The cores are full."""
+    with Cluster(postgres_bin(print), {"autovacuum": "off"}) as cluster, Database(cluster, "shop") as db:
+        pgbench, dsn = cluster.bin_dir / "pgbench", cluster.dsn("shop", "app")
+
+        def run(is_watched: bool) -> float:
+            subprocess.run([pgbench, "--initialize", "--scale=10", dsn], capture_output=True, check=True)
+            db.run("CHECKPOINT", role="postgres")
+            with Daemon({"prod": db.dsn}) if is_watched else nullcontext():
+                options = ["--client=4", "--jobs=2", f"--time={RUN_SECONDS}", dsn]
+                told = subprocess.run([pgbench, *options], capture_output=True, text=True, check=True).stdout
+            return float(re.search(r"tps = ([\d.]+)", told)[1])
+
+        pairs = [{watched: run(watched) for watched in (pair % 2 == 1, pair % 2 == 0)} for pair in range(PAIRS)]
+    falls = [1 - pair[True] / pair[False] for pair in pairs]
+    print(f"alone: {statistics.fmean(pair[False] for pair in pairs):.0f} transactions a second")
+    error = statistics.stdev(falls) / PAIRS**0.5
+    print(f"fall when watched: {statistics.fmean(falls):.1%}, standard error {error:.1%}, over {PAIRS} pairs")
