@@ -202,7 +202,11 @@ class Caretaker:
         charts = self.charted(self._store.peek(incident_id)).charts
         with self._store.edit(incident_id) as incident:
             incident.charts = charts
-        return title_of(incident), str(self._store.save_report(incident) or "in memory only")
+        try:
+            return title_of(incident), str(self._store.save_report(incident) or "in memory only")
+        except StoreError as failure:  # The diagnosis is stored, and must not be made again for want of its file.
+            log.error("%s", failure)
+            return title_of(incident), "not saved"
 
     def apply_unasked(self, incident_id: str, mode: ApplyMode, progress: Progress, deadline: float = math.inf) -> None:
         """No fix begins after the `deadline`, by the monotonic clock."""

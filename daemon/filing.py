@@ -89,7 +89,8 @@ def _take_repeat(db: sqlite3.Connection, target: str, alert: Alert, now: float) 
 def _incident_for(db: sqlite3.Connection, target: str, alert: Alert, began_at: float, now: float) -> int | None:
     """An incident is as old as its first alert's start, so an old warning cannot swallow a new outage."""
     found = db.execute(
-        f"""SELECT max(id) FROM incidents WHERE target = :target AND {_TAKES_ALERTS} AND began_at >= :now - :near
+        f"""SELECT max(id) FROM incidents WHERE target = :target AND {_TAKES_ALERTS}
+               AND began_at BETWEEN :now - :near AND :now + :near
             UNION ALL
             SELECT max(id) FROM incidents WHERE target = :target AND {_TAKES_ALERTS} AND status <> 'resolved'
                AND began_at BETWEEN :began - :near AND :began + :near""",

@@ -56,7 +56,7 @@ class Lifeboat:
         caretaker.follow_up(recorded_seconds)
 
     def _is_on_record(self, target: str, alert: Alert) -> bool:
-        """And those who are to be told of it have been, or will be with no further write."""
+        """And those who are to be told of it have been."""
         store = self._runtime.store
         incident = store.incident_of(target, alert)
         return bool(incident and incident.status not in ("queued", "diagnosing") and not store.is_pending(incident.id))

@@ -13,16 +13,19 @@ _SURPLUS = """
                    ORDER BY id DESC) AS place
         FROM incidents)
     WHERE place > ? AND status NOT IN ('queued', 'diagnosing', 'fixing')
-      AND (status IN ('resolved', 'healthy') OR NOT takes_alerts)
+      AND (? AND status IN ('resolved', 'healthy') OR NOT takes_alerts)
       AND id NOT IN (SELECT incident FROM causes WHERE rejection IS NOT NULL)
       AND id NOT IN (SELECT incident FROM notices WHERE due_at IS NOT NULL)
     ORDER BY id LIMIT ?"""
 
 
-def prune(store: IncidentStore, config: HistoryConfig, now: float) -> None:
-    """What is open, what a person rejected, and the journal of fixes all stay."""
+def prune(store: IncidentStore, config: HistoryConfig, now: float, *, is_service: bool = True) -> None:
+    """What is open, what a person rejected, and the journal of fixes all stay.
+
+    A command may have been given the folder without its configuration, so it leaves the service's incidents alone.
+    """
     with store.file.write() as db:
-        surplus = db.execute(_SURPLUS, (config.max_incidents, _AT_ONCE)).fetchall()
+        surplus = db.execute(_SURPLUS, (config.max_incidents, is_service, _AT_ONCE)).fetchall()
         for table in ("alerts", "causes", "notices"):
             db.executemany(f"DELETE FROM {table} WHERE incident = ?", surplus)
         db.executemany("DELETE FROM incidents WHERE id = ?", surplus)

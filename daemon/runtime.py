@@ -43,9 +43,9 @@ class Runtime:
             target.history.make_way()
         return Watcher(target, configured_rules(self.config.rules), [PlanRecorder, DataRecorder, CheckCollector])
 
-    def trim(self) -> None:
+    def trim(self, *, is_service: bool = True) -> None:
         self.history.trim(time.time())
-        prune(self.store, self.config.history, time.time())
+        prune(self.store, self.config.history, time.time(), is_service=is_service)
 
     def caretaker_of(self, target: str) -> Caretaker:
         """A target that was given as a DSN is named by its address."""
@@ -83,7 +83,7 @@ class Runtime:
             caretaker.watcher.close()
         with suppress(StoreError):
             self.history.try_the_disk()
-            self.trim()
+            self.trim(is_service=False)
         self.history.close()
         self.knowledge.close()
         self.store.close()

@@ -44,6 +44,17 @@ class IncidentStore:
         self.journal, self.mutes = Journal(self.file), Mutes(self.file)
         if state_dir is None:
             _number_from(self.file, FIRST_ID_IN_MEMORY)
+        elif holds_lock:
+            with suppress(StoreDamaged):  # It has then been begun anew.
+                self._notice_loss(state_dir)
+
+    def _notice_loss(self, state_dir: Path) -> None:
+        """An emptied file is sound to SQLite. What lies beside it shows that it once had incidents."""
+        assert self._reports is not None
+        with self.file.read() as db:
+            is_new = not db.execute("SELECT 1 FROM sqlite_sequence WHERE name = 'incidents'").fetchone()
+        if is_new and (self._reports.highest_id() or any(state_dir.glob("incidents.db.damaged-*"))):
+            self._begin_anew(self.file)
 
     def _begin_anew(self, file: SqliteFile) -> None:
         """An old report's command must not reach a new incident. Pauses, rejections and cool-downs are all lost."""
@@ -115,9 +126,10 @@ class IncidentStore:
             return bool(db.execute("SELECT due_at FROM incidents WHERE id = ?", (incident_id,)).fetchone()[0])
 
     def is_pending(self, incident_id: str) -> bool:
-        """It is yet to be diagnosed, or to be announced."""
+        """It is yet to be diagnosed, or somebody is yet to be told."""
         with self.file.read() as db:
-            found = "SELECT 1 FROM incidents WHERE id = ? AND (due_at IS NOT NULL OR review_at = 0)"
+            found = """SELECT 1 FROM incidents WHERE id = ?1 AND (due_at IS NOT NULL OR review_at = 0)
+                       UNION ALL SELECT 1 FROM notices WHERE incident = ?1 AND due_at IS NOT NULL"""
             return bool(db.execute(found, (incident_id,)).fetchone())
 
     def get(self, incident_id: str) -> Incident:
@@ -169,7 +181,9 @@ class IncidentStore:
         self.save_report(incident)
         return self.get(incident_id)
 
-    def newest(self, limit: int, before: str | None = None, only: Filter | None = None) -> list[Incident]:
+    def newest(
+        self, limit: int, before: str | None = None, only: Filter | None = None, *, peeks: bool = False
+    ) -> list[Incident]:
         only = only or Filter()
         page = """SELECT id FROM incidents AS i
                   WHERE (?1 IS NULL OR id < CAST(?1 AS INTEGER)) AND (?3 = '' OR target = ?3)
@@ -178,7 +192,9 @@ class IncidentStore:
                                  OR EXISTS (SELECT 1 FROM alerts WHERE incident = i.id AND instr(lower(name), ?5)))
                   ORDER BY id DESC LIMIT ?2"""
         words = only.search.strip().encode().lower().decode()  # SQLite lowers ASCII alone.
-        return self._incidents(page, (before, limit, only.target, " ".join(only.statuses), words), _ALERTS)
+        return self._incidents(
+            page, (before, limit, only.target, " ".join(only.statuses), words), _SAMPLE_OF_ALERTS if peeks else _ALERTS
+        )
 
     def targets(self) -> list[str]:
         with self.file.read() as db:

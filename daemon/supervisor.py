@@ -1,10 +1,12 @@
 """Keeps one service running for the life of the process: start, watchdog, reload and stop."""
 
 import logging
+import tempfile
 import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 from daemon.config import Config, TargetSection
 from daemon.notifications.destinations import destinations_of
@@ -12,13 +14,14 @@ from daemon.runtime import Runtime
 from daemon.service import Service
 from daemon.systemd import Manager
 from monitor.connection import Server
-from monitor.errors import CannotSee, LoginRejected, PgmedicError, UsageError
+from monitor.errors import CannotSee, LoginRejected, PgmedicError, StoreError, UsageError
 from webhook.server import listen
 
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.5
 BEATS_PER_WATCHDOG = 4
+ROOM_TO_START = 2**20
 
 
 class Supervisor:
@@ -91,6 +94,7 @@ class Supervisor:
         if (config.state_dir, config.server.listen) != (self._config.state_dir, self._config.server.listen):
             raise UsageError("A new state_dir or server.listen needs a restart.")
         config.token()
+        _require_room(config.state_dir)
         destinations_of(config.notifications)
         for section in config.targets if len(config.targets) == 1 else ():
             _try_login(section)
@@ -105,3 +109,13 @@ def _try_login(section: TargetSection) -> None:
     except CannotSee as failure:
         if isinstance(failure, LoginRejected):
             raise
+
+
+def _require_room(state_dir: Path) -> None:
+    """A service that runs can outlast a full disk, and a new one cannot start on it."""
+    try:
+        with tempfile.TemporaryFile(dir=state_dir) as probe:
+            probe.write(bytes(ROOM_TO_START))
+            probe.flush()
+    except OSError as error:
+        raise StoreError(f"Cannot write in {state_dir} ({error.strerror}): free some space, and reload.") from None

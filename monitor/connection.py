@@ -148,7 +148,10 @@ def _connect(dsn: SecretStr, password: str | None, database: str | None, applica
 
 def is_pooled(connection: Connection) -> bool:
     """A pooler makes up the process id that it gives a client."""
-    return bool(Reader(connection).run("SELECT pg_catalog.pg_backend_pid()")[0][0] != connection.info.backend_pid)
+    usual, connection.patience = connection.patience, STATEMENT_SECONDS + GRACE_SECONDS
+    ((pid,),) = Reader(connection).run("SELECT pg_catalog.pg_backend_pid()")
+    connection.patience = usual
+    return bool(pid != connection.info.backend_pid)
 
 
 def marked(statement: str) -> str:

@@ -1,4 +1,4 @@
-"""Keeps the history going in memory while its disk is full.
+"""Keeps the history going in memory while its file cannot be written.
 
 Temporary tables, which live in memory, take the place of the file's own under the same names.
 """
@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
 from monitor.errors import StoreDamaged, StoreError
-from monitor.sqlite import SqliteFile
+from monitor.sqlite import BUSY_TIMEOUT_SECONDS, SqliteFile
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ class SpillingFile:
     def write(self) -> Iterator[sqlite3.Connection]:
         """The write that fails is lost. The next goes to memory."""
         try:
-            with self.file.write() as db:
+            with self.file.write(takes_lock=not self.is_spilled) as db:
                 yield db
         except StoreError as error:
             if not isinstance(error, StoreDamaged):
@@ -67,11 +67,13 @@ class SpillingFile:
             if not self.is_spilled:
                 return
             db.execute("DELETE FROM temp.samples WHERE at < ?", (time.time() - KEPT_SECONDS,))
+            db.execute("PRAGMA busy_timeout = 0")  # The collectors are waiting.
             with suppress(StoreError):
                 self._move_to_disk()
                 for table in ("samples", "versions", "texts"):
                     db.execute(f"DROP TABLE temp.{table}")
                 log.info("%s is written again.", self.file.path)
+            db.execute(f"PRAGMA busy_timeout = {1000 * BUSY_TIMEOUT_SECONDS}")
 
     def _move_to_disk(self) -> None:
         with self.file.write() as db:

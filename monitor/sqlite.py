@@ -29,7 +29,7 @@ class SqliteFile:
         `on_renewal` is for the holder of the folder's lock alone: a damaged file then gives way to a new one.
         """
         self.path, self._migrations, self._is_durable, self._on_renewal = path, migrations, durable, on_renewal
-        self._turn, self._depth, self._is_damaged = threading.RLock(), 0, False
+        self._turn, self._depth, self._is_damaged, self._is_set_aside = threading.RLock(), 0, False, False
         self.renewals = 0
         self.refused_at = -math.inf
         """When a write last failed, by the monotonic clock."""
@@ -38,7 +38,7 @@ class SqliteFile:
         except StoreDamaged:
             if not on_renewal:
                 raise
-            self._renew()
+            self._renew_if_damaged()
 
     def _open(self) -> None:
         with self._errors():
@@ -54,7 +54,6 @@ class SqliteFile:
             self._db.execute("PRAGMA temp_store = MEMORY")
             if self._version() != len(self._migrations):
                 self._migrate()
-        self._is_damaged = False
 
     def _version(self) -> int:
         version = int(self._db.execute("PRAGMA user_version").fetchone()[0])
@@ -73,19 +72,31 @@ class SqliteFile:
                     db.execute(statement)
             db.execute(f"PRAGMA user_version = {len(self._migrations)}")
 
-    def _renew(self) -> None:
-        assert self._on_renewal is not None
+    def _renew_if_damaged(self) -> None:
+        """If that fails half-way, as on a full disk, it is finished before any other use."""
+        if not self._is_damaged or not self._on_renewal or self._depth:
+            return
+        self._depth += 1
+        try:
+            if not self._is_set_aside:
+                self._set_aside()
+            self._db.close()
+            self._open()
+            self._on_renewal(self)
+        finally:
+            self._depth -= 1
+        self._is_damaged = self._is_set_aside = False
+        self.renewals += 1
+
+    def _set_aside(self) -> None:
         aside = self.path.with_name(f"{self.path.name}.damaged-{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}")
         with self._errors():
             # Before it is closed: SQLite then sees that it has moved, and does not write its log back into it.
             for suffix in (*_SIDE_FILES, ""):
                 if (part := Path(f"{self.path}{suffix}")).exists():
                     part.rename(f"{aside}{suffix}")
-            self._db.close()
+        self._is_set_aside = True
         log.error("%s is damaged. It was set aside as %s, and a new one was begun.", self.path, aside.name)
-        self._open()
-        self.renewals += 1
-        self._on_renewal(self)
 
     def verify(self) -> None:
         """Reads every page."""
@@ -96,24 +107,24 @@ class SqliteFile:
     @contextmanager
     def read(self) -> Iterator[sqlite3.Connection]:
         with self._turn:
+            self._renew_if_damaged()
             self._depth += 1
             try:
                 with self._errors():
                     yield self._db
             finally:
                 self._depth -= 1
-                if self._is_damaged and self._on_renewal and not self._depth:
-                    self._renew()
+                self._renew_if_damaged()
 
     @contextmanager
-    def write(self) -> Iterator[sqlite3.Connection]:
+    def write(self, *, takes_lock: bool = True) -> Iterator[sqlite3.Connection]:
         """One transaction. A nested call joins the outer one."""
         try:
             with self.read() as db:
                 if db.in_transaction:
                     yield db
                     return
-                db.execute("BEGIN IMMEDIATE")
+                db.execute("BEGIN IMMEDIATE" if takes_lock else "BEGIN")
                 with db:
                     yield db
         except StoreError as error:

@@ -55,7 +55,10 @@ class Incidents(Protocol):
     def get(self, incident_id: str) -> Incident:
         """Raises NotFound."""
 
-    def newest(self, limit: int, before: str | None = None, only: Filter | None = None) -> list[Incident]: ...
+    def newest(
+        self, limit: int, before: str | None = None, only: Filter | None = None, *, peeks: bool = False
+    ) -> list[Incident]:
+        """With `peeks`, each has only a sample of a storm's alerts."""
 
     def handle(self, incident_id: str, handling: Handling) -> Incident: ...
 

@@ -31,14 +31,14 @@ def page_routes(incidents: Incidents, actions: Actions, gate: Gate) -> Blueprint
 
     @pages.get("/")
     def targets() -> ResponseReturnValue:
-        found = incidents.newest(OPEN_SHOWN + 1, only=Filter(status="open"))
+        found = incidents.newest(OPEN_SHOWN + 1, only=Filter(status="open"), peeks=True)
         shown = {"incidents": found[:OPEN_SHOWN], "has_more": bool(found[OPEN_SHOWN:]), **dict(actions.overview())}
         return render_page("targets", root=_root(), **shown)
 
     @pages.get("/incidents")
     def listing() -> ResponseReturnValue:
         only = asked_filter()
-        found = incidents.newest(DEFAULT_PAGE + 1, request.args.get("before"), only)
+        found = incidents.newest(DEFAULT_PAGE + 1, request.args.get("before"), only, peeks=True)
         return render_page(
             "incidents",
             root=_root(),

@@ -25,12 +25,12 @@ def _by_the_service(daemon: Daemon, kind: str) -> float:
     return datetime.fromisoformat(incident["diagnosed_at"]).timestamp() - posted_at
 
 
-def _by_the_command(db: Database, daemon: Daemon, kind: str) -> float:
-    """With an empty state folder, and its 5 s watch."""
+def _by_the_command(db: Database, daemon: Daemon, kind: str) -> tuple[float, float]:
+    """With an empty state folder: the whole command with its 5 s watch, and its search alone."""
     began, state_dir = time.monotonic(), daemon.state_dir.with_name(f"cold{time.time_ns()}")
-    causes = json.loads(command("diagnose", "--dsn", db.dsn, "--state-dir", state_dir, "--json").stdout)["causes"]
-    assert kind in [cause["kind"] for cause in causes]
-    return time.monotonic() - began
+    incident = json.loads(command("diagnose", "--dsn", db.dsn, "--state-dir", state_dir, "--json").stdout)
+    assert kind in [cause["kind"] for cause in incident["causes"]]
+    return time.monotonic() - began, incident["diagnosis_seconds"]
 
 
 def _measure(tables: int, statements: int) -> dict[str, float]:
@@ -41,7 +41,9 @@ def _measure(tables: int, statements: int) -> dict[str, float]:
             wait_for(lambda: kind in [one["kind"] for found in daemon.incidents(1) for one in found["causes"]], 120)  # noqa: B023
             http(f"{daemon.url}/api/v1/incidents/{daemon.incidents(1)[0]['id']}/close", b"{}")
             medians[f"{kind}, service"] = statistics.median(_by_the_service(daemon, kind) for _ in range(RUNS))
-            medians[f"{kind}, command"] = statistics.median(_by_the_command(db, daemon, kind) for _ in range(3))
+            whole, search = zip(*(_by_the_command(db, daemon, kind) for _ in range(3)), strict=True)
+            medians[f"{kind}, command"] = statistics.median(whole)
+            medians[f"{kind}, its search"] = statistics.median(search)
             if kind == "blocking_session":
                 made.holder.close()
     return medians

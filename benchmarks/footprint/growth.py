@@ -58,7 +58,10 @@ def soak() -> None:
 
 
 def simulated_month() -> None:
-    """A real minute's samples and a real incident are stored again and again, under the default retention."""
+    """A real minute's samples and a real incident are stored again and again, under the default retention.
+
+    No collector runs meanwhile, so the memory is that of the stores and their upkeep alone.
+    """
     with catalog_of(1000, 1000) as db, Daemon({"prod": db.dsn}) as daemon:
         time.sleep(10)
         since = time.time()

@@ -43,6 +43,7 @@ def alerts_each_second() -> None:
         print(
             f"{sent / SECONDS:.0f} a second; {stored} of {sent} stored, in {len(incidents)} incidents; {memory:.0f} MB"
         )
+        print(f"{resident_megabytes(daemon.process):.0f} MB once the API has listed them all")
 
     with catalog_of(100, 100) as db, Daemon({"prod": db.dsn}, "[search]\ndebounce = 0") as daemon:
         faults.missing_index(db)

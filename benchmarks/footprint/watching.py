@@ -5,7 +5,6 @@ import statistics
 import subprocess
 import tempfile
 import time
-from contextlib import nullcontext
 from pathlib import Path
 
 import psutil
@@ -17,17 +16,22 @@ from tests import faults
 from tests.peers import Peers
 from tests.rig import Database, http, wait_for
 
-SETTLING_SECONDS, MEASURED_SECONDS, SCRAPE_SECONDS = 20, 300, 10
+SETTLING_SECONDS, MEASURED_SECONDS, SCRAPE_SECONDS = 20, 1200, 10
+"""Long enough for the collectors that rest longest to come round twice."""
+MIGRATION_SECONDS = 300
 PAIRS, RUN_SECONDS = 12, 20
 
 
 def _backends(db: Database, role: str) -> list[psutil.Process]:
-    found = db.run("SELECT pid FROM pg_stat_activity WHERE usename = %s AND state = 'idle'", [role], role="postgres")
+    found = db.run("SELECT pid FROM pg_stat_activity WHERE usename = %s", [role], role="postgres")
     return [psutil.Process(pid) for (pid,) in found]
 
 
 def beside_the_exporter() -> None:
-    """Both are scraped. Every backend that ends meanwhile is charged to pgmedic."""
+    """Both are scraped. Every backend that ends meanwhile is charged to pgmedic.
+
+    A temporary table comes and goes with each scrape, and now and then a table gets a new column.
+    """
     with catalog_of(TABLES, STATEMENTS) as db, tempfile.TemporaryDirectory() as folder:
         db.cluster.add_role("exporter", "IN ROLE pg_monitor")
         others = set(psutil.Process().children())
@@ -43,11 +47,15 @@ def beside_the_exporter() -> None:
             of_ours = cpu_seconds(*ours) + sum(postmaster.cpu_times()[2:4])
             return [cpu_seconds(daemon.process), of_ours, cpu_seconds(exporter), cpu_seconds(*theirs), time.monotonic()]
 
-        before, connections, scrape_at = spent(), 0, time.monotonic()
+        before, connections, scrape_at, changes = spent(), 0, time.monotonic(), 0
         while time.monotonic() < before[-1] + MEASURED_SECONDS:
             if time.monotonic() >= scrape_at:
                 scrape_at += SCRAPE_SECONDS
                 assert http(f"{daemon.url}/metrics")[0] == http(f"{exporter_url}/metrics")[0] == 200
+                observer.execute("DISCARD TEMP")
+                observer.execute("CREATE TEMP TABLE scratch (id int PRIMARY KEY, note text)")
+            if time.monotonic() >= before[-1] + changes * MIGRATION_SECONDS:
+                observer.execute(f"ALTER TABLE t{(changes := changes + 1)} ADD note text")
             count = observer.execute("SELECT count(*) FROM pg_stat_activity WHERE usename = %s", [WATCHING_ROLE])
             connections = max(connections, count.fetchone()[0])
             time.sleep(0.1)
@@ -65,16 +73,25 @@ def beside_the_exporter() -> None:
 
 
 def pgbench_throughput() -> None:
-    """In the order without, with, with, without, so that a drift favours neither. The cores are full."""
+    """In the order without, with, with, without, so that a drift favours neither. The cores are full.
+
+    One daemon is stopped and continued, so that its slow collectors come round too.
+    """
     with Cluster(postgres_bin(print), {"autovacuum": "off"}) as cluster, Database(cluster, "shop") as db:
         pgbench, dsn = cluster.bin_dir / "pgbench", cluster.dsn("shop", "app")
+
+        daemon = db.enter_context(Daemon({"prod": db.dsn}))
+        daemon.process.suspend()
+        db.callback(daemon.process.resume)
 
         def run(is_watched: bool) -> float:
             subprocess.run([pgbench, "--initialize", "--scale=10", dsn], capture_output=True, check=True)
             db.run("CHECKPOINT", role="postgres")
-            with Daemon({"prod": db.dsn}) if is_watched else nullcontext():
-                options = ["--client=4", "--jobs=2", f"--time={RUN_SECONDS}", dsn]
-                told = subprocess.run([pgbench, *options], capture_output=True, text=True, check=True).stdout
+            if is_watched:
+                daemon.process.resume()
+            options = ["--client=4", "--jobs=2", f"--time={RUN_SECONDS}", dsn]
+            told = subprocess.run([pgbench, *options], capture_output=True, text=True, check=True).stdout
+            daemon.process.suspend()
             return float(re.search(r"tps = ([\d.]+)", told)[1])
 
         pairs = [{watched: run(watched) for watched in (pair % 2 == 1, pair % 2 == 0)} for pair in range(PAIRS)]

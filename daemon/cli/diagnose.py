@@ -74,7 +74,10 @@ def diagnose(
         incident = store.get(incident_id)
         show(incident.model_dump_json(indent=2) if as_json else render_report(incident))
         status = _exit_status(incident)
-        say(incident.blind_spots[0] if status is Exit.UNSEEN else f"Saved as {store.report_path(incident_id)}")
+        if status is Exit.UNSEEN:
+            say(incident.blind_spots[0])
+        elif (report := store.report_path(incident_id)).exists():
+            say(f"Saved as {report}")
     raise typer.Exit(status)
 
 

@@ -52,7 +52,7 @@ def incidents(
             show(incident.model_dump_json(indent=2) if as_json else render_report(incident))
         elif as_json:
             show_json({"incidents": [one.model_dump(mode="json") for one in store.newest(limit, only=only)]})
-        elif newest := store.newest(limit, only=only):
+        elif newest := store.newest(limit, only=only, peeks=True):
             _print_table(newest)
         else:
             show(f"No {'' if only == Filter() else 'such '}incidents in {state}.")

@@ -124,25 +124,20 @@ class PerDatabaseCollector(Collector):
         super().__init__(target)
         self._turns: dict[str, float] = {}
         self._last: dict[str, list[Reading]] = {}
+        self._failures: dict[str, BlindSpot] = {}
 
     def collect(self, now: float) -> list[Reading]:
-        unseen, deadline, busiest = [], time.monotonic() + ROUND_SECONDS, self._busiest()
+        deadline, busiest = time.monotonic() + ROUND_SECONDS, self._busiest()
         self._turns = {name: self._turns.get(name, 0) for name in self.target.databases()}
         databases = sorted(self._turns, key=lambda name: (name not in busiest, self._turns[name]))
         self._last = {name: self._last[name] for name in databases if name in self._last}
-        self.unread = set()
+        self.unread = set(databases)
         for database in databases:
-            self._turns[database] = time.monotonic()
-            try:
-                self._last[database] = self.read(database, now)
-            except CannotSee as failure:
-                self._last[database] = []
-                self.unread.add(database)
-                unseen.append(self._blind_spot(database, failure))
+            self._take_turn(database, now)
             if database not in busiest and time.monotonic() > deadline:
                 break
+        unseen = [self._failures[name] for name in databases if name in self._failures]
         if unreached := [name for name in databases if name not in self._last]:
-            self.unread.update(unreached)
             left = f"The {self.name} of {units.counted(len(unreached), 'quiet database')} wait for their turn"
             unseen.append(BlindSpot(left, "keep the service running, or narrow include_databases."))
         self.blind_spots = unseen
@@ -152,6 +147,16 @@ class PerDatabaseCollector(Collector):
             if reading.subject is None:
                 totals[reading.metric] += reading.value
         return [*(Reading(*total) for total in totals.items()), *(r for r in readings if r.subject)]
+
+    def _take_turn(self, database: str, now: float) -> None:
+        self._turns[database] = time.monotonic()
+        self._failures.pop(database, None)
+        self.unread.discard(database)
+        try:
+            self._last[database] = self.read(database, now)
+        except CannotSee as failure:
+            self._last[database], self._failures[database] = [], self._blind_spot(database, failure)
+            self.unread.add(database)
 
     def _busiest(self) -> set[str | None]:
         """These are read in every round, as is the DSN's own."""

@@ -122,7 +122,7 @@ def parse_log(text: str, suffix: str, settings: Mapping[str, str], now: float) -
 def _json_records(text: str) -> Iterator[Fields | None]:
     for line in filter(None, text.split("\n")):
         try:
-            yield {key: str(value) for key, value in json.loads(line).items()}
+            yield {key: str(value)[:MAX_LINE_LENGTH] for key, value in json.loads(line).items()}
         except (ValueError, AttributeError, RecursionError):
             yield None
 
@@ -135,7 +135,7 @@ def _csv_records(text: str) -> Iterator[Fields | None]:
         return
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     for row in csv.reader(io.StringIO(text[first.start() :], newline="")):
-        yield {name: row[column] for name, column in _CSV_COLUMNS.items()} if len(row) > 22 else None
+        yield {name: row[column][:MAX_LINE_LENGTH] for name, column in _CSV_COLUMNS.items()} if len(row) > 22 else None
 
 
 def _stderr_records(text: str, prefix: str) -> list[Fields | None]:

@@ -6,6 +6,7 @@ import psutil
 import psycopg
 import pytest
 
+from monitor.collectors.statements import StatementCollector
 from monitor.errors import Frozen
 from monitor.signals import Metric
 from profiler.window import read_metrics
@@ -40,7 +41,7 @@ def test_with_every_connection_taken_it_names_who_took_them(db, new_database, st
     assert running.http("/readyz")[0] == 200
 
 
-def test_with_every_table_locked_it_waits_for_none(db, start_service):
+def test_with_every_table_locked_it_names_the_holder_and_no_collector_fails(db, start_service):
     db.run(f"{faults.ORDERS}; {faults.BATCHES}; CREATE VIEW big AS TABLE orders; CREATE TABLE tickets (id serial)")
     db.run("CREATE TABLE parts (id int) PARTITION BY RANGE (id); CREATE TABLE rest PARTITION OF parts DEFAULT")
     running = start_service(db, target={"checks": [{"name": "none", "sql": "SELECT FROM big WHERE id < 0"}]}, **HASTY)
@@ -139,3 +140,19 @@ def test_a_flooded_log_is_skipped_and_that_is_said(db, open_runtime, tmp_path):
 
     watcher.collect()
     assert watcher.blind_spots() == []
+
+
+def test_a_counter_that_passes_its_old_value_after_a_reset_is_not_read(db, open_runtime):
+    watcher, session = open_runtime(db).caretakers["prod"].watcher, db.session()
+    session.execute("SELECT 1")
+    watcher.collect()
+    db.run("SELECT pg_stat_statements_reset()", role="postgres")
+    for _ in range(50):
+        session.execute("SELECT 1")
+
+    watcher.collect(StatementCollector)
+    across = watcher.states[StatementCollector].readings
+    session.execute("SELECT 1")
+    watcher.collect(StatementCollector)
+
+    assert across == [] != watcher.states[StatementCollector].readings

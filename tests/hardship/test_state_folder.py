@@ -1,6 +1,7 @@
 """The service, when its own folder or its own process lets it down."""
 
 import json
+import signal
 import sqlite3
 import subprocess
 import threading
@@ -173,3 +174,14 @@ def test_it_keeps_watching_when_the_clock_is_set(db, run_service, config_file, t
     queue.holder.close()
     wait_for_incident(service, lambda found: found["status"] == "resolved")
     assert len(incidents_of(service)) == 1
+
+
+def test_a_reload_on_a_full_disk_is_refused_and_the_service_lives_on(small_disk, db, run_service):
+    service = run_service("--dsn", db.dsn)
+    with suppress(OSError):
+        (small_disk / "filler").write_bytes(bytes(2**23))
+
+    service.send_signal(signal.SIGHUP)
+
+    wait_for(lambda: "The old configuration stays in use" in service.log.read_text())
+    assert http(f"{service.url}/healthz")[0] == 200

@@ -145,3 +145,12 @@ def test_forty_databases_are_read_in_turn_within_four_connections(own_cluster, n
     for moment in range(2, 42):
         collector.collect(moment)
     assert collector.blind_spots == []
+
+    # One that cannot be read stays a blind spot in the rounds that pass it over.
+    shut = others[0].name
+    observer.execute(f'ALTER DATABASE "{shut}" CONNECTION LIMIT 0')
+    for moment in range(42, 82):
+        collector.collect(moment)
+    for moment in range(82, 85):
+        collector.collect(moment)
+        assert shut in collector.unread and len(collector.blind_spots) == 1
