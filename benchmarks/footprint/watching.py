@@ -19,7 +19,7 @@ from tests.rig import Database, http, wait_for
 SETTLING_SECONDS, MEASURED_SECONDS, SCRAPE_SECONDS = 20, 1200, 10
 """Long enough for the collectors that rest longest to come round twice."""
 MIGRATION_SECONDS = 300
-PAIRS, RUN_SECONDS = 12, 20
+PAIRS, RUN_SECONDS = 30, 10
 
 
 def _backends(db: Database, role: str) -> list[psutil.Process]:
@@ -75,27 +75,38 @@ def beside_the_exporter() -> None:
 def pgbench_throughput() -> None:
     """In the order without, with, with, without, so that a drift favours neither. The cores are full.
 
-    One daemon is stopped and continued, so that its slow collectors come round too.
+    One pgbench runs throughout, and one daemon is stopped and continued. What falls due while it is stopped is done in
+    its next run, which overstates its cost.
     """
-    with Cluster(postgres_bin(print), {"autovacuum": "off"}) as cluster, Database(cluster, "shop") as db:
+    no_checkpoints = {"max_wal_size": "8GB", "checkpoint_timeout": "1h"}
+    with Cluster(postgres_bin(print), no_checkpoints) as cluster, Database(cluster, "shop") as db:
         pgbench, dsn = cluster.bin_dir / "pgbench", cluster.dsn("shop", "app")
-
-        daemon = db.enter_context(Daemon({"prod": db.dsn}))
-        daemon.process.suspend()
+        subprocess.run([pgbench, "--initialize", "--scale=10", dsn], capture_output=True, check=True)
+        options = ["--client=4", "--jobs=2", "--time=3600", dsn]
+        db.callback(db.enter_context(subprocess.Popen([pgbench, *options], stdout=subprocess.DEVNULL)).kill)
+        daemon, observer = db.enter_context(Daemon({"prod": db.dsn})), db.session(role="postgres")
         db.callback(daemon.process.resume)
+        time.sleep(SETTLING_SECONDS)
+
+        def transactions() -> tuple[int, float]:
+            found = observer.execute("SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint")
+            return found.fetchone()[0], time.monotonic()
 
         def run(is_watched: bool) -> float:
-            subprocess.run([pgbench, "--initialize", "--scale=10", dsn], capture_output=True, check=True)
-            db.run("CHECKPOINT", role="postgres")
-            if is_watched:
-                daemon.process.resume()
-            options = ["--client=4", "--jobs=2", f"--time={RUN_SECONDS}", dsn]
-            told = subprocess.run([pgbench, *options], capture_output=True, text=True, check=True).stdout
-            daemon.process.suspend()
-            return float(re.search(r"tps = ([\d.]+)", told)[1])
+            (daemon.process.resume if is_watched else daemon.process.suspend)()
+            first, began = transactions()
+            time.sleep(RUN_SECONDS)
+            last, ended = transactions()
+            return (last - first) / (ended - began)
 
+        processes = [daemon.process, *_backends(db, WATCHING_ROLE)]
+        before = cpu_seconds(*processes)
         pairs = [{watched: run(watched) for watched in (pair % 2 == 1, pair % 2 == 0)} for pair in range(PAIRS)]
+        share = (cpu_seconds(*processes) - before) / (PAIRS * RUN_SECONDS * psutil.cpu_count())
+        daemon.process.resume()
+        incidents = len(daemon.incidents())
     falls = [1 - pair[True] / pair[False] for pair in pairs]
     print(f"alone: {statistics.fmean(pair[False] for pair in pairs):.0f} transactions a second")
     error = statistics.stdev(falls) / PAIRS**0.5
     print(f"fall when watched: {statistics.fmean(falls):.1%}, standard error {error:.1%}, over {PAIRS} pairs")
+    print(f"pgmedic and its backends took {share:.1%} of all cores in its runs; incidents: {incidents}")
