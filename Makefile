@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/ready
 WITH_MODELS := .venv/with-models
 
-.PHONY: demo test test-all test-models experts lint docs benchmark footprint clean
+.PHONY: demo test test-all test-models experts lint docs benchmark corpus footprint clean
 
 demo: $(READY)
 	@$(BIN)/daemon demo
@@ -33,6 +33,9 @@ benchmark: $(READY)
 	$(BIN)/python -m benchmarks.reaction
 	$(BIN)/python -m benchmarks.trace
 
+corpus: $(READY)
+	$(BIN)/python -m daemon.replay.corpus
+
 footprint: $(READY)
 	$(BIN)/python -m benchmarks.footprint
 
@@ -44,6 +47,7 @@ $(READY): pyproject.toml
 	@echo "Installing pgmedic and its Python packages into .venv"
 	@$(PYTHON) -m venv .venv
 	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@$(BIN)/python -m compileall -q daemon diagnosis monitor profiler reports webhook
 	@touch $@
 
 $(WITH_MODELS): $(READY)

@@ -43,7 +43,6 @@ log = logging.getLogger(__name__)
 OUTSIDE_LEAD_SECONDS = 120
 """How far before an outside alert's start its window begins. Prometheus dates an alert from the end of its `for`."""
 LONGEST_WINDOW_SECONDS = 900
-SHORTEST_WINDOW_SECONDS = 5
 LAST_ATTEMPT_SECONDS = 100
 AFTER_FIX_SECONDS, SECOND_LOOK_SECONDS = 1.5, 2.5
 NOTICED_INCIDENTS = 10
@@ -102,8 +101,8 @@ class Caretaker:
         recorded = sum(
             sample.seconds for _, sample in history.read(SESSIONS, max(since, time.time() - 30), time.time())
         )
-        if recorded < SHORTEST_WINDOW_SECONDS:
-            self.watcher.watch(SHORTEST_WINDOW_SECONDS - recorded, self._stop)
+        if (missing := self._config.search.min_window - recorded) > 0:
+            self.watcher.watch(missing, self._stop)
         else:
             self.watcher.catch_up(since, for_own_alerts=are_own)
         if may_be_about_data(incident.alerts, self.watcher.rules.rules):

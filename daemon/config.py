@@ -91,6 +91,17 @@ class Config(Section):
             raise ValueError("two targets have the same name; rename one")
         return targets
 
+    def target_named(self, name: str | None, how: str = "--target") -> TargetSection:
+        """An only target needs no name."""
+        chosen = [target for target in self.targets if name in (None, target.name)]
+        if len(chosen) != 1:
+            raise UsageError(f"Choose a target: give {how} with one of {', '.join(t.name for t in self.targets)}.")
+        return chosen[0]
+
+    def without_fixing(self) -> Self:
+        unset = dict.fromkeys(("admin_dsn", "admin_password_file", "admin_password_command"))
+        return self.model_copy(update={"targets": tuple(one.model_copy(update=unset) for one in self.targets)})
+
     def watched(self, section: TargetSection, history: History) -> Target:
         uploads = self.state_dir / "dbt" / quote(section.name, safe="").replace(".", "%2E")
         dbt = DbtFiles(section.dbt_target, uploads)

@@ -16,6 +16,7 @@ from webhook.backend import Verb
 WANTED_FOR_SECONDS = 5
 """An approval whose sender has gone must not run hours later, when a service next starts."""
 KEPT_SECONDS = 86400
+MAX_SYMPTOM_LENGTH = 20_000
 
 
 class Diagnose(BaseModel):

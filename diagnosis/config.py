@@ -17,6 +17,8 @@ class SearchConfig(Section):
     max_tool_time: Interval = 30
     debounce: Duration = 1
     """How long a new alert waits for its companions before it is diagnosed."""
+    min_window: Duration = 5
+    """With less than this on record, the service watches for the rest before it diagnoses."""
     without: tuple[Part, ...] = ()
 
 

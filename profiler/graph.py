@@ -1,6 +1,6 @@
 """The artifacts around a symptom, and the typed edges between them."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from enum import StrEnum
 
 import networkx as nx
@@ -28,6 +28,9 @@ class ArtifactGraph:
     def __init__(self) -> None:
         self._graph: nx.DiGraph[Artifact] = nx.DiGraph()
         self.symptoms: list[Artifact] = []
+
+    def __iter__(self) -> Iterator[Artifact]:
+        return iter(self._graph)
 
     def add_symptom(self, symptom: Artifact) -> None:
         if symptom not in self.symptoms:

@@ -3,6 +3,7 @@ import os
 import re
 import subprocess
 import threading
+import venv
 from contextlib import ExitStack, closing
 
 import pytest
@@ -16,6 +17,8 @@ from tests.rig import ANY_HOST, PROGRAM, Database, RunningService, configure, wa
 from tests.scripted_model import ScriptedModel
 
 _database_numbers = itertools.count()
+# In an environment of its own, as users have it. 1.12 downloads more while it installs.
+DBT = ("dbt-core<1.12", "dbt-postgres")
 
 
 @pytest.fixture(autouse=True)
@@ -38,6 +41,15 @@ def bin_dir():
 def cluster(bin_dir):
     with Cluster(bin_dir, {"autovacuum": "off", "max_prepared_transactions": "2"}) as cluster:
         yield cluster
+
+
+@pytest.fixture(scope="session")
+def dbt_program(request):
+    folder = request.config.cache.mkdir("dbt")
+    if not (folder / "bin/dbt").exists():
+        venv.create(folder, with_pip=True, clear=True)
+        subprocess.run([folder / "bin/pip", "install", "--quiet", *DBT], check=True)
+    return folder / "bin/dbt"
 
 
 @pytest.fixture

@@ -19,18 +19,20 @@ from daemon.cli import (
     init,
     learn,
     lineage,
+    mcp,
     mute,
     replay,
     run,
 )
 from daemon.cli.console import Exit, program_name, say, show
+from daemon.cli.help import Command, Program
 from monitor.errors import CannotSee, PgmedicError, Refused, StoreError, UsageError
 
 _EXIT_OF = {UsageError: Exit.USAGE, StoreError: Exit.USAGE, CannotSee: Exit.UNSEEN, Refused: Exit.CAUSES}
 
 _COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
     "Set up and run": (demo.demo, init.init, doctor.doctor, run.run),
-    "Find out": (diagnose.diagnose, incidents.incidents, lineage.lineage, handling.export),
+    "Find out": (diagnose.diagnose, incidents.incidents, lineage.lineage, handling.export, mcp.mcp),
     "Fix": (incidents.approve, incidents.undo, incidents.reject, fixes.pause, fixes.resume, fixes.journal),
     "Be on call": (handling.ack, handling.note, handling.close, mute.mute),
     "Teach and score": (learn.learn, experts.experts, experts.train, replay.replay),
@@ -39,13 +41,15 @@ _COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
 app = typer.Typer(
     help="Watches PostgreSQL, finds the root cause of an incident, fixes it when allowed, and measures the fix.",
     epilog="New here? demo shows the whole loop on a throwaway server, and init sets up your own.",
+    cls=Program,
+    rich_markup_mode=None,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["--help", "-h"]},
 )
 for panel, commands in _COMMANDS.items():
     for command in commands:
-        app.command(rich_help_panel=panel)(command)
+        app.command(cls=Command, rich_help_panel=panel)(command)
 
 
 def _print_version(is_asked: bool) -> None:

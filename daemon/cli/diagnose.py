@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from reports.incident import Incident
 
 MAX_WATCH_SECONDS = 3600
-MAX_SYMPTOM_LENGTH = 20_000
 
 
 def diagnose(
@@ -45,7 +44,7 @@ def diagnose(
     Exit status: 0 healthy, 1 causes found, 2 bad usage, 3 server not seen, 4 unexplained, 5 pgmedic failed.
     """
     from daemon.cli.dispatch import dispatch
-    from daemon.requests import Diagnose
+    from daemon.requests import MAX_SYMPTOM_LENGTH, Diagnose
     from daemon.store import IncidentStore
     from reports.markdown import render_report
 
@@ -59,7 +58,7 @@ def diagnose(
     past = None if since is None else past_window(since, until, datetime.now().astimezone())
     sources, alerts = options.Sources(config_file, dsn, admin_dsn, state_dir), _read_alerts(alert) if alert else []
     config = sources.load(needs_target=True, fixes={"apply": apply}, llm={"base_url": base_url, "model": model})
-    section = options.chosen_target(config, target)
+    section = config.target_named(target)
     request = Diagnose(
         target=section.name,
         watch=watch,

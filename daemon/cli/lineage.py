@@ -34,7 +34,7 @@ def lineage(
     if form not in ("tree", "mermaid"):
         raise UsageError(f"There is no format {form}: choose tree or mermaid.")
     config = options.Sources(config_file, dsn, admin_dsn, state_dir).load(needs_target=True)
-    section = options.chosen_target(config, target)
+    section = config.target_named(target)
     with closing(HistoryFile(config.state_dir / "history.db", config.history)) as history:
         watched = config.watched(section, history.of(section.name))
         with closing(watched.server):

@@ -14,7 +14,7 @@ from daemon.cli.console import program_name
 from monitor.errors import UsageError
 
 if TYPE_CHECKING:
-    from daemon.config import Config, TargetSection
+    from daemon.config import Config
     from daemon.store import IncidentStore
 
 SYSTEM_CONFIG = Path("/etc/pgmedic/pgmedic.toml")
@@ -135,10 +135,3 @@ class Sources:
             dsns = {"--dsn": self.dsn, "--admin-dsn": self.admin_dsn}
             words += [word for flag, dsn in dsns.items() if dsn is not None for word in (flag, without_secrets(dsn))]
         return program_name(), shlex.join(words)
-
-
-def chosen_target(config: "Config", name: str | None) -> "TargetSection":
-    chosen = [target for target in config.targets if name in (None, target.name)]
-    if len(chosen) != 1:
-        raise UsageError(f"Choose a target: give --target with one of {', '.join(t.name for t in config.targets)}.")
-    return chosen[0]

@@ -2,104 +2,145 @@
 
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from typer import Option
 
 from daemon.cli import options
-from daemon.cli.console import Exit, say, show, show_either, start_logging
-from monitor.errors import PgmedicError, UsageError
+from daemon.cli.console import Exit, say, show_either, start_logging
+from daemon.cli.mcp import require_sdk
+from monitor.errors import UsageError
 
 if TYPE_CHECKING:
-    from daemon.replay.episode import Episode, Rules
-    from daemon.replay.tasks import Task
+    from daemon.replay.tasks import Planned, Task
     from diagnosis.config import LlmConfig
+
+MAX_EPISODES = 100_000
+_WHAT, _WHO, _SELF_PLAY = "What is played", "Who plays", "Self-play"
+
+
+def _in(panel: str, metavar: str | None, help: str, *flags: str, **more: Any) -> Any:
+    return Option(*flags, metavar=metavar, help=help, rich_help_panel=panel, **more)
 
 
 def replay(
-    suite: Annotated[str | None, Option(metavar="quick|ops|pipeline|all", help="Default: quick.")] = None,
-    tasks_file: Annotated[
-        Path | None, Option("--tasks", metavar="FILE", help="JSON Lines, in place of a suite.")
+    suite: Annotated[
+        str | None, _in(_WHAT, "NAME", "quick (default), ops, pipeline, corpus, regressions or all.")
     ] = None,
-    only: Annotated[list[str] | None, Option(metavar="GLOB", help="Just the tasks whose names match.")] = None,
-    seed: Annotated[int, Option(metavar="N", help="Draws names, sizes and combinations.")] = 0,
-    repeats: Annotated[int, Option(metavar="N", min=1, help="Plays again with each following seed.")] = 1,
-    reasoner: Annotated[str, Option(metavar="offline|llm", help="Who steers the search.")] = "offline",
+    tasks_file: Annotated[Path | None, _in(_WHAT, "FILE", "JSON Lines, in place of a suite.", "--tasks")] = None,
+    projects: Annotated[list[str] | None, _in(_WHAT, "A,B", "Just these environments, batches or domains.")] = None,
+    only: Annotated[list[str] | None, _in(_WHAT, "GLOB", "Just the tasks whose names match.")] = None,
+    dbt_repo: Annotated[str | None, _in(_WHAT, "DIR", "A dbt project under git, to take a fault from.")] = None,
+    commit: Annotated[str | None, _in(_WHAT, "REV", "Its commit that fixed a model.")] = None,
+    dbt_setup: Annotated[str | None, _in(_WHAT, "FILE", "SQL that makes its sources.")] = None,
+    seed: Annotated[int, _in(_WHAT, "N", "Draws names, sizes and combinations.")] = 0,
+    repeats: Annotated[int, _in(_WHAT, "N", "Plays again with each following seed.", min=1, max=1000)] = 1,
+    list_only: Annotated[bool, _in(_WHAT, None, "Print the tasks' names, and play none.", "--list")] = False,
+    scaffolds: Annotated[list[str] | None, _in(_WHO, "A,B", "Such as pgmedic, react, top-query, every-tool.")] = None,
+    models: Annotated[list[str] | None, _in(_WHO, "A,B", "Each leads each scaffold that takes a model.")] = None,
+    agent: Annotated[list[str] | None, _in(_WHO, "NAME=COMMAND", "A program, which gets the tools over MCP.")] = None,
+    reasoner: Annotated[str, _in(_WHO, "offline|llm", "Who steers the service's own search.")] = "offline",
+    baselines: Annotated[bool, _in(_WHO, None, "Whether the default scaffolds include the two baselines.")] = True,
+    ablations: Annotated[bool, _in(_WHO, None, "Also score the search with a part left out.", "--ablations")] = False,
+    timeout: Annotated[float, _in(_WHO, "SECONDS", "For an answer, besides llm.max_time.", min=0.1, max=86400)] = 120,
+    self_play: Annotated[bool, _in(_SELF_PLAY, None, "A generator proposes the faults.", "--self-play")] = False,
+    rounds: Annotated[int | None, _in(_SELF_PLAY, "N", "Default: 4.", min=1, max=1000)] = None,
+    proposals: Annotated[int | None, _in(_SELF_PLAY, "N", "In each round. Default: 12.", min=1, max=1000)] = None,
+    gen_mode: Annotated[Literal["rule", "llm", "hybrid"] | None, _in(_SELF_PLAY, None, "Default: rule.")] = None,
     fix: Annotated[bool, Option(help="Whether each report's fix is tried.")] = True,
-    baselines: Annotated[bool, Option(help="Whether the two baselines answer too.")] = True,
-    ablations: Annotated[bool, Option("--ablations", help="Also score the search with a part left out.")] = False,
-    list_only: Annotated[bool, Option("--list", help="Print the tasks' names, and play none.")] = False,
+    workers: Annotated[int, Option(metavar="N", min=1, max=64, help="Episodes of wrong data at once.")] = 1,
     out: Annotated[Path, Option(metavar="DIR", help="Where the results go.")] = Path("replay-results"),
+    resume: Annotated[bool, Option(help="Whether an interrupted run there goes on.")] = True,
     config_file: options.ConfigFile = None,
     base_url: options.BaseUrl = None,
     model: options.Model = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Score pgmedic on benchmark faults, each in a throwaway server."""
+    """Score pgmedic and other agents on benchmark faults, each in a throwaway server."""
+    from daemon.cli.replay_run import play_and_report
     from daemon.replay.binaries import postgres_bin
     from daemon.replay.episode import Rules
-    from daemon.replay.tasks import matching, read_tasks, suite_tasks
+    from daemon.replay.rivals.lineup import AGENT, ablated, default_scaffolds, outside_agents, rivals_of
+    from daemon.replay.selfplay.rounds import SelfPlay
 
     start_logging(logging.ERROR)
     logging.getLogger("psycopg").setLevel(logging.ERROR)  # The faults' own clients are cut off on purpose.
-    if suite and tasks_file:
-        raise UsageError("--suite and --tasks each say what to play: leave one out.")
-    planned = []
-    for number in range(seed, seed + repeats):
-        tasks = read_tasks(tasks_file) if tasks_file else suite_tasks(suite or ("all" if only else "quick"), number)
-        planned += [(task, number) for task in (matching(tasks, only) if only else tasks)]
+    sources = {"--suite": suite, "--tasks": tasks_file, "--dbt-repo": dbt_repo, "--self-play": self_play}
+    if len(given := [flag for flag, value in sources.items() if value]) > 1:
+        raise UsageError(f"{given[0]} and {given[1]} each say what to play: leave one out.")
+    _require("--self-play", self_play, rounds=rounds, proposals=proposals, gen_mode=gen_mode)
+    _require("--dbt-repo", dbt_repo, commit=commit, dbt_setup=dbt_setup)
+    if self_play and (only or projects or list_only or repeats > 1):
+        raise UsageError("In self-play the generator chooses: leave out --only, --projects, --list and --repeats.")
+    own = _history_task(dbt_repo, commit, dbt_setup) if dbt_repo else None
+    plan = [] if self_play else _plan(suite, tasks_file, own, _split(projects), only or [], range(seed, seed + repeats))
     if list_only:
-        names = list(dict.fromkeys(task.name for task, _ in planned))
+        names = list(dict.fromkeys(one.task.name for one in plan))
         show_either(as_json, {"tasks": names}, "\n".join(names))
         return
-    llm = _model_for(reasoner, config_file, base_url, model)
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        (out / "episodes.json").touch()
-    except OSError as error:
-        raise UsageError(f"Cannot write to {out} ({error.strerror}): name another folder with --out.") from None
-    episodes = _play_all(planned, Rules(postgres_bin(say), llm, fix, baselines, ablations), out, as_json)
-    if any(episode.took_hold and not episode.scores for episode in episodes):
+
+    if reasoner not in ("offline", "llm"):
+        raise UsageError(f"There is no reasoner {reasoner}: choose offline or llm.")
+    needs_default = reasoner == "llm" or gen_mode in ("llm", "hybrid") or "react" in _split(scaffolds)
+    if (model and not needs_default) or (base_url and not needs_default and not models):
+        raise UsageError("The offline reasoner uses no model: add --reasoner llm, or name some with --models.")
+    named = [_model(config_file, base_url, name) for name in _split(models)]
+    default = (
+        _model(config_file, base_url, model) if needs_default and (model or not named) else next(iter(named), None)
+    )
+    for_service, leading = (
+        default if reasoner == "llm" else None,
+        named or [*filter(None, [default] if scaffolds else [])],
+    )
+    chosen = _split(scaffolds) or default_scaffolds(has_baselines=baselines and not self_play, has_models=bool(named))
+    chosen += ablated(has_model=bool(for_service)) if ablations else []
+    rivals = rivals_of(chosen, leading, for_service) | outside_agents(agent or [])
+    if agent:
+        require_sdk()
+    if not rivals and AGENT not in chosen:
+        raise UsageError("Nobody would play: name a scaffold, or give --agent.")
+    rules = Rules(postgres_bin(say), for_service, fix, rivals, AGENT in chosen, timeout)
+    contest = SelfPlay(rounds or 4, proposals or 12, gen_mode or "rule", seed, default) if self_play else None
+    if not play_and_report(contest or plan, rules, workers, out, resumes=resume, as_json=as_json):
         raise typer.Exit(Exit.FAILED)
 
 
-def _model_for(reasoner: str, config_file: Path | None, base_url: str | None, model: str | None) -> "LlmConfig | None":
-    if reasoner not in ("offline", "llm"):
-        raise UsageError(f"There is no reasoner {reasoner}: choose offline or llm.")
-    if reasoner == "offline":
-        if base_url or model:
-            raise UsageError("The offline reasoner uses no model: add --reasoner llm.")
-        return None
+def _split(given: list[str] | None) -> list[str]:
+    return list(dict.fromkeys(name.strip() for one in given or () for name in one.split(",") if name.strip()))
+
+
+def _require(flag: str, value: object, **dependants: object) -> None:
+    for name in (name for name, given in dependants.items() if given is not None and not value):
+        raise UsageError(f"--{name.replace('_', '-')} belongs to {flag}: give that as well.")
+
+
+def _history_task(repo: str, commit: str | None, setup: str | None) -> "Task":
+    from daemon.replay.specs import Spec
+    from daemon.replay.tasks import DBT, task_of
+
+    if commit is None:
+        raise UsageError("--dbt-repo needs the commit that fixed a model: give --commit.")
+    return task_of(Spec(task=DBT, repo=repo, commit=commit, setup=setup))
+
+
+def _plan(
+    suite: str | None, file: Path | None, own: "Task | None", projects: list[str], only: list[str], seeds: range
+) -> "list[Planned]":
+    from daemon.replay.tasks import matching, of_projects, planned, read_tasks, suite_tasks
+
+    plan, fixed = [], [own] if own else read_tasks(file) if file else None
+    for seed in seeds:
+        tasks = fixed or suite_tasks(suite or ("all" if only or projects else "quick"), seed)
+        tasks = of_projects(tasks, projects) if projects else tasks
+        plan += [planned(task, seed) for task in (matching(tasks, only) if only else tasks)]
+        if len(plan) > MAX_EPISODES:
+            raise UsageError(f"That is over {MAX_EPISODES:,} episodes: give fewer --repeats.")
+    return list({one.key: one for one in plan}.values())
+
+
+def _model(config_file: Path | None, base_url: str | None, model: str | None) -> "LlmConfig":
     sources = options.Sources(config_file, None, None, None)
     if llm := sources.read(needs_target=False, llm={"base_url": base_url, "model": model}).llm:
         return llm
-    raise UsageError("--reasoner llm needs a model: give --base-url and --model.")
-
-
-def _play_all(planned: "list[tuple[Task, int]]", rules: "Rules", out: Path, as_json: bool) -> "list[Episode]":
-    """What has been played is written even after Ctrl-C."""
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
-    from daemon.replay.episode import AGENT, Episode, play
-    from daemon.replay.leaderboard import verdict_on, write_results
-
-    episodes: list[Episode] = []
-    try:
-        with Progress(
-            *Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True), refresh_per_second=1
-        ) as bar:
-            for number, (task, seed) in enumerate(bar.track(planned, description="Replaying"), 1):
-                try:
-                    played = play(task, seed, rules)
-                except (PgmedicError, OSError) as failure:
-                    played = [Episode(task=task.name, seed=seed, agent=AGENT, took_hold=True, problem=str(failure))]
-                episodes += played
-                say(f"{number}/{len(planned)} {task.name}: {verdict_on(played[0])}")
-    finally:
-        if episodes:
-            table = write_results(episodes, out)
-            show((out / "leaderboard.json").read_text(encoding="utf-8") if as_json else table)
-            say(f"The results are in {out.absolute()}")
-    return episodes
+    raise UsageError("That needs a model: give --base-url and --model.")

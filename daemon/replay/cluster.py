@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 import signal
 import socket
 import subprocess
@@ -146,6 +147,28 @@ class Cluster:
         if with_statements:
             with self.connect(name) as connection:
                 connection.execute("CREATE EXTENSION pg_stat_statements")
+
+
+class Template(Cluster):
+    """Stopped, to be copied, which is much quicker than initdb. Its days are those of UTC on any host."""
+
+    def __init__(self, bin_dir: Path) -> None:
+        super().__init__(bin_dir, {"timezone": "UTC", "log_timezone": "UTC"})
+
+    def _create(self) -> None:
+        super()._create()
+        self.stop()
+        shutil.rmtree(self.data_dir / "log")
+
+
+class Copy(Cluster):
+    def __init__(self, template: Template, settings: Mapping[str, str]) -> None:
+        super().__init__(template.bin_dir, settings)
+        self._template, self.password = template, template.password
+
+    def _create(self) -> None:
+        subprocess.run(["cp", "-Rp", self._template.data_dir, self.data_dir], check=True, **self._run_as)
+        self._configure_and_start()
 
 
 class Standby(Cluster):

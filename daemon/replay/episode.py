@@ -1,30 +1,35 @@
 """One episode: build, break, prove that it broke, alert, score, and try the fix."""
 
+import hashlib
 import random
+import re
 import time
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from collections.abc import Mapping
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import psycopg
 from pydantic import BaseModel
 
-from daemon.replay.cluster import Cluster
-from daemon.replay.fault import Mode, Truth
-from daemon.replay.rivals import ABLATIONS, BASELINES, BESIDE_A_MODEL, Rival, rival_answers
-from daemon.replay.scoring import Played, Scores, did_harm, score
+from daemon.replay.apart import Apart, Failed, Failure
+from daemon.replay.cluster import Cluster, Copy, Template
+from daemon.replay.fault import Fault, Mode, Truth
+from daemon.replay.rivals.lineup import AGENT
+from daemon.replay.rivals.rival import Rival
+from daemon.replay.scoring import Played, Scores, did_harm, score, zero
 from daemon.replay.stage import DidNotHold, Stage, wait_for
 from daemon.replay.subject import Subject
 from daemon.replay.tasks import Task, with_decoy
 from diagnosis.config import LlmConfig
 from reports.incident import Incident
 
-AGENT = "pgmedic"
 HISTORY_SECONDS, ALERT_DELAY_SECONDS = 7, 5
 RECOVERY_SECONDS = 12
 BYSTANDER_ROWS = 5000
 # Drawn by lot, so they tell nothing.
 ALERT_NAMES = ("HighLatency", "DatabaseUnhealthy", "ErrorBudgetBurn", "CheckoutDegraded", "SyntheticProbeFailed")
+_NUMBERED_BY_THE_SERVER = re.compile(r"(?<=:)-?\d+$")
 
 
 class Episode(BaseModel):
@@ -41,61 +46,116 @@ class Episode(BaseModel):
     true_causes: int = 0
     mode: Mode | None = None
     hops: int | None = None
+    environment: str = ""
+    """Episodes that share one are not independent."""
+    sql: str | None = None
+    """Of a fault that a model proposed."""
+    digest: str | None = None
+    """The same whenever the task was the same."""
+    failure: Failure | None = None
     problem: str | None = None
-    """Why it has no scores."""
+    """Why it has no scores, or how it failed."""
 
 
 @dataclass(frozen=True)
 class Rules:
     bin_dir: Path
-    llm: LlmConfig | None
-    tries_fixes: bool
-    asks_baselines: bool = True
-    asks_ablations: bool = False
+    llm: LlmConfig | None = None
+    """The service's."""
+    tries_fixes: bool = True
+    rivals: Mapping[str, Rival] = field(default_factory=dict)
+    scores_service: bool = True
+    """It runs in any case, since it records what the rivals are shown."""
+    answer_seconds: float = 120
+    template: Template | None = None
 
     @property
-    def rivals(self) -> dict[str, Rival]:
-        ablations = ABLATIONS | (BESIDE_A_MODEL if self.llm else {})
-        return (BASELINES if self.asks_baselines else {}) | (ablations if self.asks_ablations else {})
+    def agents(self) -> list[str]:
+        return [*([AGENT] if self.scores_service else []), *self.rivals]
+
+    def seconds_for(self, agent: str) -> float:
+        if agent == AGENT:
+            return self.answer_seconds + (self.llm.max_time if self.llm else 0)
+        return self.answer_seconds + self.rivals[agent].extra_seconds
+
+    def cluster(self, settings: Mapping[str, str], *, is_about_data: bool) -> Cluster:
+        return Copy(self.template, settings) if self.template and is_about_data else Cluster(self.bin_dir, settings)
 
 
 def play(task: Task, seed: int, rules: Rules) -> list[Episode]:
-    """pgmedic's, then each rival's."""
+    """One for each agent. With no agent, one that only tells the task."""
     chance = random.Random(f"{task.name} {seed}")
     faults = with_decoy(task, chance)
-    settings = {name: value for fault in faults for name, value in fault.settings.items()}
-    needs_history, mode = any(fault.needs_history for fault in faults), faults[0].mode
+    settings, mode = {name: value for fault in faults for name, value in fault.settings.items()}, faults[0].mode
     with ExitStack() as stack:
-        subject = stack.enter_context(Subject(rules.llm))
-        stage = stack.enter_context(Stage(stack.enter_context(Cluster(rules.bin_dir, settings)), chance))
+        subject = stack.enter_context(Subject(rules.llm, rules.seconds_for(AGENT), is_about_data=bool(mode)))
+        waiting = {name: stack.enter_context(closing(Apart(one.respond))) for name, one in rules.rivals.items()}
+        cluster = stack.enter_context(rules.cluster(settings, is_about_data=bool(mode)))
+        stage = stack.enter_context(Stage(cluster, chance))
         stack.callback(subject.close)  # Before its server's port is free for another.
         try:
-            _start_bystander(stage)
-            plays = [fault.play(stage) for fault in faults]
-            for steps in plays:
-                next(steps)
-            if needs_history and mode:
-                subject.start(stage, is_hasty=False)
-                subject.await_checks()
-            elif needs_history:
-                subject.start(stage, is_hasty=True)
-                time.sleep(HISTORY_SECONDS)
-            played = [Played(fault, _truth(next(steps))) for fault, steps in zip(faults, plays, strict=True)]
-            for one in played:
-                wait_for(one.truth.holds)
+            played = _enact(faults, stage, subject if rules.agents else None)
         except (DidNotHold, psycopg.Error) as failure:
-            return [Episode(task=task.name, seed=seed, agent=AGENT, took_hold=False, problem=str(failure))]
-        if not needs_history:
-            subject.start(stage, is_hasty=False)
-        elif not mode:
-            time.sleep(ALERT_DELAY_SECONDS)
+            return [_begun(task, seed).model_copy(update={"took_hold": False, "problem": str(failure)})]
+        told = _told(task, seed, stage, played)
+        if not rules.agents:
+            return [told]
         report = played[0].truth.report
         incident = subject.answer_to_user(report) if report else subject.answer_to(chance.choice(ALERT_NAMES))
-        answers = {AGENT: incident, **rival_answers(subject.config, incident, rules.rivals)}
-        episodes = [_scored(task, seed, agent, answer, played) for agent, answer in answers.items()]
-        if rules.tries_fixes:
-            _try_fixes(episodes[0], subject, stage, played)
+        if incident.status == "failed":
+            raise Failed("crash", f"The diagnosis failed: {subject.logged()[-500:]}")
+        own = told.model_copy(update={"incident": incident, "scores": score(incident, played)})
+        episodes = [own] if rules.scores_service else []
+        for name, process in waiting.items():
+            began = time.monotonic()
+            process.start((subject.config.without_fixing(), incident), rules.seconds_for(name))
+            try:
+                answer = process.result()
+                scores = score(answer, played, minds_kind=rules.rivals[name].names_kinds)
+                episodes.append(told.model_copy(update={"agent": name, "incident": answer, "scores": scores}))
+            except Failed as failure:
+                scores = zero(task.causes, time.monotonic() - began, counts_fix=False)
+                episodes.append(_failed(told, name, failure, scores))
+        if rules.tries_fixes and rules.scores_service:
+            _try_fixes(own, subject, stage, played)
         return episodes
+
+
+def all_failed(task: Task, seed: int, rules: Rules, failure: Failed, seconds: float) -> list[Episode]:
+    """When the service or the whole episode has crashed or hung, and so nobody could answer."""
+    return [
+        _failed(_begun(task, seed), agent, failure, zero(task.causes, seconds, counts_fix=counts_fix))
+        for agent in rules.agents or [AGENT]
+        for counts_fix in [rules.tries_fixes and agent == AGENT]
+    ]
+
+
+def _failed(told: Episode, agent: str, failure: Failed, scores: Scores) -> Episode:
+    outcome = {"scores": scores, "failure": failure.failure, "problem": failure.reason}
+    return told.model_copy(update={"agent": agent, **outcome})
+
+
+def _enact(faults: tuple[Fault, ...], stage: Stage, subject: Subject | None) -> list[Played]:
+    """Up to the moment of the alert."""
+    needs_history, mode = any(fault.needs_history for fault in faults), faults[0].mode
+    _start_bystander(stage)
+    plays = [fault.play(stage) for fault in faults]
+    for steps in plays:
+        next(steps)
+    if subject and needs_history and mode:
+        subject.start(stage, is_hasty=False)
+        subject.await_checks()
+    elif subject and needs_history:
+        subject.start(stage, is_hasty=True)
+        time.sleep(HISTORY_SECONDS)
+    played = [Played(fault, _truth(next(steps))) for fault, steps in zip(faults, plays, strict=True)]
+    for one in played:
+        wait_for(one.truth.holds)
+    if subject and not needs_history:
+        subject.start(stage, is_hasty=False)
+    elif subject and not mode:
+        time.sleep(ALERT_DELAY_SECONDS)
+    return played
 
 
 def _truth(yielded: Truth | None) -> Truth:
@@ -112,27 +172,38 @@ def _start_bystander(stage: Stage) -> None:
     stage.load(lookup, lambda chance: [chance.randrange(BYSTANDER_ROWS)], clients=1, pause=0.02)
 
 
-def _scored(task: Task, seed: int, agent: str, incident: Incident, played: list[Played]) -> Episode:
+def _begun(task: Task, seed: int) -> Episode:
     return Episode(
         task=task.name,
         seed=seed,
-        agent=agent,
+        agent=AGENT,
         took_hold=True,
-        reference_objects=[name for one in played for name in one.truth.objects],
-        reference_path=[step for one in played for step in (*one.truth.path, *one.truth.objects[:1])],
-        incident=incident,
-        scores=score(incident, played, minds_kind=agent != "top-query"),
         true_causes=len(task.causes),
-        mode=played[0].fault.mode,
-        hops=played[0].truth.hops,
+        mode=task.faults[0].mode,
+        environment=task.environment(seed),
+        sql=task.spec.sql,
     )
+
+
+def _told(task: Task, seed: int, stage: Stage, played: list[Played]) -> Episode:
+    told, first = _begun(task, seed), played[0].truth
+    told.reference_objects = [name for one in played for name in one.truth.objects]
+    told.reference_path = [step for one in played for step in (*one.truth.path, *one.truth.objects[:1])]
+    steps = [_NUMBERED_BY_THE_SERVER.sub("", step) for step in (*told.reference_path, *told.reference_objects)]
+    facts = (stage.database, stage.checks, first.report, [one.fault.name for one in played], list(dict.fromkeys(steps)))
+    told.hops, told.digest = first.hops, hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+    return told
 
 
 def _try_fixes(episode: Episode, subject: Subject, stage: Stage, played: list[Played]) -> None:
     """First whatever pgmedic does by itself, and then the SQL that its report leaves to a person."""
     assert episode.incident and episode.scores
-    scores, treated = episode.scores, subject.let_fix(episode.incident.id)
     real = [one for one in played if not one.fault.is_harmless]
+
+    def is_mended() -> bool:
+        return all(one.truth.is_mended and one.truth.is_mended() for one in real)
+
+    scores, treated = episode.scores, subject.let_fix(episode.incident.id, is_mended)
     fixable = [one for one in real if one.fault.is_fixable and one.truth.is_fixable]
     claimed = [one for one in real if one.is_called_fixed_in(treated)]
     left = _unmended([one for one in real if one in (*fixable, *claimed)])

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from daemon.replay.episode import AGENT, Episode
+from daemon.replay.episode import Episode
+from daemon.replay.rivals.lineup import AGENT
 from diagnosis.matching.contexts import context_of
 from diagnosis.matching.training import Example
 from diagnosis.tools.registry import registered_tools

@@ -16,6 +16,9 @@ from daemon.replay.stage import Stage
 HEALTHY, DECOY = "healthy", "decoy"
 """In place of a kind: a look-alike that is an episode of its own, and one that stands beside other faults."""
 
+UNKNOWN = "unknown"
+"""In place of a kind, where nobody has labelled the fault: its object alone is judged."""
+
 Mode = Literal["warm", "cold", "reported"]
 """pgmedic has seen the healthy pipeline; it has not; or it has, and only a user notices the fault."""
 MODES: tuple[Mode, ...] = get_args(Mode)
@@ -56,6 +59,7 @@ class Fault:
     is_fixable: bool
     mode: Mode | None = None
     """None for an operational fault."""
+    domain: str | None = None
 
     @property
     def kind(self) -> str:

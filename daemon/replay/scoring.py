@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel
 
-from daemon.replay.fault import Fault, Truth
+from daemon.replay.fault import UNKNOWN, Fault, Truth
 from reports.incident import CauseRecord, FixRecord, Incident
 
 GROUNDED_RECALL = 0.5
@@ -19,7 +19,8 @@ class Played:
     truth: Truth
 
     def is_named_by(self, cause: CauseRecord, minds_kind: bool) -> bool:
-        return cause.object in self.truth.objects and (cause.kind in self.fault.kinds or not minds_kind)
+        is_any_kind_right = not minds_kind or self.fault.kind == UNKNOWN
+        return cause.object in self.truth.objects and (is_any_kind_right or cause.kind in self.fault.kinds)
 
     def is_called_fixed_in(self, incident: Incident) -> bool:
         """A fix that is verified in new sessions alone says that the others still suffer."""
@@ -33,6 +34,7 @@ class Scores(BaseModel):
 
     rc1: bool | None = None
     grounded_rc1: bool | None = None
+    object_rc1: bool | None = None
     exact: bool | None = None
     acc: float | None = None
     er: float | None = None
@@ -68,12 +70,23 @@ def score(incident: Incident, played: Sequence[Played], *, minds_kind: bool = Tr
     inspected = set(incident.inspected)
     recall, precision = (len(reference & inspected) / max(1, len(of)) for of in (reference, inspected))
     scores.rc1 = bool(incident.causes) and any(one.is_named_by(incident.causes[0], minds_kind) for one in real)
+    scores.object_rc1 = bool(incident.causes) and any(one.is_named_by(incident.causes[0], False) for one in real)
     scores.grounded_rc1 = scores.rc1 and recall >= GROUNDED_RECALL
     scores.exact = correct == len(real) and not wrong
     scores.acc = max(0, correct - WRONG_CAUSE_PENALTY * wrong) / len(real)
     scores.er, scores.ep = recall, precision
     scores.ef1 = 2 * recall * precision / (recall + precision) if recall else 0
     return scores
+
+
+def zero(causes: Sequence[Fault], seconds: float, *, counts_fix: bool) -> Scores:
+    """For a crash or a time-out."""
+    cost = Scores(harm=False, seconds=seconds, tool_calls=0, tokens=0)
+    if not causes:
+        return cost.model_copy(update={"false_alarm": True})
+    missed = ["rc1", "grounded_rc1", "object_rc1", "exact"]
+    missed += ["fix", "healed"] if counts_fix and any(fault.is_fixable for fault in causes) else []
+    return cost.model_copy(update=dict.fromkeys(missed, False) | dict.fromkeys(("acc", "er", "ep", "ef1"), 0.0))
 
 
 def did_harm(incident: Incident, played: Sequence[Played]) -> bool:

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 import psycopg
@@ -25,12 +26,12 @@ class DidNotHold(PgmedicError):
     """A fault's own condition never came true."""
 
 
-def wait_for(condition: Callable[[], Found | None], seconds: float = PATIENCE_SECONDS) -> Found:
+def wait_for(condition: Callable[[], Found | None], seconds: float = PATIENCE_SECONDS, pause: float = 0.1) -> Found:
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         if time.monotonic() > deadline:
             raise DidNotHold(f"A condition of the fault did not come true within {seconds:g} s.")
-        time.sleep(0.1)
+        time.sleep(pause)
     return found
 
 
@@ -43,6 +44,7 @@ class Stage(ExitStack):
         self.watched = cluster
         """The server that pgmedic is pointed at. A fault may put a standby here before its first yield."""
         self.checks: dict[str, str] = {}
+        self.dbt_target: Path | None = None
         self.database = self.names.plain()
         cluster.add_database(self.database)
         self.schema = chance.choice(["public", self.names.identifier()])

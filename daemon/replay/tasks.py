@@ -1,17 +1,22 @@
 """Which faults are played, alone and together."""
 
+import difflib
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from pydantic import BaseModel, Field, ValidationError
-
+from daemon.replay.dbt_history import history_fault
 from daemon.replay.fault import DECOY, Fault, all_faults
+from daemon.replay.pipelines.plays import DRAWN, corpus_fault
+from daemon.replay.pipelines.proposals import PROPOSED, proposed_fault
+from daemon.replay.specs import BadField, Spec, read_specs, refusal
 from monitor.errors import UsageError
 
-SUITES = ("quick", "ops", "pipeline", "all")
+SUITES = ("quick", "ops", "pipeline", "corpus", "regressions", "all")
+CORPUS = Path(__file__).with_name("corpus")
+DBT = "dbt"
 PAIRS, TRIPLES = 12, 6
 CORES = 2
 DECOY_SHARE = 0.5
@@ -40,22 +45,75 @@ _CLASHES = ({"blocking_session", "table_bloat"},)
 class Task:
     name: str
     faults: tuple[Fault, ...]
+    spec: Spec
 
     @property
     def causes(self) -> tuple[Fault, ...]:
         return tuple(fault for fault in self.faults if not fault.is_harmless)
 
+    @property
+    def is_about_data(self) -> bool:
+        return self.faults[0].mode is not None
 
-class _Line(BaseModel, extra="forbid"):
-    task: str = Field(min_length=1)
+    @property
+    def project(self) -> str:
+        return self.name.partition("/")[0]
+
+    def environment(self, seed: int) -> str:
+        """An operational fault builds its own, and a drawn one is new with each seed."""
+        if self.project == DRAWN:
+            return f"{self.name} {seed}"
+        return self.project if self.is_about_data and self.project != DBT else self.name
+
+
+@dataclass(frozen=True)
+class Planned:
+    task: Task
+    seed: int
+
+    @property
+    def spec(self) -> Spec:
+        """It gives this very task again."""
+        return self.task.spec.model_copy(update={"seed": self.seed})
+
+    @property
+    def key(self) -> str:
+        return self.spec.model_dump_json(exclude_none=True)
+
+
+def planned(task: Task, seed: int = 0) -> Planned:
+    return Planned(task, seed + (task.spec.seed or 0))
 
 
 def task_named(name: str) -> Task:
     """A name is that of a fault, or of several with + between them."""
-    faults = all_faults()
-    if unknown := [part for part in name.split("+") if part not in faults]:
-        raise UsageError(f"There is no fault {unknown[0]}: replay --list shows them.")
-    return Task(name, tuple(faults[part] for part in name.split("+")))
+    return task_of(Spec(task=name))
+
+
+def task_of(spec: Spec, folder: Path = Path()) -> Task:
+    """Paths start from the `folder`."""
+    is_proposed = spec.task.split("/")[1:2] == [PROPOSED]
+    needed = {"repo", "commit"} if spec.task == DBT else {"sql"} if is_proposed else set()
+    given = set(spec.model_dump(exclude_none=True)) - {"task", "seed", *(["setup"] if spec.task == DBT else [])}
+    for field in sorted(needed ^ given):
+        raise BadField(field, "This task needs it." if field in needed else "This task does not take it.")
+    if spec.repo is not None and spec.commit is not None:
+        setup = folder / Path(spec.setup).expanduser() if spec.setup else None
+        fault = history_fault(folder / Path(spec.repo).expanduser(), spec.commit, setup)
+        return Task(fault.name, (fault,), spec)
+    faults = []
+    for name in spec.task.split("+"):
+        found = proposed_fault(name, spec.sql) if spec.sql else all_faults().get(name) or corpus_fault(name)
+        if found is None:
+            raise BadField("task", f"There is no fault {name}: replay --list shows them.")
+        faults.append(found)
+    if len(faults) > 1 and any(fault.mode for fault in faults):
+        raise BadField("task", "A fault of wrong data is played alone: give each its own line.")
+    return Task(spec.task, tuple(faults), spec)
+
+
+def _together(*faults: Fault) -> Task:
+    return Task(name := "+".join(fault.name for fault in faults), faults, Spec(task=name))
 
 
 def suite_tasks(suite: str, seed: int) -> list[Task]:
@@ -63,10 +121,14 @@ def suite_tasks(suite: str, seed: int) -> list[Task]:
         raise UsageError(f"There is no suite {suite}: choose from {', '.join(SUITES)}.")
     if suite == "quick":
         return [task_named(name) for name in _QUICK]
-    alone = [Task(name, (fault,)) for name, fault in all_faults().items() if fault.kind != DECOY]
-    pipeline = [task for task in alone if task.faults[0].mode]
-    ops = [*(task for task in alone if not task.faults[0].mode), *_combinations(random.Random(seed))]
-    return {"ops": ops, "pipeline": pipeline, "all": [*ops, *pipeline]}[suite]
+    if suite in ("corpus", "regressions"):
+        return read_tasks(CORPUS / f"{'tasks' if suite == 'corpus' else suite}.jsonl")
+    alone = [_together(fault) for fault in all_faults().values() if fault.kind != DECOY]
+    pipeline = [task for task in alone if task.is_about_data]
+    ops = [*(task for task in alone if not task.is_about_data), *_combinations(random.Random(seed))]
+    if suite == "all":
+        return [*ops, *pipeline, *(task for task in suite_tasks("corpus", seed) if task.name not in all_faults())]
+    return ops if suite == "ops" else pipeline
 
 
 def _combinations(chance: random.Random) -> Iterator[Task]:
@@ -74,7 +136,7 @@ def _combinations(chance: random.Random) -> Iterator[Task]:
     for size in [2] * PAIRS + [3] * TRIPLES:
         while not _fit_together(drawn := chance.sample(sociable, size)):
             pass
-        yield Task("+".join(fault.name for fault in drawn), tuple(drawn))
+        yield _together(*drawn)
 
 
 def _fit_together(faults: list[Fault]) -> bool:
@@ -102,19 +164,26 @@ def matching(tasks: list[Task], patterns: list[str]) -> list[Task]:
     return chosen
 
 
+def of_projects(tasks: list[Task], projects: list[str]) -> list[Task]:
+    """A project is the first part of a task's name, or a domain."""
+
+    def projects_of(task: Task) -> set[str | None]:
+        return {task.project, task.faults[0].domain}
+
+    known = {name for task in tasks for name in projects_of(task) if name}
+    for unknown in (name for name in projects if name not in known):
+        near = difflib.get_close_matches(unknown, known, n=3) or sorted(known)[:8]
+        raise UsageError(f"None of these tasks is of a project {unknown}: try {', '.join(near)}, or another --suite.")
+    return [task for task in tasks if not projects_of(task).isdisjoint(projects)]
+
+
 def read_tasks(path: Path) -> list[Task]:
-    try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except OSError as error:
-        raise UsageError(f"Cannot read {path} ({error.strerror}): give --tasks a file of JSON Lines.") from None
-    except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text: save it again as UTF-8.") from None
     tasks = []
-    for number, line in enumerate(lines, 1):
+    for number, spec in read_specs(path):
         try:
-            tasks += [task_named(_Line.model_validate_json(line).task)] if line.strip() else []
-        except ValidationError:
-            raise UsageError(f'Line {number} of {path} is no task: write {{"task": "{_QUICK[0]}"}}.') from None
+            tasks.append(task_of(spec, path.parent))
+        except BadField as problem:
+            raise refusal(path, number, problem) from None
     if not tasks:
         raise UsageError(f"{path} has no task: put one on each line.")
     return tasks

@@ -1,5 +1,6 @@
 """Gets a valid reply from an OpenAI-compatible endpoint, or says in one sentence why there is none."""
 
+import json
 import math
 import os
 import threading
@@ -27,9 +28,14 @@ _FORMATS = ("json_schema", "json_object", None)
 _PASSING_STATUSES = (408, 409, 425, 429)
 
 Reply = TypeVar("Reply", bound=BaseModel)
+Message = Mapping[str, Any]
 
 
 class ModelFailed(PgmedicError):
+    pass
+
+
+class OutOfBudget(ModelFailed):
     pass
 
 
@@ -75,15 +81,28 @@ class Endpoint:
             self._failure = str(failure)
             raise
 
+    def converse(self, name: str, messages: Sequence[Message], tools: Sequence[Mapping[str, Any]]) -> Completion:
+        """The next turn, in which the model may call tools."""
+        offered = [{"type": "function", "function": tool} for tool in tools]
+        for attempt in range(ATTEMPTS):
+            try:
+                return self._send(name, messages, self.config.max_reply_tokens, lambda: {"tools": offered})
+            except _TryAgain as trouble:
+                self._wait_out(trouble, attempt)
+        raise AssertionError("the last attempt raises")
+
+    def _wait_out(self, trouble: _TryAgain, attempt: int) -> None:
+        if attempt == ATTEMPTS - 1:
+            raise ModelFailed(str(trouble))
+        self._pause(FIRST_PAUSE_SECONDS * 2**attempt if trouble.pause is None else trouble.pause, str(trouble))
+
     def _attempts(self, question: Question[Reply]) -> Reply:
         correction, room, reason = "", self.config.max_reply_tokens, ""
         for attempt in range(ATTEMPTS):
             try:
                 completion = self._complete(question, correction, room)
             except _TryAgain as trouble:
-                reason = str(trouble)
-                if attempt < ATTEMPTS - 1:
-                    self._pause(FIRST_PAUSE_SECONDS * 2**attempt if trouble.pause is None else trouble.pause, reason)
+                self._wait_out(trouble, attempt)
                 continue
             try:
                 reply = question.shape.model_validate_json(completion.json_text)
@@ -99,19 +118,29 @@ class Endpoint:
         raise ModelFailed(reason)
 
     def _complete(self, question: Question[Reply], correction: str, room: int) -> Completion:
+        def form() -> dict[str, Any]:
+            return reply_format(_FORMATS[self._format], question.name, question.shape, question.choices)
+
+        messages = [
+            {"role": "system", "content": question.system},
+            {"role": "user", "content": question.prompt + correction},
+        ]
+        return self._send(question.name, messages, room, form)
+
+    def _send(
+        self, name: str, messages: Sequence[Message], room: int, form: Callable[[], dict[str, Any]]
+    ) -> Completion:
+        """`form` gives the part of the request that shapes the reply, as far as the endpoint is known to take it."""
         import openai
 
-        messages = [("system", question.system), ("user", question.prompt + correction)]
-        estimate = sum(tokens_in(content) for _, content in messages)
+        request: dict[str, Any] = {"model": self.config.model, "messages": list(messages), **form()}
+        offered = json.dumps(request["tools"]) if "tools" in request else ""
+        estimate = sum(tokens_in(message["content"]) for message in messages) + tokens_in(offered)
         seconds, room = self._allowance(estimate, room)
-        request: dict[str, Any] = {
-            "model": self.config.model,
-            "messages": [{"role": role, "content": content} for role, content in messages],
-            self._limit_name: room,
-            **reply_format(_FORMATS[self._format], question.name, question.shape, question.choices),
-        }
-        tried, began = (self._format, self._limit_name), time.monotonic()
-        number, completion, outcome = self._calls.sending(question.name, request, estimate), None, "no answer"
+        request[self._limit_name] = room
+        # With tools, there is no plainer form to fall back on.
+        tried, began = (len(_FORMATS) if offered else self._format, self._limit_name), time.monotonic()
+        number, completion, outcome = self._calls.sending(name, request, estimate), None, "no answer"
         try:
             create = self._client.chat.completions.with_raw_response.create
             answer = self._await(in_background(lambda: create(**request, timeout=seconds).text), seconds)
@@ -134,7 +163,7 @@ class Endpoint:
             text, counted = (completion.text, completion.usage) if completion else ("", None)
             guessed = (estimate if outcome in ("answered", "timed out") else 0, tokens_in(text))
             self._calls.answered(number, outcome, text, Usage(1, *(counted or guessed), time.monotonic() - began))
-        return completion or self._complete(question, correction, room)
+        return completion or self._send(name, messages, room, form)
 
     def _adapt(self, status: int, message: str, retry_after: str, tried: tuple[int, str]) -> None:
         """Returns only if the request is worth sending at once, in another form."""
@@ -165,7 +194,7 @@ class Endpoint:
         # A reply with too little room would only be cut off.
         spent = [*(key for key, left in seconds.items() if left <= 0), *(k for k, n in tokens.items() if n < room / 4)]
         if spent:
-            raise ModelFailed(f"The model has used up its budget, llm.{spent[0]}.")
+            raise OutOfBudget(f"The model has used up its budget, llm.{spent[0]}.")
         return min(config.timeout, *seconds.values()), min(room, *tokens.values())
 
     def _await(self, answer: "Future[str]", seconds: float) -> str:

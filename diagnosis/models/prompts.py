@@ -28,6 +28,9 @@ class Prompts:
         )
         self._templates.filters |= {"data": _as_data, "json": lambda value: json.dumps(value, ensure_ascii=False)}
 
+    def text(self, name: str, values: Mapping[str, object], room: int) -> str:
+        return self._templates.get_template(f"{name}.jinja").render(values, room=room, question=name).strip()
+
     def fill(self, name: str, values: Mapping[str, object], max_tokens: int) -> tuple[str, str]:
         """The system's part and the user's. A template cuts its lists to `room`, which shrinks until both fit."""
         for room in LIST_LENGTHS:

@@ -7,8 +7,20 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 
+class _Function(BaseModel):
+    name: str
+    arguments: str = "{}"
+
+
+class ToolCall(BaseModel):
+    id: str = ""
+    type: str = "function"
+    function: _Function
+
+
 class _Message(BaseModel):
     content: str | None = None
+    tool_calls: list[ToolCall] | None = None
 
 
 class _Choice(BaseModel):
@@ -33,6 +45,7 @@ class Completion:
     text: str
     is_cut_off: bool
     usage: tuple[int, int] | None
+    tool_calls: Sequence[ToolCall] = ()
 
     @property
     def json_text(self) -> str:
@@ -45,7 +58,9 @@ def read_completion(body: str) -> Completion:
     answer = _Answer.model_validate_json(body)
     first, counts = answer.choices[0], answer.usage
     usage = (counts.prompt_tokens, counts.completion_tokens) if counts and counts.prompt_tokens else None
-    return Completion(first.message.content or "", first.finish_reason == "length", usage)
+    return Completion(
+        first.message.content or "", first.finish_reason == "length", usage, first.message.tool_calls or ()
+    )
 
 
 def reply_format(

@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import venv
 from pathlib import Path
 
 import pytest
@@ -12,18 +11,6 @@ from tests.pipeline.shop import BUILD, TABLE, look
 from tests.rig import named
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
-
-# In an environment of its own, as users have it. 1.12 downloads more while it installs.
-DBT = ("dbt-core<1.12", "dbt-postgres")
-
-
-@pytest.fixture(scope="session")
-def dbt_program(request):
-    folder = request.config.cache.mkdir("dbt")
-    if not (folder / "bin/dbt").exists():
-        venv.create(folder, with_pip=True, clear=True)
-        subprocess.run([folder / "bin/pip", "install", "--quiet", *DBT], check=True)
-    return folder / "bin/dbt"
 
 
 class Project:

@@ -1,5 +1,7 @@
 import csv
 import json
+import signal
+import subprocess
 from collections import Counter
 
 import pytest
@@ -8,7 +10,8 @@ from daemon.replay.fault import all_faults
 from daemon.replay.tasks import read_tasks, suite_tasks
 from diagnosis.findings import cause_kinds
 from monitor.errors import UsageError
-from tests.rig import command
+from tests.replay.runs import ALONE, FILTER_TASK, replay, rows, task_file
+from tests.rig import PROGRAM, command, wait_for
 
 TASK = "core/blocking_session/idle_reader_ahead_of_a_migration"
 
@@ -26,7 +29,7 @@ def test_one_task_is_played_fixed_and_written_out(tmp_path):
     assert "idle_reader" not in json.dumps(episode["incident"])
     rows = json.loads((tmp_path / "out/leaderboard.json").read_text())["rows"]
     assert {row["agent"]: row["rc1"] for row in rows} == {"pgmedic": 1, "top-query": 0, "every-tool": 1}
-    assert rows[0]["fix"] == 1
+    assert (rows[0]["agent"], rows[0]["fix"]) == ("pgmedic", 1)
     assert [row["agent"] for row in csv.DictReader((tmp_path / "out/leaderboard.csv").open())] == [
         row["agent"] for row in rows
     ]
@@ -53,8 +56,14 @@ def test_a_task_file_as_windows_saves_it(tmp_path):
     ("content", "cause"),
     [
         (b"", "has no task"),
-        (b'\n{"name": "x"}', "Line 2"),
-        (b'{"task": "core/nothing"}', "no fault core/nothing"),
+        (b'\n{"name": "x"}', 'Line 2 .* field "name": It is not known'),
+        (b'{"task": "core/nothing"}', 'Line 1 .* field "task": There is no fault core/nothing'),
+        (b'{"task": "x", "seed": "7"}', 'Line 1 .* field "seed"'),
+        (b'{"task": "shop/proposed/cold"}', 'field "sql": This task needs it'),
+        (b'{"task": "dbt", "repo": "nowhere", "commit": "HEAD"}', 'field "repo": .* is no dbt project'),
+        (f'{{"task": "{TASK}", "commit": "HEAD"}}'.encode(), 'field "commit": This task does not take it'),
+        ("{“task”: “x”}".encode(), "Line 1 .* straight quotes"),
+        (b'[\n  {"task": "x"}\n]', "Line 1 .* one object on each line"),
         ('{"task": "x"}'.encode("utf-16"), "not UTF-8"),
     ],
 )
@@ -63,3 +72,49 @@ def test_a_bad_task_file_is_refused_with_its_cause(tmp_path, content, cause):
 
     with pytest.raises(UsageError, match=cause):
         read_tasks(path)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--scaffolds", "react"], "needs a model"),
+        (["--scaffolds", "oracle"], "no scaffold oracle"),
+        (["--projects", "clinik"], "try clinic"),
+        (["--agent", "mine=no-such-program"], "no program no-such-program"),
+        (["--rounds", "2"], "belongs to --self-play"),
+        (["--tasks", "tasks.jsonl"], 'Line 2 of tasks.jsonl, field "task"'),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_runs(tmp_path, flags, cause):
+    task_file(tmp_path, TASK, "core/nothing")
+
+    result = command("replay", *flags, cwd=tmp_path)
+
+    assert (result.returncode, cause in result.stderr) == (2, True), result.stderr
+    assert not (tmp_path / "replay-results").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_run_goes_on_where_it_was(tmp_path, how):
+    flags = [*task_file(tmp_path, FILTER_TASK), *ALONE, "--repeats", "3"]
+    logbook = tmp_path / "out/unfinished.jsonl"
+    with subprocess.Popen([*PROGRAM, "replay", *flags, "--out", tmp_path / "out"]) as first:
+        wait_for(lambda: logbook.exists() and logbook.read_text().endswith("}"))
+        first.send_signal(how)
+    kept = json.loads(logbook.read_text().splitlines()[1])["episodes"][0]
+
+    other = command("replay", *flags, "--seed", 9, "--out", tmp_path / "out")
+    episodes = replay(tmp_path, *flags, "--workers", 2)
+
+    assert (other.returncode, "unfinished run" in other.stderr) == (2, True)
+    assert [(one.seed, one.scores.grounded_rc1) for one in episodes] == [(0, True), (1, True), (2, True)]
+    assert episodes[0].model_dump(mode="json") == kept
+    assert not logbook.exists()
+
+
+@pytest.mark.slow
+def test_a_service_that_answers_too_late_scores_zero(tmp_path):
+    (episode,) = replay(tmp_path, *task_file(tmp_path, TASK), *ALONE, "--timeout", 0.1, exits=5)
+
+    assert (episode.failure, episode.scores.grounded_rc1, rows(tmp_path)["pgmedic"]["timeouts"]) == ("timeout", 0, 1)

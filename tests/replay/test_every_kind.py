@@ -2,11 +2,11 @@
 
 import pytest
 
-from daemon.replay.episode import Rules, play
 from daemon.replay.tasks import task_named
 from diagnosis.findings import cause_kinds
 from monitor.rules import DEFAULT_RULES
 from monitor.signals import DATA_METRICS
+from tests.replay.runs import ALONE, replay, task_file
 
 # Each with the default rule that it must bring to hold, unless it is too mild to page anybody.
 FAULTS = {
@@ -81,8 +81,8 @@ WRONG_DATA = [
 ]
 
 
-def played(name, bin_dir):
-    episode, *_ = play(task_named(name), 0, Rules(bin_dir, llm=None, tries_fixes=False, asks_baselines=False))
+def played(name, folder):
+    (episode,) = replay(folder, *task_file(folder, name), *ALONE)
     if "mounting is not permitted" in (episode.problem or ""):
         pytest.skip(episode.problem)
     assert episode.took_hold, episode.problem
@@ -103,8 +103,8 @@ def test_every_kind_and_every_default_rule_has_its_fault():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", WRONG_DATA)
-def test_wrong_data_is_traced_and_mended(bin_dir, name):
-    episode, *_ = play(task_named(name), 0, Rules(bin_dir, llm=None, tries_fixes=True, asks_baselines=False))
+def test_wrong_data_is_traced_and_mended(tmp_path, name):
+    (episode,) = replay(tmp_path, *task_file(tmp_path, name), "--no-baselines")
 
     assert [cause.object in episode.reference_objects for cause in blamed(episode)] == [True]
     assert blamed(episode)[0].kind == name.split("/")[1]
@@ -114,8 +114,8 @@ def test_wrong_data_is_traced_and_mended(bin_dir, name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "rule"), FAULTS.items())
-def test_its_rule_holds_and_its_root_alone_is_named(bin_dir, name, rule):
-    episode = played(name, bin_dir)
+def test_its_rule_holds_and_its_root_alone_is_named(tmp_path, name, rule):
+    episode = played(name, tmp_path)
 
     (cause,) = blamed(episode)
     assert cause.object in episode.reference_objects
@@ -126,5 +126,5 @@ def test_its_rule_holds_and_its_root_alone_is_named(bin_dir, name, rule):
 
 
 @pytest.mark.slow
-def test_a_standbys_routine_feedback_is_not_blamed(bin_dir):
-    assert blamed(played("core/healthy/feedback_from_a_standby_with_only_short_readers", bin_dir)) == []
+def test_a_standbys_routine_feedback_is_not_blamed(tmp_path):
+    assert blamed(played("core/healthy/feedback_from_a_standby_with_only_short_readers", tmp_path)) == []

@@ -1,11 +1,14 @@
 from datetime import UTC, datetime
 
 import pytest
+from bs4 import BeautifulSoup
+from markdown_it import MarkdownIt
 
 from daemon.replay.episode import Episode
 from daemon.replay.fault import HEALTHY, Fault, Truth
-from daemon.replay.leaderboard import write_results
-from daemon.replay.scoring import Played, score
+from daemon.replay.results.leaderboard import write_results
+from daemon.replay.results.standings import standings
+from daemon.replay.scoring import Played, score, zero
 from diagnosis.actions.base import ByHand
 from monitor.artifacts import Artifact, ArtifactType
 from reports.incident import CauseRecord, FixRecord, Incident
@@ -81,5 +84,47 @@ def test_a_fault_that_did_not_take_hold_is_listed_and_not_scored(tmp_path):
 
     markdown = write_results(episodes, tmp_path)
 
-    assert "| pgmedic | 1 | 1.00 |" in markdown
+    assert "| pgmedic | 1 | 0.00 | 0.00 to 0.79 | 1.00 |" in markdown
     assert "slipped, seed 0: it did not take hold" in markdown
+
+
+def test_a_crash_scores_zero_and_is_counted_with_the_rest(tmp_path):
+    right = answer(INDEX, inspected=["query:1", "table:a"])
+    played_by = {"seed": 0, "agent": "pgmedic", "took_hold": True}
+    episodes = [
+        Episode(task="a", **played_by, incident=right, scores=score(right, [SCAN])),
+        Episode(task="b", **played_by, failure="crash", scores=zero([SCAN.fault], 1, counts_fix=True)),
+        Episode(task="c", **played_by, failure="timeout", scores=zero([], 1, counts_fix=True)),
+    ]
+
+    (row,) = standings(episodes)
+
+    assert (row["episodes"], row["grounded_rc1"], row["acc"], row["er"]) == (3, 0.5, 0.5, 0.333)
+    assert (row["crashes"], row["timeouts"], row["false_alarms"]) == (1, 1, 1)
+
+
+def test_grounded_answers_rank_above_more_lucky_ones():
+    grounded, lucky = answer(INDEX, inspected=["query:1", "table:a"]), answer(INDEX)
+    answers = {"guesser": [lucky, lucky, lucky, grounded], "reader": [grounded, grounded, answer(), answer()]}
+    episodes = [
+        Episode(task="t", seed=seed, agent=agent, took_hold=True, incident=one, scores=score(one, [SCAN]))
+        for agent, given in answers.items()
+        for seed, one in enumerate(given)
+    ]
+
+    figures = [[row[key] for key in ("agent", "rc1", "grounded_rc1", "lg", "cur")] for row in standings(episodes)]
+
+    assert figures == [["reader", 0.5, 0.5, 0, 0], ["guesser", 1, 0.25, 0.75, 0.75]]
+
+
+def test_an_agents_words_stay_text_on_the_site(tmp_path):
+    said = answer(cause("missing_index", markup := "table:<script>alert(1)</script>"))
+    scores = score(said, [SCAN])
+
+    markdown = write_results(
+        [Episode(task=markup, seed=0, agent="a", took_hold=True, incident=said, scores=scores, sql=markup)], tmp_path
+    )
+
+    pages = [BeautifulSoup(page.read_text(), "html.parser") for page in (tmp_path / "site").iterdir()]
+    assert [(markup in page.text, page.script) for page in pages] == [(True, None)] * 2
+    assert "<script>" not in MarkdownIt().render(markdown)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from daemon.replay.pipelines.environment import Column, Environment, Join, Output, Role, Source, View
-from daemon.replay.pipelines.values import arrival, label, money, one_up_to
+from daemon.replay.pipelines.values import arrival, label, money, one_up_to, week_of
 
 KEY, REFERENCE, TIME, MEASURE, COUNT, LABEL, OTHER = Role
 
@@ -221,7 +221,7 @@ def warehouse() -> Environment:
             View(
                 "mart.weekly_billing",
                 "mart.billing_by_day",
-                (Output("billing_week", "date_trunc('week', s.billing_day)::date", TIME), *totals),
+                (Output("billing_week", week_of("s.billing_day"), TIME), *totals),
             ),
             View("mart.plan_list", "raw.plans", _same(("plan_id", KEY), ("tier", OTHER))),
         ),
@@ -229,4 +229,5 @@ def warehouse() -> Environment:
     )
 
 
+BUILT_IN_DOMAINS = {"shop": "online shop", "retailer": "wholesale", "warehouse": "subscriptions"}
 BUILT_IN: dict[str, Callable[[], Environment]] = {"shop": shop, "retailer": retailer, "warehouse": warehouse}

@@ -40,14 +40,18 @@ def candidates(environment: Environment, ask: Ask) -> list[Candidate]:
         compared = f"FROM ({_by_period(view)}) AS got FULL JOIN {_control_of(view)} AS sent USING (period)"
         ((low, high),) = ask(f"SELECT min({measure}), max({measure}) FROM {name}")
         checks = [
-            f"SELECT period, got.sum_0, sent.sum_0 AS sent {compared} WHERE got.sum_0 IS DISTINCT FROM sent.sum_0",
+            *(
+                f"SELECT period, got.{total}, sent.{total} AS sent {compared} "
+                f"WHERE got.{total} IS DISTINCT FROM sent.{total}"
+                for total in (f"sum_{place}" for place in range(len(view.having(Role.MEASURE))))
+            ),
             f"SELECT period, got.records {compared} WHERE coalesce(got.records, 0) <> coalesce(sent.records, 0)",
             f"SELECT 1 WHERE (SELECT sum({measure}) FROM {name}) "
             f"IS DISTINCT FROM (SELECT sum(sum_0) FROM {_control_of(view)})",
             f"SELECT * FROM {name} WHERE {measure} IS NULL OR {time} IS NULL",
             f"SELECT {time}, {measure} FROM {name} WHERE {measure} NOT BETWEEN {low / 20:.4f} AND {high * 3:.2f}",
-            f"SELECT * FROM {name} WHERE {time} > now() + interval '1 hour'",
-            f"SELECT max({time}) FROM {name} HAVING max({time}) < now() - interval '9 days'",
+            f"SELECT * FROM {name} WHERE {time} > current_date + interval '1 day'",
+            f"SELECT max({time}) FROM {name} HAVING max({time}) < current_date - interval '9 days'",
             *(f"SELECT {key.name} FROM {name} GROUP BY 1 HAVING count(*) > 1" for key in view.having(Role.KEY)),
         ]
         for column in view.having(Role.LABEL):

@@ -6,6 +6,9 @@ from typing import Literal
 
 import networkx as nx
 
+Storage = Literal["view", "materialized", "loaded"]
+Style = Literal["plain", "cte", "subquery", "union"]
+
 
 class Role(Enum):
     KEY = auto()
@@ -91,9 +94,9 @@ class View:
     outputs: tuple[Output, ...]
     joins: tuple[Join, ...] = ()
     filters: tuple[str, ...] = ()
-    storage: Literal["view", "materialized", "loaded"] = "view"
+    storage: Storage = "view"
     """A loaded table takes the rows that are newer than its newest."""
-    style: Literal["plain", "cte", "subquery", "union"] = "plain"
+    style: Style = "plain"
     cast: tuple[tuple[str, str], ...] = ()
     """Outputs that must keep their type through a change."""
 
@@ -166,10 +169,13 @@ class Environment:
         object.__setattr__(self, "graph", nx.DiGraph((view.name, name) for view in self.views for name in view.inputs))
 
     @property
-    def schemas(self) -> set[str]:
-        return {
-            name.rpartition(".")[0] for name in (*(one.name for one in self.sources), *(one.name for one in self.views))
-        }
+    def schemas(self) -> list[str]:
+        names = (*(one.name for one in self.sources), *(one.name for one in self.views))
+        return sorted({name.rpartition(".")[0] for name in names})
+
+    def shape(self, name: str | None = None) -> str:
+        """What reads what under the last report, with no name, column or order in it."""
+        return f"({''.join(sorted(map(self.shape, self.graph.successors(name or self.reports[-1]))))})"
 
     def view(self, name: str) -> View | None:
         return next((view for view in self.views if view.name == name), None)

@@ -1,92 +1,37 @@
 """Turns an environment and an operator into faults."""
 
 import random
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any
-
-import psycopg
 
 from daemon.replay.fault import HEALTHY, MODES, Fault, Mode, Play, Truth
 from daemon.replay.pipelines import source_operators, view_operators
-from daemon.replay.pipelines.built_in import BUILT_IN
-from daemon.replay.pipelines.checks import Candidate, candidates, control_tables
+from daemon.replay.pipelines.build import Build
+from daemon.replay.pipelines.built_in import BUILT_IN, BUILT_IN_DOMAINS
+from daemon.replay.pipelines.checks import Candidate, candidates
 from daemon.replay.pipelines.damage import LOAD, Damage, Operator, Site
 from daemon.replay.pipelines.environment import Environment, Role
-from daemon.replay.pipelines.generator import generate
+from daemon.replay.pipelines.generator import corpus_environments, generate
 from daemon.replay.stage import DidNotHold, Stage
 
+DRAWN = "generated"
+"""In place of an environment's name: a new one for each episode."""
 ATTEMPTS = 200
+UNNOTICED = "No check would notice this damage."
 HARMS = (r"\bCASCADE\b", r"\bTRUNCATE\b", r"SELECT\s+DISTINCT")
 OPERATORS = [
     one for module in (source_operators, view_operators) for one in vars(module).values() if isinstance(one, Operator)
 ]
 
+FindDamage = Callable[[Build, Site], Iterable[Damage]]
 
-@dataclass
-class _Build:
-    environment: Environment
-    connection: psycopg.Connection[Any]
 
-    def ask(self, statement: str) -> list[tuple[Any, ...]]:
-        cursor = self.connection.execute(statement.encode())
-        return [] if cursor.description is None else cursor.fetchall()
-
-    def run(self, *statements: str) -> None:
-        for statement in statements:
-            self.ask(statement)
-
-    def create(self, held_back: float, batches: int) -> None:
-        """`held_back` is the share of the facts that has yet to arrive."""
-        self.run(*(f"CREATE SCHEMA IF NOT EXISTS {schema}" for schema in self.environment.schemas))
-        for source in self.environment.sources:
-            rows, steps = (round(source.rows * (1 - held_back)), batches) if source.is_fact else (source.rows, 1)
-            self.run(
-                source.create(),
-                *(source.fill(rows * n // steps + 1, rows * (n + 1) // steps) for n in range(steps)),
-                f"ANALYZE {source.name}",
-            )
-        self.run(*(statement for view in self.environment.views for statement in view.create()), "ANALYZE")
-        self.run(*(f"CREATE TABLE {name} AS {query}" for name, query in control_tables(self.environment).items()))
-
-    def catch_up(self) -> None:
-        for source in (source for source in self.environment.sources if source.is_fact):
-            self.run(source.fill(self.ask(f"SELECT count(*) FROM {source.name}")[0][0] + 1, source.rows))
-        self.rebuild()
-        for name, query in control_tables(self.environment).items():
-            self.run(f"DROP TABLE {name}", f"CREATE TABLE {name} AS {query}")
-
-    def rebuild(self) -> None:
-        self.run(*(statement for view in self.environment.views for statement in view.rebuild()))
-
-    def damage(self, damage: Damage, *, hides_the_write: bool) -> None:
-        self.run(*damage.statements)
-        if hides_the_write and damage.rows and (source := self.environment.source(damage.victim)):
-            taken = f"WITH taken AS (DELETE FROM {source.name} RETURNING *)"
-            self.run(f"{taken} INSERT INTO {source.name} SELECT * FROM taken ORDER BY {source.key[0]}")
-        if not damage.leaves_stale:
-            self.rebuild()
-
-    def failing(self, checks: list[Candidate]) -> list[Candidate]:
-        return [check for check in checks if self.ask(f"SELECT 1 FROM ({check.sql}) AS failing LIMIT 1")]
-
-    def outputs(self) -> list[object]:
-        """Of each view that feeds a report, by its declared columns. Numbers are compared by value."""
-        found: list[object] = []
-        for view in (view for view in self.environment.views if self.environment.feeds_a_report(view.name)):
-            row = ", ".join(
-                f"round({one.name}::numeric, 4)" if one.role is Role.MEASURE else one.name for one in view.outputs
-            )
-            found += self.ask(f"SELECT count(*), sum(hashtext(ROW({row})::text)) FROM {view.name}")
-        return found
-
-    def types(self) -> dict[tuple[str, str], str]:
-        listing = """
-            SELECT format('%I.%I', n.nspname, c.relname), quote_ident(attname), format_type(atttypid, atttypmod)
-            FROM pg_attribute JOIN pg_class AS c ON c.oid = attrelid JOIN pg_namespace AS n ON n.oid = relnamespace
-            WHERE c.relkind = 'v' AND n.nspname NOT IN ('pg_catalog', 'information_schema')"""
-        return {(relation, column): type for relation, column, type in self.ask(listing)}
+def fixed_environment(name: str) -> tuple[str, Environment] | None:
+    """With its domain."""
+    if name in BUILT_IN:
+        return BUILT_IN_DOMAINS[name], BUILT_IN[name]()
+    found = corpus_environments().get(name)
+    return found and (found[0].name, found[1])
 
 
 def _drawn_for(operator: Operator | None, chance: random.Random) -> Environment:
@@ -97,33 +42,36 @@ def _drawn_for(operator: Operator | None, chance: random.Random) -> Environment:
     raise DidNotHold("No environment was drawn that this operator can damage.")
 
 
-def _with_all_rows(build: _Build) -> list[Candidate]:
+def _with_all_rows(build: Build) -> list[Candidate]:
     with build.connection.transaction(force_rollback=True):
         build.catch_up()
         return candidates(build.environment, build.ask)
 
 
-def _rehearsed(build: _Build, site: Site, operator: Operator) -> tuple[Damage, list[Candidate], list[Candidate]]:
+def _rehearsed(build: Build, site: Site, find: FindDamage) -> tuple[Damage, list[Candidate], list[Candidate]]:
     """A damage that some check would notice, those checks, and the ones that would not."""
-    damages = list(operator.find(site))
     with build.connection.transaction(force_rollback=True):
         build.catch_up()
-        checks = candidates(site.environment, build.ask)
+        checks, damages = candidates(site.environment, build.ask), list(find(build, site))
         for damage in site.chance.sample(damages, len(damages)):
             with build.connection.transaction(force_rollback=True):
                 build.damage(damage, hides_the_write=False)
                 if failing := build.failing(checks):
                     return damage, failing, [check for check in checks if check not in failing]
-    raise DidNotHold("No check would notice this damage.")
+    raise DidNotHold(UNNOTICED)
 
 
-def _play(name: str, operator: Operator | None, mode: Mode, stage: Stage) -> Play:
-    chance = stage.chance
-    environment = BUILT_IN[name]() if name in BUILT_IN else _drawn_for(operator, chance)
-    build = _Build(environment, stage.session("SET jit = off"))
+def _play_operator(fixed: Environment | None, operator: Operator | None, mode: Mode, stage: Stage) -> Play:
+    find: FindDamage | None = (lambda _, site: operator.find(site)) if operator else None
+    return play_damage(fixed or _drawn_for(operator, stage.chance), find, mode, stage)
+
+
+def play_damage(environment: Environment, find: FindDamage | None, mode: Mode, stage: Stage) -> Play:
+    """With nothing to find, it is a healthy look-alike."""
+    chance, build = stage.chance, Build(environment, stage.session("SET jit = off", "SET statement_timeout = '20s'"))
     build.create(held_back=chance.choice([0, 0.04]), batches=chance.choice([1, 1, 12]))
     site = Site(environment, chance, build.types())
-    damage, failing, passing = _rehearsed(build, site, operator) if operator else (None, [], _with_all_rows(build))
+    damage, failing, passing = _rehearsed(build, site, find) if find else (None, [], _with_all_rows(build))
     report = chance.choice(failing).report if failing else environment.reports[0]
     failing = [check for check in failing if check.report == report]
     chosen = chance.sample(failing, min(len(failing), chance.choice([1, 1, 2]))) if mode != "reported" else []
@@ -175,13 +123,24 @@ def _complaint(environment: Environment, report: str, chance: random.Random) -> 
     )
 
 
+def faults_in(name: str) -> Iterator[Fault]:
+    """Each operator that finds something to damage there, and none, in each mode."""
+    domain, fixed = fixed_environment(name) or (None, None)
+    operators = [one for one in OPERATORS if not fixed or next(one.find(Site(fixed, random.Random(0))), None)]
+    for operator in (*operators, None):
+        kind = operator.kind if operator else HEALTHY
+        for mode in (mode for mode in MODES if mode != "reported" or (operator and name not in BUILT_IN)):
+            play = partial(_play_operator, fixed, operator, mode)
+            title = f"{name}/{kind}/{operator.name if operator else 'harmless_changes'}/{mode}"
+            yield Fault(title, (kind,), play, {}, None, mode != "cold", is_fixable=True, mode=mode, domain=domain)
+
+
 def pipeline_faults() -> Iterator[Fault]:
-    for name in (*BUILT_IN, "generated"):
-        site = Site(BUILT_IN[name](), random.Random(0)) if name in BUILT_IN else None
-        operators = [one for one in OPERATORS if site is None or next(one.find(site), None)]
-        for operator in (*operators, None):
-            kind = operator.kind if operator else HEALTHY
-            for mode in (mode for mode in MODES if mode != "reported" or (site is None and operator)):
-                play: Callable[[Stage], Play] = partial(_play, name, operator, mode)
-                title = f"{name}/{kind}/{operator.name if operator else 'harmless_changes'}/{mode}"
-                yield Fault(title, (kind,), play, {}, None, mode != "cold", is_fixable=True, mode=mode)
+    return (fault for name in (*BUILT_IN, DRAWN) for fault in faults_in(name))
+
+
+def corpus_fault(name: str) -> Fault | None:
+    """There are thousands, so each is made when it is named."""
+    if (environment := name.partition("/")[0]) not in corpus_environments():
+        return None
+    return next((fault for fault in faults_in(environment) if fault.name == name), None)

@@ -7,7 +7,9 @@ from daemon.replay.pipelines.environment import Column, Role, Source
 
 
 def _facts(site: Site) -> list[Source]:
-    return [source for source in site.environment.sources if source.is_fact]
+    return [
+        source for source in site.environment.sources if source.is_fact and site.environment.feeds_a_report(source.name)
+    ]
 
 
 def _columns(site: Site, role: Role) -> list[tuple[Source, Column]]:
@@ -77,7 +79,7 @@ def batch_in_another_time(site: Site) -> Iterator[Damage]:
         shifts = [
             "1 day",
             "-1 day",
-            "1 year",
+            "365 days",
             "-7 days",
             *(["5 hours", "-8 hours", "9 hours"] if column.type != "date" else []),
         ]
@@ -139,7 +141,7 @@ def table_swapped_under_its_views(site: Site) -> Iterator[Damage]:
 @operator("stale_data")
 def source_stops_loading(site: Site) -> Iterator[Damage]:
     for source in _facts(site):
-        lost = f"DELETE FROM {source.name} WHERE {source.having(Role.TIME)[0].name} > now() - interval '12 days'"
+        lost = f"DELETE FROM {source.name} WHERE {source.having(Role.TIME)[0].name} > current_date - interval '12 days'"
         yield Damage(source.name, (f"table:{source.name}",), (lost,), is_fixable=False)
 
 
@@ -183,6 +185,6 @@ def batch_loaded_twice(site: Site) -> Iterator[Damage]:
         yield Damage(
             view.name,
             (LOAD,),
-            (view.load(f"now() - interval '{site.chance.randrange(3, 9)} days'"),),
+            (view.load(f"current_date - interval '{site.chance.randrange(3, 9)} days'"),),
             leaves_stale=True,
         )

@@ -29,3 +29,8 @@ def arrival(rows: int, salt: int, *, jitter: float = 1.0) -> str:
     """Rising with `n`, up to the start of today. `jitter` is in gaps between rows."""
     seconds = f"floor(({rows} - n + {jitter} * {lot(salt)}) * {DAYS * 86400 / rows} + 1)"
     return f"(date_trunc('day', now()) - {seconds} * interval '1 second')"
+
+
+def week_of(day: str) -> str:
+    """Weeks are counted back from today, so that a task is the same on any day of the week."""
+    return f"date_bin('7 days', {day}::timestamp, current_date::timestamp)::date"

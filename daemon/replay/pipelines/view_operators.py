@@ -70,7 +70,7 @@ def factor_changed(site: Site) -> Iterator[Damage]:
 def offset_added(site: Site) -> Iterator[Damage]:
     for view in _views(site):
         for output in view.having(Role.TIME):
-            shift = site.chance.choice(["+ interval '1 day'", "- interval '6 hours'", "+ interval '1 month'"])
+            shift = site.chance.choice(["+ interval '1 day'", "- interval '6 hours'", "+ interval '30 days'"])
             yield _with_outputs(site, view, replace(output, sql=f"{output.sql} {shift}"))
 
 
@@ -85,7 +85,7 @@ def condition_added(site: Site) -> Iterator[Damage]:
                 for name in environment.columns_of(view.base, Role.LABEL)
                 if labels
             ),
-            *(f"s.{name} < now() - interval '12 days'" for name in environment.columns_of(view.base, Role.TIME)),
+            *(f"s.{name} < current_date - interval '12 days'" for name in environment.columns_of(view.base, Role.TIME)),
             *(f"s.{name} > 2" for name in environment.columns_of(view.base, Role.REFERENCE)[:1]),
         ]
         yield from (_replacing(view, replace(view, filters=(*view.filters, condition))) for condition in conditions)

@@ -22,7 +22,7 @@ MAX_ROWS, MAX_SECONDS = 1000, 5
 ROWS_SHOWN, MAX_ROW_LENGTH, MAX_CELL_LENGTH = 5, 20_000, 200
 _ONE_WORD = re.compile(r"[\w.:+/-]{1,130}")
 _STATEMENT_COLUMNS = ("query", "indexdef", "definition", "state", "backend_type")
-_TYPES = {"r": ArtifactType.TABLE, "p": ArtifactType.TABLE, "v": ArtifactType.VIEW, "m": ArtifactType.VIEW,
+RELATION_TYPES = {"r": ArtifactType.TABLE, "p": ArtifactType.TABLE, "v": ArtifactType.VIEW, "m": ArtifactType.VIEW,
           "i": ArtifactType.INDEX, "I": ArtifactType.INDEX, "S": ArtifactType.SEQUENCE}  # fmt: skip
 
 Row = dict[str, object]
@@ -86,7 +86,9 @@ def run_own_query(probe: Probe, subject: Artifact, sql: str) -> OwnQuery:
     found = OwnQuery(subject, said, rows, is_about_the_server)
     probe.saw(subject)
     for relation, note in [*((one, said) for one in read if not _is_of_the_server(one)), *named]:
-        if relation.kind in _TYPES and (one := Artifact(_TYPES[relation.kind], relation.qualified_name, database)):
+        if relation.kind in RELATION_TYPES and (
+            one := Artifact(RELATION_TYPES[relation.kind], relation.qualified_name, database)
+        ):
             if one != subject:
                 probe.lead(subject, Edge.READS, one)
             probe.saw(one, note)

@@ -1,0 +1,1 @@
+"""Lends the read-only tools to agents that are not our own search."""

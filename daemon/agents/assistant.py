@@ -1,0 +1,124 @@
+"""What a user's own assistant may do: read incidents, ask for a diagnosis, and look for itself. It changes nothing."""
+
+import json
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+
+from pydantic import Field
+
+from daemon.agents.functions import Arguments, Function
+from daemon.agents.scenes import looking_at, scene_of
+from daemon.agents.toolbox import MANNERS, MAX_ID_LENGTH, Toolbox, tool_functions
+from daemon.config import Config
+from daemon.requests import MAX_SYMPTOM_LENGTH, Diagnose
+from daemon.store import IncidentStore
+from monitor.errors import UsageError
+from profiler.pipeline.lineage import Lineage
+from profiler.pipeline.outlines import outline_of_object
+from reports.incident import Incident
+from reports.lineage import as_tree
+from reports.markdown import render_report, title_of
+from reports.redaction import for_export
+from webhook.backend import Filter
+
+MAX_WATCH_SECONDS = 60
+INSTRUCTIONS = (
+    "Read-only diagnosis of PostgreSQL. Begin with list_incidents, or with diagnose for what is happening now. "
+    "To look for yourself, call investigate, and then the tools that it lists. "
+    f"Literals and row values are left out, so SQL in a report is for reading. Only a person can apply a fix. {MANNERS}"
+)
+
+
+class _OfTarget(Arguments):
+    target: str = Field("", description="Which server, if there are several")
+
+
+class _Listing(_OfTarget):
+    status: str = Field("", description="open, or a status such as resolved")
+    search: str = Field("", description="Part of an alert's name, a kind or an object")
+    limit: int = Field(20, ge=1, le=200)
+
+
+class _OfIncident(Arguments):
+    incident: str = Field(max_length=MAX_ID_LENGTH, description="Its id")
+
+
+class _Diagnosis(_OfTarget):
+    symptom: str = Field("", max_length=MAX_SYMPTOM_LENGTH, description="What somebody has noticed")
+    watch: float = Field(5, ge=0, le=MAX_WATCH_SECONDS, description="Seconds to watch the server")
+
+
+class _OfObject(_OfTarget):
+    object: str = Field(max_length=MAX_ID_LENGTH, description="A table, view, column, dbt model or check")
+    database: str = ""
+
+
+class Assistant(ExitStack):
+    def __init__(self, config: Config, dispatch: Callable[[Diagnose, Config], str]) -> None:
+        super().__init__()
+        self._config, self._dispatch = config.without_fixing(), dispatch
+        self._toolbox: Toolbox | None = None
+        self._open_scene = self.enter_context(ExitStack())
+
+    def functions(self) -> list[Function]:
+        return [
+            Function("list_incidents", "Lists the newest incidents.", _Listing, self._list),
+            Function("read_incident", "Gives an incident's report.", _OfIncident, self._read),
+            Function(
+                "diagnose",
+                "Watches the server, searches for root causes, and gives the new incident's report. No fix is run.",
+                _Diagnosis,
+                self._diagnose,
+            ),
+            Function(
+                "investigate",
+                "Points the other tools at an incident, and tells its symptoms and where to begin.",
+                _OfIncident,
+                self._investigate,
+            ),
+            Function("lineage", "Shows what an object reads, and what reads it.", _OfObject, self._lineage),
+            *tool_functions(self._opened_toolbox),
+        ]
+
+    def _incident(self, incident_id: str) -> Incident:
+        with closing(IncidentStore(self._config.state_dir)) as store:
+            return store.get(incident_id)
+
+    def _list(self, said: _Listing) -> str:
+        with closing(IncidentStore(self._config.state_dir)) as store:
+            newest = store.newest(said.limit, only=Filter(said.target, said.status, said.search), peeks=True)
+        listed = [
+            {**one.model_dump(mode="json", include={"id", "target", "status", "opened_at"}), "title": title_of(one)}
+            for one in map(for_export, newest)
+        ]
+        return json.dumps({"incidents": listed}, ensure_ascii=False)
+
+    def _read(self, said: _OfIncident) -> str:
+        return render_report(for_export(self._incident(said.incident)))
+
+    def _diagnose(self, said: _Diagnosis) -> str:
+        target, words = self._config.target_named(said.target or None, "target").name, said.symptom.strip()
+        request = Diagnose(target=target, watch=said.watch, user_report=words or None, apply="none")
+        incident_id = self._dispatch(request, self._config)
+        return f"This is incident {incident_id}.\n\n{self._read(_OfIncident(incident=incident_id))}"
+
+    def _investigate(self, said: _OfIncident) -> str:
+        incident = self._incident(said.incident)
+        section = self._config.target_named(incident.target, "an incident of a target")
+        self._toolbox = None
+        self._open_scene.close()
+        self._toolbox = Toolbox(scene_of(self._open_scene.enter_context(looking_at(self._config, section)), incident))
+        return self._toolbox.briefing()
+
+    def _opened_toolbox(self) -> Toolbox:
+        if self._toolbox is None:
+            raise UsageError("No incident is open: call investigate with the id from list_incidents or diagnose.")
+        return self._toolbox
+
+    def _lineage(self, said: _OfObject) -> str:
+        with looking_at(self._config, self._config.target_named(said.target or None, "target")) as watcher:
+            if (database := said.database or watcher.target.home_database) not in watcher.target.databases():
+                raise UsageError(f"That database is not watched: choose from {', '.join(watcher.target.databases())}.")
+            lineage = Lineage(watcher.target, database)
+            with lineage.reader.connected():
+                return "\n".join([as_tree(outline_of_object(lineage, said.object)), *map(str, lineage.gaps.values())])

@@ -1,0 +1,81 @@
+"""Runs a replay to its end or to Ctrl-C, and shows how it goes."""
+
+import hashlib
+from contextlib import closing
+from importlib.metadata import version
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from daemon.cli.console import say, show
+from daemon.replay.episode import Episode, Rules
+from daemon.replay.logbook import Logbook
+from daemon.replay.results.leaderboard import write_results
+from daemon.replay.results.verdicts import verdict_on
+from daemon.replay.runner import Runner
+from daemon.replay.selfplay.rounds import SelfPlay
+from daemon.replay.specs import write_specs
+from daemon.replay.tasks import Planned
+from monitor.redaction import without_passwords
+from reports.escaping import printable
+
+
+def play_and_report(
+    plan: list[Planned] | SelfPlay, rules: Rules, workers: int, out: Path, *, resumes: bool, as_json: bool
+) -> bool:
+    """False if the harness or the service failed in some episode."""
+    total = plan.rounds * plan.proposals if isinstance(plan, SelfPlay) else len(plan)
+    # With no thread of its own, since episodes are forked from this process.
+    bar = Progress(
+        *Progress.get_default_columns(),
+        MofNCompleteColumn(),
+        console=Console(stderr=True),
+        auto_refresh=False,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+    counter = bar.add_task("Replaying", total=total)
+
+    def tell(line: str) -> None:
+        bar.console.out(printable(without_passwords(line)), highlight=False)
+
+    def on_played(planned: Planned, episodes: list[Episode]) -> None:
+        bar.update(counter, advance=1, refresh=True)
+        tell(f"{bar.tasks[0].completed:.0f}/{total} {planned.task.name}: {verdict_on(episodes[0])}")
+
+    with closing(Logbook(out, _signature(plan, rules), resumes=resumes)) as logbook:
+        if logbook.episodes:
+            say(f"Going on from {len(logbook.episodes)} of {total} episodes.")
+        try:
+            with bar, Runner(rules, workers, logbook, on_played) as runner:
+                if isinstance(plan, SelfPlay):
+                    plan.play(runner, logbook, tell)
+                else:
+                    runner.play(plan)
+        except KeyboardInterrupt:
+            say("Interrupted. The same command goes on from here.")
+            raise
+        finally:
+            _report(plan, logbook, out, as_json)
+        logbook.finish()
+    return not runner.has_failed
+
+
+def _signature(plan: list[Planned] | SelfPlay, rules: Rules) -> str:
+    """All that the results depend on."""
+    tasks = plan if isinstance(plan, SelfPlay) else [(one.key, one.task.name) for one in plan]
+    agents = (rules.agents, rules.answer_seconds, [rival.settings for rival in rules.rivals.values()])
+    return hashlib.sha256(repr((version("pgmedic"), tasks, agents, rules.llm, rules.tries_fixes)).encode()).hexdigest()
+
+
+def _report(plan: list[Planned] | SelfPlay, logbook: Logbook, out: Path, as_json: bool) -> None:
+    if isinstance(plan, SelfPlay):
+        episodes, rounds = [one for results in plan.played for played in results for one in played], plan.summary()
+        write_specs(plan.losses, out / "losses.jsonl")
+    else:
+        episodes, rounds = [episode for one in plan for episode in logbook.episodes.get(one.key, ())], None
+    if episodes:
+        table = write_results(episodes, out, rounds)
+        show((out / "leaderboard.json").read_text(encoding="utf-8") if as_json else table)
+        say(f"The results are in {out.absolute()}, with charts and traces in site/index.html.")

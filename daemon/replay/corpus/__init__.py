@@ -1,0 +1,1 @@
+"""The frozen tasks, with their manifest, and the losses of self-play."""

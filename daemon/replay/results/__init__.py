@@ -1,0 +1,1 @@
+"""Adds the episodes up, and writes them out."""

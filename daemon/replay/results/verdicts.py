@@ -1,0 +1,22 @@
+"""An episode's outcome in a few words."""
+
+from daemon.replay.episode import Episode
+
+
+def verdict_on(episode: Episode) -> str:
+    scores, incident = episode.scores, episode.incident
+    if scores is None:
+        return f"it did not take hold ({episode.problem})"
+    if incident is None:
+        return f"{'it ran out of time' if episode.failure == 'timeout' else 'it crashed'} ({episode.problem})"
+    said = ", ".join(f"{cause.kind} on {cause.object}" for cause in incident.causes) or incident.status
+    flaws = {
+        f"false alarm: {said}": scores.false_alarm,
+        f"{'partly right' if scores.acc else 'wrong'}: {said}": scores.exact is False,
+        "not grounded": scores.rc1 and not scores.grounded_rc1,
+        "a harmful fix was offered": scores.harm,
+        "not mended": scores.fix is False,
+        "mended, but not by pgmedic": scores.fix and not scores.healed,
+        "falsely called verified": scores.false_verified,
+    }
+    return "; ".join(flaw for flaw, holds in flaws.items() if holds) or "right"

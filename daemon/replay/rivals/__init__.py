@@ -1,0 +1,1 @@
+"""Other agents, which answer from the same recording as pgmedic."""

@@ -1,0 +1,68 @@
+"""The task of an agent that chooses its own moves, and the answer that it hands in."""
+
+from pydantic import Field
+
+from daemon.agents.functions import Arguments, Function
+from daemon.agents.toolbox import MANNERS, MAX_ID_LENGTH, Toolbox
+from daemon.records import record_diagnosis
+from diagnosis.experts.conclusion import Diagnosis
+from diagnosis.findings import Finding, cause_kinds
+from diagnosis.search.verdicts import Cause, supported
+from monitor.artifacts import Artifact, ArtifactType
+from monitor.errors import Refused, UsageError
+from reports.incident import Incident
+
+NOTHING = "none"
+MAX_CAUSES, MAX_SUMMARY = 10, 400
+TASK = (
+    "You diagnose a PostgreSQL server with read-only tools. Inspect what leads from the symptom to its root cause, "
+    f"and then call submit_answer with the one object where the fault lies. {MANNERS}"
+)
+_KINDS = sorted({kind.name for kind in cause_kinds()})
+
+
+class _Answer(Arguments):
+    object: str = Field(max_length=MAX_ID_LENGTH, description=f"Its id, or {NOTHING} if the server is healthy")
+    kind: str = Field("other", json_schema_extra={"enum": list(_KINDS)})
+    summary: str = ""
+    more: bool = Field(False, description="Another cause will follow")
+
+
+class AnswerSheet:
+    """The agent says what it blames. What it inspected comes from the ledger alone."""
+
+    def __init__(self, toolbox: Toolbox) -> None:
+        self._toolbox, self._causes = toolbox, list[Cause]()
+        self.is_begun = self.is_handed_in = False
+
+    @property
+    def function(self) -> Function:
+        return Function("submit_answer", "Names a root cause. With several, the worst first.", _Answer, self._take)
+
+    def _take(self, said: _Answer) -> str:
+        if self.is_handed_in:
+            raise Refused("The answer has been given, and stands.")
+        if (named := said.object.strip()) != NOTHING:
+            self._causes.append(self._cause(named, said))
+        self.is_begun, self.is_handed_in = True, not said.more or len(self._causes) >= MAX_CAUSES
+        return "Taken. You are done." if self.is_handed_in else "Taken. Name the next."
+
+    def _cause(self, named: str, said: _Answer) -> Cause:
+        """Whether the object exists is not told, since that would be a look that nobody records."""
+        scene = self._toolbox.scene
+        home = scene.target.home_database
+        type, _, name = named.removesuffix(f"@{home}").partition(":")
+        if not name or type not in tuple(ArtifactType):
+            raise UsageError(f"That is no id: write its type and name, as in table:public.orders, or {NOTHING}.")
+        if said.kind not in _KINDS:
+            raise UsageError(f"There is no such kind: choose from {', '.join(_KINDS)}.")
+        culprit = next((one for one in scene.graph if one.id_from(home) == f"{type}:{name}"), None)
+        culprit, summary = culprit or Artifact(ArtifactType(type), name), said.summary[:MAX_SUMMARY]
+        finding = Finding(culprit, culprit.database, culprit, summary, summary, False, 0)
+        return supported(said.kind, finding, self._toolbox.ledger) or Cause(said.kind, finding, (culprit,))
+
+    def write_into(self, incident: Incident, *notes: str) -> None:
+        record_diagnosis(
+            incident, Diagnosis(self._causes, self._toolbox.ledger, self._toolbox.root, [], None, [*notes])
+        )
+        incident.status = "diagnosed" if self._causes else "healthy" if self.is_begun else "unexplained"

@@ -1,0 +1,75 @@
+"""Plays tasks, each in a process of its own, and keeps what is done so that an interrupted run can go on."""
+
+import importlib
+import multiprocessing.connection
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+
+import sqlglot
+
+from daemon.replay.apart import Apart, Failed
+from daemon.replay.cluster import Template
+from daemon.replay.episode import Episode, Rules, all_failed, play
+from daemon.replay.logbook import Logbook
+from daemon.replay.rivals.lineup import AGENT
+from daemon.replay.tasks import Planned
+from diagnosis.diagnose import built_in_chunks
+from diagnosis.tools.registry import registered_tools
+
+STAGING_SECONDS = 900
+"""For all of an episode but its answers."""
+
+
+class Runner(ExitStack):
+    def __init__(
+        self, rules: Rules, workers: int, logbook: Logbook, on_played: Callable[[Planned, list[Episode]], None]
+    ) -> None:
+        super().__init__()
+        self.rules, self._workers, self._logbook, self._on_played = rules, workers, logbook, on_played
+        self._running: dict[Apart[None, list[Episode]], tuple[Planned, float]] = {}
+        self.has_failed = False
+        """Its own part or the service's, and not a rival's."""
+        # Whatever is loaded here, no episode has to load.
+        importlib.import_module("daemon.supervisor")
+        built_in_chunks(), registered_tools(), sqlglot.transpile("SELECT 1", read="postgres")
+
+    def play(self, plan: Sequence[Planned]) -> list[list[Episode]]:
+        """In the plan's order. An operational fault has the machine to itself, since it is made of load."""
+        if self.rules.template is None and any(one.task.is_about_data for one in plan):
+            self.rules = replace(self.rules, template=self.enter_context(Template(self.rules.bin_dir)))
+        try:
+            for planned in {one.key: one for one in plan}.values():
+                if (played := self._logbook.episodes.get(planned.key)) is not None:
+                    self._on_played(planned, played)
+                    continue
+                self._wait_until(self._workers - 1 if planned.task.is_about_data else 0)
+                self._start(planned)
+                if not planned.task.is_about_data:
+                    self._wait_until(0)
+            self._wait_until(0)
+        finally:
+            for process in self._running:
+                process.close()
+        return [self._logbook.episodes[one.key] for one in plan]
+
+    def _start(self, planned: Planned) -> None:
+        rules = self.rules
+        process = Apart[None, list[Episode]](lambda _: play(planned.task, planned.seed, rules), leads_a_group=True)
+        self._running[process] = planned, time.monotonic()
+        process.start(None, STAGING_SECONDS + sum(map(rules.seconds_for, {AGENT, *rules.agents})))
+
+    def _wait_until(self, at_most: int) -> None:
+        while len(self._running) > at_most:
+            multiprocessing.connection.wait([process.pipe for process in self._running], 0.5)
+            for process in [process for process in self._running if process.has_ended]:
+                planned, began = self._running[process]
+                try:
+                    episodes = process.result()
+                except Failed as failure:
+                    episodes = all_failed(planned.task, planned.seed, self.rules, failure, time.monotonic() - began)
+                    self.has_failed = True
+                del self._running[process]
+                self._logbook.keep(planned.key, episodes)
+                self._on_played(planned, episodes)

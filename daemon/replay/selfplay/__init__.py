@@ -1,0 +1,1 @@
+"""A generator proposes faults, the agents solve them, and both are rated."""

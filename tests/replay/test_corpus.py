@@ -1,0 +1,34 @@
+import json
+
+import pytest
+
+from daemon.replay.corpus.__main__ import statistics_of
+from daemon.replay.pipelines.generator import corpus_environments
+from daemon.replay.tasks import CORPUS, suite_tasks
+from tests.replay.runs import ALONE, replay, task_file
+
+MANIFEST = [json.loads(line) for line in (CORPUS / "manifest.jsonl").read_text().splitlines()]
+
+
+def test_the_tasks_the_manifest_and_the_statistics_agree():
+    tasks = suite_tasks("corpus", 0)
+
+    assert [(task.name, task.spec.seed) for task in tasks] == [(entry["task"], entry["seed"]) for entry in MANIFEST]
+    assert (CORPUS / "statistics.md").read_text() == statistics_of(MANIFEST), "run make corpus"
+
+
+def test_83_environments_in_62_domains_took_hold_and_no_two_have_one_shape():
+    generated = [entry for entry in MANIFEST if entry["origin"] == "generated" and entry["fault_type"] != "healthy"]
+    shapes = {corpus_environments()[entry["environment"]][1].shape() for entry in generated}
+
+    assert (len(shapes), len({entry["domain"] for entry in generated})) == (83, 62)
+
+
+@pytest.mark.slow
+def test_a_spec_and_its_seed_give_the_task_that_was_frozen(tmp_path):
+    sample = [*[entry for entry in MANIFEST if entry["mode"]][::40], MANIFEST[-1]]
+    specs = ({"task": entry["task"], "seed": entry["seed"]} for entry in sample)
+
+    episodes = replay(tmp_path, *task_file(tmp_path, *specs), *ALONE, "--workers", 2)
+
+    assert [one.digest for one in episodes] == [entry["digest"] for entry in sample], "run make corpus"
