@@ -1,4 +1,4 @@
-"""Each expected figure is worked out from the formula in docs/benchmark.md, and not by the code."""
+"""Each expected figure is worked out from the formula in docs/replay.md, and not by the code."""
 
 import pytest
 
