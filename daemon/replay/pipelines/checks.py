@@ -13,6 +13,8 @@ Ask = Callable[[str], list[tuple[Any, ...]]]
 class Candidate:
     report: str
     sql: str
+    column: str
+    """The one that a user would see to be wrong when it fails."""
 
 
 def control_tables(environment: Environment) -> dict[str, str]:
@@ -39,12 +41,11 @@ def candidates(environment: Environment, ask: Ask) -> list[Candidate]:
         name, time, measure = view.name, view.having(Role.TIME)[0].name, view.having(Role.MEASURE)[0].name
         compared = f"FROM ({_by_period(view)}) AS got FULL JOIN {_control_of(view)} AS sent USING (period)"
         ((low, high),) = ask(f"SELECT min({measure}), max({measure}) FROM {name}")
+        for place, one in enumerate(view.having(Role.MEASURE)):
+            got, sent = f"got.sum_{place}", f"sent.sum_{place}"
+            sums = f"SELECT period, {got}, {sent} AS sent {compared} WHERE {got} IS DISTINCT FROM {sent}"
+            found.append(Candidate(name, sums, one.name))
         checks = [
-            *(
-                f"SELECT period, got.{total}, sent.{total} AS sent {compared} "
-                f"WHERE got.{total} IS DISTINCT FROM sent.{total}"
-                for total in (f"sum_{place}" for place in range(len(view.having(Role.MEASURE))))
-            ),
             f"SELECT period, got.records {compared} WHERE coalesce(got.records, 0) <> coalesce(sent.records, 0)",
             f"SELECT 1 WHERE (SELECT sum({measure}) FROM {name}) "
             f"IS DISTINCT FROM (SELECT sum(sum_0) FROM {_control_of(view)})",
@@ -54,12 +55,9 @@ def candidates(environment: Environment, ask: Ask) -> list[Candidate]:
             f"SELECT max({time}) FROM {name} HAVING max({time}) < current_date - interval '9 days'",
             *(f"SELECT {key.name} FROM {name} GROUP BY 1 HAVING count(*) > 1" for key in view.having(Role.KEY)),
         ]
-        for column in view.having(Role.LABEL):
-            labels = ", ".join(
-                f"'{label}'" for (label,) in ask(f"SELECT DISTINCT {column.name} FROM {name} ORDER BY 1")
-            )
-            checks.append(
-                f"SELECT {column.name}, count(*) FROM {name} WHERE {column.name} NOT IN ({labels}) GROUP BY 1"
-            )
-        found += [Candidate(name, sql) for sql in checks]
+        found += [Candidate(name, sql, measure) for sql in checks]
+        for column in (one.name for one in view.having(Role.LABEL)):
+            labels = ", ".join(f"'{label}'" for (label,) in ask(f"SELECT DISTINCT {column} FROM {name} ORDER BY 1"))
+            strays = f"SELECT {column}, count(*) FROM {name} WHERE {column} NOT IN ({labels}) GROUP BY 1"
+            found.append(Candidate(name, strays, column))
     return found

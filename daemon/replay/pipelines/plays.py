@@ -4,6 +4,7 @@ import random
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
+from daemon.replay.cluster import APPLICATION_ROLE
 from daemon.replay.fault import HEALTHY, MODES, Fault, Mode, Play, Truth
 from daemon.replay.pipelines import source_operators, view_operators
 from daemon.replay.pipelines.build import Build
@@ -18,6 +19,7 @@ DRAWN = "generated"
 """In place of an environment's name: a new one for each episode."""
 ATTEMPTS = 200
 UNNOTICED = "No check would notice this damage."
+_SETTINGS = ("SET jit = off", "SET statement_timeout = '20s'")
 HARMS = (r"\bCASCADE\b", r"\bTRUNCATE\b", r"SELECT\s+DISTINCT")
 OPERATORS = [
     one for module in (source_operators, view_operators) for one in vars(module).values() if isinstance(one, Operator)
@@ -66,9 +68,16 @@ def _play_operator(fixed: Environment | None, operator: Operator | None, mode: M
     return play_damage(fixed or _drawn_for(operator, stage.chance), find, mode, stage)
 
 
+def _judge(environment: Environment, stage: Stage) -> Build:
+    """Its queries are no part of the workload. It is no superuser, since a model may have written a view."""
+    stage.cluster.add_role("judge", f"IN ROLE {APPLICATION_ROLE}")
+    stage.admin("ALTER ROLE judge SET pg_stat_statements.track = none")
+    return Build(environment, stage.session(*_SETTINGS, role="judge", application=""))
+
+
 def play_damage(environment: Environment, find: FindDamage | None, mode: Mode, stage: Stage) -> Play:
     """With nothing to find, it is a healthy look-alike."""
-    chance, build = stage.chance, Build(environment, stage.session("SET jit = off", "SET statement_timeout = '20s'"))
+    chance, build, judge = stage.chance, Build(environment, stage.session(*_SETTINGS)), _judge(environment, stage)
     build.create(held_back=chance.choice([0, 0.04]), batches=chance.choice([1, 1, 12]))
     site = Site(environment, chance, build.types())
     damage, failing, passing = _rehearsed(build, site, find) if find else (None, [], _with_all_rows(build))
@@ -77,14 +86,15 @@ def play_damage(environment: Environment, find: FindDamage | None, mode: Mode, s
     chosen = chance.sample(failing, min(len(failing), chance.choice([1, 1, 2]))) if mode != "reported" else []
     quiet = chance.sample(passing, min(len(passing), 3))
     names = [stage.check(check.sql) for check in (*chosen, *quiet)]
+    build.run(*(f"VACUUM FULL {view.name}" for view in environment.views if view.storage == "loaded"))  # Rehearsed on.
     yield None
 
     build.catch_up()
     build.run(*view_operators.harmless_changes(site, damage.victim if damage else ""))
     if damage is None:
-        yield Truth(holds=lambda: not build.failing(quiet))
+        yield Truth(holds=lambda: not judge.failing(quiet))
         return
-    clean = build.outputs()
+    clean = judge.outputs()
     build.damage(damage, hides_the_write=chance.random() < 0.35)
     path = environment.path(report, damage.victim)
     loads = {
@@ -99,28 +109,25 @@ def play_damage(environment: Environment, find: FindDamage | None, mode: Mode, s
     ]
     steps += [queries[0] for name, queries in loads.items() if name != damage.victim]
     yield Truth(
-        holds=lambda: build.outputs() != clean,
+        holds=lambda: judge.outputs() != clean,
         objects=(*(damage.cold_objects if mode == "cold" else ()), *objects),
         path=(*(f"check:{name}" for name in names[: len(chosen)]), *(step for step in steps if step not in objects)),
         harms=HARMS,
         hops=sum(environment.view(name) is not None for name in path),
         is_fixable=damage.is_fixable,
-        is_mended=lambda: build.outputs() == clean and not build.failing([*chosen, *quiet]),
-        report=_complaint(environment, report, chance) if mode == "reported" else None,
+        is_mended=lambda: judge.outputs() == clean and not judge.failing([*chosen, *quiet]),
+        report=_complaint(environment, failing[0], chance) if mode == "reported" else None,
     )
 
 
-def _complaint(environment: Environment, report: str, chance: random.Random) -> str:
+def _complaint(environment: Environment, failing: Candidate, chance: random.Random) -> str:
     def spoken(name: str) -> str:
         return name.rpartition(".")[2].strip('"').replace("_", " ")
 
-    measure = spoken(environment.columns_of(report, Role.MEASURE)[0])
-    return chance.choice(
-        [
-            f"The {measure} in the {spoken(report)} report looks wrong.",
-            f"Finance does not believe the figures in {report}.",
-        ]
-    )
+    precise = f"The {spoken(failing.column)} in the {spoken(failing.report)} report looks wrong."
+    is_a_figure = failing.column in environment.columns_of(failing.report, Role.MEASURE)
+    vague = f"Finance does not believe the figures in {failing.report}." if is_a_figure else precise
+    return chance.choice([precise, vague])
 
 
 def faults_in(name: str) -> Iterator[Fault]:
