@@ -28,7 +28,9 @@ def number(value: float) -> str:
 
 
 def percent(ratio: float) -> str:
-    """Never rounds a part up to the whole."""
+    """Never rounds a part up to the whole, or down to nothing."""
+    if 0 < ratio <= 0.005:
+        return "under 1%"
     return "over 99.9%" if 0.999 <= ratio < 1 else f"{ratio:.1%}" if 0.99 < ratio < 1 else f"{ratio:.0%}"
 
 

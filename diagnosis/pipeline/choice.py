@@ -7,9 +7,10 @@ from diagnosis.tools.data.trials import Explanation
 from monitor.artifacts import ArtifactType
 from monitor.signals import Flaw
 from profiler.pipeline.case import Concern
-from profiler.pipeline.suspicions import Grade, Rebuilding
+from profiler.pipeline.suspicions import Grade, Nature, Rebuilding
 
 CLOSE_PRIORS = 0.12
+SLIGHT_SHARE = 0.002
 _OF_A_BATCH = (Flaw.SCALE, Flaw.SHIFT)
 
 
@@ -46,7 +47,7 @@ def choose(explanations: list[Explanation], concern: Concern) -> list[Choice]:
 def settles(one: Explanation, concern: Concern) -> bool:
     """Whether the search may stop looking into the symptom."""
     trial = one.trial
-    if trial.suspicion.alternative:
+    if trial.suspicion.alternative or _is_slight(one, concern):
         return False
     is_new = trial.suspicion.grade is Grade.NEW and not _only_finds_the_rows(one)
     is_explained = trial.best_proof is Proof.BACKED_AND_CLEARS or is_new
@@ -56,11 +57,12 @@ def settles(one: Explanation, concern: Concern) -> bool:
 def _partial_causes(ranked: list[Explanation], concern: Concern) -> list[Choice]:
     """Each changes the symptom. What is new since the checks passed comes before what may always have been."""
     best_of_each = list({one.trial.suspicion.culprit: one for one in reversed(ranked)}.values())
+    best_of_each = [one for one in best_of_each if not _is_slight(one, concern)] or best_of_each
     if any(map(_is_new, best_of_each)):
         best_of_each = [one for one in best_of_each if _is_new(one) or _is_rebuild(one)]
 
     def is_confirmed(one: Explanation) -> bool:
-        if one.trial.suspicion.alternative:
+        if one.trial.suspicion.alternative or _is_slight(one, concern):
             return False
         # Any edit changes the figures, and with no check, nothing says which of several was the mistake.
         if concern.sort == "report" and one.trial.is_redefinition:
@@ -72,6 +74,13 @@ def _partial_causes(ranked: list[Explanation], concern: Concern) -> list[Choice]
         return _is_new(one) or concern.result.rows != 1
 
     return [Choice(one, is_confirmed(one)) for one in best_of_each]
+
+
+def _is_slight(one: Explanation, concern: Concern) -> bool:
+    """A stand-in for one stray row changes a report's figures too, but by less than anybody would notice."""
+    is_stand_in = bool(one.trial.variant and one.trial.variant.nature is Nature.STAND_IN)
+    is_gap = one.trial.suspicion.flaw in (Flaw.NULLS, Flaw.ORPHANS)
+    return concern.sort == "report" and is_stand_in and is_gap and one.trial.suspicion.share < SLIGHT_SHARE
 
 
 def _is_contested(best: Explanation, equals: list[Explanation], proof: Proof) -> bool:

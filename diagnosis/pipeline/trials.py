@@ -49,6 +49,8 @@ class Trial:
     broken: tuple[str, ...] = ()
     """Checks that pass now, and would not."""
     drops_rows: bool = False
+    rests_on_guesses: bool = False
+    """It went through a load with unproved guesses in it, so even the right correction may not clear a check."""
 
     @property
     def cleared(self) -> list[Concern]:
@@ -73,7 +75,8 @@ class Trial:
             concern.result.rows == 1 and variant and variant.nature is Nature.STAND_IN
         )
         is_fresh = suspicion.grade is Grade.NEW or (is_backed and effect is Effect.UNTESTED)
-        return Proof.ON_THE_PATH if is_unseen and is_fresh and (is_of_rows or effect is Effect.UNTESTED) else Proof.NONE
+        is_inexact = is_of_rows or effect is Effect.UNTESTED or self.rests_on_guesses
+        return Proof.ON_THE_PATH if is_unseen and is_fresh and is_inexact else Proof.NONE
 
     def _proof_by_clearing(self, variant: Variant) -> Proof:
         grade, is_dropping = self.suspicion.grade, self.drops_rows or variant.nature is Nature.EXCLUSION
@@ -140,6 +143,8 @@ class Bench:
             if suspicion.grade is Grade.GUESS and Effect.CLEARS not in effects.values():
                 break
         trial = Trial(suspicion, variant, variant.substitution | Substitution(rebuilt=tuple(rebuilt)), effects)
+        if any(one and one.is_unproved for one in map(self._pipeline.substituter.rebuild_of, rebuilt)):
+            trial = replace(trial, rests_on_guesses=True)
         if variant.nature is not Nature.REPAIR or trial.best_proof is Proof.NONE:
             return trial
         try:

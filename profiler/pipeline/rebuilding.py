@@ -61,6 +61,8 @@ class Rebuild:
     match: float = 1.0
     """How well it gives the stored rows, where that had to be measured."""
     has_guesses: bool = False
+    is_unproved: bool = False
+    """The table is empty, and so any guess matches it."""
 
     @property
     def period(self) -> Field | None:
@@ -101,9 +103,19 @@ def find_rebuild(lineage: Lineage, step: Step, seconds: float, min_match: float 
     """pg_stat_statements hides constants. They are guessed, and kept only if they give the stored rows."""
     if step.parsed is None:
         return None
-    is_whole = step.output.definition is not None or (step.model and step.model.config.materialized == "table")
-    watermarks = [] if is_whole else _watermarks(step, step.parsed)
-    parsed = lineage.parse(replaced(step.text, watermarks))
+    if step.output.definition is not None or (step.model and step.model.config.materialized == "table"):
+        return _without(lineage, step, None, seconds)
+    # A column such as pay_run may name the batch, or be filtered on like any other. The stored rows decide.
+    readings = dict.fromkeys(_watermarks(step, step.parsed, with_labels=is_batch) for is_batch in (True, False))
+    found = (one for watermarks in readings if (one := _without(lineage, step, watermarks, seconds)))
+    return max((one for one in found if one.match >= min_match), key=lambda one: one.match, default=None)
+
+
+def _without(
+    lineage: Lineage, step: Step, watermarks: tuple[Replacement, ...] | None, seconds: float
+) -> Rebuild | None:
+    """With None, the relation is always built whole."""
+    parsed = lineage.parse(replaced(step.text, list(watermarks or ())))
     guesses = {int(one.name): guesses_for(lineage, parsed, one) for one in parsed.tree.find_all(exp.Parameter)}
     compared = tuple(
         name
@@ -113,7 +125,7 @@ def find_rebuild(lineage: Lineage, step: Step, seconds: float, min_match: float 
     if not compared:
         return None
     if step.output.definition or step.model:
-        return Rebuild(step, parsed.text, not is_whole, compared)
+        return Rebuild(step, parsed.text, watermarks is not None, compared)
 
     def tried(values: Mapping[int, str]) -> Rebuild:
         rebuild = Rebuild(
@@ -125,10 +137,10 @@ def find_rebuild(lineage: Lineage, step: Step, seconds: float, min_match: float 
             if failure.is_timeout:
                 raise
             return replace(rebuild, match=-math.inf)
-        return replace(rebuild, match=found.match - found.missing / max(1, found.fresh) / 10)
+        match = found.match - found.missing / max(1, found.fresh) / 10
+        return replace(rebuild, match=match, is_unproved=bool(values) and not found.stored)
 
-    best = _best_guess({number: options or ("NULL",) for number, options in guesses.items()}, tried, seconds)
-    return best if best.match >= min_match else None
+    return _best_guess({number: options or ("NULL",) for number, options in guesses.items()}, tried, seconds)
 
 
 def _best_guess(
@@ -168,7 +180,7 @@ def _can_be_repeated(
     return is_guessed and not any(part.find(*_NEVER_THE_SAME) for part in (*made, *parsed.behind(output)))
 
 
-def _watermarks(step: Step, parsed: ParsedQuery) -> list[Replacement]:
+def _watermarks(step: Step, parsed: ParsedQuery, *, with_labels: bool) -> tuple[Replacement, ...]:
     """The conditions that pick the rows which are not loaded yet."""
 
     def is_watermark(condition: exp.Expr) -> bool:
@@ -179,7 +191,7 @@ def _watermarks(step: Step, parsed: ParsedQuery) -> list[Replacement]:
         field = parsed.datasets[ref[0]].columns[ref[1]] if ref else None
         marks_progress = field and (
             field.family == "time"
-            or looks_like_a_batch(field.name)
+            or (looks_like_a_batch(field.name) and (with_labels or field.is_numeric))
             or (looks_like_a_key(field.name) and isinstance(condition, exp.GT | exp.GTE | exp.LTE | exp.Between))
         )
         is_lower_bound = isinstance(condition, exp.GT | exp.GTE | exp.EQ) and condition.find(exp.Select, *NOW)
@@ -188,4 +200,4 @@ def _watermarks(step: Step, parsed: ParsedQuery) -> list[Replacement]:
     found = [one for where in parsed.tree.find_all(exp.Where) for one in conjuncts(where.this) if is_watermark(one)]
     spans = {span for condition in found if (span := parsed.span(condition))}
     outermost = [s for s in spans if not any(other != s and other[0] <= s[0] and s[1] <= other[1] for other in spans)]
-    return [Replacement(*span, "TRUE") for span in outermost]
+    return tuple(Replacement(*span, "TRUE") for span in sorted(outermost))

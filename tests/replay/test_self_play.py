@@ -63,3 +63,10 @@ def test_both_ratings_move_and_the_losses_can_be_played_again(tmp_path, scripted
     assert losses == [(one.task, one.seed) for one in episodes if one.scores]
     assert losses[0][0].split("/")[2] in model.prompts[1]
     assert "This did not count" in json.dumps(model.prompts[1])
+
+
+@pytest.mark.slow
+def test_what_was_lost_in_self_play_is_won(tmp_path):
+    episodes = replay(tmp_path, "--suite", "regressions", *ALONE, "--workers", 2)
+
+    assert {one.scores.grounded_rc1 for one in episodes} == {True}

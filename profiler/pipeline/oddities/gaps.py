@@ -17,6 +17,7 @@ from profiler.pipeline.suspicions import Grade, Nature, RowChange, Suspicion, Va
 
 MIN_CONCENTRATION = 4
 """Times as common in the batch as in the rest."""
+STAND_IN_KEYS = 100
 MIN_LOSS = 0.02
 MIN_SAMPLED_LOSS = 0.3
 
@@ -44,10 +45,18 @@ def find_nulls(subject: Subject, field: Field) -> Iterator[Suspicion]:
     if nulls.all():
         usual = {"integer": "1", "number": "1", "time": "now()", "flag": "false"}.get(field.family, "'?'")
     filled = changing("a usual value in their place", Nature.STAND_IN, RowChange(table, {field.name: usual}, where))
+    variants = [filled, without_rows(table, where)]
+    if grade >= Grade.STRONG and looks_like_a_key(field.name) and not nulls.all():
+        variants.insert(1, _with_many_keys(table, field, where))
     summary = f"{subject.name_of(field)} is NULL {words}."
-    yield subject.suspicion(
-        Flaw.NULLS, grade, field, summary, [filled, without_rows(table, where)], where, sample.share(nulls), prior=0.3
-    )
+    yield subject.suspicion(Flaw.NULLS, grade, field, summary, variants, where, sample.share(nulls), prior=0.3)
+
+
+def _with_many_keys(table: Dataset, field: Field, where: str) -> Variant:
+    """Any one key may lead to a row that is filtered out, or to another group than the one that fails."""
+    keys = f"ARRAY(SELECT {field.quoted} FROM {table.name} WHERE {field.quoted} IS NOT NULL LIMIT {STAND_IN_KEYS})"
+    drawn = f"({keys})[1 + abs(hashtext(t.ctid::text) % {STAND_IN_KEYS})]"
+    return changing("other rows' keys in their place", Nature.STAND_IN, RowChange(table, {field.name: drawn}, where))
 
 
 def find_heir(subject: Subject, field: Field) -> Iterator[Suspicion]:
@@ -102,16 +111,16 @@ def find_orphans(subject: Subject, field: Field) -> Iterator[Suspicion]:
         if link.column != field.name or (sample.is_whole and not orphans.any()):
             continue
         grade, where, words = extent_of(subject, field, orphans, link.is_orphan(table))
-        # A key that finds next to nothing says more about the join that uses it than about the data.
-        if orphans.mean() > 0.9 and subject.before is None:
-            grade = Grade.GUESS
+        # A key that mostly finds nothing says more about the join that uses it than about the data.
+        doubts_the_join = subject.before is None and orphans.mean() > (0.5 if grade is Grade.WEAK else 0.9)
+        grade, prior = (Grade.GUESS, 0.4) if doubts_the_join else (grade, 0.6)
         real = f"(SELECT {link.parent.columns[link.parent_column].quoted} FROM {link.parent.name} LIMIT 1)"
         adopted = changing(
             "a key that exists in their place", Nature.STAND_IN, RowChange(table, {field.name: real}, where)
         )
         summary = f"{subject.name_of(field)} refers to no row of {link.parent.name} {words}."
         variants = [adopted, *_made_up_parents(table, link, where), without_rows(table, where)]
-        found = subject.suspicion(Flaw.ORPHANS, grade, field, summary, variants, where, sample.share(orphans), 0.6)
+        found = subject.suspicion(Flaw.ORPHANS, grade, field, summary, variants, where, sample.share(orphans), prior)
         yield replace(found, parent=(link.parent.name, link.parent_column))
 
 

@@ -108,17 +108,28 @@ def _references(subject: Subject, field: Field) -> Iterator[tuple[str, Numbers, 
         if other.family == "time" and other != field:
             yield other.quoted, values, [field.name, name]
         elif name in sample.identity[:1] and known.sum() > 50:
-            order = np.argsort(values[known])
-            keys, ordered, stride = values[known][order], times[known][order], known.sum() // 12
-            paces = (ordered[stride:] - ordered[:-stride]) / np.maximum(keys[stride:] - keys[:-stride], 1)
-            # Days and hours make the paces coarse, so their median would be off. The batch's edge makes some wild.
-            usual = np.median(paces)
-            pace = paces[np.abs(paces - usual) <= max(0.2 * abs(usual), np.median(np.abs(paces - usual)))].mean()
             yield (
                 f"{_PACE} {other.quoted}",
-                pace * values,
+                _pace(values[known], times[known]) * values,
                 [f.name for f in sample.table.fields if f.family == "time"],
             )
+
+
+def _pace(keys: Numbers, times: Numbers) -> float:
+    """Days and hours make the paces coarse, so their median would be off. The batch's edge makes some wild, or just
+    a little slow: the mean is taken with and without those, and the one that leaves most rows nearer wins."""
+    order, stride = np.argsort(keys), len(keys) // 12
+    keys, times = keys[order], times[order]
+    paces = (times[stride:] - times[:-stride]) / np.maximum(keys[stride:] - keys[:-stride], 1)
+    usual = np.median(paces)
+    apart = np.abs(paces - usual)
+
+    def scatter(pace: float) -> float:
+        rest = times - pace * keys
+        return float(np.median(np.abs(rest - np.median(rest))))
+
+    reaches = (max(0.2 * abs(usual), np.median(apart)), 4 * np.median(apart))
+    return min((float(paces[apart <= reach].mean()) for reach in reaches), key=scatter)
 
 
 def _moved_against_others(subject: Subject, field: Field) -> list[_Shift]:
