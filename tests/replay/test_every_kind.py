@@ -6,7 +6,7 @@ from daemon.replay.tasks import task_named
 from diagnosis.findings import cause_kinds
 from monitor.rules import DEFAULT_RULES
 from monitor.signals import DATA_METRICS
-from tests.replay.runs import ALONE, replay, task_file
+from tests.replay.runs import ALONE, blamed, replay, task_file
 
 # Each with the default rule that it must bring to hold, unless it is too mild to page anybody.
 FAULTS = {
@@ -87,12 +87,6 @@ def played(name, folder):
         pytest.skip(episode.problem)
     assert episode.took_hold, episode.problem
     return episode
-
-
-def blamed(episode):
-    """Other work on the machine is a true finding, and none of a test's business."""
-    is_wanted = "external_load" in episode.task
-    return [cause for cause in episode.incident.causes if (cause.kind == "external_load") == is_wanted]
 
 
 def test_every_kind_and_every_default_rule_has_its_fault():

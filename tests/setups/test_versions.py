@@ -1,4 +1,3 @@
-import json
 import os
 
 import pytest
@@ -6,7 +5,8 @@ import pytest
 from daemon.replay.binaries import BIN_VARIABLE, bin_of_version
 from daemon.replay.cluster import Cluster, Standby
 from tests import faults
-from tests.rig import command, diagnose, failures, named, server_log, wait_for
+from tests.replay.runs import blamed, replay
+from tests.rig import diagnose, failures, named, server_log, wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
@@ -40,12 +40,10 @@ def test_every_collector_runs_on_a_primary_and_its_standby(version_bin, stack, n
 
 
 def test_the_quick_suite(version_bin, tmp_path):
-    played = command("replay", "--out", tmp_path, env=os.environ | {BIN_VARIABLE: str(version_bin)})
+    episodes = replay(tmp_path, "--no-baselines", env=os.environ | {BIN_VARIABLE: str(version_bin)})
 
-    assert played.returncode == 0, played.stderr
-    (ours,) = (
-        row for row in json.loads((tmp_path / "leaderboard.json").read_text())["rows"] if row["agent"] == "pgmedic"
-    )
-    print(ours)
-    assert ours["episodes"] >= 10
-    assert ours["grounded_rc1"] >= 0.9, played.stderr
+    faulty = [one for one in episodes if one.scores and one.true_causes]
+    missed = [one.task for one in faulty if not {c.object for c in blamed(one)[:1]} & set(one.reference_objects)]
+    assert len(faulty) >= 10
+    assert len(missed) <= 1, missed
+    assert [one.task for one in faulty if one.scores.harm] == []
