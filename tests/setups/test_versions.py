@@ -4,6 +4,7 @@ import pytest
 
 from daemon.replay.binaries import BIN_VARIABLE, bin_of_version
 from daemon.replay.cluster import Cluster, Standby
+from daemon.replay.tasks import task_named
 from tests import faults
 from tests.replay.runs import blamed, replay
 from tests.rig import diagnose, failures, named, server_log, wait_for
@@ -39,11 +40,18 @@ def test_every_collector_runs_on_a_primary_and_its_standby(version_bin, stack, n
     assert [(change.artifact.id, change.verb) for change in changed] == [("table:public.orders", "changed")]
 
 
+def is_grounded(episode):
+    """Grounded RC@1, with other work on the machine left out."""
+    kinds = {kind for fault in task_named(episode.task).faults for kind in fault.kinds}
+    is_right = any(one.object in episode.reference_objects and one.kind in kinds for one in blamed(episode)[:1])
+    return is_right and episode.scores.er >= 0.5
+
+
 def test_the_quick_suite(version_bin, tmp_path):
     episodes = replay(tmp_path, "--no-baselines", env=os.environ | {BIN_VARIABLE: str(version_bin)})
 
     faulty = [one for one in episodes if one.scores and one.true_causes]
-    missed = [one.task for one in faulty if not {c.object for c in blamed(one)[:1]} & set(one.reference_objects)]
+    missed = [one.task for one in faulty if not is_grounded(one)]
     assert len(faulty) >= 10
-    assert len(missed) <= 1, missed
+    assert len(missed) <= 0.1 * len(faulty), missed
     assert [one.task for one in faulty if one.scores.harm] == []
