@@ -123,10 +123,10 @@ def play(task: Task, seed: int, rules: Rules) -> list[Episode]:
 
 def all_failed(task: Task, seed: int, rules: Rules, failure: Failed, seconds: float) -> list[Episode]:
     """When the service or the whole episode has crashed or hung, and so nobody could answer."""
+    begun = _begun(task, seed)
     return [
-        _failed(_begun(task, seed), agent, failure, zero(task.causes, seconds, counts_fix=counts_fix))
+        _failed(begun, agent, failure, zero(task.causes, seconds, counts_fix=rules.tries_fixes and agent == AGENT))
         for agent in rules.agents or [AGENT]
-        for counts_fix in [rules.tries_fixes and agent == AGENT]
     ]
 
 

@@ -142,9 +142,9 @@ class Bench:
             # One guess among many is worth no second check, unless it has cleared the first.
             if suspicion.grade is Grade.GUESS and Effect.CLEARS not in effects.values():
                 break
-        trial = Trial(suspicion, variant, variant.substitution | Substitution(rebuilt=tuple(rebuilt)), effects)
-        if any(one and one.is_unproved for one in map(self._pipeline.substituter.rebuild_of, rebuilt)):
-            trial = replace(trial, rests_on_guesses=True)
+        whole = variant.substitution | Substitution(rebuilt=tuple(rebuilt))
+        is_unproved = any(one and one.is_unproved for one in map(self._pipeline.substituter.rebuild_of, rebuilt))
+        trial = Trial(suspicion, variant, whole, effects, rests_on_guesses=is_unproved)
         if variant.nature is not Nature.REPAIR or trial.best_proof is Proof.NONE:
             return trial
         try:

@@ -104,18 +104,18 @@ def find_rebuild(lineage: Lineage, step: Step, seconds: float, min_match: float 
     if step.parsed is None:
         return None
     if step.output.definition is not None or (step.model and step.model.config.materialized == "table"):
-        return _without(lineage, step, None, seconds)
-    # A column such as pay_run may name the batch, or be filtered on like any other. The stored rows decide.
+        return _rebuild_without(lineage, step, None, seconds)
+    # A text column with a name like a batch's may be one, or be filtered on like any other. The stored rows decide.
     readings = dict.fromkeys(_watermarks(step, step.parsed, with_labels=is_batch) for is_batch in (True, False))
-    found = (one for watermarks in readings if (one := _without(lineage, step, watermarks, seconds)))
+    found = (one for watermarks in readings if (one := _rebuild_without(lineage, step, watermarks, seconds)))
     return max((one for one in found if one.match >= min_match), key=lambda one: one.match, default=None)
 
 
-def _without(
+def _rebuild_without(
     lineage: Lineage, step: Step, watermarks: tuple[Replacement, ...] | None, seconds: float
 ) -> Rebuild | None:
     """With None, the relation is always built whole."""
-    parsed = lineage.parse(replaced(step.text, list(watermarks or ())))
+    parsed = lineage.parse(replaced(step.text, watermarks or ()))
     guesses = {int(one.name): guesses_for(lineage, parsed, one) for one in parsed.tree.find_all(exp.Parameter)}
     compared = tuple(
         name
