@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from functools import partial
 
 from daemon.caretaker import Caretaker
+from daemon.intake import Intake
 from daemon.progress import Progress
 from daemon.requests import Act, Answer, Request, RequestQueue
 from daemon.runtime import Runtime
@@ -30,12 +31,11 @@ _VITALS = (Metric.CONNECTIONS_USED, Metric.ACTIVE_SESSIONS, Metric.BLOCKED_SESSI
 class Desk:
     def __init__(self, runtime: Runtime, workers: Workers) -> None:
         self._runtime, self._workers, self._requests = runtime, workers, RequestQueue(runtime.store)
+        self._intake = Intake(runtime.store, runtime.config.search.debounce)
         self.has_news = threading.Event()
 
     def receive(self, alerts: Sequence[Alert]) -> list[str]:
-        runtime = self._runtime
-        routed = [(runtime.router.target_of(alert), alert) for alert in alerts]
-        ids = runtime.store.receive(routed, runtime.config.search.debounce)
+        ids = self._intake.receive([(self._runtime.router.target_of(alert), alert) for alert in alerts])
         self.has_news.set()
         return ids
 

@@ -40,15 +40,17 @@ def _follow_the_alerts(db: sqlite3.Connection, number: int, now: float) -> None:
 def _take_news(db: sqlite3.Connection, target: str, alert: Alert, debounce: float, now: float) -> int:
     began_at = min(alert.starts_at.timestamp(), now) if alert.has_start else now
     number = _incident_for(db, target, alert, began_at, now) or open_incident(db, target, began_at, now, True)
-    (status,) = db.execute("SELECT status FROM incidents WHERE id = ?", (number,)).fetchone()
-    is_known = db.execute(
-        """SELECT 1 FROM alerts INDEXED BY alerts_by_topic
-           WHERE incident = ? AND status = 'firing' AND topic = ? AND severity >= ?
-             AND (heard_at > ? OR ? NOT IN ('healthy', 'failed'))""",
-        (number, alert.topic, SEVERITY_ORDER.index(alert.severity), now - JOIN_SECONDS, status),
+    status, review_at, is_known = db.execute(
+        """SELECT status, review_at, EXISTS (
+               SELECT 1 FROM alerts INDEXED BY alerts_by_topic
+               WHERE incident = ?1 AND status = 'firing' AND topic = ?2 AND severity >= ?3
+                 AND (heard_at > ?4 OR i.status NOT IN ('healthy', 'failed')))
+           FROM incidents AS i WHERE id = ?1""",
+        (number, alert.topic, SEVERITY_ORDER.index(alert.severity), now - JOIN_SECONDS),
     ).fetchone()
     add_alert(db, number, alert, now)
-    db.execute("UPDATE incidents SET review_at = 0 WHERE id = ? AND review_at IS NOT 0", (number,))
+    if review_at != 0:
+        db.execute("UPDATE incidents SET review_at = 0 WHERE id = ?", (number,))
     is_news = status == "queued" or (alert.status == "firing" and (status == "resolved" or not is_known))
     if is_news and target != UNMATCHED:
         queue(db, number, began_at, debounce, now)

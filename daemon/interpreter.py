@@ -4,8 +4,11 @@ import ctypes
 import gc
 import sys
 
-SWITCH_SECONDS = 0.0001
-"""A post waits its turn at the interpreter some twenty times, and by default 5 ms each while a diagnosis computes."""
+SWITCH_SECONDS = 0.001
+"""A post waits its turn at the interpreter some twenty times, and by default 5 ms each while a diagnosis computes.
+
+Much less makes the posts interrupt each other, and on a busy host each then waits for a core too.
+"""
 NEW_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 """More than one read of the counters makes, since its rows hold no cycles."""
 _M_ARENA_MAX = -8

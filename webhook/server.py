@@ -8,6 +8,7 @@ from typing import Any
 
 from flask import Flask
 from waitress import wasyncore
+from waitress.channel import HTTPChannel
 from waitress.server import BaseWSGIServer, create_server
 
 from monitor.alerts import MAX_BODY_BYTES
@@ -16,6 +17,14 @@ from webhook.config import ServerConfig
 
 THREADS = 8
 DRAIN_SECONDS, IDLE_SECONDS = 5, 2
+SMALL_ANSWER_BYTES = 2**16
+
+
+class _Channel(HTTPChannel):
+    def writable(self) -> bool:
+        """Waitress' loop spins while a worker sends an answer, and so keeps the interpreter from that very worker."""
+        is_left_to_worker = bool(self.requests) and self.total_outbufs_len < SMALL_ANSWER_BYTES and not self.will_close
+        return not is_left_to_worker and bool(super().writable())
 
 
 def listen(config: ServerConfig) -> socket.socket:
@@ -46,9 +55,15 @@ class WebServer:
     def start(self, app: Flask) -> None:
         # Waitress' own limit is only a backstop. Below it, the app can say what is wrong.
         server = create_server(
-            app, self._channels, sockets=[self._socket], threads=THREADS, max_request_body_size=8 * MAX_BODY_BYTES
+            app,
+            self._channels,
+            sockets=[self._socket],
+            threads=THREADS,
+            max_request_body_size=8 * MAX_BODY_BYTES,
+            asyncore_loop_timeout=30,
         )
         assert isinstance(server, BaseWSGIServer)
+        server.channel_class = _Channel
         self._server, self._thread = server, threading.Thread(target=server.run, name="webhook", daemon=True)
         self._thread.start()
 
