@@ -19,7 +19,8 @@ from tests.rig import Database, http, wait_for
 SETTLING_SECONDS, MEASURED_SECONDS, SCRAPE_SECONDS = 20, 1200, 10
 """Long enough for the collectors that rest longest to come round twice."""
 MIGRATION_SECONDS = 300
-PAIRS, RUN_SECONDS = 30, 10
+PAIRS, RUN_SECONDS = 400, 0.4
+"""Short runs, since a virtual machine's speed drifts within seconds."""
 
 
 def _backends(db: Database, role: str) -> list[psutil.Process]:
@@ -76,7 +77,7 @@ def pgbench_throughput() -> None:
     """In the order without, with, with, without, so that a drift favours neither. The cores are full.
 
     One pgbench runs throughout, and one daemon is stopped and continued. What falls due while it is stopped is done in
-    its next run, which overstates its cost.
+    its next run, which about doubles its cost.
     """
     no_checkpoints = {"max_wal_size": "8GB", "checkpoint_timeout": "1h"}
     with Cluster(postgres_bin(print), no_checkpoints) as cluster, Database(cluster, "shop") as db:
@@ -105,8 +106,9 @@ def pgbench_throughput() -> None:
         share = (cpu_seconds(*processes) - before) / (PAIRS * RUN_SECONDS * psutil.cpu_count())
         daemon.process.resume()
         incidents = len(daemon.incidents())
-    falls = [1 - pair[True] / pair[False] for pair in pairs]
-    print(f"alone: {statistics.fmean(pair[False] for pair in pairs):.0f} transactions a second")
+    alone = statistics.fmean(pair[False] for pair in pairs)
+    falls = [(pair[False] - pair[True]) / alone for pair in pairs]
+    print(f"alone: {alone:.0f} transactions a second")
     error = statistics.stdev(falls) / PAIRS**0.5
     print(f"fall when watched: {statistics.fmean(falls):.1%}, standard error {error:.1%}, over {PAIRS} pairs")
     print(f"pgmedic and its backends took {share:.1%} of all cores in its runs; incidents: {incidents}")
