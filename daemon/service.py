@@ -33,7 +33,7 @@ from webhook.server import WebServer, listen
 
 log = logging.getLogger(__name__)
 
-POLL_SECONDS, IDLE_POLL_SECONDS = 0.05, 0.45
+POLL_SECONDS, IDLE_POLL_SECONDS = 0.05, 0.95
 PAUSE_POLL_SECONDS, HELD_SECONDS = 1, 30
 NOTICE_POLL_SECONDS = 1
 TRIM_SECONDS, STUCK_SECONDS = 60, 30

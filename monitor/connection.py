@@ -1,13 +1,14 @@
 """The watching role's connections: capped, read-only, and with timeouts on everything."""
 
 import re
+import sys
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from importlib import resources
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any, Generic, TypeVar
 
 import psycopg
@@ -30,6 +31,7 @@ OWN_MARK = "/* pgmedic */"
 CONNECT_TIMEOUT_SECONDS = 5
 TURN_TIMEOUT_SECONDS = 20
 KEPT_CONNECTIONS, PASSING_CONNECTIONS = 2, 2
+ROWS_AT_ONCE = 1000
 STATEMENT_SECONDS = 5
 GRACE_SECONDS = 3
 """After a statement's timeout, for the server to say so."""
@@ -173,12 +175,15 @@ class Query(Generic[Row]):
         source = (resources.files("monitor") / "sql" / f"{self.name}.sql").read_text(encoding="utf-8")
         return marked(re.sub(r"(?m)^\s*--.*\n", "", source))
 
-    def run(self, connection: Connection, parameters: Mapping[str, object], schema: str | None = None) -> list[Row]:
+    def run(self, connection: Connection, parameters: Mapping[str, object], schema: str | None = None) -> Iterator[Row]:
+        """The whole answer has come when it returns. Its rows are decoded as they are asked for."""
         statement = sql.SQL(self.text).format(schema=sql.Identifier(schema)) if schema else sql.SQL(self.text)
-        if not issubclass(self.row, tuple):
-            return connection.cursor(row_factory=class_row(self.row)).execute(statement, parameters).fetchall()
-        values = connection.execute(statement, parameters).fetchall()
-        return list(map(tuple.__new__, repeat(self.row), values))
+        is_positional = issubclass(self.row, tuple)
+        cursor = connection.cursor() if is_positional else connection.cursor(row_factory=class_row(self.row))
+        cursor.execute(statement, parameters, prepare=not parameters)
+        rows: Iterator[Any] = chain.from_iterable(iter(partial(cursor.fetchmany, ROWS_AT_ONCE), []))
+        make: Any = tuple.__new__
+        return map(make, repeat(self.row), rows) if is_positional else rows
 
 
 class Reader:
@@ -191,6 +196,11 @@ class Reader:
 
     def rows(self, query: Query[Row], *, schema: str | None = None, **parameters: object) -> list[Row]:
         """`schema` is that of the extension which the query uses."""
+        with translated_errors(self._connection):
+            return list(self.each(query, schema=schema, **parameters))
+
+    def each(self, query: Query[Row], *, schema: str | None = None, **parameters: object) -> Iterator[Row]:
+        """For more rows than are worth holding at once. They can be taken after the transaction."""
         is_unchecked = self._forgives_names and self._encoding == "SQL_ASCII"
         if not is_unchecked and not (query.is_shared and self._encoding != "UTF8"):
             with translated_errors(self._connection):
@@ -311,6 +321,9 @@ class Server:
         kept.connection = self._open(None)
         self.home_database = kept.connection.info.dbname
         self.connects += 1
+        # Planning is most of what a sample costs the server. With a threshold, the driver prepares what it is asked to.
+        if kept is self._sampling and not is_pooled(kept.connection):
+            kept.connection.prepare_threshold = sys.maxsize
         return _begun(kept.connection)
 
     def _drop(self, kept: _Kept) -> None:
@@ -328,7 +341,7 @@ class Server:
 def _begun(connection: Connection) -> Connection:
     connection.patience = STATEMENT_SECONDS + GRACE_SECONDS
     with translated_errors(connection):
-        connection.execute(_BEGIN + (_NO_SNAPSHOT if connection.info.server_version >= 150000 else ""))
+        connection.execute(_BEGIN + (_NO_SNAPSHOT if connection.info.server_version >= 150000 else ""), prepare=False)
     return connection
 
 
@@ -349,4 +362,4 @@ def _transaction(connection: Connection) -> Iterator[None]:
     finally:
         # Nothing was written, but a rollback each second would show in the user's own dashboards.
         with suppress(psycopg.Error):
-            connection.execute("COMMIT")
+            connection.execute("COMMIT", prepare=False)

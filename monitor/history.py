@@ -1,5 +1,6 @@
 """What the collectors saw, kept in SQLite and bounded by age and size."""
 
+import json
 import math
 import sqlite3
 import time
@@ -33,6 +34,7 @@ _MIGRATIONS = (
     """,
 )
 _TRIM_ROWS = 500
+_TEXTS_WANTED = "target = ? AND key IN (SELECT value FROM json_each(?))"
 _OVERTAKEN_SECONDS = 86400
 """What is dated further ahead stays, since it is then more likely the clock that is wrong."""
 
@@ -193,15 +195,21 @@ class History:
             ).fetchall()
         return next(stream.decoded(rows), None)
 
-    def keep_versions(self, kind: str, at: float, values: Mapping[str, str]) -> None:
-        """Takes every object of a kind, and stores those that changed, came or went."""
+    def keep_versions(self, kind: str, at: float, values: Iterable[tuple[str, str]]) -> None:
+        """Takes every object of a kind, by name, and stores those that changed, came or went."""
+        store = "INSERT OR REPLACE INTO versions VALUES (?, ?, ?, ?, ?)"
         with self._file.write() as db:
-            changed = dict[str, str | None](values)
-            for name, known in self._versions(db, kind, at):
-                if changed.setdefault(name, None) == known:
-                    del changed[name]
-            rows = ((self._target, kind, name, at, value) for name, value in changed.items())
-            db.executemany("INSERT OR REPLACE INTO versions VALUES (?, ?, ?, ?, ?)", rows)
+            # Hashes, since the names and values of a large catalog would take ten megabytes.
+            unmet = set(map(hash, self._versions(db, kind, at)))
+
+            def is_news(pair: tuple[str, str]) -> bool:
+                is_known = hash(pair) in unmet
+                unmet.discard(hash(pair))
+                return not is_known
+
+            db.executemany(store, ((self._target, kind, name, at, value) for name, value in filter(is_news, values)))
+            gone = [pair[0] for pair in self._versions(db, kind, at) if hash(pair) in unmet] if unmet else []
+            db.executemany(store, ((self._target, kind, name, at, None) for name in gone))
 
     def keep_version(self, kind: str, name: str, at: float, value: str, *, is_only: bool = False) -> None:
         """Stores one object if it has changed. `is_only` drops its earlier versions."""
@@ -271,12 +279,12 @@ class History:
 
     def touch_texts(self, at: float, keys: Iterable[str]) -> None:
         with self._file.write() as db:
-            db.executemany(
-                "UPDATE texts SET used_at = ? WHERE target = ? AND key = ? AND used_at < ?",
-                [(at, self._target, key, at - self.TEXT_TOUCH_SECONDS) for key in keys],
+            db.execute(
+                f"UPDATE texts SET used_at = ? WHERE used_at < ? AND {_TEXTS_WANTED}",
+                (at, at - self.TEXT_TOUCH_SECONDS, self._target, json.dumps(list(keys))),
             )
 
     def texts(self, keys: Iterable[str]) -> dict[str, str]:
         with self._file.read() as db:
-            lookup = "SELECT text FROM texts WHERE target = ? AND key = ?"
-            return {key: row[0] for key in keys if (row := db.execute(lookup, (self._target, key)).fetchone())}
+            wanted = (self._target, json.dumps(list(keys)))
+            return dict(db.execute(f"SELECT key, text FROM texts WHERE {_TEXTS_WANTED}", wanted))

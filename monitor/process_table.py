@@ -9,6 +9,8 @@ from typing import NamedTuple
 import psutil
 
 SHARED_SECONDS = 3
+SLEEPERS_SECONDS = 60
+"""A process that has not run is read in full only so often. Its memory may have been swapped out."""
 
 
 class ProcessCounters(NamedTuple):
@@ -28,6 +30,7 @@ class ProcessTable:
     at: float
     """By the monotonic clock."""
     rows: list[ProcessCounters]
+    whole_at: float
 
 
 _turn, _newest = threading.Lock(), list[ProcessTable]()
@@ -37,21 +40,32 @@ def process_table(last_seen: ProcessTable | None) -> ProcessTable:
     """One that another target has just read, or else a fresh one. A first reading is always fresh."""
     with _turn:
         if not last_seen or _newest[0] is last_seen or time.monotonic() - _newest[0].at > SHARED_SECONDS:
-            _newest[:] = [ProcessTable(time.monotonic(), _read())]
+            _newest[:] = [_following(_newest[0] if last_seen else None)]
         return _newest[0]
 
 
-def _read() -> list[ProcessCounters]:
-    wanted = ["pid", "create_time", "name", "ppid", "memory_info", "cpu_times"]
+def _following(last: ProcessTable | None) -> ProcessTable:
+    now = time.monotonic()
+    if last and now - last.whole_at < SLEEPERS_SECONDS:
+        return ProcessTable(now, _read({row.pid: row for row in last.rows}), last.whole_at)
+    return ProcessTable(now, _read({}), now)
+
+
+def _read(known: dict[int, ProcessCounters]) -> list[ProcessCounters]:
+    wanted = ["pid", "create_time", "name", "ppid", "memory_info"]
     wanted += ["io_counters"] if hasattr(psutil.Process, "io_counters") else []
     rows = []
     for process in psutil.process_iter():
-        with suppress(psutil.NoSuchProcess):
-            info = process.as_dict(wanted)
-            cpu, memory, io = info["cpu_times"], info["memory_info"], info.get("io_counters")
-            if cpu and memory:
-                identity = (info["pid"], info["create_time"], info["name"] or "", info["ppid"])
-                seconds = (cpu.user + cpu.system, cpu.children_user + cpu.children_system)
+        with suppress(psutil.Error):
+            cpu, last = process.cpu_times(), known.get(process.pid)
+            seconds = (cpu.user + cpu.system, cpu.children_user + cpu.children_system)
+            if last and (last.cpu_seconds, last.children_seconds) == seconds:
+                rows.append(last)
+            elif memory := (info := process.as_dict(wanted))["memory_info"]:
+                identity, io = (
+                    (info["pid"], info["create_time"], info["name"] or "", info["ppid"]),
+                    info.get("io_counters"),
+                )
                 io_bytes = io.read_bytes + io.write_bytes if io else 0
                 rows.append(ProcessCounters(*identity, memory.rss, io is not None, *seconds, io_bytes))
     return rows

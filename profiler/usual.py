@@ -38,7 +38,7 @@ class PlanRecorder(Collector):
 
     name = "plans"
     cadence = "catalog"
-    core_share = 0.001
+    core_share = 0.0005
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)

@@ -118,7 +118,7 @@ class Collector(ABC):
 class PerDatabaseCollector(Collector):
     """Reads each watched database in turn. One that cannot be read stops no other."""
 
-    core_share = 0.002
+    core_share = 0.001
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)

@@ -70,7 +70,7 @@ class DefinitionCollector(PerDatabaseCollector):
             version = self.target.history.generation, reader.rows(_VERSION_QUERY)[0]
             if version == self._stored.get(database):
                 return []
-            digests = dict(reader.rows(_QUERY))
+            digests = reader.each(_QUERY)
         self.target.history.keep_versions(_kind(database), now, digests)
         self._stored[database] = version
         return []

@@ -8,25 +8,34 @@ from monitor.clock import ClockWatch
 Row = TypeVar("Row", bound=NamedTuple)
 
 
+class Stopwatch:
+    def __init__(self) -> None:
+        self._read_at: float | None = None
+        self._epoch: Hashable = None
+        self._clock = ClockWatch()
+
+    def lap(self, now: float, epoch: Hashable) -> float | None:
+        """None on the first read, when the clock was set, and when `epoch` changes, as on a restart or a reset."""
+        read_at, same_epoch = self._read_at, epoch == self._epoch
+        self._read_at, self._epoch = now, epoch
+        return None if self._clock.step() or read_at is None or not same_epoch or now <= read_at else now - read_at
+
+
 class Deltas(Generic[Row]):
     def __init__(self, counters: tuple[str, ...], key: Callable[[Row], Hashable] = lambda row: None) -> None:
         self._counters = counters
         self._key = key
         self.totals: dict[Hashable, Row] = {}
         """As last read."""
-        self._read_at: float | None = None
-        self._epoch: Hashable = None
-        self._clock = ClockWatch()
+        self._stopwatch = Stopwatch()
 
     def advance(self, now: float, rows: Iterable[Row], epoch: Hashable) -> tuple[float, list[Row]] | None:
-        """The seconds since the last read, and the rows that moved, with deltas in place of their counters.
+        """The seconds since the last read, if known, and the rows that moved, with deltas in place of their counters.
 
-        None on the first read, when the clock was set, and when `epoch` changes, as on a restart or a reset. A row
-        whose counters fell was reset or evicted, and is left out. A new row counts from zero.
+        A row whose counters fell was reset or evicted, and is left out. A new row counts from zero.
         """
-        previous, read_at, same_epoch = self.totals, self._read_at, epoch == self._epoch
-        self.totals, self._read_at, self._epoch = {self._key(row): row for row in rows}, now, epoch
-        if self._clock.step() or read_at is None or not same_epoch or now <= read_at:
+        previous, self.totals = self.totals, {self._key(row): row for row in rows}
+        if (seconds := self._stopwatch.lap(now, epoch)) is None:
             return None
         moved, places = [], list[int]()
         for key, row in self.totals.items():
@@ -40,4 +49,4 @@ class Deltas(Generic[Row]):
                 for place, delta in zip(places, deltas, strict=True):
                     values[place] = delta
                 moved.append(row._make(values))
-        return now - read_at, moved
+        return seconds, moved

@@ -109,7 +109,7 @@ class LogCollector(Collector):
         if target.config.log_path:
             return target.config.log_path
         if target.postmaster_pid and (found := self._location(settings, target.postmaster_pid)):
-            target.history.keep_versions(_PLACES, now, {"log": found})
+            target.history.keep_versions(_PLACES, now, [("log", found)])
             return found
         return target.history.version(_PLACES, "log", now) if target.postmaster_pid or not target.facts else None
 

@@ -122,7 +122,7 @@ def is_left_by_autovacuum(options: list[str], live_rows: float, dead_rows: float
 
 class RelationCollector(PerDatabaseCollector):
     name = "tables"
-    core_share = 0.004
+    core_share = 0.002
     metrics = (
         Metric.SEQUENTIAL_ROWS,
         Metric.INDEX_SCANS,

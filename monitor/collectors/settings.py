@@ -63,8 +63,8 @@ class SettingCollector(Collector):
             if setting.value != setting.default_value and setting.source not in ("default", "override")
         }
         tuned |= {setting.label: _public(setting.name, setting.value) for setting in scoped}
-        self.target.history.keep_versions(SETTINGS, now, values)
-        self.target.history.keep_versions(TUNED_SETTINGS, now, tuned)
+        self.target.history.keep_versions(SETTINGS, now, values.items())
+        self.target.history.keep_versions(TUNED_SETTINGS, now, tuned.items())
 
 
 def _public(name: str, value: str) -> str:

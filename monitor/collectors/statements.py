@@ -4,27 +4,24 @@ import math
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from operator import attrgetter
 
 from psycopg import sql
 
 from monitor.collectors.base import Collector, StatementsHome, Target
-from monitor.collectors.deltas import Deltas
+from monitor.collectors.statement_counters import StatementDeltas, read_counters
 from monitor.connection import OWN_MARK, Query, Reader
 from monitor.errors import BlindSpot, CannotSee, QueryFailed
 from monitor.facts import find_extension
 from monitor.redaction import sql_without_passwords
 from monitor.signals import Metric, Reading
-from monitor.workload import STATEMENTS, CallCost, StatementCounters, StatementSlice
+from monitor.workload import STATEMENTS, StatementCounters, StatementSlice
 
 STATEMENTS_KEPT = 200
-MIN_PAST_CALLS = 10
 PROBE_AGAIN_SECONDS = 300
 TEXT_PAUSE_SECONDS = 60
 URGENT_TEXT_LOAD = 0.01
 """Reading text makes the server load its whole text file, so only a statement that matters may ask for it at once."""
 
-_COUNTERS = ("calls", "seconds", "rows", "blocks", "blocks_read", "temp_blocks", "wal_bytes", "wal_records")
 _TRANSACTION_CONTROL = ("BEGIN", "COMMIT", "SAVEPOINT", "RELEASE", "ROLLBACK", "DEALLOCATE")
 _NOT_CONVERTIBLE = ("22021", "22P05", "42883")
 _UNSEEN = "Statements are only sampled, since pg_stat_statements is"
@@ -41,19 +38,8 @@ class _Reset:
     reset_at: str | None
 
 
-_COUNTERS_QUERY = Query("statement_counters", StatementCounters, is_shared=True)
 _TEXTS_QUERY = Query("statement_texts", _Text)
 _RESET_QUERY = Query("statements_reset", _Reset)
-
-
-_identity = attrgetter("key", "database", "role")
-
-
-def _with_past(delta: StatementCounters, total: StatementCounters) -> StatementCounters:
-    if (calls := total.calls - delta.calls) < MIN_PAST_CALLS:
-        return delta
-    means = ((getattr(total, name) - getattr(delta, name)) / calls for name in ("seconds", "blocks", "rows"))
-    return delta._replace(past=CallCost(*(float(f"{mean:.3g}") for mean in means)))
 
 
 class StatementCollector(Collector):
@@ -62,7 +48,7 @@ class StatementCollector(Collector):
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        self._deltas: Deltas[StatementCounters] = Deltas(_COUNTERS, key=_identity)
+        self._deltas = StatementDeltas()
         self._probed_at = self._texts_read_at = -math.inf
         self._probed_connection = 0
         self._is_text_refused = False
@@ -75,14 +61,16 @@ class StatementCollector(Collector):
             return None
         try:
             with self.target.server.read(home.database) as reader:
-                rows = reader.rows(_COUNTERS_QUERY, schema=home.schema)
+                records = read_counters(reader, home.schema)
                 epoch = (self.target.known_facts().started_at, reader.rows(_RESET_QUERY, schema=home.schema)[0])
-                if not (step := self._deltas.advance(now, rows, epoch)):
+                if not (step := self._deltas.advance(now, records, epoch)):
                     return None
                 seconds, moved = step
-                watched = set(filter(self.target.config.watches, {row.database for row in moved}))
-                moved = [row for row in moved if row.database in watched]
-                heaviest = sorted(moved, key=lambda row: -row.seconds)[:STATEMENTS_KEPT]
+                watched = set(filter(self.target.config.watches, {row.delta.database for row in moved}))
+                moved = [row for row in moved if row.delta.database in watched]
+                heaviest = [
+                    row.with_past() for row in sorted(moved, key=lambda row: -row.delta.seconds)[:STATEMENTS_KEPT]
+                ]
                 texts = self._texts(reader, home, heaviest, now, seconds)
         except QueryFailed as failure:
             if failure.is_timeout:
@@ -90,10 +78,9 @@ class StatementCollector(Collector):
             self.target.statements_home, self.blind_spots = None, [self._cure_for(failure, home)]
             return None
         own = {row for row in heaviest if self._is_own(row, texts.get(row.key, ""))}
-        totals = self._deltas.totals
-        kept = tuple(_with_past(row, totals[_identity(row)]) for row in heaviest if row not in own)
-        self.target.history.append(STATEMENTS, now, StatementSlice(seconds, kept))
-        return [Reading(Metric.STATEMENTS, sum(row.calls for row in moved if row not in own) / seconds)]
+        self.target.history.append(STATEMENTS, now, StatementSlice(seconds, tuple(r for r in heaviest if r not in own)))
+        calls = sum(row.delta.calls for row in moved) - sum(row.calls for row in own)
+        return [Reading(Metric.STATEMENTS, calls / seconds)]
 
     def _is_own(self, row: StatementCounters, text: str) -> bool:
         # A marked COMMIT would be no use: from PostgreSQL 16 on it shares its id with everybody else's.

@@ -43,9 +43,9 @@ def test_the_oldest_samples_make_room(file):
 
 def test_only_changes_are_stored_and_the_newest_version_outlives_retention(file):
     history = file.of("prod")
-    history.keep_versions("setting", 1, {"work_mem": "4MB", "jit": "on"})
-    history.keep_versions("setting", 2, {"work_mem": "4MB", "jit": "on"})
-    history.keep_versions("setting", 3, {"work_mem": "64kB", "jit": "on"})
+    history.keep_versions("setting", 1, {"work_mem": "4MB", "jit": "on"}.items())
+    history.keep_versions("setting", 2, {"work_mem": "4MB", "jit": "on"}.items())
+    history.keep_versions("setting", 3, {"work_mem": "64kB", "jit": "on"}.items())
     assert history.changes("setting", 0, 9) == [Change("work_mem", 3, "4MB", "64kB")]
 
     file.trim(100 * DAY)
@@ -58,10 +58,19 @@ def test_what_a_clock_that_was_set_back_would_pass_again_makes_way(file):
     for ahead in (-60, 600, 400 * DAY):
         history.append(NOTES, now + ahead, str(ahead))
     for ahead, value in ((-60, "1MB"), (300, "2MB"), (600, "3MB")):
-        history.keep_versions("setting", now + ahead, {"work_mem": value})
+        history.keep_versions("setting", now + ahead, {"work_mem": value}.items())
 
     history.make_way()
 
     assert [note for _, note in history.read(NOTES, 0, math.inf)] == ["-60", str(400 * DAY)]
     assert history.latest(NOTES)[1] == "-60"
     assert history.versions("setting", time.time()) == history.versions("setting", math.inf) == {"work_mem": "3MB"}
+
+
+def test_what_goes_is_a_change_and_what_is_replaced_has_not_gone(tmp_path):
+    history = HistoryFile(tmp_path / "history.db", HistoryConfig()).of("prod")
+    history.keep_versions("index", 1, iter([("kept", "a"), ("altered", "a"), ("dropped", "a")]))
+    history.keep_versions("index", 2, iter([("kept", "a"), ("altered", "b"), ("made", "a")]))
+
+    found = [(change.name, change.old, change.new) for change in history.changes("index", 0, 3)]
+    assert found == [("altered", "a", "b"), ("dropped", "a", None), ("made", None, "a")]

@@ -158,8 +158,9 @@ def test_io_that_the_system_hides_is_unknown_and_not_zero(watcher, monkeypatch):
         raise psutil.AccessDenied(process.pid)
 
     monkeypatch.setattr(psutil.Process, "io_counters", deny)
+    collector = HostCollector(watcher.target)
     for _ in range(2):
-        watcher.collect(HostCollector)
+        collector.collect(time.time())
 
     assert {process.io_bytes_per_second for process in watcher.target.history.latest(HOST)[1].processes} == {None}
 
