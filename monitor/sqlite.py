@@ -51,6 +51,7 @@ class SqliteFile:
                 self._db.execute("PRAGMA journal_mode = WAL")
             self._db.execute(f"PRAGMA synchronous = {'FULL' if self._is_durable else 'NORMAL'}")
             self._db.execute("PRAGMA journal_size_limit = 4194304")
+            self._db.execute("PRAGMA cache_size = -512")
             self._db.execute("PRAGMA temp_store = MEMORY")
             if self._version() != len(self._migrations):
                 self._migrate()

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple
 
+import numpy as np
+
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.base import SETTINGS, PerDatabaseCollector, Target
 from monitor.collectors.deltas import Deltas
@@ -65,14 +67,14 @@ class RelationSlice:
 
 
 class _Touches(NamedTuple):
-    oids: list[int]
-    blocks: list[int]
+    marks: list[int]
 
 
 RELATIONS = Stream("relations", RelationSlice)
 _TOUCHES_QUERY = Query("relation_touches", _Touches)
 _TABLES_QUERY = Query("table_counters", TableCounters)
 _INDEXES_QUERY = Query("index_counters", IndexCounters)
+_OID_BITS = 2**32 - 1
 _FALSE = ("off", "false", "no", "0", "f", "n")
 _TABLE_COUNTERS = (
     "sequential_scans",
@@ -89,21 +91,21 @@ class _DatabaseDeltas:
     def __init__(self) -> None:
         self.tables: Deltas[TableCounters] = Deltas(_TABLE_COUNTERS, key=attrgetter("oid"))
         self.indexes: Deltas[IndexCounters] = Deltas(("scans", "rows_read"), key=attrgetter("oid"))
-        self._blocks: dict[int, int] = {}
+        self._marks = np.empty(0, np.int64)
 
     def read(self, reader: Reader) -> tuple[list[TableCounters], list[IndexCounters]]:
         """All of them. Those that nobody has touched are as they were last read."""
-        blocks, known = dict(zip(*reader.rows(_TOUCHES_QUERY)[0], strict=True)), self._blocks
-        touched = {oid for oid, count in blocks.items() if known.get(oid) != count}
+        marks = np.array(reader.rows(_TOUCHES_QUERY)[0].marks, np.int64)
+        touched = set((np.setxor1d(marks, self._marks, assume_unique=True) & _OID_BITS).tolist())
         indexes = reader.rows(_INDEXES_QUERY, oids=_as_array(touched))
         # TRUNCATE and ALTER TABLE fetch no block.
         dirty = (table.oid for table in self.tables.totals.values() if table.dead_rows >= NOTABLE_DEAD_ROWS)
         touched.update(dirty, (index.table_oid for index in indexes))
         tables = reader.rows(_TABLES_QUERY, oids=_as_array(touched))
-        self._blocks, calm = blocks, blocks.keys() - touched
+        self._marks = marks
         return (
-            tables + [table for oid, table in self.tables.totals.items() if oid in calm],
-            indexes + [index for oid, index in self.indexes.totals.items() if oid in calm],
+            tables + [table for oid, table in self.tables.totals.items() if oid not in touched],
+            indexes + [index for oid, index in self.indexes.totals.items() if oid not in touched],
         )
 
 

@@ -6,9 +6,10 @@ FROM pg_class AS c
 JOIN pg_namespace AS n ON n.oid = c.relnamespace
 LEFT JOIN pg_class AS toast ON toast.oid = c.reltoastrelid
 CROSS JOIN LATERAL (VALUES
-    ('transaction', greatest(age(c.relfrozenxid), age(toast.relfrozenxid)), current_setting('autovacuum_freeze_max_age')::int),
+    ('transaction', greatest(age(c.relfrozenxid), age(toast.relfrozenxid)),
+     (SELECT current_setting('autovacuum_freeze_max_age')::int)),
     ('multixact', greatest(mxid_age(c.relminmxid), mxid_age(toast.relminmxid)),
-     current_setting('autovacuum_multixact_freeze_max_age')::int)
+     (SELECT current_setting('autovacuum_multixact_freeze_max_age')::int))
 ) AS k (counter, age, forced_at)
 WHERE c.relkind IN ('r', 'm') AND c.relfrozenxid <> '0' AND k.age > k.forced_at / 4
 ORDER BY k.age::float8 / k.forced_at DESC, 2, c.relpages DESC

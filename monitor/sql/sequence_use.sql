@@ -3,6 +3,7 @@ WITH fed AS (
     SELECT objid AS sequence, refobjid AS relation, refobjsubid AS number
     FROM pg_depend
     WHERE classid = 'pg_class'::regclass AND refclassid = 'pg_class'::regclass AND refobjsubid > 0 AND deptype IN ('a', 'i')
+      AND objid IN (SELECT seqrelid FROM pg_sequence)
     UNION
     SELECT d.refobjid, a.adrelid, a.adnum
     FROM pg_depend AS d JOIN pg_attrdef AS a ON a.oid = d.objid
@@ -17,7 +18,7 @@ WITH fed AS (
            min(w.highest) AS highest,
            array_agg(format('%%I.%%I.%%I', n.nspname, c.relname, a.attname) ORDER BY w.highest, c.oid) AS names
     FROM stored AS s
-    JOIN pg_attribute AS a ON (a.attrelid, a.attnum) = (s.relation, s.number)
+    JOIN pg_attribute AS a ON (a.attrelid, a.attnum) = (s.relation, s.number) AND a.attnum > 0
     JOIN pg_class AS c ON c.oid = s.relation AND NOT c.relispartition
     JOIN pg_namespace AS n ON n.oid = c.relnamespace
     JOIN pg_type AS t ON t.oid = a.atttypid
