@@ -2,6 +2,7 @@
 
 import http.client
 import itertools
+import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -9,9 +10,11 @@ from datetime import datetime
 
 from benchmarks.footprint.bench import Daemon, catalog_of, resident_megabytes
 from tests import faults
-from tests.rig import alert_body
+from tests.pipeline import shop
+from tests.rig import alert_body, wait_for
 
 SENDERS, SECONDS = 4, 20
+AT_ONCE = "[search]\ndebounce = 0"
 _numbers = itertools.count()
 
 
@@ -45,12 +48,22 @@ def alerts_each_second() -> None:
         )
         print(f"{resident_megabytes(daemon.process):.0f} MB once the API has listed them all")
 
-    with catalog_of(100, 100) as db, Daemon({"prod": db.dsn}, "[search]\ndebounce = 0") as daemon:
+    with catalog_of(100, 100) as db:
+        db.run(f"{shop.BUILD}; {shop.IN_CENTS}")
+        check = f'checks = [{{name = "matches_bank", sql = {json.dumps(shop.MATCHES_BANK)}}}]'
+        with Daemon({"prod": db.dsn}, AT_ONCE, check) as daemon:
+            wait_for(lambda: daemon.blames(shop.AMOUNT), 120)
+            print(f"{_during_diagnoses(daemon)}, of wrong data")
+
+    with catalog_of(100, 100) as db, Daemon({"prod": db.dsn}, AT_ONCE) as daemon:
         faults.missing_index(db)
-        times = _storm(daemon, "prod", 2 * SECONDS)
-        (incident,) = daemon.incidents(1)
-        ended = datetime.fromisoformat(incident["diagnosed_at"]).timestamp()
-        late = [at for at in times if at > max(times) - SECONDS]
-        diagnoses = daemon.log.read_text().count("Report:")
-        assert incident["causes"] and ended > min(late)
-        print(f"{len(late) / SECONDS:.0f} a second with diagnoses back to back ({diagnoses}), beside the fault's load")
+        print(f"{_during_diagnoses(daemon)}, of a fault that fills the cores")
+
+
+def _during_diagnoses(daemon: Daemon) -> str:
+    times = _storm(daemon, "prod", 2 * SECONDS)
+    (incident,) = daemon.incidents(1)
+    ended = datetime.fromisoformat(incident["diagnosed_at"]).timestamp()
+    late = [at for at in times if at > max(times) - SECONDS]
+    assert incident["causes"] and ended > min(late)
+    return f"{len(late) / SECONDS:.0f} a second with {daemon.log.read_text().count('Report:')} diagnoses back to back"
