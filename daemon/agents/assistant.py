@@ -7,14 +7,13 @@ from contextlib import ExitStack, closing
 from pydantic import Field
 
 from daemon.agents.functions import Arguments, Function
-from daemon.agents.scenes import looking_at, scene_of
+from daemon.agents.scenes import scene_of
 from daemon.agents.toolbox import MANNERS, MAX_ID_LENGTH, Toolbox, tool_functions
 from daemon.config import Config
+from daemon.onlooker import lineage_of, looking_at
 from daemon.requests import MAX_SYMPTOM_LENGTH, Diagnose
 from daemon.store import IncidentStore
 from monitor.errors import UsageError
-from profiler.pipeline.lineage import Lineage
-from profiler.pipeline.outlines import outline_of_object
 from reports.incident import Incident
 from reports.lineage import as_tree
 from reports.markdown import render_report, title_of
@@ -116,9 +115,6 @@ class Assistant(ExitStack):
         return self._toolbox
 
     def _lineage(self, said: _OfObject) -> str:
-        with looking_at(self._config, self._config.target_named(said.target or None, "target")) as watcher:
-            if (database := said.database or watcher.target.home_database) not in watcher.target.databases():
-                raise UsageError(f"That database is not watched: choose from {', '.join(watcher.target.databases())}.")
-            lineage = Lineage(watcher.target, database)
-            with lineage.reader.connected():
-                return "\n".join([as_tree(outline_of_object(lineage, said.object)), *map(str, lineage.gaps.values())])
+        section = self._config.target_named(said.target or None, "target")
+        outline, gaps = lineage_of(self._config, section, said.database, said.object)
+        return "\n".join([as_tree(outline), *gaps])

@@ -1,37 +1,17 @@
-"""Opens an incident again, from the recording and the live server, without the state folder's lock."""
+"""Opens an incident again, from the recording and the live server."""
 
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import suppress
 
-from daemon.config import Config, TargetSection
 from daemon.investigation import set_scene
 from diagnosis.tools.probe import Scene
 from monitor.alerts import Alert
 from monitor.collectors.checks import CheckCollector
-from monitor.collectors.server import ServerCollector
-from monitor.collectors.statements import StatementCollector
-from monitor.errors import CannotSee, Unreachable, UsageError
-from monitor.history import HistoryFile
-from monitor.rules import configured_rules
+from monitor.errors import CannotSee, UsageError
 from monitor.signals import DATA_METRICS
 from monitor.watcher import Watcher
 from profiler.window import Window
 from reports.incident import Incident
-
-
-@contextmanager
-def looking_at(config: Config, section: TargetSection) -> Iterator[Watcher]:
-    """It knows what the recorder knows of the server, and records nothing."""
-    with closing(HistoryFile(config.state_dir / "history.db", config.history)) as file:
-        target = config.watched(section, file.of(section.name))
-        with closing(Watcher(target, configured_rules(config.rules), [CheckCollector])) as watcher:
-            try:
-                watcher.collector(ServerCollector).collect(time.time())
-                watcher.collector(StatementCollector).probe(time.time())
-            except Unreachable as outage:
-                watcher.outage = outage
-            yield watcher
 
 
 def scene_of(watcher: Watcher, incident: Incident) -> Scene:

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
-from daemon.agents.scenes import looking_at, scene_of
+from daemon.agents.scenes import scene_of
 from daemon.config import Config
 from daemon.model_calls import ModelCalls
+from daemon.onlooker import looking_at
 from daemon.store import IncidentStore
 from diagnosis.tools.probe import Scene
 from reports.incident import Incident
