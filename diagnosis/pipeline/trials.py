@@ -70,6 +70,9 @@ class Trial:
             return self._proof_by_clearing(variant)
         if effect is Effect.COVERS and is_backed:
             return Proof.COVERS
+        # Late rows belong to earlier days too, so no cut-off can clear the check.
+        if effect is Effect.COVERS and suspicion.is_stopped_feed:
+            return Proof.ON_THE_PATH
         # A check whose one row holds no figures cannot show that anything has changed.
         is_unseen = effect is not Effect.NONE or (
             concern.result.rows == 1 and variant and variant.nature is Nature.STAND_IN

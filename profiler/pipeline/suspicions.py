@@ -8,6 +8,9 @@ from monitor.signals import Flaw
 from profiler.pipeline.datasets import Dataset, Key
 from profiler.pipeline.substitution import Substitution
 
+STOPPED_FEED = 0.75
+"""The prior of a table that grew every day until lately."""
+
 
 class Grade(IntEnum):
     """How much speaks for it before any trial."""
@@ -141,6 +144,10 @@ class Suspicion:
     """The table that a definition should no longer read, so that nothing about it is a fault."""
     alternative: str | None = None
     """Another story that fits the same facts, and that no trial can rule out. The cause then stays suspected."""
+
+    @property
+    def is_stopped_feed(self) -> bool:
+        return self.flaw is Flaw.STALENESS and self.prior >= STOPPED_FEED
 
 
 def changing(

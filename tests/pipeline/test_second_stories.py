@@ -94,3 +94,23 @@ def test_a_join_that_mostly_finds_nothing_is_blamed_before_the_keys(db, open_run
     db.run(sales)
 
     assert named(cold(db, open_runtime, COUNTS_AGREE))[0] == ("wrong_join_key", "view:public.sales")
+
+
+@pytest.mark.parametrize("misses_refunds", [True, False])
+def test_a_stopped_feed_of_late_rows_is_suspected_only_if_the_failing_rows_feel_it(db, open_runtime, misses_refunds):
+    db.run(f"""
+        {BUILD}; UPDATE {TABLE} SET placed_at = now() - (1200 - id) * interval '1 hour';
+        CREATE TABLE refunds AS SELECT id AS order_id, 2.5 AS given, placed_at + interval '30 hours' AS refunded_at
+            FROM {TABLE} WHERE id < 1170;
+        CREATE VIEW daily_refunds AS SELECT p.placed_at::date AS day, sum(r.given) AS given
+            FROM paid AS p LEFT JOIN refunds AS r USING (order_id) GROUP BY 1;
+        CREATE TABLE told AS TABLE daily_refunds;
+        DELETE FROM refunds WHERE refunded_at > now() - interval '12 days'""")
+    if not misses_refunds:
+        db.run("""DELETE FROM told; INSERT INTO told TABLE daily_refunds;
+                  UPDATE told SET given = given + 7.31 WHERE day = current_date - 40""")
+    check = "SELECT day, d.given FROM daily_refunds d JOIN told t USING (day) WHERE d.given IS DISTINCT FROM t.given"
+
+    stale = [(c.object, c.certainty) for c in cold(db, open_runtime, check).causes if c.kind == "stale_data"]
+
+    assert stale == ([("table:public.refunds", "suspected")] if misses_refunds else [])

@@ -71,7 +71,7 @@ def _play_operator(fixed: Environment | None, operator: Operator | None, mode: M
 def _judge(environment: Environment, stage: Stage) -> Build:
     """Its queries are no part of the workload. It is no superuser, since a model may have written a view."""
     stage.cluster.add_role("judge", f"IN ROLE {APPLICATION_ROLE}")
-    stage.admin("ALTER ROLE judge SET pg_stat_statements.track = none")
+    stage.admin("ALTER ROLE judge SET pg_stat_statements.track = none; ALTER ROLE judge SET track_activities = off")
     return Build(environment, stage.session(*_SETTINGS, role="judge", application=""))
 
 

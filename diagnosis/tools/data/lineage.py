@@ -12,10 +12,9 @@ from monitor.artifacts import Artifact
 from monitor.signals import Flaw, Sign
 from profiler.graph import Edge
 from profiler.pipeline.case import Concern, Pipeline
-from profiler.pipeline.oddities.standstill import STOPPED_FEED
 from profiler.pipeline.past import is_defined_oddly
 from profiler.pipeline.profiles import Oddity
-from profiler.pipeline.suspicions import Grade
+from profiler.pipeline.suspicions import STOPPED_FEED, Grade
 
 NAMES_SHOWN = 12
 GUESS_SHARE = 0.1

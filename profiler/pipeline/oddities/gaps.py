@@ -54,8 +54,8 @@ def find_nulls(subject: Subject, field: Field) -> Iterator[Suspicion]:
 
 def _with_many_keys(table: Dataset, field: Field, where: str) -> Variant:
     """Any one key may lead to a row that is filtered out, or to another group than the one that fails."""
-    keys = f"ARRAY(SELECT {field.quoted} FROM {table.name} WHERE {field.quoted} IS NOT NULL LIMIT {STAND_IN_KEYS})"
-    drawn = f"({keys})[1 + abs(hashtext(t.ctid::text) % {STAND_IN_KEYS})]"
+    keys = f"SELECT {field.quoted} FROM {table.name} WHERE {field.quoted} IS NOT NULL LIMIT {STAND_IN_KEYS}"
+    drawn = f"(ARRAY({keys}))[1 + abs(hashtext(t.ctid::text) % (SELECT greatest(count(*), 1) FROM ({keys}) AS keys))]"
     return changing("other rows' keys in their place", Nature.STAND_IN, RowChange(table, {field.name: drawn}, where))
 
 

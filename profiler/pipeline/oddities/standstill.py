@@ -10,13 +10,11 @@ from profiler.pipeline.batches import MIN_ROWS, spelled
 from profiler.pipeline.datasets import Dataset
 from profiler.pipeline.oddities.subject import Subject
 from profiler.pipeline.substitution import Substitution
-from profiler.pipeline.suspicions import Grade, Nature, RowChange, Suspicion, Variant, changing
+from profiler.pipeline.suspicions import STOPPED_FEED, Grade, Nature, RowChange, Suspicion, Variant, changing
 
 DAY = 86400
 STANDSTILL_GAPS = 3
 """Times the longest pause that is usual between its rows."""
-STOPPED_FEED = 0.75
-"""The prior of a table that grew every day until lately."""
 
 
 def find_standstill(subject: Subject) -> Iterator[Suspicion]:
