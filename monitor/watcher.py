@@ -131,7 +131,8 @@ class Watcher:
         for kind, state in self.states.items():
             was_calm = for_own_alerts and not any(reading.subject for reading in state.readings)
             will_do = state.succeeded_at is not None and (was_calm or state.succeeded_at > since)
-            if kind.cadence != "data" and not (kind.is_slow_moving and state.seconds > COSTLY_SECONDS and will_do):
+            is_spared = kind.is_for_later or (kind.is_slow_moving and state.seconds > COSTLY_SECONDS and will_do)
+            if kind.cadence != "data" and not is_spared:
                 self._collect(state)
 
     def collector(self, kind: type[Kind]) -> Kind:

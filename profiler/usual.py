@@ -39,6 +39,7 @@ class PlanRecorder(Collector):
     name = "plans"
     cadence = "catalog"
     core_share = 0.0005
+    is_for_later = True
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)

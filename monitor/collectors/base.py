@@ -91,6 +91,8 @@ class Collector(ABC):
     """For one whose cost grows with the catalog: it rests for long enough to stay within this."""
     is_slow_moving: ClassVar[bool] = False
     """What it measures takes days to change, so where it is costly the service's diagnoses do not wait for it."""
+    is_for_later: ClassVar[bool] = False
+    """It records how things are while they are well, which the diagnosis in hand does not need."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
