@@ -322,7 +322,9 @@ class Server:
         self.home_database = kept.connection.info.dbname
         self.connects += 1
         # Planning is most of what a sample costs the server. With a threshold, the driver prepares what it is asked to.
-        if kept is self._sampling and not is_pooled(kept.connection):
+        # In another encoding each sample ends in a rollback, after which the driver would prepare it again.
+        is_unicode = kept.connection.info.parameter_status("server_encoding") == "UTF8"
+        if kept is self._sampling and is_unicode and not is_pooled(kept.connection):
             kept.connection.prepare_threshold = sys.maxsize
         return _begun(kept.connection)
 

@@ -1,5 +1,6 @@
 """The definitions of indexes, views, functions and the like, stored when they change."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -57,6 +58,17 @@ def relation_digests(history: History, database: str, at: float) -> dict[str, st
     }
 
 
+def _one_for_each_name(definitions: Iterable[_Definition]) -> Iterator[tuple[str, str]]:
+    """Names that cannot be decoded may come out the same, and would seem to change into each other."""
+    garbled: dict[str, str] = {}
+    for name, digest in definitions:
+        if "\N{REPLACEMENT CHARACTER}" in name:
+            garbled[name] = max(digest, garbled.get(name, ""))
+        else:
+            yield name, digest
+    yield from garbled.items()
+
+
 class DefinitionCollector(PerDatabaseCollector):
     name = "definitions"
     cadence = "catalog"
@@ -71,6 +83,6 @@ class DefinitionCollector(PerDatabaseCollector):
             if version == self._stored.get(database):
                 return []
             digests = reader.each(_QUERY)
-        self.target.history.keep_versions(_kind(database), now, digests)
+        self.target.history.keep_versions(_kind(database), now, _one_for_each_name(digests))
         self._stored[database] = version
         return []
