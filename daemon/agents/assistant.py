@@ -68,6 +68,7 @@ class Assistant(ExitStack):
                 "Watches the server, searches for root causes, and gives the new incident's report. No fix is run.",
                 _Diagnosis,
                 self._diagnose,
+                is_read_only=False,
             ),
             Function(
                 "investigate",

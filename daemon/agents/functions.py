@@ -22,6 +22,7 @@ class Function:
     takes: type[Arguments]
     run: Callable[[Any], str]
     """Raises PgmedicError with what the agent should be told."""
+    is_read_only: bool = True
 
     @property
     def schema(self) -> dict[str, Any]:

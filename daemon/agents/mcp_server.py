@@ -17,7 +17,6 @@ from monitor.redaction import without_passwords
 
 log = logging.getLogger(__name__)
 
-_HARMLESS = types.ToolAnnotations(read_only_hint=True, open_world_hint=False)
 _one_at_a_time = threading.Lock()
 
 
@@ -26,7 +25,7 @@ def serve(functions: Sequence[Function], instructions: str, streams: tuple[IO[st
 
     async def list_tools(*_: Any) -> types.ListToolsResult:
         tools = [
-            types.Tool(name=one.name, description=one.description, input_schema=one.schema, annotations=_HARMLESS)
+            types.Tool(name=one.name, description=one.description, input_schema=one.schema, annotations=_hints(one))
             for one in functions
         ]
         return types.ListToolsResult(tools=tools)
@@ -47,6 +46,10 @@ def serve(functions: Sequence[Function], instructions: str, streams: tuple[IO[st
             await server.run(reading, writing, server.create_initialization_options())
 
     anyio.run(run)
+
+
+def _hints(function: Function) -> types.ToolAnnotations:
+    return types.ToolAnnotations(read_only_hint=function.is_read_only, destructive_hint=False, open_world_hint=False)
 
 
 def _answer(functions: Sequence[Function], name: str, arguments: dict[str, Any]) -> tuple[str, bool]:

@@ -80,8 +80,12 @@ def test_it_reads_a_running_services_incidents_without_their_literals(db, config
         briefing = assistant.ask("investigate", incident=incident.id)
         moves = [(a, t) for a, tools in re.findall(r'(?m)^"(.*)": (.*)', briefing) for t in tools.split(", ")]
         seen = [assistant.ask(tool, artifact=artifact) for artifact, tool in moves if "sql" not in tool]
+        cut = """SELECT pid, replace(split_part(query, chr(39), 2), ' ', '_') AS key
+                 FROM pg_stat_activity WHERE query ~ 'id::text ='"""
+        keys = assistant.ask("run_sql", artifact=f"database:{db.name}", sql=cut)
         tree = assistant.ask("lineage", object="daily_revenue")
 
     assert incident.causes[0].object in report
     assert seen and "private value" not in "".join([report, briefing, *seen])
+    assert re.search(r"pid=\d+, key=\?", keys) and "private" not in keys
     assert '"Raw".orders' in tree

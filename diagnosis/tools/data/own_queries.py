@@ -4,6 +4,7 @@ import json
 import re
 from dataclasses import dataclass
 
+from diagnosis.tools.data.quoting import plain_outputs
 from diagnosis.tools.probe import Probe
 from diagnosis.tools.registry import Observation, signs_if
 from monitor import units
@@ -35,6 +36,7 @@ class OwnQuery(Observation):
     """The first few."""
     is_about_the_server: bool = False
     """It reads the catalog and the statistics, and none of the users' data."""
+    plain_outputs: frozenset[str] | None = None
 
     @property
     def lines(self) -> tuple[str, ...]:
@@ -46,15 +48,18 @@ class OwnQuery(Observation):
 
     @property
     def summary(self) -> str:
-        return " ".join([self.count, *(map(_without_values, self.rows) if self.is_about_the_server else ())])
+        shown = self.rows if self.is_about_the_server else ()
+        return " ".join([self.count, *(_without_values(row, self.plain_outputs) for row in shown)])
 
     @property
     def signs(self) -> frozenset[Sign]:
         return signs_if({Sign.RETURNS_ROWS: self.rows})
 
 
-def _without_values(row: Row) -> str:
+def _without_values(row: Row, plain: frozenset[str] | None) -> str:
     def shown(name: str, cell: object) -> object:
+        if plain is not None and name.lower() not in plain:
+            return "?"
         if cell is None or isinstance(cell, int | float):
             return cell
         if name in _STATEMENT_COLUMNS:
@@ -75,7 +80,8 @@ def run_own_query(probe: Probe, subject: Artifact, sql: str) -> OwnQuery:
             read = _relations_in(reader, query)
             is_about_the_server = bool(read) and all(map(_is_of_the_server, read))
             count, rows = _first_rows(reader, query, is_about_the_server)
-            named = _relations_among(reader, rows) if is_about_the_server else []
+            plain = plain_outputs(parse(query))
+            named = _relations_among(reader, rows, plain) if is_about_the_server else []
     except (NotAllowed, Unparsed) as refusal:
         return OwnQuery(subject, f"It cannot run: {str(refusal).rstrip('.')}.")
     except QueryFailed as failure:
@@ -83,15 +89,18 @@ def run_own_query(probe: Probe, subject: Artifact, sql: str) -> OwnQuery:
         reason = str(failure).rstrip(".") if failure.sqlstate == "42703" else f"SQLSTATE {failure.sqlstate}"
         return OwnQuery(subject, f"It cannot run: {reason}.")
     said = f"It returns {units.counted(count, 'row')}{' or more' if count == MAX_ROWS else ''}."
-    found = OwnQuery(subject, said, rows, is_about_the_server)
+    found = OwnQuery(subject, said, rows, is_about_the_server, plain)
     probe.saw(subject)
-    for relation, note in [*((one, said) for one in read if not _is_of_the_server(one)), *named]:
+    own = {one.qualified_name: one for one in read if not _is_of_the_server(one)}.values()
+    # One count says nothing about any one of several relations.
+    for relation, note in [*((one, said if len(own) == 1 else None) for one in own), *named]:
         if relation.kind in RELATION_TYPES and (
             one := Artifact(RELATION_TYPES[relation.kind], relation.qualified_name, database)
         ):
             if one != subject:
                 probe.lead(subject, Edge.READS, one)
-            probe.saw(one, note)
+            if note:
+                probe.saw(one, note)
     return found
 
 
@@ -127,13 +136,15 @@ def _first_rows(reader: DataReader, query: str, is_about_the_server: bool) -> tu
     return count, tuple(json.loads(text) for text in texts)
 
 
-def _relations_among(reader: DataReader, rows: tuple[Row, ...]) -> list[tuple[NamedRelation, str]]:
+def _relations_among(
+    reader: DataReader, rows: tuple[Row, ...], plain: frozenset[str] | None
+) -> list[tuple[NamedRelation, str]]:
     """Those that the rows name, each with its row."""
     cells = {cell: row for row in reversed(rows) for cell in row.values() if isinstance(cell, str)}
     with reader.connected() as connection:
         known = relations_named(connection, {cell.rpartition(".")[2].strip('"') for cell in cells})
     return [
-        (one, f"A query gave {_without_values(row)}.")
+        (one, f"A query gave {_without_values(row, plain)}.")
         for one in known
         if not _is_of_the_server(one) and (row := cells.get(one.qualified_name) or cells.get(one.name))
     ]
