@@ -20,16 +20,24 @@ def outcomes(*environments):
         (["L"] * 20, (0, 0.1611)),
         # Sixty episodes, but nothing shows them to be independent: 3 / (3 + 3.8415).
         (["W" * 20] * 3, (0.4385, 1)),
-        # The environments are all alike, so all 20 count: 0.5 ± 1.96 √(0.0125 + 0.0024) / 1.1921.
-        (["WL"] * 10, (0.2993, 0.7007)),
-        # The same 10 of 20. The variance is 4/3 · 4 · 2.5² / 400 = 1/12, which 3 episodes would give.
-        (["WWWWW", "WWWWW", "LLLLL", "LLLLL"], (0.1253, 0.8747)),
-        # The variance is 10/9 · (8 · 0.2² + 2 · 0.8²) / 100, as of 9: (0.8 + 0.2134 ± 0.3374) / 1.4268.
-        (["W"] * 8 + ["L"] * 2, (0.4738, 0.9467)),
+        # As 5 of 10: 0.5 ± 1.96 √(0.025 + 0.0096) / 1.3841.
+        (["WL"] * 10, (0.2366, 0.7634)),
+        # The same 10 of 20, as 2 of 4: 0.5 ± 1.96 √(0.0625 + 0.0600) / 1.9604.
+        (["WWWWW", "WWWWW", "LLLLL", "LLLLL"], (0.1500, 0.8500)),
+        # (0.8 + 0.1921 ± 0.3136) / 1.3841.
+        (["W"] * 8 + ["L"] * 2, (0.4902, 0.9433)),
+        # They are worth 4² / (3² + 1²) = 1.6, and 1.6 / (1.6 + 3.8415).
+        (["WWW", "W"], (0.2940, 1)),
     ],
 )
-def test_the_interval_widens_when_an_environments_episodes_go_together(environments, bounds):
+def test_an_environments_episodes_count_as_one(environments, bounds):
     assert interval(outcomes(*environments)) == pytest.approx(bounds, abs=0.0001)
+
+
+def test_each_loss_lowers_the_interval():
+    lows = [interval(outcomes("L" * lost + "W" * (20 - lost), "W" * 20, "W" * 20))[0] for lost in range(21)]
+
+    assert lows == sorted(set(lows), reverse=True)
 
 
 def test_equals_share_the_better_rank():

@@ -24,15 +24,12 @@ class Stability:
 
 
 def interval(outcomes: Outcomes) -> tuple[float, float]:
-    """Wilson's, at 95%, for as many independent episodes as would give the variance that the environments show."""
-    sizes, wins = Counter(place for place, _ in outcomes), Counter(place for place, is_won in outcomes if is_won)
-    count, places, rate = len(outcomes), len(sizes), wins.total() / len(outcomes)
-    if places == 1 or rate in (0, 1):
-        worth = float(places)  # Nothing shows how alike an environment's episodes are, so each counts once.
-    else:
-        spread = sum((wins[place] - rate * size) ** 2 for place, size in sizes.items())
-        variance = places / (places - 1) * spread / count**2
-        worth = min(count, rate * (1 - rate) / variance) if variance else count
+    """Wilson's, at 95%, as if each environment's episodes were one.
+
+    How alike they really are cannot be estimated from the few losses of a good agent: a loss would raise its bound.
+    """
+    sizes, rate = Counter(place for place, _ in outcomes), sum(is_won for _, is_won in outcomes) / len(outcomes)
+    worth = len(outcomes) ** 2 / sum(size**2 for size in sizes.values())
     middle, half = rate + Z**2 / (2 * worth), Z * math.sqrt(rate * (1 - rate) / worth + Z**2 / (4 * worth**2))
     return max(0, (middle - half) / (1 + Z**2 / worth)), min(1, (middle + half) / (1 + Z**2 / worth))
 
