@@ -82,7 +82,8 @@ def replay(
 
     if reasoner not in ("offline", "llm"):
         raise UsageError(f"There is no reasoner {reasoner}: choose offline or llm.")
-    needs_default = reasoner == "llm" or gen_mode in ("llm", "hybrid") or "react" in _split(scaffolds)
+    needs_a_leader = not {"react", "model-alone"}.isdisjoint(_split(scaffolds))
+    needs_default = reasoner == "llm" or gen_mode in ("llm", "hybrid") or needs_a_leader
     if (model and not needs_default) or (base_url and not needs_default and not models):
         raise UsageError("The offline reasoner uses no model: add --reasoner llm, or name some with --models.")
     named = [_model(config_file, base_url, name) for name in _split(models)]
@@ -91,7 +92,7 @@ def replay(
     )
     for_service, leading = (
         default if reasoner == "llm" else None,
-        named or [*filter(None, [default] if scaffolds else [])],
+        named or [*filter(None, [default] if needs_a_leader else [])],
     )
     chosen = _split(scaffolds) or default_scaffolds(has_baselines=baselines and not self_play, has_models=bool(named))
     chosen += ablated(has_model=bool(for_service)) if ablations else []

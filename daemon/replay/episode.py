@@ -56,6 +56,11 @@ class Episode(BaseModel):
     problem: str | None = None
     """Why it has no scores, or how it failed."""
 
+    @property
+    def is_cut_off(self) -> bool:
+        """By a failure of the harness or the service, and not of a rival."""
+        return self.failure is not None and self.digest is None
+
 
 @dataclass(frozen=True)
 class Rules:
@@ -122,15 +127,12 @@ def play(task: Task, seed: int, rules: Rules) -> list[Episode]:
 
 
 def all_failed(task: Task, seed: int, rules: Rules, failure: Failed, seconds: float) -> list[Episode]:
-    """When the service or the whole episode has crashed or hung, and so nobody could answer."""
-    begun = _begun(task, seed)
-    return [
-        _failed(begun, agent, failure, zero(task.causes, seconds, counts_fix=rules.tries_fixes and agent == AGENT))
-        for agent in rules.agents or [AGENT]
-    ]
+    """When the service or the whole episode has crashed or hung. That is not held against a rival."""
+    begun, own = _begun(task, seed), zero(task.causes, seconds, counts_fix=rules.tries_fixes)
+    return [_failed(begun, agent, failure, own if agent == AGENT else None) for agent in rules.agents or [AGENT]]
 
 
-def _failed(told: Episode, agent: str, failure: Failed, scores: Scores) -> Episode:
+def _failed(told: Episode, agent: str, failure: Failed, scores: Scores | None) -> Episode:
     outcome = {"scores": scores, "failure": failure.failure, "problem": failure.reason}
     return told.model_copy(update={"agent": agent, **outcome})
 

@@ -29,11 +29,14 @@ class Runner(ExitStack):
         super().__init__()
         self.rules, self._workers, self._logbook, self._on_played = rules, workers, logbook, on_played
         self._running: dict[Apart[None, list[Episode]], tuple[Planned, float]] = {}
-        self.has_failed = False
-        """Its own part or the service's, and not a rival's."""
         # Whatever is loaded here, no episode has to load.
         importlib.import_module("daemon.supervisor")
         built_in_chunks(), registered_tools(), sqlglot.transpile("SELECT 1", read="postgres")
+
+    @property
+    def has_failed(self) -> bool:
+        """Before an interruption too."""
+        return any(one.is_cut_off for episodes in self._logbook.episodes.values() for one in episodes)
 
     def play(self, plan: Sequence[Planned]) -> list[list[Episode]]:
         """In the plan's order. An operational fault has the machine to itself, since it is made of load."""
@@ -69,7 +72,6 @@ class Runner(ExitStack):
                     episodes = process.result()
                 except Failed as failure:
                     episodes = all_failed(planned.task, planned.seed, self.rules, failure, time.monotonic() - began)
-                    self.has_failed = True
                 del self._running[process]
                 self._logbook.keep(planned.key, episodes)
                 self._on_played(planned, episodes)

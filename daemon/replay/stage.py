@@ -139,7 +139,7 @@ class Stage(ExitStack):
             (path := self.cluster.folder / f"{self.names.plain()}.sql").write_text(f"{script};\n", encoding="utf-8")
             options = (*options, f"--file={path}")
         dsn = f"{self.cluster.dsn(self.database, role)}&application_name={application or self.names.plain()}"
-        lasting = () if {"-i", "--initialize"} & set(options) else ("--time=600", "--no-vacuum")
+        lasting = () if {"-i", "--initialize"} & set(options) else ("--time=86400", "--no-vacuum")
         return self.spawn(str(self.cluster.bin_dir / "pgbench"), *lasting, *options, dsn)
 
     def spawn(self, *command: str) -> subprocess.Popen[bytes]:

@@ -21,6 +21,8 @@ async def main(manner, answer, notes):
         Path(notes).write_text(json.dumps({"offered": offered, "is_refused": refusal.is_error, "done": sorted(done)}))
         claim = {"inspected": re.findall(r"\w+:[\w.]+", seen)}
         await client.call_tool("submit_answer", json.loads(answer) | claim)
+        if manner == "guesses":
+            await anyio.sleep_forever()
 
 
 def next_move(seen, done, goal):

@@ -81,3 +81,12 @@ def test_react_is_played_with_each_model(tmp_path, scripted_model):
     assert "cannot take the arguments" in endpoint.requests[1]["messages"][-1]["content"]
     assert (chatty.scores.rc1, chatty.failure, chatty.incident.status) == (False, None, "unexplained")
     assert (absent.scores.rc1, absent.failure) == (False, "crash")
+
+
+def test_the_search_gets_no_marks_in_the_name_of_a_model_that_never_answered(tmp_path, scripted_model):
+    endpoint = scripted_model(intercept=lambda _: (404, {"error": {"message": "no such model"}}))
+    flags = ["--scaffolds", "pgmedic", "--models", "absent", "--base-url", endpoint.config["base_url"], "--no-fix"]
+
+    own, led = replay(tmp_path, *task_file(tmp_path, FILTER_TASK), *flags)
+
+    assert (own.scores.rc1, led.agent, led.scores.rc1, led.failure) == (True, "pgmedic:absent", False, "crash")

@@ -115,6 +115,9 @@ def test_an_interrupted_run_goes_on_where_it_was(tmp_path, how):
 
 @pytest.mark.slow
 def test_a_service_that_answers_too_late_scores_zero(tmp_path):
-    (episode,) = replay(tmp_path, *task_file(tmp_path, TASK), *ALONE, "--timeout", 0.1, exits=5)
+    flags = ["--scaffolds", "pgmedic,top-query", "--no-fix", "--timeout", 0.1]
 
+    episode, unasked = replay(tmp_path, *task_file(tmp_path, TASK), *flags, exits=5)
+
+    assert (unasked.agent, unasked.scores, list(rows(tmp_path))) == ("top-query", None, ["pgmedic"])
     assert (episode.failure, episode.scores.grounded_rc1, rows(tmp_path)["pgmedic"]["timeouts"]) == ("timeout", 0, 1)

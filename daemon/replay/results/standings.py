@@ -57,7 +57,7 @@ def pipeline_rows(episodes: Sequence[Episode]) -> list[Row]:
         played = [one for one in episodes if one.mode == mode and one.agent == AGENT and one.scores]
         for hops in [None, *sorted({one.hops for one in played if one.hops is not None})] if played else ():
             part = [one for one in played if hops in (None, one.hops)]
-            rows.append({"mode": mode, "hops": "all" if hops is None else hops, **row_of(AGENT, part)})
+            rows.append({"mode": mode, "hops": hops, **row_of(AGENT, part)})
     return rows
 
 
@@ -102,13 +102,19 @@ def grounding_row(agent: str, episodes: Sequence[Episode]) -> Row:
     return row
 
 
-def facet_rows(episodes: Sequence[Episode], agents: Sequence[str]) -> list[Row]:
+def facet_rows(episodes: Sequence[Episode], agents: Sequence[str]) -> list[dict[str, object]]:
     """Each agent's grounded RC@1, by difficulty and then by the type of fault."""
     faulty = [one for agent in agents for one, _ in _faulty(agent, episodes)]
-    rows: list[Row] = []
-    for facet, values in ((difficulty, DIFFICULTIES), (fault_type, sorted(set(map(fault_type, faulty))))):
+    rows: list[dict[str, object]] = []
+    facets = {
+        "difficulty": (difficulty, DIFFICULTIES),
+        "fault_type": (fault_type, sorted(set(map(fault_type, faulty)))),
+    }
+    for name, (facet, values) in facets.items():
         for value in values:
             if part := [one for one in faulty if facet(one) == value]:
                 rates = {agent: row_of(agent, part)["grounded_rc1"] for agent in agents}
-                rows.append({"of tasks": value, "in number": len(_faulty(agents[0], part)), **rates})
+                rows.append(
+                    {"facet": name, "value": value, "episodes": len(_faulty(agents[0], part)), "grounded_rc1": rates}
+                )
     return rows

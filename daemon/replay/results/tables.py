@@ -59,14 +59,18 @@ def tables_of(board: Mapping[str, Any]) -> list[Table]:
         "and {healthy} healthy. The interval is clustered by environment."
     )
     facets = {"of tasks": "Tasks", "in number": "Episodes", **{row["agent"]: row["agent"] for row in rows}}
+    by_facet = [
+        {"of tasks": one["value"], "in number": one["episodes"], **one["grounded_rc1"]} for one in board["facets"]
+    ]
+    by_hops = [row | {"hops": "all"} if row["hops"] is None else row for row in board["pipeline"]]
     tables = [
         table_of("Standings", _STANDINGS, rows, sizes.format(**rows[0])),
         table_of("Rank stability", _RANKS, rows if len(rows) > 1 else [], "When the environments are drawn again."),
         table_of("Accuracy against grounding", _GROUNDING, rows),
         table_of("Fixes and cost", _COSTS, rows),
         table_of("Self-play", _ROUNDS, board["rounds"]),
-        table_of("Grounded, by difficulty and fault", facets, board["facets"]),
-        table_of("pgmedic on wrong data", _PIPELINE, board["pipeline"]),
+        table_of("Grounded, by difficulty and fault", facets, by_facet),
+        table_of("pgmedic on wrong data", _PIPELINE, by_hops),
     ]
     return [table for table in tables if table.cells]
 

@@ -16,7 +16,9 @@ NOTHING = "none"
 MAX_CAUSES, MAX_SUMMARY = 10, 400
 TASK = (
     "You diagnose a PostgreSQL server with read-only tools. Inspect what leads from the symptom to its root cause, "
-    f"and then call submit_answer with the one object where the fault lies. {MANNERS}"
+    "and then call submit_answer with the one object where the fault lies, and the fault's kind. An answer counts "
+    "if both are right and you have inspected half of the way there. Spell an id as the tools do, as in "
+    f"table:public.orders, column:public.orders.amount, view:public.sales, query:QUERYID or session:PID. {MANNERS}"
 )
 _KINDS = sorted({kind.name for kind in cause_kinds()})
 

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -24,6 +25,7 @@ from reports.incident import Incident
 
 CONFIG_VARIABLE, CONFIG_PLACEHOLDER = "PGMEDIC_MCP_CONFIG", "{mcp_config}"
 LAST_WORDS = 400
+POLL_SECONDS, PARTING_SECONDS = 0.2, 3
 
 
 def outside_agent(command: Sequence[str]) -> Rival:
@@ -46,7 +48,7 @@ def _answer(command: Sequence[str], config: Config, scene: Scene, incident: Inci
         server = {"command": sys.executable, "args": ["-m", "daemon", "mcp", "--attach", address]}
         (folder / "mcp.json").write_text(json.dumps({"mcpServers": {"pgmedic": server}}), encoding="utf-8")
         (folder / "task").write_text(f"{TASK}\n\n{briefing}\n", encoding="utf-8")
-        _run(command, folder)
+        _run(command, folder, sheet)
     sheet.write_into(incident)
 
 
@@ -64,18 +66,21 @@ def _accept(listener: socket.socket, functions: list[Function]) -> None:
             threading.Thread(target=attend, args=[listener.accept()[0]], daemon=True).start()
 
 
-def _run(command: Sequence[str], folder: Path) -> None:
+def _run(command: Sequence[str], folder: Path, sheet: AnswerSheet) -> None:
     servers, output = str(folder / "mcp.json"), folder / "output"
     words = [word.replace(CONFIG_PLACEHOLDER, servers) for word in command]
     with (folder / "task").open("rb") as task, output.open("wb") as said:
         environment = os.environ | {CONFIG_VARIABLE: servers}
         agent = subprocess.Popen(words, stdin=task, stdout=said, stderr=said, env=environment, start_new_session=True)
     try:
-        status = agent.wait()
+        while agent.poll() is None and not sheet.is_handed_in:
+            time.sleep(POLL_SECONDS)
+        with suppress(subprocess.TimeoutExpired):
+            agent.wait(PARTING_SECONDS)
     finally:
         with suppress(ProcessLookupError):
             os.killpg(agent.pid, signal.SIGKILL)
-    if status:
+    if (status := agent.returncode) and not sheet.is_handed_in:
         with output.open("rb") as file:
             file.seek(max(0, output.stat().st_size - LAST_WORDS))
             last_words = " ".join(file.read().decode(errors="replace").split())

@@ -4,6 +4,7 @@ from functools import partial
 
 from daemon.config import Config
 from daemon.investigation import conclude
+from daemon.replay.apart import Failed
 from daemon.replay.rivals.rival import Rival, counted_calls
 from diagnosis.config import LlmConfig, Part
 from diagnosis.diagnose import Consultation, Expertise
@@ -18,6 +19,8 @@ def _search(without: tuple[Part, ...], llm: LlmConfig | None, config: Config, sc
     if llm:
         with counted_calls(incident) as calls:
             diagnosis = consultation.with_model(llm, calls, WordMatcher(), diagnosis)
+            if (spent := calls.spent()[0]).calls and not spent.tokens:
+                raise Failed("crash", "The model answered no request.")
     assert diagnosis is not None
     conclude(incident, diagnosis)
 
