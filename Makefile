@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/ready
 WITH_MODELS := .venv/with-models
 
-.PHONY: demo test test-all test-models experts lint docs benchmark corpus footprint clean
+.PHONY: demo test test-all test-models experts lint docs benchmark corpus leaderboard footprint clean
 
 demo: $(READY)
 	@$(BIN)/daemon demo
@@ -35,6 +35,9 @@ benchmark: $(READY)
 
 corpus: $(READY)
 	$(BIN)/python -m daemon.replay.corpus
+
+leaderboard: $(READY)
+	$(BIN)/python -m benchmarks.leaderboard --base-url '$(BASE_URL)' --model '$(MODEL)'
 
 footprint: $(READY)
 	$(BIN)/python -m benchmarks.footprint
