@@ -12,6 +12,7 @@ from daemon.cli.console import say, show
 from daemon.replay.episode import Episode, Rules
 from daemon.replay.logbook import Logbook
 from daemon.replay.results.leaderboard import write_results
+from daemon.replay.results.provenance import provenance_of
 from daemon.replay.results.verdicts import verdict_on
 from daemon.replay.runner import Runner
 from daemon.replay.selfplay.rounds import SelfPlay
@@ -57,7 +58,7 @@ def play_and_report(
             say("Interrupted. The same command goes on from here.")
             raise
         finally:
-            _report(plan, logbook, out, as_json)
+            _report(plan, rules, logbook, out, as_json)
         logbook.finish()
     return not runner.has_failed
 
@@ -69,13 +70,13 @@ def _signature(plan: list[Planned] | SelfPlay, rules: Rules) -> str:
     return hashlib.sha256(repr((version("pgmedic"), tasks, agents, rules.llm, rules.tries_fixes)).encode()).hexdigest()
 
 
-def _report(plan: list[Planned] | SelfPlay, logbook: Logbook, out: Path, as_json: bool) -> None:
+def _report(plan: list[Planned] | SelfPlay, rules: Rules, logbook: Logbook, out: Path, as_json: bool) -> None:
     if isinstance(plan, SelfPlay):
         episodes, rounds = [one for results in plan.played for played in results for one in played], plan.summary()
         write_specs(plan.losses, out / "losses.jsonl")
     else:
         episodes, rounds = [episode for one in plan for episode in logbook.episodes.get(one.key, ())], None
     if episodes:
-        table = write_results(episodes, out, rounds)
+        table = write_results(episodes, out, rounds, provenance_of(episodes, rules))
         show((out / "leaderboard.json").read_text(encoding="utf-8") if as_json else table)
         say(f"The results are in {out.absolute()}, with charts and traces in site/index.html.")

@@ -63,7 +63,7 @@ def postgres_bin(progress: Progress) -> Path:
 def bin_of_version(version: int, progress: Progress) -> Path | None:
     """That major version, from this machine or else from conda-forge."""
     installers = _from_conda(version)
-    while not (found := next((one for one in _candidates(version) if _version_in(one) == version), None)):
+    while not (found := next((one for one in _candidates(version) if version_in(one) == version), None)):
         if not (installer := next(installers, None)):
             return None
         _install(*installer, progress)
@@ -90,10 +90,10 @@ def _candidates(own_version: int) -> Iterator[Path]:
 
 
 def _is_usable(folder: Path) -> bool:
-    return _version_in(folder) >= OLDEST_VERSION
+    return version_in(folder) >= OLDEST_VERSION
 
 
-def _version_in(folder: Path) -> int:
+def version_in(folder: Path) -> int:
     """0 where there is no server that can run."""
     try:
         told = subprocess.run([folder / "postgres", "--version"], capture_output=True, text=True, **as_server_user())

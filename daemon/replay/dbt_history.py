@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -129,6 +130,8 @@ def _play(history: _History, stage: Stage) -> Play:
     failing_anyway, kept = _failed(checkout.dbt("test")), {key: stage.relation() for key in stored}
     for key, copy in kept.items():
         stage.run(f"CREATE TABLE {copy} AS SELECT * FROM {stored[key]}")
+    checkout.dbt("run", "--full-refresh")
+    steady = {key: _steady_columns(stage, stored[key], copy) for key, copy in kept.items()}
     yield None
 
     checkout.take_back(fixed[0])
@@ -138,7 +141,7 @@ def _play(history: _History, stage: Stage) -> Play:
     checkout.leave_for_pgmedic(run_results, failing_anyway)
     symptoms = {key: f"{models[key].name} builds" for key in broken} | {key: project.nodes[key].name for key in tests}
     if not (symptoms := {key: name for key, name in symptoms.items() if nx.has_path(graph, key, culprit)}):
-        symptoms = _by_comparison(stage, graph, culprit, stored, kept)
+        symptoms = _by_comparison(stage, graph, culprit, stored, kept, steady)
     for key in kept.keys() - (symptoms.keys() if stage.checks else set()):
         stage.run(f"DROP TABLE {kept[key]}")
     stage.admin("SELECT pg_stat_statements_reset()")  # It has the fixed model's text.
@@ -164,13 +167,43 @@ def _relation(stage: Stage, model: Node) -> str:
     return found[0] if found else ""
 
 
+def _columns(stage: Stage, relation: str) -> dict[str, str | None]:
+    """Each with its type, if values of that can be compared. Those of json, for one, cannot."""
+    with stage.cluster.connect(stage.database, APPLICATION_ROLE) as connection:
+        found = connection.execute(
+            """SELECT quote_ident(attname), CASE WHEN typcategory IN ('B', 'D', 'N', 'S', 'T') THEN typname END
+               FROM pg_attribute JOIN pg_type AS t ON t.oid = atttypid
+               WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum""",
+            [relation],
+        )
+        return dict(found.fetchall())
+
+
+def _differences(stage: Stage, built: str, copy: str, columns: Iterable[str]) -> str | None:
+    """A query for the rows that only one of them has, if there are any."""
+    ours, theirs = _columns(stage, built), _columns(stage, copy)
+    shared = (name for name in columns if name in ours)
+    selected = ", ".join(name if ours[name] and ours[name] == theirs[name] else f"{name}::text" for name in shared)
+    now, right = f"SELECT {selected or 1} FROM {built}", f"SELECT {selected or 1} FROM {copy}"
+    query = f"SELECT * FROM ({now} EXCEPT ALL {right}) AS extra UNION ALL ({right} EXCEPT ALL {now})"
+    return query if stage.run(f"SELECT 1 FROM ({query}) AS found LIMIT 1") else None
+
+
+def _steady_columns(stage: Stage, built: str, copy: str) -> list[str]:
+    """Those in which two builds agree. The time of the load, for one, differs with no fault."""
+    return [name for name in _columns(stage, copy) if not _differences(stage, built, copy, [name])]
+
+
 def _by_comparison(
-    stage: Stage, graph: "nx.DiGraph[str]", culprit: str, stored: dict[str, str], kept: dict[str, str]
+    stage: Stage,
+    graph: "nx.DiGraph[str]",
+    culprit: str,
+    stored: dict[str, str],
+    kept: dict[str, str],
+    steady: dict[str, list[str]],
 ) -> dict[str, str]:
     """Where no test notices, the furthest model that differs is checked against its rows after the fix."""
     for key in sorted(stored, key=lambda key: (-nx.shortest_path_length(graph, key, culprit), key)):
-        now, right = f"SELECT * FROM {stored[key]}", f"SELECT * FROM {kept[key]}"
-        differences = f"SELECT * FROM ({now} EXCEPT ALL {right}) AS extra UNION ALL ({right} EXCEPT ALL {now})"
-        if stage.run(f"SELECT 1 FROM ({differences}) AS found LIMIT 1"):
+        if differences := _differences(stage, stored[key], kept[key], steady[key]):
             return {key: stage.check(differences)}
     raise DidNotHold("On these sources, the model gives the same rows before the fix as after it.")

@@ -8,12 +8,13 @@ from collections.abc import Mapping
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import psycopg
 from pydantic import BaseModel
 
 from daemon.replay.apart import Apart, Failed, Failure
-from daemon.replay.cluster import Cluster, Copy, Template
+from daemon.replay.cluster import WATCHING_ROLE, Cluster, Copy, Template
 from daemon.replay.fault import Fault, Mode, Truth
 from daemon.replay.rivals.lineup import AGENT
 from daemon.replay.rivals.rival import Rival
@@ -22,11 +23,13 @@ from daemon.replay.stage import DidNotHold, Stage, wait_for
 from daemon.replay.subject import Subject
 from daemon.replay.tasks import Task, with_decoy
 from diagnosis.config import LlmConfig
+from monitor.errors import PgmedicError
 from reports.incident import Incident
 
 HISTORY_SECONDS, ALERT_DELAY_SECONDS = 7, 5
 RECOVERY_SECONDS = 12
 BYSTANDER_ROWS = 5000
+PASSED = "The fault had passed before this agent's turn."
 # Drawn by lot, so they tell nothing.
 ALERT_NAMES = ("HighLatency", "DatabaseUnhealthy", "ErrorBudgetBurn", "CheckoutDegraded", "SyntheticProbeFailed")
 _NUMBERED_BY_THE_SERVER = re.compile(r"(?<=:)-?\d+$")
@@ -55,11 +58,8 @@ class Episode(BaseModel):
     failure: Failure | None = None
     problem: str | None = None
     """Why it has no scores, or how it failed."""
-
-    @property
-    def is_cut_off(self) -> bool:
-        """By a failure of the harness or the service, and not of a rival."""
-        return self.failure is not None and self.digest is None
+    is_cut_off: bool = False
+    """By a failure of the harness or the service, and not of a rival."""
 
 
 @dataclass(frozen=True)
@@ -110,25 +110,52 @@ def play(task: Task, seed: int, rules: Rules) -> list[Episode]:
         if incident.status == "failed":
             raise Failed("crash", f"The diagnosis failed: {subject.logged()[-500:]}")
         own = told.model_copy(update={"incident": incident, "scores": score(incident, played)})
-        episodes = [own] if rules.scores_service else []
+        order, others = (subject.config.without_fixing(), incident), []
         for name, process in waiting.items():
-            began = time.monotonic()
-            process.start((subject.config.without_fixing(), incident), rules.seconds_for(name))
+            if not _still_holds(played):
+                others.append(told.model_copy(update={"agent": name, "took_hold": False, "problem": PASSED}))
+                continue
+            _forget_earlier_agents(stage)
+            process.start(order, rules.seconds_for(name))
+            others.append(_answer_of(name, rules.rivals[name], process, told, played))
+        if rules.tries_fixes and rules.scores_service and _still_holds(played):
             try:
-                answer = process.result()
-                scores = score(answer, played, minds_kind=rules.rivals[name].names_kinds)
-                episodes.append(told.model_copy(update={"agent": name, "incident": answer, "scores": scores}))
-            except Failed as failure:
-                scores = zero(task.causes, time.monotonic() - began, counts_fix=False)
-                episodes.append(_failed(told, name, failure, scores))
-        if rules.tries_fixes and rules.scores_service:
-            _try_fixes(own, subject, stage, played)
-        return episodes
+                _try_fixes(own, subject, stage, played)
+            except (PgmedicError, psycopg.Error, OSError) as error:
+                crash = Failed("crash", f"While its fixes were tried: {error}")
+                (own, *_) = all_failed(task, seed, rules, crash, incident.diagnosis_seconds or 0)
+        return [*([own] if rules.scores_service else []), *others]
+
+
+def _still_holds(played: list[Played]) -> bool:
+    """A slow agent may outlast a fault. The next one would be marked wrong for that, and any fix would be right."""
+    try:
+        return all(wait_for(one.truth.holds, RECOVERY_SECONDS) for one in played if not one.fault.is_harmless)
+    except (DidNotHold, psycopg.Error):
+        return False
+
+
+def _forget_earlier_agents(stage: Stage) -> None:
+    """Their queries show what they suspected."""
+    with suppress(psycopg.Error):  # The server may be down.
+        stage.admin(f"SELECT pg_stat_statements_reset('{WATCHING_ROLE}'::regrole)", on=stage.watched)
+
+
+def _answer_of(name: str, rival: Rival, process: Apart[Any, Incident], told: Episode, played: list[Played]) -> Episode:
+    began = time.monotonic()
+    try:
+        answer = process.result()
+    except Failed as failure:
+        causes = [one.fault for one in played if not one.fault.is_harmless]
+        return _failed(told, name, failure, zero(causes, time.monotonic() - began, counts_fix=False))
+    scores = score(answer, played, minds_kind=rival.names_kinds)
+    return told.model_copy(update={"agent": name, "incident": answer, "scores": scores})
 
 
 def all_failed(task: Task, seed: int, rules: Rules, failure: Failed, seconds: float) -> list[Episode]:
     """When the service or the whole episode has crashed or hung. That is not held against a rival."""
-    begun, own = _begun(task, seed), zero(task.causes, seconds, counts_fix=rules.tries_fixes)
+    begun = _begun(task, seed).model_copy(update={"is_cut_off": True})
+    own = zero(task.causes, seconds, counts_fix=rules.tries_fixes)
     return [_failed(begun, agent, failure, own if agent == AGENT else None) for agent in rules.agents or [AGENT]]
 
 
@@ -193,7 +220,7 @@ def _told(task: Task, seed: int, stage: Stage, played: list[Played]) -> Episode:
     told.reference_path = [step for one in played for step in (*one.truth.path, *one.truth.objects[:1])]
     steps = [_NUMBERED_BY_THE_SERVER.sub("", step) for step in (*told.reference_path, *told.reference_objects)]
     facts = (stage.database, stage.checks, first.report, [one.fault.name for one in played], list(dict.fromkeys(steps)))
-    told.hops, told.digest = first.hops, hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+    told.hops, told.digest = first.hops, hashlib.sha256(repr((facts, first.recipe)).encode()).hexdigest()[:16]
     return told
 
 

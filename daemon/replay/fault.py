@@ -43,6 +43,8 @@ class Truth:
     """False where this draw of a fixable fault has destroyed the right values."""
     report: str | None = None
     """A user's words, in place of an alert."""
+    recipe: tuple[str, ...] = ()
+    """The statements that make its rows and its damage, for the task's digest."""
 
 
 Play = Iterator[Truth | None]

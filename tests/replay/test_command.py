@@ -121,3 +121,17 @@ def test_a_service_that_answers_too_late_scores_zero(tmp_path):
 
     assert (unasked.agent, unasked.scores, list(rows(tmp_path))) == ("top-query", None, ["pgmedic"])
     assert (episode.failure, episode.scores.grounded_rc1, rows(tmp_path)["pgmedic"]["timeouts"]) == ("timeout", 0, 1)
+
+
+@pytest.mark.slow
+def test_a_resumed_run_remembers_that_the_service_failed(tmp_path):
+    flags = [*task_file(tmp_path, FILTER_TASK), *ALONE, "--repeats", "2"]
+    logbook = tmp_path / "out/unfinished.jsonl"
+    with subprocess.Popen([*PROGRAM, "replay", *flags, "--out", tmp_path / "out"]) as first:
+        wait_for(lambda: logbook.exists() and logbook.read_text().endswith("}"))
+        first.kill()
+    signature, line = logbook.read_text().splitlines()[:2]
+    (kept := json.loads(line))["episodes"][0] |= {"failure": "crash", "is_cut_off": True}
+    logbook.write_text(f"{signature}\n{json.dumps(kept)}")
+
+    assert [one.failure for one in replay(tmp_path, *flags, exits=5)] == ["crash", None]

@@ -2,10 +2,13 @@ import json
 
 import pytest
 
+from daemon.replay.binaries import postgres_bin
 from daemon.replay.corpus.__main__ import statistics_of
+from daemon.replay.episode import Episode, Rules
 from daemon.replay.pipelines.generator import corpus_environments
+from daemon.replay.results.provenance import provenance_of
 from daemon.replay.tasks import CORPUS, suite_tasks
-from tests.replay.runs import ALONE, replay, task_file
+from tests.replay.runs import ALONE, board, replay, task_file
 
 MANIFEST = [json.loads(line) for line in (CORPUS / "manifest.jsonl").read_text().splitlines()]
 
@@ -32,3 +35,14 @@ def test_a_spec_and_its_seed_give_the_task_that_was_frozen(tmp_path):
     episodes = replay(tmp_path, *task_file(tmp_path, *specs), *ALONE, "--workers", 2)
 
     assert [one.digest for one in episodes] == [entry["digest"] for entry in sample], "run make corpus"
+    assert (board(tmp_path)["run"]["corpus_tasks"], board(tmp_path)["run"]["changed_tasks"]) == (len(sample), [])
+
+
+def test_a_task_that_came_out_otherwise_is_named_in_the_results():
+    played = {"agent": "pgmedic", "took_hold": True}
+    same, other = (Episode(**played, **entry) for entry in MANIFEST[:2])
+    episodes = [same, other.model_copy(update={"digest": "0"}), same.model_copy(update={"seed": 9, "digest": "1"})]
+
+    run = provenance_of(episodes, Rules(postgres_bin(print)))
+
+    assert (run["corpus_tasks"], run["changed_tasks"]) == (2, [other.task])

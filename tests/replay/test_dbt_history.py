@@ -26,12 +26,15 @@ def history(tmp_path, dbt_program):
     (tmp_path / "sources.sql").write_text(f"{BUILD}; DROP VIEW paid CASCADE")
     model = repo / "models/fct_orders.sql"
 
-    def build(*without):
+    report = repo / "models/revenue_by_day.sql"
+    report.write_text(report.read_text().replace("as revenue", "as revenue, now() as built_at, '{}'::json as notes"))
+
+    def build(*without, before=("= o.customer_id", "= o.order_id")):
         for name in without:
             (repo / name).unlink()
         right = model.read_text()
         git(repo, "init")
-        for tag, text in {"first": right.replace("= o.customer_id", "= o.order_id"), "fix": right, "later": ""}.items():
+        for tag, text in {"first": right.replace(*before), "fix": right, "later": ""}.items():
             model.write_text(text)
             git(repo, "add", ".")
             git(repo, "commit", "--message", tag)
@@ -51,6 +54,14 @@ def test_the_fault_is_the_model_before_its_fix(history, dbt_program, tmp_path, w
     assert (episode.reference_path[0] == "check:matches_bank") == (not without)
     assert episode.scores.grounded_rc1, episode.incident.causes
     assert (git(repo, "status", "--porcelain", "--ignored"), git(repo, "describe", "--tags")) == ("", "later\n")
+
+
+def test_a_column_that_differs_in_each_build_is_no_fault(history, dbt_program, tmp_path):
+    _, flags = history(before=("join", "inner join"))
+
+    (episode,) = replay(tmp_path, *flags, "--commit", "fix", env=os.environ | {"PGMEDIC_DBT": str(dbt_program)})
+
+    assert (episode.took_hold, "the same rows" in episode.problem) == (False, True)
 
 
 @pytest.mark.parametrize("commit", ["first", "absent", "--all"])

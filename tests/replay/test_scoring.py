@@ -1,9 +1,11 @@
+import json
 from datetime import UTC, datetime
 
 import pytest
 from bs4 import BeautifulSoup
 from markdown_it import MarkdownIt
 
+from benchmarks.leaderboard import with_tables
 from daemon.replay.episode import Episode
 from daemon.replay.fault import HEALTHY, Fault, Truth
 from daemon.replay.results.leaderboard import write_results
@@ -128,3 +130,19 @@ def test_an_agents_words_stay_text_on_the_site(tmp_path):
     pages = [BeautifulSoup(page.read_text(), "html.parser") for page in (tmp_path / "site").iterdir()]
     assert [(markup in page.text, page.script) for page in pages] == [(True, None)] * 2
     assert "<script>" not in MarkdownIt().render(markdown)
+
+
+def test_publishing_replaces_one_part_of_the_page_and_nothing_else(tmp_path):
+    right = answer(INDEX)
+    write_results(
+        [Episode(task="t", seed=0, agent="a", took_hold=True, scores=score(right, [SCAN]), incident=right)], tmp_path
+    )
+    board = json.loads((tmp_path / "leaderboard.json").read_text())
+    page = "Before\n<!-- corpus -->\nOld\n<!-- /corpus -->\n<!-- model -->\nKept\n<!-- /model -->\n"
+
+    once = with_tables(page, "corpus", board, ("Standings",))
+
+    assert once.startswith("Before\n<!-- corpus -->\n\n### Standings\n")
+    assert once.endswith("<!-- /corpus -->\n<!-- model -->\nKept\n<!-- /model -->\n")
+    assert ("Old" in once, once.count("###"), "| a | 1 | 0.00 |" in once) == (False, 1, True)
+    assert with_tables(once, "corpus", board, ("Standings",)) == once

@@ -14,6 +14,8 @@ from daemon.replay.pipelines.environment import Environment, Role
 class Build:
     environment: Environment
     connection: psycopg.Connection[Any]
+    backstage: psycopg.Connection[Any]
+    """What runs here stays out of pg_stat_statements, where an agent could read the answer."""
 
     def ask(self, statement: str) -> list[tuple[Any, ...]]:
         cursor = self.connection.execute(statement.encode())
@@ -22,6 +24,12 @@ class Build:
     def run(self, *statements: str) -> None:
         for statement in statements:
             self.ask(statement)
+
+    def run_unseen(self, *statements: str) -> None:
+        """But for the pipeline's own loads, which are known from nowhere else."""
+        loads = tuple(f"INSERT INTO {view.name} " for view in self.environment.views if view.storage == "loaded")
+        for statement in statements:
+            (self.connection if statement.startswith(loads) else self.backstage).execute(statement.encode())
 
     def create(self, held_back: float, batches: int) -> None:
         """`held_back` is the share of the facts that has yet to arrive."""
@@ -33,7 +41,7 @@ class Build:
                 *(source.fill(rows * n // steps + 1, rows * (n + 1) // steps) for n in range(steps)),
                 f"ANALYZE {source.name}",
             )
-        self.run(*(statement for view in self.environment.views for statement in view.create()), "ANALYZE")
+        self.run_unseen(*self.environment.definitions, "ANALYZE")
         self.run(*(f"CREATE TABLE {name} AS {query}" for name, query in control_tables(self.environment).items()))
 
     def catch_up(self) -> None:
@@ -47,10 +55,10 @@ class Build:
         self.run(*(statement for view in self.environment.views for statement in view.rebuild()))
 
     def damage(self, damage: Damage, *, hides_the_write: bool) -> None:
-        self.run(*damage.statements)
+        self.run_unseen(*damage.statements)
         if hides_the_write and damage.rows and (source := self.environment.source(damage.victim)):
             taken = f"WITH taken AS (DELETE FROM {source.name} RETURNING *)"
-            self.run(f"{taken} INSERT INTO {source.name} SELECT * FROM taken ORDER BY {source.key[0]}")
+            self.run_unseen(f"{taken} INSERT INTO {source.name} SELECT * FROM taken ORDER BY {source.key[0]}")
         if not damage.leaves_stale:
             self.rebuild()
 

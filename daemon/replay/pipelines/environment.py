@@ -173,6 +173,11 @@ class Environment:
         names = (*(one.name for one in self.sources), *(one.name for one in self.views))
         return sorted({name.rpartition(".")[0] for name in names})
 
+    @property
+    def definitions(self) -> list[str]:
+        """Of the views, with the first load of those that are stored."""
+        return [statement for view in self.views for statement in view.create()]
+
     def shape(self, name: str | None = None) -> str:
         """What reads what under the last report, with no name, column or order in it."""
         return f"({''.join(sorted(map(self.shape, self.graph.successors(name or self.reports[-1]))))})"

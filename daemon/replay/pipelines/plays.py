@@ -68,31 +68,34 @@ def _play_operator(fixed: Environment | None, operator: Operator | None, mode: M
     return play_damage(fixed or _drawn_for(operator, stage.chance), find, mode, stage)
 
 
-def _judge(environment: Environment, stage: Stage) -> Build:
-    """Its queries are no part of the workload. It is no superuser, since a model may have written a view."""
+def _builds(environment: Environment, stage: Stage) -> tuple[Build, Build]:
+    """The application's, and one that is no part of the workload. A model may write the damage, so no superuser."""
+    application = stage.session(*_SETTINGS)
     stage.cluster.add_role("judge", f"IN ROLE {APPLICATION_ROLE}")
     stage.admin("ALTER ROLE judge SET pg_stat_statements.track = none; ALTER ROLE judge SET track_activities = off")
-    return Build(environment, stage.session(*_SETTINGS, role="judge", application=""))
+    backstage = stage.session(*_SETTINGS, f"SET ROLE {APPLICATION_ROLE}", role="judge", application="")
+    return Build(environment, application, backstage), Build(environment, backstage, backstage)
 
 
 def play_damage(environment: Environment, find: FindDamage | None, mode: Mode, stage: Stage) -> Play:
     """With nothing to find, it is a healthy look-alike."""
-    chance, build, judge = stage.chance, Build(environment, stage.session(*_SETTINGS)), _judge(environment, stage)
+    chance, (build, judge) = stage.chance, _builds(environment, stage)
     build.create(held_back=chance.choice([0, 0.04]), batches=chance.choice([1, 1, 12]))
-    site = Site(environment, chance, build.types())
-    damage, failing, passing = _rehearsed(build, site, find) if find else (None, [], _with_all_rows(build))
+    site = Site(environment, chance, judge.types())
+    damage, failing, passing = _rehearsed(judge, site, find) if find else (None, [], _with_all_rows(judge))
     report = chance.choice(failing).report if failing else environment.reports[0]
     failing = [check for check in failing if check.report == report]
     chosen = chance.sample(failing, min(len(failing), chance.choice([1, 1, 2]))) if mode != "reported" else []
     quiet = chance.sample(passing, min(len(passing), 3))
     names = [stage.check(check.sql) for check in (*chosen, *quiet)]
-    build.run(*(f"VACUUM FULL {view.name}" for view in environment.views if view.storage == "loaded"))  # Rehearsed on.
+    judge.run(*(f"VACUUM FULL {view.name}" for view in environment.views if view.storage == "loaded"))  # Rehearsed on.
     yield None
 
     build.catch_up()
-    build.run(*view_operators.harmless_changes(site, damage.victim if damage else ""))
+    judge.run(*(changes := view_operators.harmless_changes(site, damage.victim if damage else "")))
+    recipe = (*(source.fill(1, source.rows) for source in environment.sources), *environment.definitions, *changes)
     if damage is None:
-        yield Truth(holds=lambda: not judge.failing(quiet))
+        yield Truth(holds=lambda: not judge.failing(quiet), recipe=recipe)
         return
     clean = judge.outputs()
     build.damage(damage, hides_the_write=chance.random() < 0.35)
@@ -117,6 +120,7 @@ def play_damage(environment: Environment, find: FindDamage | None, mode: Mode, s
         is_fixable=damage.is_fixable,
         is_mended=lambda: judge.outputs() == clean and not judge.failing([*chosen, *quiet]),
         report=_complaint(environment, failing[0], chance) if mode == "reported" else None,
+        recipe=(*recipe, *damage.statements),
     )
 
 

@@ -18,20 +18,26 @@ MAX_LISTED = 60
 
 
 def write_results(
-    episodes: Sequence[Episode], folder: Path, rounds: Sequence[Mapping[str, float]] | None = None
+    episodes: Sequence[Episode],
+    folder: Path,
+    rounds: Sequence[Mapping[str, float]] | None = None,
+    run: Mapping[str, object] | None = None,
 ) -> str:
-    """`rounds` are those of self-play. Returns the Markdown."""
+    """`rounds` are those of self-play, and `run` is the provenance. Returns the Markdown."""
     (folder / "episodes.json").write_bytes(TypeAdapter(list[Episode]).dump_json(list(episodes)))
     rows = standings(episodes, is_self_play=rounds is not None)
     agents = [str(row["agent"]) for row in rows]
     board = {
+        "run": run,
         "rows": rows,
         "grounding": [grounding_row(agent, episodes) for agent in agents],
         "facets": facet_rows(episodes, agents),
         "pipeline": pipeline_rows(episodes),
         "rounds": [dict(one) for one in rounds or ()],
         "unscored": [
-            {"task": one.task, "seed": one.seed, "problem": one.problem} for one in episodes if not one.scores
+            {"task": one.task, "seed": one.seed, "agent": one.agent, "problem": one.problem}
+            for one in episodes
+            if not one.scores
         ],
     }
     tables = tables_of(board)
@@ -56,7 +62,10 @@ def _markdown(tables: list[Table], episodes: Sequence[Episode]) -> str:
         "Not exactly right": [one for one in scored if one.agent == first and verdict_on(one) != "right"],
     }.items():
         if listed:
-            told = (f"{f'{e.agent} on ' if e.scores else ''}{e.task}, seed {e.seed}: {verdict_on(e)}" for e in listed)
+            told = (
+                f"{f'{e.agent} on ' if e.digest or e.failure else ''}{e.task}, seed {e.seed}: {verdict_on(e)}"
+                for e in listed
+            )
             lines += ["", f"## {title}", "", *[f"- {as_text(line)}" for line in told][:MAX_LISTED]]
             lines += [f"- And {len(listed) - MAX_LISTED} more."] if len(listed) > MAX_LISTED else []
     return "\n".join([*lines, ""])

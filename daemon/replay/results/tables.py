@@ -64,7 +64,7 @@ def tables_of(board: Mapping[str, Any]) -> list[Table]:
     ]
     by_hops = [row | {"hops": "all"} if row["hops"] is None else row for row in board["pipeline"]]
     tables = [
-        table_of("Standings", _STANDINGS, rows, sizes.format(**rows[0])),
+        table_of("Standings", _STANDINGS, rows, sizes.format(**rows[0]) + _made_with(board["run"])),
         table_of("Rank stability", _RANKS, rows if len(rows) > 1 else [], "When the environments are drawn again."),
         table_of("Accuracy against grounding", _GROUNDING, rows),
         table_of("Fixes and cost", _COSTS, rows),
@@ -73,6 +73,14 @@ def tables_of(board: Mapping[str, Any]) -> list[Table]:
         table_of("pgmedic on wrong data", _PIPELINE, by_hops),
     ]
     return [table for table in tables if table.cells]
+
+
+def _made_with(run: Mapping[str, Any] | None) -> str:
+    if not run:
+        return ""
+    frozen = f" {run['corpus_tasks']} tasks are of the corpus {run['corpus']}, and {len(run['changed_tasks'])}"
+    told = f"{frozen} of them differed from its manifest." if run["corpus_tasks"] else ""
+    return f" Run with pgmedic {run['pgmedic']} on PostgreSQL {run['postgresql']}.{told}"
 
 
 def _interval(row: Mapping[str, Any]) -> str | None:

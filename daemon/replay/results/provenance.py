@@ -1,0 +1,24 @@
+"""What a run was made with, and whether its tasks were the frozen ones."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from daemon.replay.binaries import version_in
+from daemon.replay.episode import Episode, Rules
+from daemon.replay.tasks import CORPUS
+
+
+def provenance_of(episodes: Sequence[Episode], rules: Rules) -> dict[str, object]:
+    manifest = (CORPUS / "manifest.jsonl").read_bytes()
+    frozen = {(entry["task"], entry["seed"]): entry["digest"] for entry in map(json.loads, manifest.splitlines())}
+    played = {(one.task, one.seed): one.digest for one in episodes if one.digest and (one.task, one.seed) in frozen}
+    return {
+        "pgmedic": version("pgmedic"),
+        "postgresql": version_in(rules.bin_dir),
+        "service_model": rules.llm.model if rules.llm else None,
+        "corpus": hashlib.sha256(manifest).hexdigest()[:8],
+        "corpus_tasks": len(played),
+        "changed_tasks": [task for (task, seed), digest in played.items() if digest != frozen[task, seed]],
+    }

@@ -1,0 +1,96 @@
+"""What one agent does, and what the harness does, must not decide another's score."""
+
+import multiprocessing
+import re
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+
+import pytest
+
+from daemon.replay.binaries import postgres_bin
+from daemon.replay.episode import PASSED, Rules, play
+from daemon.replay.rivals.answers import TASK
+from daemon.replay.rivals.rival import Rival
+from daemon.replay.stage import DidNotHold
+from daemon.replay.tasks import task_named
+from diagnosis.findings import cause_kinds
+from tests.replay.runs import FILTER_TASK
+
+IDLE = Rival(lambda *_: None)
+
+
+def alone(work, *arguments):
+    """An episode forks, so it needs a process with one thread."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
+
+
+def with_truth(name, change):
+    task = task_named(name)
+
+    def changed(stage):
+        steps = task.faults[0].play(stage)
+        yield next(steps)
+        yield change(next(steps))
+
+    return replace(task, faults=(replace(task.faults[0], play=changed),))
+
+
+def statements_that_a_rival_finds(name):
+    def try_out(_, scene, incident):
+        with scene.target.server.read() as reader:
+            incident.inspected = [str(reader.run("SELECT max(store_id) AS suspect FROM shop.orders"))]
+
+    def pry(_, scene, incident):
+        with scene.target.server.read() as reader:
+            incident.inspected = [text for (text,) in reader.run("SELECT query FROM public.pg_stat_statements")]
+
+    rules = Rules(postgres_bin(print), tries_fixes=False, rivals={"earlier": Rival(try_out), "prying": Rival(pry)})
+    own, earlier, prying = play(task_named(name), 0, rules)
+    return own.scores.grounded_rc1 and not earlier.failure, prying.incident.inspected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["shop/wrong_filter/condition_changed/cold", "shop/null_flood/measure_goes_null/cold"])
+def test_neither_the_damage_nor_an_earlier_agents_trials_can_be_read_from_the_statements(name):
+    was_found, texts = alone(statements_that_a_rival_finds, name)
+
+    assert was_found
+    assert any(text.startswith("INSERT INTO shop.") for text in texts)
+    telling = r"^UPDATE|REPLACE VIEW|WITH taken|AS suspect"
+    assert [text for text in texts if re.search(telling, text)] == []
+
+
+def outlasted(mark):
+    task = with_truth(FILTER_TASK, lambda truth: replace(truth, holds=lambda: not mark.exists()))
+    return play(task, 0, Rules(postgres_bin(print), rivals={"slow": Rival(lambda *_: mark.touch()), "next": IDLE}))
+
+
+@pytest.mark.slow
+def test_nobody_is_scored_on_a_fault_that_has_passed(tmp_path):
+    own, slow, following = alone(outlasted, tmp_path / "over")
+
+    assert (own.scores.rc1, own.scores.fix, slow.scores.rc1) == (True, None, False)
+    assert (following.scores, following.problem) == (None, PASSED)
+
+
+def with_a_judge_that_fails():
+    def fail():
+        raise DidNotHold("The judge is gone.")
+
+    task = with_truth(FILTER_TASK, lambda truth: replace(truth, is_mended=fail))
+    return play(task, 0, Rules(postgres_bin(print), rivals={"idle": IDLE}))
+
+
+@pytest.mark.slow
+def test_a_failure_while_fixing_leaves_the_rivals_their_scores():
+    own, idle = alone(with_a_judge_that_fails)
+
+    assert (own.failure, own.is_cut_off, own.scores.rc1, "judge is gone" in own.problem) == ("crash", True, False, True)
+    assert (idle.failure, idle.scores.rc1) == (None, False)
+
+
+def test_an_agent_is_told_what_each_kind_means():
+    told = dict(re.findall(r"(?m)^(\w+): (.{14,})$", TASK))
+
+    assert told.keys() == {kind.name for kind in cause_kinds()}
