@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from daemon.store import IncidentStore
@@ -25,13 +26,11 @@ class Intake:
         """As the store's own. Where a shared commit fails, each post tries alone, and so fails only for itself."""
         self._waiting.append(post := _Post(alerts))
         with self._turn:
-            if self._waiting and post.incidents is None:
+            if post.incidents is None:
                 posts = [self._waiting.popleft() for _ in range(len(self._waiting))]
-                try:
-                    self._commit(posts)
-                except Exception:
-                    if len(posts) == 1 and posts[0] is post:
-                        raise
+                if len(posts) > 1:
+                    with suppress(Exception):
+                        self._commit(posts)
             if post.incidents is None:
                 self._commit([post])
         assert post.incidents is not None

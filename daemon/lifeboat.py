@@ -61,9 +61,11 @@ class Lifeboat:
         incident = store.incident_of(target, alert)
         return bool(incident and incident.status not in ("queued", "diagnosing") and not store.is_pending(incident.id))
 
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self._aboard)
+
     def notify(self) -> None:
-        if not self._aboard:
-            return
         self._announcer.review(datetime.now(UTC))
         for destination in self._announcer.destinations:
             while self._announcer.notices.send_next(destination, time.time()):

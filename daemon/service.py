@@ -34,7 +34,7 @@ from webhook.server import WebServer, listen
 log = logging.getLogger(__name__)
 
 POLL_SECONDS, IDLE_POLL_SECONDS = 0.05, 0.95
-PAUSE_POLL_SECONDS, HELD_SECONDS = 1, 30
+HELD_SECONDS = 30
 NOTICE_POLL_SECONDS = 1
 TRIM_SECONDS, STUCK_SECONDS = 60, 30
 UPKEEP_SECONDS = 1
@@ -77,11 +77,12 @@ class Service:
         workers = self._workers
         workers.repeat("outbox", partial(self._outbox.deliver, self._stop), 0)
         workers.repeat("requests", self._take_work, POLL_SECONDS)
-        workers.repeat("upkeep", partial(self._keep_up, ClockWatch()), UPKEEP_SECONDS)
+        # In one loop, since waking a thread costs more than any of these looks.
+        looks = (self._notify_from_lifeboat, partial(self._keep_up, ClockWatch()), self._releaser_of_held())
+        workers.repeat("upkeep", partial(_in_turn, *looks), UPKEEP_SECONDS)
         workers.repeat("follow-up", self._follow_up_all, runtime.config.monitor.counters_interval / 2)
         workers.repeat("retention", partial(_in_turn, give_memory_back, runtime.trim), TRIM_SECONDS)
         self._keep_notifying()
-        self._keep_releasing_held()
         log.info("Watching %s. Alerts, incidents and metrics: %s", ", ".join(runtime.caretakers), self.url)
 
     def _begin_watching(self, *, insists: bool) -> None:
@@ -137,7 +138,10 @@ class Service:
         self._workers.repeat("announcer", lambda: self._announcer.review(datetime.now(UTC)), NOTICE_POLL_SECONDS)
         for destination in self._announcer.destinations:
             self._workers.repeat("notification", partial(send, destination), NOTICE_POLL_SECONDS)
-        self._workers.repeat("lifeboat", self._lifeboat.notify, UPKEEP_SECONDS)
+
+    def _notify_from_lifeboat(self) -> None:
+        if self._lifeboat.is_in_use:
+            self._workers.run_once_at_a_time("lifeboat", self._lifeboat.notify)
 
     def _take_work(self) -> None:
         """Each target has a thread of its own for as long as it has work, so that one which hangs delays no other."""
@@ -184,7 +188,7 @@ class Service:
         caretaker.recover(log.info)
         caretaker.follow_up(recorded_seconds)
 
-    def _keep_releasing_held(self) -> None:
+    def _releaser_of_held(self) -> Callable[[], None]:
         """At once when a pause ends, and else now and then."""
         was_paused, tried_at = False, time.monotonic()
 
@@ -197,7 +201,7 @@ class Service:
                 for name, caretaker in self._runtime.caretakers.items():
                     self._workers.run_once_at_a_time(f"{name}: held fixes", caretaker.release_held)
 
-        self._workers.repeat("held fixes", look, PAUSE_POLL_SECONDS)
+        return look
 
 
 def _in_turn(*works: Callable[[], None]) -> None:

@@ -19,7 +19,7 @@ from webhook.server import listen
 
 log = logging.getLogger(__name__)
 
-TICK_SECONDS = 0.5
+TICK_SECONDS = 1
 BEATS_PER_WATCHDOG = 4
 ROOM_TO_START = 2**20
 

@@ -200,15 +200,10 @@ class History:
         store = "INSERT OR REPLACE INTO versions VALUES (?, ?, ?, ?, ?)"
         with self._file.write() as db:
             # Hashes, since the names and values of a large catalog would take ten megabytes.
-            unmet = set(map(hash, self._versions(db, kind, at)))
-
-            def is_news(pair: tuple[str, str]) -> bool:
-                is_known = hash(pair) in unmet
-                unmet.discard(hash(pair))
-                return not is_known
-
-            db.executemany(store, ((self._target, kind, name, at, value) for name, value in filter(is_news, values)))
-            gone = [pair[0] for pair in self._versions(db, kind, at) if hash(pair) in unmet] if unmet else []
+            unmet = {hash(name): hash(value) for name, value in self._versions(db, kind, at)}
+            news = ((name, value) for name, value in values if unmet.pop(hash(name), None) != hash(value))
+            db.executemany(store, ((self._target, kind, name, at, value) for name, value in news))
+            gone = [name for name, _ in self._versions(db, kind, at) if hash(name) in unmet] if unmet else []
             db.executemany(store, ((self._target, kind, name, at, None) for name in gone))
 
     def keep_version(self, kind: str, name: str, at: float, value: str, *, is_only: bool = False) -> None:

@@ -63,7 +63,7 @@ COLLECTORS: tuple[type[Collector], ...] = (
     PrometheusCollector,
 )
 _NEED_NO_SERVER = (HostCollector, DiskCollector, LogCollector, PrometheusCollector)
-COSTLY_SECONDS = 0.05
+COSTLY_SECONDS = 0.03
 LONGEST_REST_SECONDS = 600
 RETRY_FAILED_SECONDS = 300
 """A statement that the server rejects is not sent again at once: it would flood the log."""

@@ -25,6 +25,11 @@ def _by_the_service(daemon: Daemon, kind: str) -> float:
     return datetime.fromisoformat(incident["diagnosed_at"]).timestamp() - posted_at
 
 
+def _after_a_migration(db: Database, daemon: Daemon, kind: str) -> float:
+    db.run(f"ALTER TABLE t1 ADD note_{time.time_ns()} text")
+    return _by_the_service(daemon, kind)
+
+
 def _by_the_command(db: Database, daemon: Daemon, kind: str) -> tuple[float, float]:
     """With an empty state folder: the whole command with its 5 s watch, and its search alone."""
     began, state_dir = time.monotonic(), daemon.state_dir.with_name(f"cold{time.time_ns()}")
@@ -41,6 +46,9 @@ def _measure(tables: int, statements: int) -> dict[str, float]:
             wait_for(lambda: kind in [one["kind"] for found in daemon.incidents(1) for one in found["causes"]], 120)  # noqa: B023
             http(f"{daemon.url}/api/v1/incidents/{daemon.incidents(1)[0]['id']}/close", b"{}")
             medians[f"{kind}, service"] = statistics.median(_by_the_service(daemon, kind) for _ in range(RUNS))
+            medians[f"{kind}, service, after a migration"] = statistics.median(
+                _after_a_migration(db, daemon, kind) for _ in range(RUNS)
+            )
             whole, search = zip(*(_by_the_command(db, daemon, kind) for _ in range(3)), strict=True)
             medians[f"{kind}, command"] = statistics.median(whole)
             medians[f"{kind}, its search"] = statistics.median(search)

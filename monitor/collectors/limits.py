@@ -11,6 +11,7 @@ from monitor.history import Stream
 from monitor.signals import Metric, Reading, readings_for
 
 NOTABLE_RATIO = 0.5
+SEQUENCES_READ = 2000
 OVERDUE_FACTOR = 1.5
 """The server starts freezing at its own limit. Half as much again means that this is not working."""
 DANGEROUS_AGE = 1_000_000_000
@@ -87,7 +88,7 @@ class LimitCollector(PerDatabaseCollector):
             ages, invalid = reader.rows(_AGES_QUERY), reader.rows(INVALID_QUERY)
             # Reading a sequence waits behind an ALTER of it. The next read will do.
             with suppress(QueryFailed), reader.attempt():
-                sequences = reader.rows(_SEQUENCES_QUERY, notable=NOTABLE_RATIO)
+                sequences = reader.rows(_SEQUENCES_QUERY, notable=NOTABLE_RATIO, most=SEQUENCES_READ)
         if sequences is None:
             self.unread.add(database)
         ages = [age for age in ages if age.overdue_ratio >= NOTABLE_RATIO]

@@ -48,7 +48,7 @@ class StatementCollector(Collector):
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        self._deltas = StatementDeltas()
+        self._deltas = StatementDeltas(target.config.watches, STATEMENTS_KEPT)
         self._probed_at = self._texts_read_at = -math.inf
         self._probed_connection = 0
         self._is_text_refused = False
@@ -65,12 +65,7 @@ class StatementCollector(Collector):
                 epoch = (self.target.known_facts().started_at, reader.rows(_RESET_QUERY, schema=home.schema)[0])
                 if not (step := self._deltas.advance(now, records, epoch)):
                     return None
-                seconds, moved = step
-                watched = set(filter(self.target.config.watches, {row.delta.database for row in moved}))
-                moved = [row for row in moved if row.delta.database in watched]
-                heaviest = [
-                    row.with_past() for row in sorted(moved, key=lambda row: -row.delta.seconds)[:STATEMENTS_KEPT]
-                ]
+                seconds, calls, heaviest = step
                 texts = self._texts(reader, home, heaviest, now, seconds)
         except QueryFailed as failure:
             if failure.is_timeout:
@@ -79,8 +74,7 @@ class StatementCollector(Collector):
             return None
         own = {row for row in heaviest if self._is_own(row, texts.get(row.key, ""))}
         self.target.history.append(STATEMENTS, now, StatementSlice(seconds, tuple(r for r in heaviest if r not in own)))
-        calls = sum(row.delta.calls for row in moved) - sum(row.calls for row in own)
-        return [Reading(Metric.STATEMENTS, calls / seconds)]
+        return [Reading(Metric.STATEMENTS, (calls - sum(row.calls for row in own)) / seconds)]
 
     def _is_own(self, row: StatementCounters, text: str) -> bool:
         # A marked COMMIT would be no use: from PostgreSQL 16 on it shares its id with everybody else's.

@@ -12,5 +12,9 @@ CROSS JOIN LATERAL (VALUES
      (SELECT current_setting('autovacuum_multixact_freeze_max_age')::int))
 ) AS k (counter, age, forced_at)
 WHERE c.relkind IN ('r', 'm') AND c.relfrozenxid <> '0' AND k.age > k.forced_at / 4
+  -- No table is older than its database.
+  AND (SELECT age(datfrozenxid) > current_setting('autovacuum_freeze_max_age')::int / 4
+              OR mxid_age(datminmxid) > current_setting('autovacuum_multixact_freeze_max_age')::int / 4
+       FROM pg_database WHERE datname = current_database())
 ORDER BY k.age::float8 / k.forced_at DESC, 2, c.relpages DESC
 LIMIT 10

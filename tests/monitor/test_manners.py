@@ -1,17 +1,19 @@
 """What other monitors have done to the servers that they watched, or have misread there."""
 
+import struct
 import time
 
 import psutil
 import pytest
 
 from monitor import watcher as watching
-from monitor.collectors import statements
+from monitor.collectors import limits, statements
 from monitor.collectors.definitions import DefinitionCollector, definition_changes
 from monitor.collectors.horizon import HORIZON
 from monitor.collectors.host import HOST, HostCollector
 from monitor.collectors.quotas import QuotaCollector
 from monitor.collectors.relations import RelationCollector
+from monitor.collectors.statement_counters import StatementDeltas
 from monitor.collectors.statements import StatementCollector
 from monitor.connection import Query
 from monitor.workload import STATEMENTS, StatementLoad
@@ -81,6 +83,35 @@ def test_a_costly_collector_rests_in_proportion(watcher, monkeypatch):
     watcher._collect_due("counters")
 
     assert [kind for kind, at in read_at.items() if watcher.states[kind].succeeded_at == at] == [RelationCollector]
+
+
+def test_of_more_sequences_than_are_read_the_one_in_use_is_seen(db, watcher, monkeypatch):
+    monkeypatch.setattr(limits, "SEQUENCES_READ", 3)
+    db.run("".join(f"CREATE TABLE t{n} (id serial);" for n in range(30)))
+    db.run("SELECT setval('t17_id_seq', 2000000000); INSERT INTO t17 SELECT FROM generate_series(1, 5000)")
+
+    def nearly_used():
+        watcher.collect(limits.LimitCollector)
+        return [one.subject.id for one in watcher.states[limits.LimitCollector].readings if one.value > 0.9]
+
+    assert wait_for(nearly_used) == ["sequence:public.t17_id_seq"]
+
+
+def test_statements_that_came_went_or_began_again_are_told_from_those_that_moved():
+    def packed(*rows):
+        return b"".join(struct.pack(">qqdqqqqdq", key, calls, seconds, *[0] * 6) for key, calls, seconds in rows)
+
+    deltas, odd = StatementDeltas(lambda database: database == "a", kept=2), -(2**62) - 1
+    deltas.advance(0, {("a", "r"): packed((1, 5, 1), (odd, 20, 4), (3, 9, 9), (4, 1, 1))}, None)
+    later = packed((5, 2, 0.5), (odd, 23, 7), (3, 1, 1), (1, 5, 1), (6, 1, 0.1))
+
+    seconds, calls, heaviest = deltas.advance(10, {("a", "r"): later, ("b", "r"): later}, None)
+
+    assert (seconds, calls) == (10, 3 + 2 + 1)
+    assert [(one.key, one.calls, one.seconds, one.past and one.past.seconds) for one in heaviest] == [
+        (str(odd), 3, 3, 0.2),
+        ("5", 2, 0.5, None),
+    ]
 
 
 def test_counters_that_are_read_only_where_touched_agree_with_the_servers_view(db, watcher):
