@@ -52,7 +52,9 @@ class Apart(Generic[Order, Result]):
             os.setsid()
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(EOFError, ConnectionError, KeyboardInterrupt):
-            pipe.send(_outcome(work, pipe.recv()))
+            outcome = _outcome(work, pipe.recv())
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)  # Nothing is left to unwind.
+            pipe.send(outcome)
         os._exit(0)
 
     def start(self, order: Order, seconds: float = 0) -> None:
