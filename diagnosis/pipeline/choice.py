@@ -148,9 +148,11 @@ def _rank(one: Explanation, concern: Concern) -> tuple[float, ...]:
 
 
 def _is_needless(one: Explanation, other: Explanation, concern: Concern) -> bool:
-    """No second cause is guessed for a check that the likelier cause of another check also moves."""
+    """No second cause is guessed for a check that the likelier or fuller cause of another check also moves."""
     own, theirs = one.trial.suspicion, other.trial.suspicion
-    is_a_guess = own.grade < Grade.STRONG and (theirs.grade, theirs.prior) > (own.grade, own.prior)
+    is_likelier = (theirs.grade, theirs.prior) > (own.grade, own.prior)
+    is_fuller = theirs.grade >= own.grade and set(other.trial.cleared) > set(one.trial.cleared) > set()
+    is_a_guess = own.grade < Grade.STRONG and (is_likelier or is_fuller)
     clears_more = other.trial.best_proof >= Proof.CLEARS and not set(other.trial.cleared) <= set(one.trial.cleared)
     return is_a_guess and clears_more and other.trial.effects.get(concern, Effect.NONE) >= Effect.TOUCHES
 

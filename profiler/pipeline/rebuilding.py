@@ -21,7 +21,7 @@ EXACT_MATCH = 0.99
 MIN_MATCH = 0.5
 """Below it, the statement is not how the table came to be."""
 
-_NEVER_THE_SAME = (*NOW, exp.Rand, exp.Uuid, exp.Window)
+_NEVER_THE_SAME = (*NOW, exp.Rand, exp.Uuid)
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,8 @@ class Rebuild:
     has_guesses: bool = False
     is_unproved: bool = False
     """The table is empty, and so any guess matches it."""
+    windowed: tuple[str, ...] = ()
+    """Columns that are not compared, since a window's value depends on which other rows there were at the time."""
 
     @property
     def period(self) -> Field | None:
@@ -117,20 +119,23 @@ def _rebuild_without(
     """With None, the relation is always built whole."""
     parsed = lineage.parse(replaced(step.text, watermarks or ()))
     guesses = {int(one.name): guesses_for(lineage, parsed, one) for one in parsed.tree.find_all(exp.Parameter)}
-    compared = tuple(
-        name
+    makings = {
+        name: [piece for part in parts for piece in _makings(lineage, parsed, part)]
         for name, parts in zip(step.columns, parsed.outputs, strict=False)
-        if name in step.output.columns and all(_can_be_repeated(lineage, parsed, part, guesses) for part in parts)
-    )
+        if name in step.output.columns
+        if all(guesses[int(parameter.name)] for part in parts for parameter in part.find_all(exp.Parameter))
+    }
+    steady = [name for name, pieces in makings.items() if not any(one.find(*_NEVER_THE_SAME) for one in pieces)]
+    windowed = tuple(name for name in steady if any(one.find(exp.Window) for one in makings[name]))
+    compared = tuple(name for name in steady if name not in windowed)
     if not compared:
         return None
     if step.output.definition or step.model:
         return Rebuild(step, parsed.text, watermarks is not None, compared)
 
     def tried(values: Mapping[int, str]) -> Rebuild:
-        rebuild = Rebuild(
-            step, replace_parameters(parsed.text, dict(values)), bool(watermarks), compared, 1, bool(values)
-        )
+        text = replace_parameters(parsed.text, dict(values))
+        rebuild = Rebuild(step, text, bool(watermarks), compared, has_guesses=bool(values), windowed=windowed)
         try:
             found = compare(lineage, rebuild, seconds)
         except QueryFailed as failure:
@@ -166,18 +171,15 @@ def _best_guess(
     return best
 
 
-def _can_be_repeated(
-    lineage: Lineage, parsed: ParsedQuery, output: exp.Expr, guesses: dict[int, tuple[str, ...]]
-) -> bool:
-    """A window's value depends on which other rows there were at the time."""
+def _makings(lineage: Lineage, parsed: ParsedQuery, output: exp.Expr) -> list[exp.Expr]:
+    """The expressions that its value comes from."""
     made = [output]
     if ref := parsed.passed_on(output):
         relation, column = lineage.origins(ref)[-1]
         if (step := lineage.step(relation)) and step.parsed and step.output.kind == "v":
             definitions = step.parsed.definitions(step.parsed.tree, column)
             made += [*definitions, *(part for one in definitions for part in step.parsed.behind(one))]
-    is_guessed = all(guesses[int(parameter.name)] for parameter in output.find_all(exp.Parameter))
-    return is_guessed and not any(part.find(*_NEVER_THE_SAME) for part in (*made, *parsed.behind(output)))
+    return [*made, *parsed.behind(output)]
 
 
 def _watermarks(step: Step, parsed: ParsedQuery, *, with_labels: bool) -> tuple[Replacement, ...]:

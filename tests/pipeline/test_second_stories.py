@@ -114,3 +114,35 @@ def test_a_stopped_feed_of_late_rows_is_suspected_only_if_the_failing_rows_feel_
     stale = [(c.object, c.certainty) for c in cold(db, open_runtime, check).causes if c.kind == "stale_data"]
 
     assert stale == ([("table:public.refunds", "suspected")] if misses_refunds else [])
+
+
+def test_one_cause_that_clears_both_checks_leaves_no_room_for_a_guess_that_clears_one(db, open_runtime):
+    placed = "SELECT placed_at::date AS day, count(country) FROM sales GROUP BY 1"
+    db.run(f"""{BUILD}; CREATE TABLE shipped AS {placed};
+               UPDATE {TABLE} SET "customerId" = NULL WHERE id % 7 = 1;
+               WITH taken AS (DELETE FROM {TABLE} RETURNING *) INSERT INTO {TABLE} SELECT * FROM taken ORDER BY id""")
+    checks = [{"name": "counts", "sql": COUNTS_AGREE}, {"name": "countries", "sql": f"TABLE shipped EXCEPT {placed}"}]
+
+    assert named(look(open_runtime(db, target={"checks": checks}))) == [("null_flood", CUSTOMER)]
+
+
+@pytest.mark.parametrize(("order", "is_mended"), [("ASC", True), ("DESC", False)])
+def test_the_rebuild_after_late_rows_minds_the_ranks_that_they_have_moved(db, open_runtime, order, is_mended):
+    load = """INSERT INTO facts SELECT order_id, amount, placed_at, place FROM ranked
+              WHERE placed_at > (SELECT coalesce(max(placed_at), '-infinity') FROM facts)"""
+    db.run(f"""{BUILD};
+               CREATE VIEW ranked AS SELECT *, row_number() OVER (ORDER BY order_id {order}) AS place FROM paid;
+               CREATE TABLE facts (order_id int, amount numeric(10, 2), placed_at timestamptz, place bigint);
+               CREATE TABLE late AS SELECT * FROM {TABLE} WHERE id BETWEEN 801 AND 809;
+               DELETE FROM {TABLE} WHERE id IN (SELECT id FROM late)""")
+    for statement in (load, f"INSERT INTO {TABLE} TABLE late; DROP TABLE late", load):
+        db.run(statement)
+    check = "SELECT 1 WHERE (SELECT sum(amount) FROM facts) <> (SELECT sum(revenue) FROM bank)"
+
+    (cause,) = cold(db, open_runtime, check).causes
+    db.run("; ".join(cause.fix.statements))
+
+    assert (cause.kind, db.run(check)) == ("incremental_drift", [])
+    assert (db.run("SELECT order_id, place FROM ranked EXCEPT SELECT order_id, place FROM facts") == []) == is_mended
+    assert ("Outside that period" in cause.fix.cost) != is_mended
+    assert "rebuild public.facts from 2025-03-06" in cause.fix.title

@@ -1,11 +1,14 @@
 """Offers that change stored rows."""
 
+from dataclasses import replace
+
 from diagnosis.actions.repairs import RefreshViews, RepairRows, SetAsideCopies
 from diagnosis.fixes import Fix, by_hand
 from diagnosis.pipeline.offers.plan import EXPECT, SECONDS, Plan
 from monitor import units
 from profiler.pipeline.datasets import quoted
 from profiler.pipeline.oddities.copies import later_copies
+from profiler.pipeline.rebuilding import compare
 from profiler.pipeline.samples import identity_of
 from profiler.pipeline.suspicions import Deduplication, Rebuilding, RowChange
 
@@ -103,11 +106,19 @@ def rebuild(plan: Plan, period: Rebuilding) -> Fix:
         return plan.finish(action, f"refresh {stored.name}", "one run of its query. What it holds now is not kept.")
     if found.period is None or not span:
         return by_hand(f"rebuild {stored.name}", "it has no period to limit that to: keep a copy of it first.", EXPECT)
-    where = f"{found.period.quoted} BETWEEN '{period.first}' AND '{period.last}'"
+    last, warning = period.last, ""
+    if found.windowed:
+        # Where they agree up to the gap, they are meant to follow the inputs, and the gap has moved the later ones.
+        wider = compare(plan.lineage, replace(found, compared=(*found.compared, *found.windowed)), SECONDS)
+        if wider.first == period.first:
+            last = wider.last
+        else:
+            warning = f" Outside that period, {stored.listed(found.windowed)} may be out of date."
+    where = f"{found.period.quoted} BETWEEN '{period.first}' AND '{last}'"
     return by_hand(
-        f"rebuild {stored.name}{span}",
+        f"rebuild {stored.name} from {period.first} to {last}",
         "the rows of that period are copied aside and replaced. "
-        "pg_stat_statements hides the load's constants: check them in the SQL.",
+        f"pg_stat_statements hides the load's constants: check them in the SQL.{warning}",
         EXPECT,
         "BEGIN",
         *plan.rebuilding(stored, where),
