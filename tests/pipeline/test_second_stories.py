@@ -146,3 +146,13 @@ def test_the_rebuild_after_late_rows_minds_the_ranks_that_they_have_moved(db, op
     assert (db.run("SELECT order_id, place FROM ranked EXCEPT SELECT order_id, place FROM facts") == []) == is_mended
     assert ("Outside that period" in cause.fix.cost) != is_mended
     assert "rebuild public.facts from 2025-03-06" in cause.fix.title
+
+
+@pytest.mark.parametrize(("factor", "growth"), [(1000, 1.04), (1024, 0.94)])
+def test_of_two_near_factors_the_one_that_divides_the_values_is_offered(db, open_runtime, factor, growth):
+    db.run(f"""{BUILD}; UPDATE {TABLE} SET "Amount %" = round("Amount %" * {growth}, 2) * {factor} WHERE id > 1000""")
+
+    (cause,) = look(open_runtime(db), user_report="The revenue in daily_revenue looks wrong.").causes
+
+    assert f"about {factor} times too high" in cause.summary
+    assert f"divided by {factor}" in cause.fix.title

@@ -45,6 +45,8 @@ def find_rescaling(subject: Subject, field: Field) -> Iterator[Suspicion]:
         grade, batch, step, error = found
         near = sorted(FACTORS, key=lambda factor: abs(np.log10(float(factor)) - abs(step)))
         fitting = [f for f in near if abs(np.log10(float(f)) - abs(step)) <= max(4 * error, EXACT)][:4]
+        # No mean tells 1000 from 1024, but the last digits do.
+        fitting.sort(key=lambda factor: not _keeps_its_digits(subject, field, batch, factor, step > 0))
         is_known = len(fitting) == 1 and not batch.near
         variants = [
             _undoing(subject, field, one, f, step > 0, is_known=is_known) for one in batch.options for f in fitting
@@ -111,14 +113,14 @@ def _undoing(
 ) -> Variant:
     value = f"t.{field.quoted} / {factor}::numeric" if is_high else f"t.{field.quoted} * {factor}::numeric"
     doubt = batch.doubt
-    if not _keeps_its_digits(subject, field, batch, 1 / Decimal(factor) if is_high else Decimal(factor)):
+    if not _keeps_its_digits(subject, field, batch, factor, is_high):
         doubt = "the values were rounded on the way, so their last digits no longer exist"
     words = f"those values {'divided' if is_high else 'multiplied'} by {factor}"
     change = RowChange(subject.table, {field.name: value}, batch.where)
     return changing(words, Nature.REPAIR, change, is_known=is_known, doubt=doubt)
 
 
-def _keeps_its_digits(subject: Subject, field: Field, batch: Batch, factor: Decimal) -> bool:
+def _keeps_its_digits(subject: Subject, field: Field, batch: Batch, factor: str, is_high: bool) -> bool:
     """Whether the corrected values are as fine-grained as right ones: no more, and no less."""
 
     def digits(values: Numbers, by: Decimal) -> int:
@@ -133,7 +135,8 @@ def _keeps_its_digits(subject: Subject, field: Field, batch: Batch, factor: Deci
         right = np.array([value for value in before.kept.get(field.name, ()) if isinstance(value, float)])
     if field.type in ("real", "double precision"):
         return True
-    return bool(len(right)) and digits(values[batch.rows], factor) == digits(right, Decimal(1))
+    by = 1 / Decimal(factor) if is_high else Decimal(factor)
+    return bool(len(right)) and digits(values[batch.rows], by) == digits(right, Decimal(1))
 
 
 def find_crossed_values(subject: Subject) -> Iterator[Suspicion]:
