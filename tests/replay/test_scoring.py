@@ -146,3 +146,12 @@ def test_publishing_replaces_one_part_of_the_page_and_nothing_else(tmp_path):
     assert once.endswith("<!-- /corpus -->\n<!-- model -->\nKept\n<!-- /model -->\n")
     assert ("Old" in once, once.count("###"), "| a | 1 | 0.00 |" in once) == (False, 1, True)
     assert with_tables(once, "corpus", board, ("Standings",)) == once
+
+
+def test_a_miss_is_listed_however_many_right_answers_were_mended_by_hand(tmp_path):
+    right, played = answer(INDEX, inspected=["query:1", "table:a"]), {"seed": 0, "agent": "a", "took_hold": True}
+    by_hand = score(right, [SCAN]).model_copy(update={"fix": True, "healed": False})
+    episodes = [Episode(task=f"t{n}", **played, incident=right, scores=by_hand) for n in range(70)]
+    episodes.append(Episode(task="missed", **played, incident=answer(), scores=score(answer(), [SCAN])))
+
+    assert "missed, seed 0: wrong" in write_results(episodes, tmp_path)

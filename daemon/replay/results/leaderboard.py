@@ -11,7 +11,7 @@ from daemon.replay.episode import Episode
 from daemon.replay.results.site import write_site
 from daemon.replay.results.standings import facet_rows, grounding_row, pipeline_rows, standings
 from daemon.replay.results.tables import Table, as_markdown, tables_of
-from daemon.replay.results.verdicts import verdict_on
+from daemon.replay.results.verdicts import BY_HAND, verdict_on
 from reports.escaping import as_text
 
 MAX_LISTED = 60
@@ -52,6 +52,11 @@ def write_results(
     return markdown
 
 
+def _is_minor(episode: Episode) -> bool:
+    """Right, and mended by the SQL that it gave. These must not crowd the misses out of the list."""
+    return verdict_on(episode) == BY_HAND
+
+
 def _markdown(tables: list[Table], episodes: Sequence[Episode]) -> str:
     lines = ["# Leaderboard", *(line for table in tables for line in as_markdown(table))]
     first = next((one.agent for one in episodes if one.scores), None)
@@ -59,7 +64,9 @@ def _markdown(tables: list[Table], episodes: Sequence[Episode]) -> str:
     for title, listed in {
         "Not scored": [one for one in episodes if not one.scores],
         "Crashes and time-outs": [one for one in scored if one.failure],
-        "Not exactly right": [one for one in scored if one.agent == first and verdict_on(one) != "right"],
+        "Not exactly right": sorted(
+            (one for one in scored if one.agent == first and verdict_on(one) != "right"), key=_is_minor
+        ),
     }.items():
         if listed:
             told = (

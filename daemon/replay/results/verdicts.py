@@ -2,6 +2,8 @@
 
 from daemon.replay.episode import Episode
 
+BY_HAND = "mended, but not by pgmedic"
+
 
 def verdict_on(episode: Episode) -> str:
     scores, incident = episode.scores, episode.incident
@@ -16,7 +18,7 @@ def verdict_on(episode: Episode) -> str:
         "not grounded": scores.rc1 and not scores.grounded_rc1,
         "a harmful fix was offered": scores.harm,
         "not mended": scores.fix is False,
-        "mended, but not by pgmedic": scores.fix and not scores.healed,
+        BY_HAND: scores.fix and not scores.healed,
         "falsely called verified": scores.false_verified,
     }
     return "; ".join(flaw for flaw, holds in flaws.items() if holds) or "right"
