@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -179,19 +178,25 @@ def _columns(stage: Stage, relation: str) -> dict[str, str | None]:
         return dict(found.fetchall())
 
 
-def _differences(stage: Stage, built: str, copy: str, columns: Iterable[str]) -> str | None:
-    """A query for the rows that only one of them has, if there are any."""
+def _comparable(stage: Stage, built: str, copy: str) -> dict[str, str]:
+    """For each column that both have, the expression to compare it by."""
     ours, theirs = _columns(stage, built), _columns(stage, copy)
-    shared = (name for name in columns if name in ours)
-    selected = ", ".join(name if ours[name] and ours[name] == theirs[name] else f"{name}::text" for name in shared)
-    now, right = f"SELECT {selected or 1} FROM {built}", f"SELECT {selected or 1} FROM {copy}"
+    return {
+        name: name if type and type == ours[name] else f"{name}::text" for name, type in theirs.items() if name in ours
+    }
+
+
+def _differences(stage: Stage, built: str, copy: str, expressions: list[str]) -> str | None:
+    """A query for the rows that only one of them has, if there are any."""
+    now, right = (f"SELECT {', '.join(expressions) or 1} FROM {relation}" for relation in (built, copy))
     query = f"SELECT * FROM ({now} EXCEPT ALL {right}) AS extra UNION ALL ({right} EXCEPT ALL {now})"
     return query if stage.run(f"SELECT 1 FROM ({query}) AS found LIMIT 1") else None
 
 
 def _steady_columns(stage: Stage, built: str, copy: str) -> list[str]:
     """Those in which two builds agree. The time of the load, for one, differs with no fault."""
-    return [name for name in _columns(stage, copy) if not _differences(stage, built, copy, [name])]
+    comparable = _comparable(stage, built, copy)
+    return [name for name, expression in comparable.items() if not _differences(stage, built, copy, [expression])]
 
 
 def _by_comparison(
@@ -204,6 +209,7 @@ def _by_comparison(
 ) -> dict[str, str]:
     """Where no test notices, the furthest model that differs is checked against its rows after the fix."""
     for key in sorted(stored, key=lambda key: (-nx.shortest_path_length(graph, key, culprit), key)):
-        if differences := _differences(stage, stored[key], kept[key], steady[key]):
+        compared = [by for name, by in _comparable(stage, stored[key], kept[key]).items() if name in steady[key]]
+        if differences := _differences(stage, stored[key], kept[key], compared):
             return {key: stage.check(differences)}
     raise DidNotHold("On these sources, the model gives the same rows before the fix as after it.")

@@ -117,13 +117,14 @@ def play(task: Task, seed: int, rules: Rules) -> list[Episode]:
                 continue
             _forget_earlier_agents(stage)
             process.start(order, rules.seconds_for(name))
-            others.append(_answer_of(name, rules.rivals[name], process, told, played))
+            others.append(_answer_of(name, rules.rivals[name], process, told, task, played))
         if rules.tries_fixes and rules.scores_service and _still_holds(played):
             try:
                 _try_fixes(own, subject, stage, played)
             except (PgmedicError, psycopg.Error, OSError) as error:
                 crash = Failed("crash", f"While its fixes were tried: {error}")
-                (own, *_) = all_failed(task, seed, rules, crash, incident.diagnosis_seconds or 0)
+                own = _failed(own, AGENT, crash, zero(task.causes, incident.diagnosis_seconds or 0, counts_fix=True))
+                own.is_cut_off = True
         return [*([own] if rules.scores_service else []), *others]
 
 
@@ -141,13 +142,14 @@ def _forget_earlier_agents(stage: Stage) -> None:
         stage.admin(f"SELECT pg_stat_statements_reset('{WATCHING_ROLE}'::regrole)", on=stage.watched)
 
 
-def _answer_of(name: str, rival: Rival, process: Apart[Any, Incident], told: Episode, played: list[Played]) -> Episode:
+def _answer_of(
+    name: str, rival: Rival, process: Apart[Any, Incident], told: Episode, task: Task, played: list[Played]
+) -> Episode:
     began = time.monotonic()
     try:
         answer = process.result()
     except Failed as failure:
-        causes = [one.fault for one in played if not one.fault.is_harmless]
-        return _failed(told, name, failure, zero(causes, time.monotonic() - began, counts_fix=False))
+        return _failed(told, name, failure, zero(task.causes, time.monotonic() - began, counts_fix=False))
     scores = score(answer, played, minds_kind=rival.names_kinds)
     return told.model_copy(update={"agent": name, "incident": answer, "scores": scores})
 

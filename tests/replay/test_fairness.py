@@ -87,6 +87,7 @@ def test_a_failure_while_fixing_leaves_the_rivals_their_scores():
     own, idle = alone(with_a_judge_that_fails)
 
     assert (own.failure, own.is_cut_off, own.scores.rc1, "judge is gone" in own.problem) == ("crash", True, False, True)
+    assert own.digest and own.reference_path and own.incident.causes
     assert (idle.failure, idle.scores.rc1) == (None, False)
 
 
