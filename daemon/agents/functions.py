@@ -26,10 +26,11 @@ class Function:
 
     @property
     def schema(self) -> dict[str, Any]:
-        """Without the titles, which only cost tokens."""
+        """Without titles, which only cost tokens, or lengths: llama.cpp makes no grammar of long ones."""
         schema = self.takes.model_json_schema()
         for part in (schema, *schema["properties"].values()):
             part.pop("title", None)
+            part.pop("maxLength", None)
         return schema
 
 

@@ -1,30 +1,42 @@
 """Finds the artifact that an agent's text names. The tools trust a name, so none reaches them unchecked."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
+from itertools import chain
 
 from daemon.agents.functions import MAX_ECHO
 from diagnosis.tools.data.own_queries import RELATION_TYPES
 from diagnosis.tools.probe import Probe, Scene
 from monitor.artifacts import Artifact, ArtifactType, metric_artifact, session_artifact, setting_artifact
 from monitor.catalog import relations_named, split_name
-from monitor.errors import NotFound, QueryFailed
+from monitor.errors import NotFound, QueryFailed, UsageError
 from monitor.signals import Metric
 
 
-def artifact_named(scene: Scene, text: str) -> Artifact:
-    """One that nothing has led to yet joins the graph."""
-    home = scene.target.home_database
+def artifact_named(scene: Scene, text: str, types: Collection[ArtifactType]) -> Artifact:
+    """One that nothing has led to yet joins the graph. A bare name does, if just one thing of these `types` has it."""
+    ids = [text] if has_type(text) else [f"{type}:{text}" for type in types]
+    found = {id: artifact for id in ids if (artifact := _with_id(scene, id))}
+    if not found:
+        raise NotFound(
+            f"There is no {text[:MAX_ECHO]}: give an id as a tool has spelled it, such as table:public.orders."
+        )
+    if len(found) > 1:
+        raise UsageError(f"That can mean {' or '.join(found)}: say which.")
+    (artifact,) = found.values()
+    if artifact not in scene.graph:
+        Probe(scene).start_from(artifact)
+    return artifact
 
-    def is_meant(one: Artifact) -> bool:
-        return text in (one.id_from(home), f"{one.id}@{one.database}")
 
-    if known := next(filter(is_meant, scene.graph), None):
-        return known
-    if found := next(filter(is_meant, _existing(scene, text)), None):
-        Probe(scene).start_from(found)
-        return found
-    raise NotFound(f"There is no {text[:MAX_ECHO]}: give an id as a tool has spelled it, such as table:public.orders.")
+def has_type(text: str) -> bool:
+    type, _, name = text.partition(":")
+    return bool(name) and type in tuple(ArtifactType)
+
+
+def _with_id(scene: Scene, id: str) -> Artifact | None:
+    home, candidates = scene.target.home_database, chain(scene.graph, _existing(scene, id))
+    return next((one for one in candidates if id in (one.id_from(home), f"{one.id}@{one.database}")), None)
 
 
 def _existing(scene: Scene, text: str) -> Iterator[Artifact]:

@@ -55,7 +55,7 @@ class Toolbox:
     def use(self, tool: Tool, named: str, sql: str | None) -> str:
         if self._max_calls is not None and len(self.root.children) >= self._max_calls:
             raise Refused(f"All {self._max_calls} tool calls are used up: give your answer.")
-        artifact = artifact_named(self.scene, named)
+        artifact = artifact_named(self.scene, named, tool.applies_to)
         if tool not in (fitting := self._tools_for(artifact)):
             others = f"try {', '.join(one.name for one in fitting)}" if fitting else "name something else"
             raise UsageError(f"{tool.name} does not apply to {artifact.id}, or not yet: {others}.")

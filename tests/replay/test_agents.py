@@ -61,26 +61,33 @@ def test_react_is_played_with_each_model(tmp_path, scripted_model):
             return 404, {"error": {"message": "no such model"}}
         if request["model"] == "chatty":
             return 200, completion("It may be the view.")
+        if request["model"] == "stuck":
+            return calling("run_sql", '{"artifact": "table:public.nowhere"}')
         if len(request["messages"]) == 2:
             return calling("submit_answer", "{not json")
         seen = "\n".join(message["content"] for message in request["messages"])
         if move := next_move(seen, done, FILTER_ANSWER["object"]):
             assert move[0] in [tool["function"]["name"] for tool in request["tools"]]
             return calling(move[0], json.dumps({"artifact": move[1]}))
-        return calling("submit_answer", json.dumps(FILTER_ANSWER))
+        bare_name = FILTER_ANSWER["object"].partition(":")[2]
+        return calling("submit_answer", json.dumps(FILTER_ANSWER | {"object": bare_name}))
 
     endpoint = scripted_model(intercept=turn)
     (config := tmp_path / "pgmedic.toml").write_text("[llm]\nmax_tokens = 200000")
-    flags = ["--scaffolds", "react", "--models", "able,chatty,absent", "--config", config]
+    flags = ["--scaffolds", "react", "--models", "able,chatty,stuck,absent", "--config", config]
     flags += ["--base-url", endpoint.config["base_url"]]
 
-    able, chatty, absent = replay(tmp_path, *task_file(tmp_path, FILTER_TASK), *flags)
+    able, chatty, stuck, absent = replay(tmp_path, *task_file(tmp_path, FILTER_TASK), *flags)
 
     assert (able.agent, able.scores.grounded_rc1, able.scores.tool_calls) == ("react:able", True, len(done))
     assert able.scores.tokens > 0
     assert "cannot take the arguments" in endpoint.requests[1]["messages"][-1]["content"]
     assert (chatty.scores.rc1, chatty.failure, chatty.incident.status) == (False, None, "unexplained")
+    refusal, ending = stuck.incident.notes
+    assert "There is no table:public.nowhere" in refusal and "no new call" in ending
+    assert sum(request["model"] == "stuck" for request in endpoint.requests) == 4
     assert (absent.scores.rc1, absent.failure) == (False, "crash")
+    assert "maxLength" not in json.dumps(endpoint.requests[0]["tools"])
 
 
 def test_the_search_gets_no_marks_in_the_name_of_a_model_that_never_answered(tmp_path, scripted_model):

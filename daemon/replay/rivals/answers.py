@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from daemon.agents.functions import Arguments, Function
+from daemon.agents.naming import has_type
 from daemon.agents.toolbox import MANNERS, MAX_ID_LENGTH, Toolbox
 from daemon.records import record_diagnosis
 from diagnosis.experts.conclusion import Diagnosis
@@ -14,20 +15,20 @@ from reports.incident import Incident
 
 NOTHING = "none"
 MAX_CAUSES, MAX_SUMMARY = 10, 400
-_KINDS = {module.KIND.name: (module.__doc__ or "").partition("\n")[0] for module in cause_modules()}
+_KINDS = dict(sorted((module.KIND.name, (module.__doc__ or "").partition("\n")[0]) for module in cause_modules()))
 _KINDS["other"] = "None of these."
 TASK = (
     "You diagnose a PostgreSQL server with read-only tools. Inspect what leads from the symptom to its root cause, "
     "and then call submit_answer with the one object where the fault lies, and the fault's kind. An answer counts "
     "if both are right and you have inspected half of the way there. Spell an id as the tools do, as in "
     f"table:public.orders, column:public.orders.amount, view:public.sales, query:QUERYID or session:PID. {MANNERS}\n"
-    "The kinds:\n" + "\n".join(f"{name}: {meaning}" for name, meaning in sorted(_KINDS.items()))
+    "The kinds:\n" + "\n".join(f"{name}: {meaning}" for name, meaning in _KINDS.items())
 )
 
 
 class _Answer(Arguments):
     object: str = Field(max_length=MAX_ID_LENGTH, description=f"Its id, or {NOTHING} if the server is healthy")
-    kind: str = Field("other", json_schema_extra={"enum": [*sorted(_KINDS)]})
+    kind: str = Field("other", json_schema_extra={"enum": [*_KINDS]})
     summary: str = ""
     more: bool = Field(False, description="Another cause will follow")
 
@@ -55,12 +56,14 @@ class AnswerSheet:
         """Whether the object exists is not told, since that would be a look that nobody records."""
         scene = self._toolbox.scene
         home = scene.target.home_database
-        type, _, name = named.removesuffix(f"@{home}").partition(":")
-        if not name or type not in tuple(ArtifactType):
+        namesakes = {one.id_from(home) for one in scene.graph if one.name == named}
+        named = namesakes.pop() if len(namesakes) == 1 else named.removesuffix(f"@{home}")
+        type, _, name = named.partition(":")
+        if not has_type(named):
             raise UsageError(f"That is no id: write its type and name, as in table:public.orders, or {NOTHING}.")
         if said.kind not in _KINDS:
-            raise UsageError(f"There is no such kind: choose from {', '.join(sorted(_KINDS))}.")
-        culprit = next((one for one in scene.graph if one.id_from(home) == f"{type}:{name}"), None)
+            raise UsageError(f"There is no such kind: choose from {', '.join(_KINDS)}.")
+        culprit = next((one for one in scene.graph if one.id_from(home) == named), None)
         culprit, summary = culprit or Artifact(ArtifactType(type), name), said.summary[:MAX_SUMMARY]
         finding = Finding(culprit, culprit.database, culprit, summary, summary, False, 0)
         return supported(said.kind, finding, self._toolbox.ledger) or Cause(said.kind, finding, (culprit,))

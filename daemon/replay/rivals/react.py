@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from daemon.agents.functions import Function, call
+from daemon.agents.functions import call
 from daemon.agents.toolbox import Toolbox, tool_functions
 from daemon.config import Config
 from daemon.replay.apart import Failed
@@ -25,51 +25,68 @@ def react(llm: LlmConfig) -> Rival:
 
 
 def _answer(llm: LlmConfig, config: Config, scene: Scene, incident: Incident) -> None:
-    toolbox = Toolbox(scene, config.search.max_tool_calls)
-    sheet, notes = AnswerSheet(toolbox), []
+    talk = _Conversation(Toolbox(scene, config.search.max_tool_calls))
     with counted_calls(incident) as calls:
         try:
-            notes += _converse(Endpoint(llm, calls), toolbox, sheet)
+            ending = talk.hold(Endpoint(llm, calls))
         except ModelFailed as failure:
-            if not sheet.is_begun and not isinstance(failure, OutOfBudget):
+            if not talk.sheet.is_begun and not isinstance(failure, OutOfBudget):
                 raise Failed("crash", str(failure)) from None
-            notes.append(str(failure))
-    sheet.write_into(incident, *notes)
+            ending = [str(failure)]
+    talk.sheet.write_into(incident, *talk.refusals, *ending)
 
 
-def _converse(endpoint: Endpoint, toolbox: Toolbox, sheet: AnswerSheet) -> list[str]:
-    """Returns why it ended, if that was not by an answer."""
-    opening: list[Message] = [{"role": "system", "content": TASK}, {"role": "user", "content": toolbox.briefing()}]
-    functions, turns, idle = [*tool_functions(lambda: toolbox), sheet.function], list[list[Message]](), 0
-    for number in range(MAX_TURNS):
-        offered = [*tool_functions(lambda: toolbox, toolbox.fitting_tools()), sheet.function]
-        tools = [{"name": one.name, "description": one.description, "parameters": one.schema} for one in offered]
-        reply = endpoint.converse("react", _fitted(opening, turns, endpoint.config.max_prompt_tokens), tools)
-        calls_before = len(toolbox.root.children)
-        turns.append(_acted_on(reply, number, functions))
-        for node in toolbox.root.children[calls_before:]:
-            node.reason = reply.text[:MAX_THOUGHT]
-        if sheet.is_handed_in:
-            return []
-        if (idle := 0 if reply.tool_calls else idle + 1) >= MAX_IDLE_TURNS:
-            return [f"The model stopped calling tools. It said: {reply.text[:MAX_THOUGHT]}"]
-    return [f"The model gave no last answer in {MAX_TURNS} turns."]
+class _Conversation:
+    def __init__(self, toolbox: Toolbox) -> None:
+        self._toolbox, self.sheet = toolbox, AnswerSheet(toolbox)
+        self._functions = [*tool_functions(lambda: toolbox), self.sheet.function]
+        self._outcomes: set[tuple[str, str, str]] = set()
+        self.refusals: list[str] = []
+        """They read nothing, so the trace has no step for them."""
 
+    def hold(self, endpoint: Endpoint) -> list[str]:
+        """Returns why it ended, if that was not by an answer."""
+        toolbox, turns, idle = self._toolbox, list[list[Message]](), 0
+        opening: list[Message] = [{"role": "system", "content": TASK}, {"role": "user", "content": toolbox.briefing()}]
+        for number in range(MAX_TURNS):
+            offered = [*tool_functions(lambda: toolbox, toolbox.fitting_tools()), self.sheet.function]
+            tools = [{"name": one.name, "description": one.description, "parameters": one.schema} for one in offered]
+            reply = endpoint.converse("react", _fitted(opening, turns, endpoint.config.max_prompt_tokens), tools)
+            calls_before, outcomes_before = len(toolbox.root.children), len(self._outcomes)
+            turns.append(self._acted_on(reply, number))
+            for node in toolbox.root.children[calls_before:]:
+                node.reason = reply.text[:MAX_THOUGHT]
+            if self.sheet.is_handed_in:
+                return []
+            if (idle := 0 if len(self._outcomes) > outcomes_before else idle + 1) >= MAX_IDLE_TURNS:
+                said = f" It said: {reply.text[:MAX_THOUGHT]}" if reply.text else ""
+                return [f"The model made no new call in {MAX_IDLE_TURNS} turns.{said}"]
+        return [f"The model gave no last answer in {MAX_TURNS} turns."]
 
-def _acted_on(reply: Completion, turn: int, functions: list[Function]) -> list[Message]:
-    if not reply.tool_calls:
-        return [{"role": "assistant", "content": reply.text}, {"role": "user", "content": REMINDER}]
-    asked = [one.model_copy(update={"id": one.id or f"call_{turn}_{n}"}) for n, one in enumerate(reply.tool_calls)]
-    messages: list[Message] = [
-        {"role": "assistant", "content": reply.text, "tool_calls": [one.model_dump() for one in asked]}
-    ]
-    for one in asked:
+    def _acted_on(self, reply: Completion, turn: int) -> list[Message]:
+        if not reply.tool_calls:
+            return [{"role": "assistant", "content": reply.text}, {"role": "user", "content": REMINDER}]
+        asked = [one.model_copy(update={"id": one.id or f"call_{turn}_{n}"}) for n, one in enumerate(reply.tool_calls)]
+        return [
+            {"role": "assistant", "content": reply.text, "tool_calls": [one.model_dump() for one in asked]},
+            *(
+                {
+                    "role": "tool",
+                    "tool_call_id": one.id,
+                    "content": self._result_of(one.function.name, one.function.arguments),
+                }
+                for one in asked
+            ),
+        ]
+
+    def _result_of(self, name: str, arguments: str) -> str:
         try:
-            result = call(functions, one.function.name, one.function.arguments)
+            result = call(self._functions, name, arguments)
         except PgmedicError as error:
-            result = str(error)
-        messages.append({"role": "tool", "tool_call_id": one.id, "content": result})
-    return messages
+            if (name, arguments, result := str(error)) not in self._outcomes:
+                self.refusals.append(f"Refused: {f'{name} {arguments}'[:MAX_THOUGHT]}. {result}")
+        self._outcomes.add((name, arguments, result))
+        return result
 
 
 def _fitted(opening: list[Message], turns: list[list[Message]], max_tokens: int) -> list[Message]:
