@@ -1,6 +1,6 @@
 """Finds the artifact that an agent's text names. The tools trust a name, so none reaches them unchecked."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
 
@@ -13,10 +13,12 @@ from monitor.errors import NotFound, QueryFailed, UsageError
 from monitor.signals import Metric
 
 
-def artifact_named(scene: Scene, text: str, types: Collection[ArtifactType]) -> Artifact:
-    """One that nothing has led to yet joins the graph. A bare name does, if just one thing of these `types` has it."""
-    ids = [text] if has_type(text) else [f"{type}:{text}" for type in types]
-    found = {id: artifact for id in ids if (artifact := _with_id(scene, id))}
+def artifact_named(scene: Scene, text: str, types: Iterable[ArtifactType]) -> Artifact:
+    """One that nothing has led to yet joins the graph. A bare name is sought among these `types` first."""
+    if has_type(text):
+        found = _with_ids(scene, [text])
+    else:
+        found = _with_name(scene, text, types) or _with_name(scene, text, ArtifactType)
     if not found:
         raise NotFound(
             f"There is no {text[:MAX_ECHO]}: give an id as a tool has spelled it, such as table:public.orders."
@@ -34,9 +36,17 @@ def has_type(text: str) -> bool:
     return bool(name) and type in tuple(ArtifactType)
 
 
-def _with_id(scene: Scene, id: str) -> Artifact | None:
-    home, candidates = scene.target.home_database, chain(scene.graph, _existing(scene, id))
-    return next((one for one in candidates if id in (one.id_from(home), f"{one.id}@{one.database}")), None)
+def _with_name(scene: Scene, name: str, types: Iterable[ArtifactType]) -> dict[str, Artifact]:
+    return _with_ids(scene, [f"{type}:{name}" for type in types])
+
+
+def _with_ids(scene: Scene, ids: list[str]) -> dict[str, Artifact]:
+    home, found = scene.target.home_database, {}
+    for id in ids:
+        candidates = chain(scene.graph, _existing(scene, id))
+        if meant := next((one for one in candidates if id in (one.id_from(home), f"{one.id}@{one.database}")), None):
+            found[id] = meant
+    return found
 
 
 def _existing(scene: Scene, text: str) -> Iterator[Artifact]:

@@ -53,6 +53,7 @@ def test_an_assistant_diagnoses_and_looks_for_itself_and_can_change_nothing(db, 
         waiting = "SELECT count(*) AS waiting FROM pg_locks WHERE NOT granted"
         counted = assistant.ask("run_sql", artifact=f"database:{db.name}", sql=waiting)
         assert assistant.ask("run_sql", artifact=db.name, sql=waiting) == counted
+        assert f"does not apply to database:{db.name}, or not yet: try " in assistant.refusal(tool, artifact=db.name)
         for sql in (f"SELECT pg_terminate_backend({queue.holder_pid})", "CREATE TABLE made ()"):
             assistant.ask("run_sql", artifact=f"database:{db.name}", sql=sql)
         assert "There is no table:x" in assistant.refusal(tool, artifact="table:x; DROP TABLE accounts")

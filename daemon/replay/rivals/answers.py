@@ -56,8 +56,8 @@ class AnswerSheet:
         """Whether the object exists is not told, since that would be a look that nobody records."""
         scene = self._toolbox.scene
         home = scene.target.home_database
-        namesakes = {one.id_from(home) for one in scene.graph if one.name == named}
-        named = namesakes.pop() if len(namesakes) == 1 else named.removesuffix(f"@{home}")
+        namesakes = [one.id_from(home) for one in scene.graph if one.name == named]
+        named = namesakes[0] if len(namesakes) == 1 else named.removesuffix(f"@{home}")
         type, _, name = named.partition(":")
         if not has_type(named):
             raise UsageError(f"That is no id: write its type and name, as in table:public.orders, or {NOTHING}.")
