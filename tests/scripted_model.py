@@ -79,7 +79,7 @@ class ScriptedModel:
         return completion(f"Here it is:\n```json\n{json.dumps(answer)}\n```")
 
     def _answer(self, task, prompt):
-        wanted = (move for move in listed(prompt, "tool") if self._wants(move))
+        wanted = (move for move in listed(prompt, "move") if self._wants(move))
         moves = [move | {"advice": None, "reason": "scripted"} | self._adds(move) for move in wanted]
         if task == "wake":
             fitting = [expert for expert in listed(prompt, "expert") if "has steps for" in expert]

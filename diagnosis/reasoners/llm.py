@@ -20,6 +20,7 @@ from monitor.redaction import words_without_values
 MAX_TEXT = 400
 MAX_MOVES, MAX_SUSPECTS, MAX_WOKEN = 6, 2, 3
 """In one reply."""
+MAX_LISTED = 25
 LINE_UP = 5
 NOBODY = "none"
 
@@ -32,8 +33,8 @@ _CONCERNS = (
 
 
 class _Move(BaseModel):
-    tool: str
-    artifact: str
+    move: str
+    """The tool and its artifact as one name, so that a schema can hold a reply to the pairs on offer."""
     reason: str = ""
     sql: str | None = None
 
@@ -84,30 +85,36 @@ class _Offer:
     """The moves of one question: those that knowledge backs, and those of the tools that match the context best."""
 
     def __init__(self, candidates: Sequence[Candidate], matched: Sequence[str], home: str) -> None:
-        self._open = {(c.move.tool.name, c.move.artifact.id_from(home)): c for c in reversed(candidates)}
-        self._open |= {key: c for c in candidates if c.needs_sql and (key := (c.move.tool.name, c.move.artifact.id))}
+        self._home = home
+        self._open = {self.label(c): c for c in reversed(candidates)}
+        self._open |= {self.label(c): c for c in candidates if c.needs_sql}
         self._documented = {c.move.sql: c for c in candidates if c.move.sql}
         shown = (c for c in candidates if c.fit > 0 or c.needs_sql or c.move.tool.name in matched)
-        self.shown = sorted(shown, key=lambda c: (not c.needs_sql, c.fit == 0, -c.promise))
-        self.choices = {"tool": [key[0] for key in self._open], "artifact": [key[1] for key in self._open]}
+        self.shown = sorted(shown, key=lambda c: (not c.needs_sql, c.fit == 0, -c.promise))[:MAX_LISTED]
+        self.choices = {"move": [self.label(c) for c in self.shown]}
         self._numbered = {f"query {number}": sql for number, sql in enumerate(self._documented, 1)}
+
+    def label(self, candidate: Candidate) -> str:
+        return f"{candidate.move.tool.name} on {candidate.move.artifact.id_from(self._home)}"
 
     def name_of(self, sql: str) -> str:
         """A document's query may hold literals, so a model is shown only its number."""
         return next(name for name, text in self._numbered.items() if text == sql)
 
     def objection(self, moves: Sequence[_Move]) -> str | None:
-        for move in moves:
-            if (candidate := self._open.get((move.tool, move.artifact))) is None:
-                return "it names a tool and an artifact that are not listed together"
-            if candidate.needs_sql and not move.sql:
-                return f'{move.tool} needs "sql" there'
-        return None
+        """One good move among bad ones is enough, and with none on offer there is nothing to try again for."""
+        flaws = [self._flaw_of(move) for move in moves]
+        return flaws[0] if self.shown and flaws and all(flaws) else None
+
+    def _flaw_of(self, said: _Move) -> str | None:
+        if (candidate := self._open.get(said.move)) is None:
+            return "it names a move that is not listed"
+        return f'{candidate.move.tool.name} needs "sql" there' if candidate.needs_sql and not said.sql else None
 
     def chosen(self, moves: Sequence[_Move]) -> list[Choice]:
         choices = []
-        for place, said in enumerate(moves[:MAX_MOVES], 1):
-            candidate = self._open[said.tool, said.artifact]
+        for place, said in enumerate([one for one in moves if not self._flaw_of(one)][:MAX_MOVES], 1):
+            candidate = self._open[said.move]
             sql = said.sql if candidate.move.tool.takes_sql else None
             if sql in self._numbered:
                 candidate, sql = self._documented[self._numbered[sql]], None

@@ -80,7 +80,7 @@ def at_random(seed):
         return chance.sample(items, chance.randint(0, min(2, len(items))))
 
     def moves(prompt):
-        return [move | {"sql": "SELECT 1"} for move in some(listed(prompt, "tool"))]
+        return [move | {"sql": "SELECT 1"} for move in some(listed(prompt, "move"))]
 
     def names(prompt):
         return re.findall(r'(?m)^"(.+?)": ', prompt)
@@ -111,7 +111,7 @@ def test_a_model_that_answers_at_random_or_prunes_everything_loses_nothing(db, o
 
 def detective(scripted_model, pick):
     return scripted_model(
-        wants=lambda move: move["tool"] == "run_sql" and move["artifact"].startswith("database:"),
+        wants=lambda move: move["move"].startswith("run_sql on database:"),
         adds=lambda move: {"sql": DISABLED},
         answers={
             "wake": lambda prompt: {"experts": ["errors"] * ('"errors"' in prompt)},
@@ -208,7 +208,7 @@ def test_a_models_own_queries_show_it_the_server_and_no_values(db, open_runtime,
         "DELETE FROM people": "It cannot run: it is not a query that only reads.",
         "SELECT name::int FROM people": "It cannot run: SQLSTATE 22P02.",
     }
-    moves = [{"tool": "run_sql", "artifact": f"database:{db.name}", "sql": sql} for sql in expected]
+    moves = [{"move": f"run_sql on database:{db.name}", "sql": sql} for sql in expected]
     wake = {"wake": lambda prompt: {"experts": ["errors"] * ('"errors"' in prompt)}}
     model = scripted_model(answers=wake | {"choose": {"moves": moves}})
 

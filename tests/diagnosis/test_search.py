@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from daemon.replay.cluster import free_port
@@ -31,8 +33,8 @@ def test_two_models_grow_different_trees_and_read_different_things(db, open_runt
     faults.let_queue_age(db)
     runtime = open_runtime(db, search=ALONE)
 
-    locksmith = steered(runtime, scripted_model(wants=lambda move: move["artifact"].startswith("session:")))
-    tuner = steered(runtime, scripted_model(wants=lambda move: move["artifact"].startswith(("query", "plan", "table"))))
+    locksmith = steered(runtime, scripted_model(wants=lambda move: " on session:" in move["move"]))
+    tuner = steered(runtime, scripted_model(wants=lambda move: re.search(" on (query|plan|table):", move["move"])))
 
     assert named(locksmith) == [("blocking_session", f"session:{queue.holder_pid}")]
     assert named(tuner) == [ORDERS]
@@ -53,7 +55,7 @@ def test_on_one_fault_a_pruned_branch_is_never_read(db, open_runtime, scripted_m
 
     # Whatever else the readings hint at, both begin with the statement.
     opening = {
-        "choose": lambda prompt: {"moves": [m for m in listed(prompt, "tool") if m["tool"] == "inspect_statement"]}
+        "choose": lambda prompt: {"moves": [m for m in listed(prompt, "move") if "inspect_statement on" in m["move"]]}
     }
 
     pruned = steered(runtime, scripted_model(answers=opening, dislikes=["inspect_statement"]))
@@ -111,7 +113,7 @@ def test_an_endpoint_that_is_down_costs_nothing_but_a_note(db, open_runtime):
 @pytest.mark.parametrize(
     "invention",
     [
-        {"reflect": {"reflection": "", "useful": True, "moves": [{"tool": "drop_table", "artifact": "table:x"}]}},
+        {"reflect": {"reflection": "", "useful": True, "moves": [{"move": "drop_table on table:x"}]}},
         {"conclude": {"suspects": [{"artifact": "table:public.ghost", "summary": "It is read whole."}]}},
     ],
     ids=["tool", "object"],
@@ -125,6 +127,23 @@ def test_a_model_can_invent_nothing(db, open_runtime, scripted_model, invention)
 
     assert (incident.status, incident.causes) == ("unexplained", [])
     assert incident.notes == ["The model gave no usable reply. The offline reasoner took over."]
+
+
+def test_a_schema_admits_just_the_listed_moves_and_a_stray_one_spoils_no_reply(db, open_runtime, scripted_model):
+    faults.missing_index(db)
+    stray = [{"move": "drop_table on table:x"}, {"move": f"run_sql on database:{db.name}", "sql": None}]
+    model = scripted_model(
+        answers={"choose": lambda prompt: {"moves": stray + [m for m in listed(prompt, "move") if "advice" in m]}}
+    )
+
+    incident = steered(open_runtime(db, search=ALONE), model)
+
+    assert (named(incident), incident.notes) == ([ORDERS], [])
+    assert {node.reasoner for node in incident.search} == {"llm"}
+    first = model.tasks.index("choose")
+    schema = model.requests[first]["response_format"]["json_schema"]["schema"]
+    admitted = schema["$defs"]["_Move"]["properties"]["move"]["enum"]
+    assert admitted == [one["move"] for one in listed(model.prompts[first], "move")]
 
 
 def test_no_literal_reaches_the_model_and_the_key_does(db, open_runtime, scripted_model, monkeypatch):

@@ -143,8 +143,8 @@ def test_a_report_about_a_sound_pipeline_blames_nothing(db, open_runtime):
 def test_a_model_traces_wrong_data_and_no_prompt_holds_a_row_value(db, open_runtime, scripted_model):
     own = "SELECT * FROM paid WHERE amount > 1000"
     model = scripted_model(
-        wants=lambda move: "advice" in move or move["artifact"].startswith("database:"),
-        adds=lambda move: {"sql": own} if move["artifact"].startswith("database:") else {},
+        wants=lambda move: "advice" in move or " on database:" in move["move"],
+        adds=lambda move: {"sql": own} if " on database:" in move["move"] else {},
     )
     runtime = open_shop(db, open_runtime)
     db.run(f"UPDATE {TABLE} SET status = 'PAID!' WHERE id > 1100 AND status = 'paid'")
