@@ -102,18 +102,16 @@ class _Offer:
         return next(name for name, text in self._numbered.items() if text == sql)
 
     def objection(self, moves: Sequence[_Move]) -> str | None:
-        """One good move among bad ones is enough, and with none on offer there is nothing to try again for."""
-        flaws = [self._flaw_of(move) for move in moves]
-        return flaws[0] if self.shown and flaws and all(flaws) else None
+        """One listed move is enough, and with none on offer there is nothing to try again for."""
+        is_invented = self.shown and moves and not any(said.move in self._open for said in moves)
+        return "it names a move that is not listed" if is_invented else None
 
-    def _flaw_of(self, said: _Move) -> str | None:
-        if (candidate := self._open.get(said.move)) is None:
-            return "it names a move that is not listed"
-        return f'{candidate.move.tool.name} needs "sql" there' if candidate.needs_sql and not said.sql else None
+    def _can_be_made(self, said: _Move) -> bool:
+        return said.move in self._open and bool(said.sql or not self._open[said.move].needs_sql)
 
     def chosen(self, moves: Sequence[_Move]) -> list[Choice]:
         choices = []
-        for place, said in enumerate([one for one in moves if not self._flaw_of(one)][:MAX_MOVES], 1):
+        for place, said in enumerate([*filter(self._can_be_made, moves)][:MAX_MOVES], 1):
             candidate = self._open[said.move]
             sql = said.sql if candidate.move.tool.takes_sql else None
             if sql in self._numbered:
@@ -141,6 +139,8 @@ class LlmReasoner:
             expert: list(dict.fromkeys(self._id(situation, c.move.artifact) for c in candidates if c.fit > 0))
             for expert, candidates in sleeping.items()
         }
+        # Of a model that names too many, the first are woken.
+        leads = dict(sorted(leads.items(), key=lambda pair: -len(pair[1])))
         reply = self._ask("route", _Route, situation, {"experts": list(by_name)}, objection, sleeping=leads)
         return [by_name[name] for name in dict.fromkeys(reply.experts)][:MAX_WOKEN]
 

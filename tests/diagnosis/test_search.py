@@ -143,7 +143,20 @@ def test_a_schema_admits_just_the_listed_moves_and_a_stray_one_spoils_no_reply(d
     first = model.tasks.index("choose")
     schema = model.requests[first]["response_format"]["json_schema"]["schema"]
     admitted = schema["$defs"]["_Move"]["properties"]["move"]["enum"]
-    assert admitted == [one["move"] for one in listed(model.prompts[first], "move")]
+    assert sorted(admitted) == sorted(one["move"] for one in listed(model.prompts[first], "move"))
+
+
+def test_a_model_that_wakes_every_expert_gets_those_who_have_steps(db, open_runtime, scripted_model):
+    faults.missing_index(db)
+    model = scripted_model(
+        answers={"wake": lambda prompt: {"experts": [e["expert"] for e in listed(prompt, "expert")]}}
+    )
+
+    incident = steered(open_runtime(db), model)
+
+    has_steps = ["has steps for" in one for one in listed(model.prompts[0], "expert")]
+    assert has_steps == sorted(has_steps, reverse=True) != has_steps[::-1]
+    assert named(incident) == [ORDERS]
 
 
 def test_no_literal_reaches_the_model_and_the_key_does(db, open_runtime, scripted_model, monkeypatch):
