@@ -82,6 +82,7 @@ def test_react_is_played_with_each_model(tmp_path, scripted_model):
     assert (able.agent, able.scores.grounded_rc1, able.scores.tool_calls) == ("react:able", True, len(done))
     assert able.scores.tokens > 0
     assert "cannot take the arguments" in endpoint.requests[1]["messages"][-1]["content"]
+    assert "{not json" not in json.dumps(endpoint.requests[1])
     assert (chatty.scores.rc1, chatty.failure, chatty.incident.status) == (False, None, "unexplained")
     refusal, ending = stuck.incident.notes
     assert "There is no table:public.nowhere" in refusal and "no new call" in ending

@@ -1,5 +1,6 @@
 """A plain ReAct agent: one model, one line of tool calls, and no knowledge, search or cause tests."""
 
+import json
 from functools import partial
 
 from daemon.agents.functions import call
@@ -10,7 +11,7 @@ from daemon.replay.rivals.answers import TASK, AnswerSheet
 from daemon.replay.rivals.rival import Rival, counted_calls
 from diagnosis.config import LlmConfig
 from diagnosis.models.endpoint import Endpoint, Message, ModelFailed, OutOfBudget, tokens_in
-from diagnosis.models.replies import Completion
+from diagnosis.models.replies import Completion, ToolCall
 from diagnosis.tools.probe import Scene
 from monitor.errors import PgmedicError
 from reports.incident import Incident
@@ -68,7 +69,7 @@ class _Conversation:
             return [{"role": "assistant", "content": reply.text}, {"role": "user", "content": REMINDER}]
         asked = [one.model_copy(update={"id": one.id or f"call_{turn}_{n}"}) for n, one in enumerate(reply.tool_calls)]
         return [
-            {"role": "assistant", "content": reply.text, "tool_calls": [one.model_dump() for one in asked]},
+            {"role": "assistant", "content": reply.text, "tool_calls": [_to_send_back(one) for one in asked]},
             *(
                 {
                     "role": "tool",
@@ -87,6 +88,16 @@ class _Conversation:
                 self.refusals.append(f"Refused: {f'{name} {arguments}'[:MAX_THOUGHT]}. {result}")
         self._outcomes.add((name, arguments, result))
         return result
+
+
+def _to_send_back(asked: ToolCall) -> Message:
+    """llama.cpp refuses a whole conversation in which some call's arguments are no JSON, as when they were cut off."""
+    said = asked.model_dump()
+    try:
+        json.loads(asked.function.arguments)
+    except ValueError:
+        said["function"]["arguments"] = "{}"
+    return said
 
 
 def _fitted(opening: list[Message], turns: list[list[Message]], max_tokens: int) -> list[Message]:
