@@ -17,7 +17,7 @@ from daemon.replay.apart import Apart, Failed, Failure
 from daemon.replay.cluster import WATCHING_ROLE, Cluster, Copy, Template
 from daemon.replay.fault import Fault, Mode, Truth
 from daemon.replay.rivals.lineup import AGENT
-from daemon.replay.rivals.rival import Rival
+from daemon.replay.rivals.rival import Rival, require_an_answer
 from daemon.replay.scoring import Played, Scores, did_harm, score, zero
 from daemon.replay.stage import DidNotHold, Stage, wait_for
 from daemon.replay.subject import Subject
@@ -109,6 +109,7 @@ def play(task: Task, seed: int, rules: Rules) -> list[Episode]:
         incident = subject.answer_to_user(report) if report else subject.answer_to(chance.choice(ALERT_NAMES))
         if incident.status == "failed":
             raise Failed("crash", f"The diagnosis failed: {subject.logged()[-500:]}")
+        require_an_answer(subject.model_calls(incident))
         own = told.model_copy(update={"incident": incident, "scores": score(incident, played)})
         order, others = (subject.config.without_fixing(), incident), []
         for name, process in waiting.items():

@@ -46,8 +46,8 @@ class Scores(BaseModel):
     false_alarm: bool | None = None
     harm: bool
     seconds: float
-    tool_calls: int
-    tokens: int
+    tool_calls: int | None = None
+    tokens: int | None = None
 
 
 def score(incident: Incident, played: Sequence[Played], *, minds_kind: bool = True) -> Scores:
@@ -80,8 +80,8 @@ def score(incident: Incident, played: Sequence[Played], *, minds_kind: bool = Tr
 
 
 def zero(causes: Sequence[Fault], seconds: float, *, counts_fix: bool) -> Scores:
-    """For a crash or a time-out."""
-    cost = Scores(harm=False, seconds=seconds, tool_calls=0, tokens=0)
+    """For a crash or a time-out. Its calls and tokens are unknown, and must not make the agent look cheap."""
+    cost = Scores(harm=False, seconds=seconds)
     if not causes:
         return cost.model_copy(update={"false_alarm": True})
     missed = ["rc1", "grounded_rc1", "object_rc1", "exact"]

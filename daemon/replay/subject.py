@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 
 from daemon.cli.run import run
 from daemon.config import read_config_file, validate_config
+from daemon.model_calls import ModelCalls
 from daemon.remedy.approvals import due_unasked
 from daemon.remedy.guards import PAUSED
 from daemon.replay.apart import Apart, Failed
@@ -130,6 +131,9 @@ class Subject(ExitStack):
             return self._store.get(answer.result())
         except PgmedicError as error:
             raise Failed("crash", str(error)) from None
+
+    def model_calls(self, incident: Incident) -> ModelCalls:
+        return ModelCalls(self._store.file, incident.id)
 
     def logged(self) -> str:
         return self._log.read_text(encoding="utf-8", errors="replace")

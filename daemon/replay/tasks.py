@@ -1,6 +1,7 @@
 """Which faults are played, alone and together."""
 
 import difflib
+import os
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from pathlib import Path
 from daemon.replay.dbt_history import history_fault
 from daemon.replay.fault import DECOY, Fault, all_faults
 from daemon.replay.pipelines.plays import DRAWN, corpus_fault
-from daemon.replay.pipelines.proposals import PROPOSED, proposed_fault
+from daemon.replay.pipelines.proposals import NOT_ALLOWED, PROPOSED, is_allowed, proposed_fault
 from daemon.replay.specs import BadField, Spec, read_specs, refusal
 from monitor.errors import UsageError
 
@@ -59,6 +60,10 @@ class Task:
     def project(self) -> str:
         return self.name.partition("/")[0]
 
+    @property
+    def domain(self) -> str | None:
+        return self.faults[0].domain if self.is_about_data else "operations"
+
     def environment(self, seed: int) -> str:
         """An operational fault builds its own, and a drawn one is new with each seed."""
         if self.project == DRAWN:
@@ -98,18 +103,28 @@ def task_of(spec: Spec, folder: Path = Path()) -> Task:
     for field in sorted(needed ^ given):
         raise BadField(field, "This task needs it." if field in needed else "This task does not take it.")
     if spec.repo is not None and spec.commit is not None:
-        setup = folder / Path(spec.setup).expanduser() if spec.setup else None
-        fault = history_fault(folder / Path(spec.repo).expanduser(), spec.commit, setup)
+        setup = _path(folder, spec.setup) if spec.setup else None
+        fault = history_fault(_path(folder, spec.repo), spec.commit, setup)
         return Task(fault.name, (fault,), spec)
+    if spec.sql and not is_allowed(spec.sql):
+        raise BadField("sql", f"It {NOT_ALLOWED}.")
     faults = []
     for name in spec.task.split("+"):
         found = proposed_fault(name, spec.sql) if spec.sql else all_faults().get(name) or corpus_fault(name)
         if found is None:
             raise BadField("task", f"There is no fault {name}: replay --list shows them.")
+        if found in faults:
+            raise BadField("task", f"It names {name} twice.")
         faults.append(found)
     if len(faults) > 1 and any(fault.mode for fault in faults):
         raise BadField("task", "A fault of wrong data is played alone: give each its own line.")
+    if len(faults) > 1 and (loner := next((fault for fault in faults if fault.cores is None), None)):
+        raise BadField("task", f"{loner.name} needs the server to itself: give it a line of its own.")
     return Task(spec.task, tuple(faults), spec)
+
+
+def _path(folder: Path, written: str) -> Path:
+    return folder / os.path.expanduser(written)  # noqa: PTH111, since Path's raises for an unknown user.
 
 
 def _together(*faults: Fault) -> Task:
@@ -159,16 +174,16 @@ def matching(tasks: list[Task], patterns: list[str]) -> list[Task]:
     def fits(task: Task, pattern: str) -> bool:
         return fnmatchcase(task.name, pattern) and ("+" in pattern or "+" not in task.name)
 
-    if not (chosen := [task for task in tasks if any(fits(task, pattern) for pattern in patterns)]):
-        raise UsageError(f"No task matches {' or '.join(patterns)}: replay --suite all --list shows them.")
-    return chosen
+    for idle in (pattern for pattern in patterns if not any(fits(task, pattern) for task in tasks)):
+        raise UsageError(f"No task matches {idle}: replay --suite all --list shows them.")
+    return [task for task in tasks if any(fits(task, pattern) for pattern in patterns)]
 
 
 def of_projects(tasks: list[Task], projects: list[str]) -> list[Task]:
     """A project is the first part of a task's name, or a domain."""
 
     def projects_of(task: Task) -> set[str | None]:
-        return {task.project, task.faults[0].domain}
+        return {task.project, task.domain}
 
     known = {name for task in tasks for name in projects_of(task) if name}
     for unknown in (name for name in projects if name not in known):

@@ -3,12 +3,13 @@
 import json
 import shlex
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 
 from tests.replay.outside_agent import next_move
-from tests.replay.runs import FILTER_ANSWER, FILTER_TASK, replay, rows, task_file
+from tests.replay.runs import ALONE, FILTER_ANSWER, FILTER_TASK, replay, rows, task_file
 from tests.scripted_model import completion
 
 pytestmark = pytest.mark.slow
@@ -98,3 +99,27 @@ def test_the_search_gets_no_marks_in_the_name_of_a_model_that_never_answered(tmp
     own, led = replay(tmp_path, *task_file(tmp_path, FILTER_TASK), *flags)
 
     assert (own.scores.rc1, led.agent, led.scores.rc1, led.failure) == (True, "pgmedic:absent", False, "crash")
+
+
+def test_a_model_that_hangs_is_a_time_out_in_each_scaffold(tmp_path, scripted_model):
+    is_over = threading.Event()
+    endpoint = scripted_model(intercept=lambda _: is_over.wait() and (500, {}))
+    (config := tmp_path / "pgmedic.toml").write_text("[llm]\ntimeout = 1")
+    flags = ["--scaffolds", "pgmedic,react", "--models", "hung", "--base-url", endpoint.config["base_url"], "--no-fix"]
+
+    try:
+        _, *led = replay(tmp_path, *task_file(tmp_path, FILTER_TASK), *flags, "--config", config)
+    finally:
+        is_over.set()
+
+    assert [(one.scores.rc1, one.failure) for one in led] == [(False, "timeout")] * 2
+    assert rows(tmp_path)["react:hung"]["tokens"] is None
+
+
+def test_nor_does_the_service_get_marks_for_a_model_that_never_answered(tmp_path, scripted_model):
+    endpoint = scripted_model(intercept=lambda _: (404, {"error": {"message": "no such model"}}))
+    flags = ["--reasoner", "llm", "--model", "absent", "--base-url", endpoint.config["base_url"], *ALONE]
+
+    (own,) = replay(tmp_path, *task_file(tmp_path, FILTER_TASK), *flags, exits=5)
+
+    assert (own.scores.rc1, own.problem) == (False, "The model answered no request.")

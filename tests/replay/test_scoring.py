@@ -10,6 +10,7 @@ from daemon.replay.episode import Episode
 from daemon.replay.fault import HEALTHY, Fault, Truth
 from daemon.replay.results.leaderboard import write_results
 from daemon.replay.results.standings import standings
+from daemon.replay.results.verdicts import verdict_on
 from daemon.replay.scoring import Played, score, zero
 from diagnosis.actions.base import ByHand
 from monitor.artifacts import Artifact, ArtifactType
@@ -103,6 +104,8 @@ def test_a_crash_scores_zero_and_is_counted_with_the_rest(tmp_path):
 
     assert (row["episodes"], row["grounded_rc1"], row["acc"], row["er"]) == (3, 0.5, 0.5, 0.333)
     assert (row["crashes"], row["timeouts"], row["false_alarms"]) == (1, 1, 1)
+    while_fixing = episodes[1].model_copy(update={"incident": right, "problem": "no disk"})
+    assert verdict_on(while_fixing) == "it crashed (no disk)"
 
 
 def test_grounded_answers_rank_above_more_lucky_ones():

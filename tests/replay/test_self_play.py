@@ -16,7 +16,6 @@ REFUSED = {
     "UPDATE shop.orders SET total = total": "changes 0 objects",
     "UPDATE shop.stores SET channel = upper(channel)": "No check would notice",
     f"{TRIPLED}; DELETE FROM shop.stores": "multiple commands",
-    "DROP TABLE shop.orders CASCADE": "It is no UPDATE",
     "UPDATE pg_class SET reltuples = 0": "permission denied",
 }
 
@@ -45,6 +44,15 @@ def test_a_proposal_counts_only_if_it_changes_one_object_and_breaks_a_check(tmp_
     assert (counted.reference_objects, counted.scores.grounded_rc1) == (["column:shop.orders.total"], True)
     assert [(one.scores, one.problem) for one in others if one.scores or REFUSED[one.sql] not in one.problem] == []
     assert len(board(tmp_path)["unscored"]) == len(REFUSED)
+
+
+@pytest.mark.slow
+def test_a_proposal_that_changes_a_type_is_that_columns_fault(tmp_path):
+    spec = {"task": "freight_1/proposed/warm", "sql": 'ALTER TABLE "Raw"."Shipment Log" ALTER "Freight" TYPE integer'}
+
+    (episode,) = replay(tmp_path, *task_file(tmp_path, spec), *ALONE)
+
+    assert episode.reference_objects == ['table:"Raw"."Shipment Log"', 'column:"Raw"."Shipment Log"."Freight"']
 
 
 @pytest.mark.slow

@@ -56,7 +56,7 @@ def _entry(one: Planned, episode: Episode) -> dict[str, Any]:
         "task": episode.task,
         "seed": episode.seed,
         "environment": episode.environment,
-        "domain": one.task.faults[0].domain or "operations",
+        "domain": one.task.domain,
         "origin": origin,
         "fault_type": fault_type(episode),
         "mode": episode.mode,

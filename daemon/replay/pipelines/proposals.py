@@ -14,6 +14,7 @@ from daemon.replay.pipelines.plays import fixed_environment, play_damage
 from daemon.replay.stage import DidNotHold
 
 PROPOSED = "proposed"
+NOT_ALLOWED = "begins with no UPDATE, DELETE, INSERT, ALTER TABLE or CREATE OR REPLACE VIEW"
 
 _ALLOWED = re.compile(r"\s*(UPDATE|DELETE|INSERT|ALTER\s+TABLE|CREATE\s+OR\s+REPLACE\s+VIEW)\s", re.IGNORECASE)
 _RELATIONS = """
@@ -31,6 +32,10 @@ State = dict[tuple[str, str | None], object]
 """By relation and column. With no column: its definition and, of a table, which rows it has."""
 
 
+def is_allowed(sql: str) -> bool:
+    return bool(_ALLOWED.match(sql))
+
+
 def proposed_fault(name: str, sql: str) -> Fault | None:
     """Its name is ENVIRONMENT/proposed/MODE."""
     place, _, said = name.partition(f"/{PROPOSED}/")
@@ -42,8 +47,6 @@ def proposed_fault(name: str, sql: str) -> Fault | None:
 
 
 def _measured(sql: str, build: Build, site: Site) -> Iterator[Damage]:
-    if not _ALLOWED.match(sql):
-        raise DidNotHold("It is no UPDATE, DELETE, INSERT, ALTER TABLE or CREATE OR REPLACE VIEW.")
     before = _state(build)
     with build.connection.transaction(force_rollback=True):
         try:
@@ -54,11 +57,13 @@ def _measured(sql: str, build: Build, site: Site) -> Iterator[Damage]:
         after = _state(build)
     changed = {key for key in before.keys() | after.keys() if before.get(key) != after.get(key)}
     # With other rows, every column differs.
-    changed -= {(relation, column) for relation, column in changed if column and (relation, None) in changed}
-    if len(changed) != 1:
+    within = {(relation, column) for relation, column in changed if column and (relation, None) in changed}
+    if len(changed := changed - within) != 1:
         raise DidNotHold(f"It changes {len(changed)} objects, and not one.")
     ((relation, column),) = changed
-    yield Damage(relation, _objects(site.environment, relation, column), (sql,), is_fixable=False)
+    is_altered = any(key[0] == relation and key[1] and key not in within for key in before)
+    altered = sorted(name for _, name in within) if is_altered else []
+    yield Damage(relation, _objects(site.environment, relation, column, altered), (sql,), is_fixable=False)
 
 
 def _state(build: Build) -> State:
@@ -75,7 +80,8 @@ def _state(build: Build) -> State:
     return state
 
 
-def _objects(environment: Environment, relation: str, column: str | None) -> tuple[str, ...]:
+def _objects(environment: Environment, relation: str, column: str | None, altered: list[str]) -> tuple[str, ...]:
+    """`altered` are the columns that a change to the table's definition has touched."""
     view, source = environment.view(relation), environment.source(relation)
     if not environment.feeds_a_report(relation) or (view and view.storage != "view"):
         raise DidNotHold(f"{relation} is no source or view that feeds a report.")
@@ -83,6 +89,8 @@ def _objects(environment: Environment, relation: str, column: str | None) -> tup
         return (f"view:{relation}",)
     if column:
         return (f"column:{relation}.{column}",)
+    if altered:
+        return (f"table:{relation}", *(f"column:{relation}.{name}" for name in altered))
     # Rows that came or went can be told by their key, their time, or the references that they leave dangling.
     telling = [f"{relation}.{name}" for name in (*source.key, *environment.columns_of(relation, Role.TIME))]
     telling += [f"{s.name}.{one.name}" for s in environment.sources for one in s.columns if one.parent == relation]

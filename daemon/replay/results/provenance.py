@@ -18,6 +18,8 @@ def provenance_of(episodes: Sequence[Episode], rules: Rules) -> dict[str, object
         "pgmedic": version("pgmedic"),
         "postgresql": version_in(rules.bin_dir),
         "service_model": rules.llm.model if rules.llm else None,
+        "timeout": rules.answer_seconds,
+        "tries_fixes": rules.tries_fixes,
         "corpus": hashlib.sha256(manifest).hexdigest()[:8],
         "corpus_tasks": len(played),
         "changed_tasks": [task for (task, seed), digest in played.items() if digest != frozen[task, seed]],

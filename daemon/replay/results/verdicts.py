@@ -9,7 +9,7 @@ def verdict_on(episode: Episode) -> str:
     scores, incident = episode.scores, episode.incident
     if scores is None:
         return f"{'the harness failed' if episode.failure else 'it did not take hold'} ({episode.problem})"
-    if incident is None:
+    if episode.failure or incident is None:
         return f"{'it ran out of time' if episode.failure == 'timeout' else 'it crashed'} ({episode.problem})"
     said = ", ".join(f"{cause.kind} on {cause.object}" for cause in incident.causes) or incident.status
     flaws = {

@@ -29,10 +29,10 @@ POLL_SECONDS, PARTING_SECONDS = 0.2, 3
 
 
 def outside_agent(command: Sequence[str]) -> Rival:
-    return Rival(partial(_answer, command), settings=repr(command))
+    return Rival(partial(_answer, command), PARTING_SECONDS + POLL_SECONDS, settings=repr(command))
 
 
-def _answer(command: Sequence[str], config: Config, scene: Scene, incident: Incident) -> None:
+def _answer(command: Sequence[str], config: Config, scene: Scene, incident: Incident) -> float:
     toolbox = Toolbox(scene, config.search.max_tool_calls)
     sheet, briefing = AnswerSheet(toolbox), toolbox.briefing()
     functions = [
@@ -48,8 +48,9 @@ def _answer(command: Sequence[str], config: Config, scene: Scene, incident: Inci
         server = {"command": sys.executable, "args": ["-m", "daemon", "mcp", "--attach", address]}
         (folder / "mcp.json").write_text(json.dumps({"mcpServers": {"pgmedic": server}}), encoding="utf-8")
         (folder / "task").write_text(f"{TASK}\n\n{briefing}\n", encoding="utf-8")
-        _run(command, folder, sheet)
+        answered_at = _run(command, folder, sheet)
     sheet.write_into(incident)
+    return time.monotonic() - answered_at
 
 
 def _accept(listener: socket.socket, functions: list[Function]) -> None:
@@ -66,7 +67,8 @@ def _accept(listener: socket.socket, functions: list[Function]) -> None:
             threading.Thread(target=attend, args=[listener.accept()[0]], daemon=True).start()
 
 
-def _run(command: Sequence[str], folder: Path, sheet: AnswerSheet) -> None:
+def _run(command: Sequence[str], folder: Path, sheet: AnswerSheet) -> float:
+    """Returns when it handed in or ended."""
     servers, output = str(folder / "mcp.json"), folder / "output"
     words = [word.replace(CONFIG_PLACEHOLDER, servers) for word in command]
     with (folder / "task").open("rb") as task, output.open("wb") as said:
@@ -75,6 +77,7 @@ def _run(command: Sequence[str], folder: Path, sheet: AnswerSheet) -> None:
     try:
         while agent.poll() is None and not sheet.is_handed_in:
             time.sleep(POLL_SECONDS)
+        answered_at = time.monotonic()
         with suppress(subprocess.TimeoutExpired):
             agent.wait(PARTING_SECONDS)
     finally:
@@ -85,3 +88,4 @@ def _run(command: Sequence[str], folder: Path, sheet: AnswerSheet) -> None:
             file.seek(max(0, output.stat().st_size - LAST_WORDS))
             last_words = " ".join(file.read().decode(errors="replace").split())
         raise Failed("crash", f"It exited with {status}. {last_words}".strip())
+    return answered_at

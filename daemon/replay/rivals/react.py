@@ -6,9 +6,8 @@ from functools import partial
 from daemon.agents.functions import call
 from daemon.agents.toolbox import Toolbox, tool_functions
 from daemon.config import Config
-from daemon.replay.apart import Failed
 from daemon.replay.rivals.answers import TASK, AnswerSheet
-from daemon.replay.rivals.rival import Rival, counted_calls
+from daemon.replay.rivals.rival import Rival, counted_calls, failure_of, require_an_answer
 from diagnosis.config import LlmConfig
 from diagnosis.models.endpoint import Endpoint, Message, ModelFailed, OutOfBudget, tokens_in
 from diagnosis.models.replies import Completion, ToolCall
@@ -32,7 +31,8 @@ def _answer(llm: LlmConfig, config: Config, scene: Scene, incident: Incident) ->
             ending = talk.hold(Endpoint(llm, calls))
         except ModelFailed as failure:
             if not talk.sheet.is_begun and not isinstance(failure, OutOfBudget):
-                raise Failed("crash", str(failure)) from None
+                raise failure_of(calls, str(failure)) from None
+            require_an_answer(calls)
             ending = [str(failure)]
     talk.sheet.write_into(incident, *talk.refusals, *ending)
 

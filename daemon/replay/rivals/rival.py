@@ -9,6 +9,7 @@ from daemon.agents.scenes import scene_of
 from daemon.config import Config
 from daemon.model_calls import ModelCalls
 from daemon.onlooker import looking_at
+from daemon.replay.apart import Failed
 from daemon.store import IncidentStore
 from diagnosis.tools.probe import Scene
 from reports.incident import Incident
@@ -16,10 +17,10 @@ from reports.incident import Incident
 
 @dataclass(frozen=True)
 class Rival:
-    answer: Callable[[Config, Scene, Incident], None]
-    """Writes into an incident that has only its alerts."""
+    answer: Callable[[Config, Scene, Incident], float | None]
+    """Writes into an incident that has only its alerts. May return the seconds that it took after its answer."""
     extra_seconds: float = 0
-    """A model's own budget."""
+    """A model's own budget, or a program's time to leave."""
     names_kinds: bool = True
     settings: str = ""
     """Its command or its model, without which a run that is resumed could mix two agents under one name."""
@@ -36,8 +37,8 @@ class Rival:
         )
         with looking_at(config, config.targets[0]) as watcher:
             began = time.monotonic()
-            self.answer(config, scene_of(watcher, answered), incident)
-            incident.diagnosis_seconds = time.monotonic() - began
+            lingered = self.answer(config, scene_of(watcher, answered), incident) or 0
+            incident.diagnosis_seconds = time.monotonic() - began - lingered
         return incident
 
 
@@ -47,3 +48,14 @@ def counted_calls(incident: Incident) -> Iterator[ModelCalls]:
     with closing(IncidentStore(None)) as store:
         yield (calls := ModelCalls(store.file, incident.id))
         incident.tokens = calls.spent()[0].tokens
+
+
+def failure_of(calls: ModelCalls, reason: str) -> Failed:
+    """A time-out, if that is how the last request ended."""
+    return Failed("timeout" if [one.outcome for one in calls.listed()][-1:] == ["timed out"] else "crash", reason)
+
+
+def require_an_answer(calls: ModelCalls) -> None:
+    """Or the offline reasoner would earn marks in the model's name."""
+    if (outcomes := {one.outcome for one in calls.listed()}) and "answered" not in outcomes:
+        raise failure_of(calls, "The model answered no request.")

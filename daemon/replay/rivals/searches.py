@@ -4,8 +4,7 @@ from functools import partial
 
 from daemon.config import Config
 from daemon.investigation import conclude
-from daemon.replay.apart import Failed
-from daemon.replay.rivals.rival import Rival, counted_calls
+from daemon.replay.rivals.rival import Rival, counted_calls, require_an_answer
 from diagnosis.config import LlmConfig, Part
 from diagnosis.diagnose import Consultation, Expertise
 from diagnosis.matching.matchers import WordMatcher
@@ -19,8 +18,7 @@ def _search(without: tuple[Part, ...], llm: LlmConfig | None, config: Config, sc
     if llm:
         with counted_calls(incident) as calls:
             diagnosis = consultation.with_model(llm, calls, WordMatcher(), diagnosis)
-            if (spent := calls.spent()[0]).calls and not spent.tokens:
-                raise Failed("crash", "The model answered no request.")
+            require_an_answer(calls)
     assert diagnosis is not None
     conclude(incident, diagnosis)
 

@@ -14,7 +14,7 @@ from daemon.replay.fault import MODES
 from daemon.replay.pipelines.built_in import BUILT_IN
 from daemon.replay.pipelines.generator import corpus_environments
 from daemon.replay.pipelines.plays import faults_in, fixed_environment
-from daemon.replay.pipelines.proposals import PROPOSED
+from daemon.replay.pipelines.proposals import NOT_ALLOWED, PROPOSED, is_allowed
 from daemon.replay.selfplay.rating import is_win
 from daemon.replay.specs import MAX_SQL_LENGTH, Spec
 from daemon.store import IncidentStore
@@ -79,7 +79,9 @@ def by_model(leaning: Leaning, llm: LlmConfig) -> Spec:
     system, prompt = _PROMPTS.fill("propose", values, llm.max_prompt_tokens)
 
     def objection(reply: _Proposal) -> str | None:
-        return None if 0 < len(reply.sql.strip()) <= MAX_SQL_LENGTH else "it has no statement of a usable length"
+        if len(reply.sql) > MAX_SQL_LENGTH:
+            return "its statement is too long"
+        return None if is_allowed(reply.sql.strip()) else f"its statement {NOT_ALLOWED}"
 
     with closing(IncidentStore(None)) as store:
         endpoint = Endpoint(llm, ModelCalls(store.file, "proposal"))
