@@ -156,7 +156,9 @@ class RuleEngine:
             for fingerprint, breach in list(self._breaches.items()):
                 if fingerprint in holding:
                     breach.clear_since = None
-                    if not breach.is_firing and now - breach.alert.starts_at.timestamp() >= breach.rule.hold:
+                    # A start is rounded to the microsecond, and so may lie after its own reading.
+                    held = (datetime.fromtimestamp(now, UTC) - breach.alert.starts_at).total_seconds()
+                    if not breach.is_firing and held >= breach.rule.hold:
                         breach.is_firing = True
                         breach.alert = breach.alert.model_copy(
                             update={"annotations": holding[fingerprint].alert.annotations}

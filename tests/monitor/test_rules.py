@@ -19,6 +19,13 @@ def test_a_rule_fires_once_after_its_for_and_resolves_after_a_quiet_spell():
     assert feed(RuleEngine("prod", [RULE]), readings) == [(10, "firing"), (20, "resolved")]
 
 
+def test_a_rule_with_no_for_fires_on_the_first_reading_however_its_time_is_rounded():
+    rule = Rule("Queue", Metric.LOCK_QUEUE, "stuck", above=3, hold=0)
+
+    for now in (1_800_000_000.0000002, 1_800_000_000.0000007):
+        assert feed(RuleEngine("prod", [rule]), {now: 9}) == [(now, "firing")]
+
+
 def test_a_dip_starts_the_wait_again():
     assert feed(RuleEngine("prod", [RULE]), {0: 9, 8: 0, 9: 9, 18: 9, 19: 9}) == [(19, "firing")]
 
