@@ -32,7 +32,7 @@ from monitor.watcher import Watcher
 from profiler.baseline import BASELINE_SECONDS
 from profiler.pipeline.recorder import DataRecorder
 from profiler.review import DAY_SECONDS, review_window, troubled_stretches
-from profiler.symptoms import find_symptoms, may_be_about_data
+from profiler.symptoms import data_alert_names, find_symptoms, may_be_about_data
 from profiler.window import Window
 from reports.charts import series_of
 from reports.incident import FixRecord, Incident
@@ -73,11 +73,11 @@ class Caretaker:
 
     def diagnose_due(self) -> tuple[str, Callable[[], None] | None] | None:
         """The id of the incident whose turn it was, and the work of adding a model's answer to it."""
-        if not (due := self._store.take_due(self.name, time.time())):
+        if not (due := self._store.take_due(self.name, taken_at := time.time())):
             return None
         incident_id, news_since = due
         try:
-            window = self._window_for(self._store.peek(incident_id), news_since)
+            window = self._window_for(self._store.peek(incident_id), news_since, taken_at)
             return incident_id, self._answer_offline(incident_id, window, self._config.llm)
         except StoreError as error:
             if not isinstance(error, StoreDamaged):
@@ -89,7 +89,7 @@ class Caretaker:
             self._store.queue_again(incident_id, news_since)
             del self._cut_off[incident_id]
 
-    def _window_for(self, incident: Incident, news_since: float) -> Window:
+    def _window_for(self, incident: Incident, news_since: float, taken_at: float) -> Window:
         are_own = all(alert.is_own for alert in incident.alerts)
         lead = self._config.monitor.counters_interval if are_own else OUTSIDE_LEAD_SECONDS
         # What ran before a fix would be judged against the catalog as it is after it.
@@ -105,23 +105,27 @@ class Caretaker:
             self.watcher.watch(missing, self._stop)
         else:
             self.watcher.catch_up(since, for_own_alerts=are_own)
-        if may_be_about_data(incident.alerts, self.watcher.rules.rules):
-            self._glance_at_data()
+        if may_be_about_data(incident.alerts, rules := self.watcher.rules.rules):
+            checked_at = self._glance_at_data()
+            # The glance itself raises the alert of a failing check, which needs no second diagnosis.
+            self._store.drop_seen_news(incident.id, taken_at, data_alert_names(rules), checked_at)
         self._fill_gaps(since, time.time())
         return Window(history, since, time.time())
 
     def _fill_gaps(self, since: float, until: float) -> None:
         self.watcher.collector(PrometheusCollector).fill_gaps(since - BASELINE_SECONDS, until)
 
-    def _glance_at_data(self) -> None:
-        """Takes the costly checks' last results, and profiles nothing while every check passes."""
+    def _glance_at_data(self) -> float:
+        """Takes the costly checks' last results, and profiles nothing while all pass. Returns when they had run."""
         watcher, recorder = self.watcher, self.watcher.collector(DataRecorder)
         recorder.keep_the_healthy()
         watcher.collector(CheckCollector).urge(only_cheap=True)
         watcher.collect(CheckCollector)
+        checked_at = time.time()
         if any(result.verdict in ("failed", "broken") for result in watcher.target.check_results.values()):
             recorder.urge()
             watcher.collect(DataRecorder)
+        return checked_at
 
     def _look_at_data(self, report: str | None) -> None:
         watcher, recorder = self.watcher, self.watcher.collector(DataRecorder)

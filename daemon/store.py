@@ -1,5 +1,6 @@
 """Incidents and their alerts, in one file with the journal and the requests. Every commit is synced to disk."""
 
+import json
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -112,6 +113,17 @@ class IncidentStore:
                 row,
             )
         return str(row[0]), news_since
+
+    def drop_seen_news(self, incident_id: str, taken_at: float, names: Sequence[str], seen_at: float) -> None:
+        """Takes back its next turn, if each alert since its last has one of these names and began by `seen_at`."""
+        with self.file.write() as db:
+            db.execute(
+                """UPDATE incidents SET due_at = NULL, queued_at = NULL, news_since = NULL
+                   WHERE id = ?1 AND due_at IS NOT NULL AND NOT EXISTS (
+                       SELECT 1 FROM alerts WHERE incident = ?1 AND heard_at >= ?2
+                       AND (name NOT IN (SELECT value FROM json_each(?3)) OR starts_at > ?4))""",
+                (int(incident_id), taken_at, json.dumps(names), seen_at),
+            )
 
     def requeue_interrupted(self) -> None:
         """For a new holder of the folder: whatever is being diagnosed was cut off."""

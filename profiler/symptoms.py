@@ -61,8 +61,12 @@ def find_symptoms(window: Window, rules: Iterable[Rule]) -> list[Symptom]:
 
 def may_be_about_data(alerts: Iterable[Alert], rules: Iterable[Rule]) -> bool:
     """A check that has failed for a week is no part of tonight's lock queue."""
-    names = {rule.name for rule in rules if rule.metric in DATA_METRICS}
+    names = data_alert_names(rules)
     return any(not alert.is_own or alert.name in names for alert in alerts)
+
+
+def data_alert_names(rules: Iterable[Rule]) -> list[str]:
+    return [rule.name for rule in rules if rule.metric in DATA_METRICS]
 
 
 def unchecked_alerts(window: Window, alerts: Iterable[Alert]) -> tuple[str, ...]:

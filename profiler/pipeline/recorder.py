@@ -33,18 +33,23 @@ class DataRecorder(Collector):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self._due_at = -math.inf
+        self._is_urged = self._is_routine = False
         self._report: str | None = None
         self._unvouched: dict[tuple[str, str], Snapshot] = {}
         self._taken_at: dict[tuple[str, str], float] = {}
 
     def urge(self, report: str | None = None) -> None:
-        """Has the next read take a snapshot, also of what a user's report mentions."""
-        self._due_at, self._report = -math.inf, report
+        """Has the next read take a snapshot, also of what a user's report mentions.
+
+        A routine round that is under way may have begun before the fault, so it makes way.
+        """
+        self._report, self._is_urged = report or self._report, True
 
     def collect(self, now: float) -> None:
         self.keep_the_healthy()
-        if (began := time.monotonic()) < self._due_at:
+        if (began := time.monotonic()) < self._due_at and not self._is_urged:
             return
+        self._is_routine, self._is_urged = not self._is_urged, False
         target, report, self._report = self.target, self._report, None
         checks, gaps = target.checks(), []
         for database in dict.fromkeys([target.home_database, *(check.database for check in checks)]):
@@ -80,7 +85,7 @@ class DataRecorder(Collector):
         for relation in sorted(
             feeds, key=lambda name: (lineage.dataset(name).is_table, self._taken_at.get((lineage.database, name), 0))
         ):
-            if time.monotonic() > deadline:
+            if time.monotonic() > deadline or (self._is_routine and self._is_urged):
                 left.append(relation)
                 continue
             try:

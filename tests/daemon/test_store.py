@@ -47,6 +47,20 @@ def test_a_repeat_stays_with_its_incident_and_is_no_news(store):
     assert len(store.get(first).alerts) == 1
 
 
+@pytest.mark.parametrize(
+    ("late", "is_due"), [({"Check": 3}, False), ({"Check": 6}, True), ({"Check": 3, "Locks": 4}, True)]
+)
+def test_only_news_that_a_diagnosis_has_seen_spares_the_next(store, late, is_due):
+    incident = send(store, "Slow", NOON)
+    store.take_due("prod", NOON + 2)
+    for name, second in late.items():
+        send(store, name, NOON + second)
+
+    store.drop_seen_news(incident, taken_at=NOON + 2, names=["Check"], seen_at=NOON + 5)
+
+    assert store.is_due(incident) is is_due
+
+
 def test_a_later_alert_joins_only_an_open_incident_that_has_its_name(store):
     first = send(store, "Slow", NOON, relname="orders")
     settle(store, first, "diagnosed")

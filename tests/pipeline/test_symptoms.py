@@ -2,13 +2,17 @@
 
 import contextlib
 import json
+import time
 
 import psycopg
 import pytest
 
 from daemon.replay.load import Load
+from monitor.alerts import parse_body
+from profiler.pipeline import recorder
+from profiler.pipeline.snapshots import Snapshots
 from tests.pipeline.shop import AMOUNT, BUILD, IN_CENTS, MATCHES_BANK, TABLE, look, open_shop
-from tests.rig import QUICK, command, diagnose, named, wait_for
+from tests.rig import QUICK, alert_body, command, diagnose, named, wait_for
 
 BROKEN = {
     "typo": ("SELEC 1", "not a query"),
@@ -80,6 +84,45 @@ def test_a_scheduled_check_raises_its_alert_and_resolves_it(db, start_service):
     ]
     db.run(IN_CENTS.replace("*", "/"))
     service.wait_for(lambda incident: incident.status == "resolved")
+
+
+def test_the_alert_that_a_diagnosis_itself_raises_starts_no_second_one(db, open_runtime):
+    runtime = open_shop(db, open_runtime, sections={"search": {"min_window": 0}})
+    caretaker, store = runtime.caretakers["prod"], runtime.store
+    caretaker.watcher.on_alerts = lambda alerts: store.receive(
+        [("prod", alert) for alert in alerts if alert.name == "DataCheckFailed"], debounce=0
+    )
+    db.run(IN_CENTS)
+    store.receive([("prod", alert) for alert in parse_body(alert_body("FiguresLookOdd"))], debounce=0)
+
+    incident_id, _ = caretaker.diagnose_due()
+
+    incident = store.get(incident_id)
+    assert named(incident) == [("unit_drift", AMOUNT)]
+    assert set(incident.description.alerts) == {"FiguresLookOdd", "DataCheckFailed"}
+    assert caretaker.diagnose_due() is None
+
+
+def test_a_fault_during_a_routine_round_of_profiling_is_profiled_for_its_diagnosis(db, open_runtime, monkeypatch):
+    watcher, take = open_shop(db, open_runtime, warm=False).caretakers["prod"].watcher, recorder._snapshot
+    broke_at = []
+
+    def take_and_break(*arguments):
+        snapshot = take(*arguments)
+        if TABLE in arguments:
+            monkeypatch.setattr(recorder, "_snapshot", take)
+            db.run(IN_CENTS)
+            broke_at.append(time.time())
+            watcher.collector(recorder.DataRecorder).urge()
+        return snapshot
+
+    monkeypatch.setattr(recorder, "_snapshot", take_and_break)
+    watcher.collect()
+    watcher.collect(recorder.DataRecorder)
+    watcher.collect(recorder.DataRecorder)
+
+    newest = Snapshots(watcher.target.history, db.name).get("newest", TABLE)
+    assert newest.at > broke_at[0]
 
 
 def test_a_check_that_a_rename_broke_leads_to_the_column(db, open_runtime):
