@@ -15,7 +15,7 @@ from monitor.signals import Metric
 
 def artifact_named(scene: Scene, text: str, types: Iterable[ArtifactType]) -> Artifact:
     """One that nothing has led to yet joins the graph. A bare name is sought among these `types` first."""
-    if has_type(text):
+    if _has_type(text):
         found = _with_ids(scene, [text])
     else:
         found = _with_name(scene, text, types) or _with_name(scene, text, ArtifactType)
@@ -31,7 +31,19 @@ def artifact_named(scene: Scene, text: str, types: Iterable[ArtifactType]) -> Ar
     return artifact
 
 
-def has_type(text: str) -> bool:
+def artifact_as_said(scene: Scene, text: str) -> Artifact | None:
+    """Without asking the server, so it may not exist. None for a bare name that the graph does not settle."""
+    home = scene.target.home_database
+    namesakes = [one for one in scene.graph if one.name == text]
+    if len(namesakes) == 1:
+        return namesakes[0]
+    if not _has_type(id := text.removesuffix(f"@{home}")):
+        return None
+    type, _, name = id.partition(":")
+    return next((one for one in scene.graph if one.id_from(home) == id), Artifact(ArtifactType(type), name))
+
+
+def _has_type(text: str) -> bool:
     type, _, name = text.partition(":")
     return bool(name) and type in tuple(ArtifactType)
 

@@ -10,7 +10,7 @@ from diagnosis.experts.roster import Expert
 from diagnosis.matching.contexts import context_of
 from diagnosis.matching.matchers import Matcher
 from diagnosis.models.endpoint import Endpoint, Question, Reply
-from diagnosis.models.prompts import Prompts
+from diagnosis.models.prompts import LIST_LENGTHS, Prompts
 from diagnosis.reasoners.protocol import Candidate, Choice, Critique, Reflection, Review, Situation, Suspect
 from diagnosis.search.tree import Node
 from diagnosis.search.verdicts import Cause, roots_of, unexplained
@@ -20,7 +20,8 @@ from monitor.redaction import words_without_values
 MAX_TEXT = 400
 MAX_MOVES, MAX_SUSPECTS, MAX_WOKEN = 6, 2, 3
 """In one reply."""
-MAX_LISTED = 25
+MAX_LISTED = max(LIST_LENGTHS) + 1
+"""As many moves as the roomiest prompt shows."""
 LINE_UP = 5
 NOBODY = "none"
 

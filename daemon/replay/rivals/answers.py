@@ -3,13 +3,12 @@
 from pydantic import Field
 
 from daemon.agents.functions import Arguments, Function
-from daemon.agents.naming import has_type
+from daemon.agents.naming import artifact_as_said
 from daemon.agents.toolbox import MANNERS, MAX_ID_LENGTH, Toolbox
 from daemon.records import record_diagnosis
 from diagnosis.experts.conclusion import Diagnosis
 from diagnosis.findings import Finding, cause_modules
 from diagnosis.search.verdicts import Cause, supported
-from monitor.artifacts import Artifact, ArtifactType
 from monitor.errors import Refused, UsageError
 from reports.incident import Incident
 
@@ -54,17 +53,11 @@ class AnswerSheet:
 
     def _cause(self, named: str, said: _Answer) -> Cause:
         """Whether the object exists is not told, since that would be a look that nobody records."""
-        scene = self._toolbox.scene
-        home = scene.target.home_database
-        namesakes = [one.id_from(home) for one in scene.graph if one.name == named]
-        named = namesakes[0] if len(namesakes) == 1 else named.removesuffix(f"@{home}")
-        type, _, name = named.partition(":")
-        if not has_type(named):
+        if (culprit := artifact_as_said(self._toolbox.scene, named)) is None:
             raise UsageError(f"That is no id: write its type and name, as in table:public.orders, or {NOTHING}.")
         if said.kind not in _KINDS:
             raise UsageError(f"There is no such kind: choose from {', '.join(_KINDS)}.")
-        culprit = next((one for one in scene.graph if one.id_from(home) == named), None)
-        culprit, summary = culprit or Artifact(ArtifactType(type), name), said.summary[:MAX_SUMMARY]
+        summary = said.summary[:MAX_SUMMARY]
         finding = Finding(culprit, culprit.database, culprit, summary, summary, False, 0)
         return supported(said.kind, finding, self._toolbox.ledger) or Cause(said.kind, finding, (culprit,))
 

@@ -32,8 +32,8 @@ def outside_agent(command: Sequence[str]) -> Rival:
     return Rival(partial(_answer, command), PARTING_SECONDS + POLL_SECONDS, settings=repr(command))
 
 
-def _answer(command: Sequence[str], config: Config, scene: Scene, incident: Incident) -> float:
-    toolbox = Toolbox(scene, config.search.max_tool_calls)
+def _answer(command: Sequence[str], config: Config, scene: Scene, incident: Incident) -> None:
+    began, toolbox = time.monotonic(), Toolbox(scene, config.search.max_tool_calls)
     sheet, briefing = AnswerSheet(toolbox), toolbox.briefing()
     functions = [
         Function("describe_anomaly", "Tells the symptoms, and where to begin.", Arguments, lambda _: briefing),
@@ -50,7 +50,7 @@ def _answer(command: Sequence[str], config: Config, scene: Scene, incident: Inci
         (folder / "task").write_text(f"{TASK}\n\n{briefing}\n", encoding="utf-8")
         answered_at = _run(command, folder, sheet)
     sheet.write_into(incident)
-    return time.monotonic() - answered_at
+    incident.diagnosis_seconds = answered_at - began
 
 
 def _accept(listener: socket.socket, functions: list[Function]) -> None:

@@ -17,8 +17,8 @@ from reports.incident import Incident
 
 @dataclass(frozen=True)
 class Rival:
-    answer: Callable[[Config, Scene, Incident], float | None]
-    """Writes into an incident that has only its alerts. May return the seconds that it took after its answer."""
+    answer: Callable[[Config, Scene, Incident], None]
+    """Writes into an incident that has only its alerts. One that lingers after its answer writes its time too."""
     extra_seconds: float = 0
     """A model's own budget, or a program's time to leave."""
     names_kinds: bool = True
@@ -37,8 +37,8 @@ class Rival:
         )
         with looking_at(config, config.targets[0]) as watcher:
             began = time.monotonic()
-            lingered = self.answer(config, scene_of(watcher, answered), incident) or 0
-            incident.diagnosis_seconds = time.monotonic() - began - lingered
+            self.answer(config, scene_of(watcher, answered), incident)
+            incident.diagnosis_seconds = incident.diagnosis_seconds or time.monotonic() - began
         return incident
 
 
