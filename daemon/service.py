@@ -76,9 +76,9 @@ class Service:
         self._scheduler.start()
         workers = self._workers
         workers.repeat("outbox", partial(self._outbox.deliver, self._stop), 0)
-        workers.repeat("requests", self._take_work, POLL_SECONDS)
-        # In one loop, since waking a thread costs more than any of these looks.
-        looks = (self._notify_from_lifeboat, partial(self._keep_up, ClockWatch()), self._releaser_of_held())
+        # Two looks to a loop, since waking a thread costs more than any of them.
+        workers.repeat("requests", partial(_in_turn, self._releaser_of_held(), self._take_work), POLL_SECONDS)
+        looks = (self._notify_from_lifeboat, partial(self._keep_up, ClockWatch()))
         workers.repeat("upkeep", partial(_in_turn, *looks), UPKEEP_SECONDS)
         workers.repeat("follow-up", self._follow_up_all, runtime.config.monitor.counters_interval / 2)
         workers.repeat("retention", partial(_in_turn, give_memory_back, runtime.trim), TRIM_SECONDS)

@@ -34,6 +34,12 @@ FORMATS = {
 _TEMPLATES.filters |= {"block": as_block, "code": as_code, "sql": as_sql_block, **FORMATS}
 
 
+def compile_templates() -> None:
+    """Ahead of the first report, for a process that will be forked."""
+    for name in _TEMPLATES.list_templates():
+        _TEMPLATES.get_template(name)
+
+
 def title_of(incident: Incident) -> str:
     if causes := [cause for cause in incident.causes if cause.rejection is None]:
         return causes[0].headline or f"Suspected: {causes[0].object}"

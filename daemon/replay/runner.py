@@ -17,6 +17,7 @@ from daemon.replay.rivals.lineup import AGENT
 from daemon.replay.tasks import Planned
 from diagnosis.diagnose import built_in_chunks
 from diagnosis.tools.registry import registered_tools
+from reports.markdown import compile_templates
 
 STAGING_SECONDS = 900
 """For all of an episode but its answers."""
@@ -32,6 +33,7 @@ class Runner(ExitStack):
         # Whatever is loaded here, no episode has to load.
         importlib.import_module("daemon.supervisor")
         built_in_chunks(), registered_tools(), sqlglot.transpile("SELECT 1", read="postgres")
+        compile_templates()
 
     @property
     def has_failed(self) -> bool:

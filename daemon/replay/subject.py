@@ -126,6 +126,7 @@ class Subject(ExitStack):
         request = Diagnose(target="replay", watch=0, user_report=words, llm=self._llm)
         queue = RequestQueue(self._store)
         number = queue.leave(request)
+        self._wake()
         answer = self._await(lambda: queue.look(number).answer, self._seconds)
         try:
             return self._store.get(answer.result())
@@ -142,6 +143,11 @@ class Subject(ExitStack):
         headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
         with _DIRECT.open(urllib.request.Request(f"http://{self._address}{path}", body, headers), timeout=30) as answer:
             return bytes(answer.read())
+
+    def _wake(self) -> None:
+        """By itself the service looks into its store once a second, and after a post at once."""
+        with suppress(OSError):
+            self._call("/webhook", build_body([]))
 
     def _incidents(self) -> list[Incident]:
         return [Incident.model_validate(one) for one in json.loads(self._call("/api/v1/incidents"))["incidents"]]
@@ -192,6 +198,7 @@ class Subject(ExitStack):
         with suppress(DidNotHold):
             wait_for(are_all_held, START_SECONDS, POLL_SECONDS)
             self._store.journal.resume("replay")
-            wait_for(has_ended, FIX_SECONDS)
+            self._wake()
+            wait_for(has_ended, FIX_SECONDS, POLL_SECONDS)
         self._store.journal.pause("replay", "while the outcome is judged")
         return self._store.get(incident_id)

@@ -41,7 +41,8 @@ class Build:
                 *(source.fill(rows * n // steps + 1, rows * (n + 1) // steps) for n in range(steps)),
                 f"ANALYZE {source.name}",
             )
-        self.run_unseen(*self.environment.definitions, "ANALYZE")
+        stored = (view for view in self.environment.views if view.storage != "view")
+        self.run_unseen(*self.environment.definitions, *(f"ANALYZE {view.name}" for view in stored))
         self.run(*(f"CREATE TABLE {name} AS {query}" for name, query in control_tables(self.environment).items()))
 
     def catch_up(self) -> None:
