@@ -1,7 +1,7 @@
 """What history holds for one stretch of time."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from monitor.artifacts import Artifact
@@ -40,6 +40,11 @@ class QueueHistory:
     last_seen_at: float
 
 
+def _without_holders_wait(queue: LockQueue, now: float, waiting_at: float, waited: float) -> LockQueue:
+    """A migration that gets its lock at last heads the queue, and is not to blame for the time that it stood in it."""
+    return replace(queue, seconds=max(queue.seconds - waited, min(queue.seconds, now - waiting_at)))
+
+
 @dataclass(frozen=True)
 class Window:
     history: History
@@ -64,13 +69,17 @@ class Window:
     @cached_property
     def queues(self) -> dict[Artifact, QueueHistory]:
         found: dict[Artifact, QueueHistory] = {}
+        last_waits: dict[int, tuple[float, float]] = {}
         for at, sample in self.samples:
             for queue in sample.queues:
+                if queue.holder_pid in last_waits:
+                    queue = _without_holders_wait(queue, at, *last_waits[queue.holder_pid])
                 known = found.get(queue.holder)
                 if known and len(known.worst.waiters) > len(queue.waiters):
                     found[queue.holder] = QueueHistory(known.worst, known.worst_sample, queue, sample, at)
                 else:
                     found[queue.holder] = QueueHistory(queue, sample, queue, sample, at)
+            last_waits |= {pid: (at, lock.wait_seconds) for pid, lock in sample.awaited.items()}
         return found
 
     @cached_property
