@@ -12,7 +12,7 @@ from daemon.replay.binaries import postgres_bin
 from daemon.replay.cluster import Cluster, free_port
 from daemon.runtime import Runtime
 from tests import faults
-from tests.rig import PROGRAM, Database, configure, diagnose, http, wait_for
+from tests.rig import PROGRAM, Database, configure, diagnose, http_with_token, wait_for
 
 RUNS = 5
 
@@ -27,7 +27,7 @@ def onset_to_blocker(cluster: Cluster, state_dir: Path) -> float:
         next(line for line in service.stderr or () if "Watching" in line)
 
         def blamed() -> list[str]:
-            incidents = http(f"http://{address}/api/v1/incidents")[1]["incidents"]
+            incidents = http_with_token(f"http://{address}", state_dir, "/api/v1/incidents")[1]["incidents"]
             return [cause["object"] for incident in incidents for cause in incident["causes"]]
 
         onset = time.monotonic()

@@ -3,7 +3,7 @@
 import difflib
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self, get_args
 from urllib.parse import quote
@@ -15,10 +15,11 @@ from daemon.notifications.config import NotificationConfig
 from daemon.remedy.config import FixesConfig
 from daemon.selectors import Expected
 from diagnosis.config import LlmConfig, SearchConfig
+from monitor.alerts import MAX_LABEL_LENGTH
 from monitor.collectors.base import Target
 from monitor.config import DataConfig, Dsn, HistoryConfig, MonitorConfig, RuleConfig, Section, TargetConfig
 from monitor.connection import Server
-from monitor.credentials import Login, read_secret, read_text
+from monitor.credentials import Login, read_text
 from monitor.dbt import DbtFiles
 from monitor.errors import UsageError
 from monitor.history import History
@@ -62,6 +63,12 @@ def default_state_dir() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "pgmedic").expanduser()
 
 
+def _require_label_length(what: str, names: Iterable[str]) -> None:
+    """Our own alerts carry these names, and are filed and resolved by them."""
+    if any(len(name) > MAX_LABEL_LENGTH for name in names):
+        raise ValueError(f"{what} has a name of over {MAX_LABEL_LENGTH:,} characters; shorten it")
+
+
 class Config(Section):
     state_dir: Path = Field(default_factory=default_state_dir)
     user: str | None = None
@@ -82,6 +89,7 @@ class Config(Section):
     @classmethod
     def _make_sense(cls, rules: dict[str, RuleConfig]) -> dict[str, RuleConfig]:
         configured_rules(rules)
+        _require_label_length("a rule", rules)
         return rules
 
     @field_validator("targets")
@@ -89,6 +97,7 @@ class Config(Section):
     def _have_own_names(cls, targets: tuple[TargetSection, ...]) -> tuple[TargetSection, ...]:
         if len({target.name for target in targets}) < len(targets):
             raise ValueError("two targets have the same name; rename one")
+        _require_label_length("a target", [target.name for target in targets])
         return targets
 
     def target_named(self, name: str | None, how: str = "--target") -> TargetSection:
@@ -110,15 +119,8 @@ class Config(Section):
     @model_validator(mode="after")
     def _key_file_can_be_read(self) -> Self:
         if self.llm and self.llm.api_key_file:
-            read_secret(self.llm.api_key_file, "llm.api_key_file")
+            self.llm.api_key()
         return self
-
-    def token(self) -> str | None:
-        if self.server.token_file:
-            return read_secret(self.server.token_file, "server.token_file")
-        if self.server.token is not None and not self.server.token.get_secret_value():
-            raise UsageError("server.token is empty: give it a value, or remove it.")
-        return self.server.token.get_secret_value() if self.server.token else None
 
 
 def read_config_file(path: Path) -> dict[str, Any]:

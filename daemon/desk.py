@@ -9,6 +9,7 @@ from functools import partial
 
 from daemon.caretaker import Caretaker
 from daemon.intake import Intake
+from daemon.outbox import NOT_ARRIVING, Outbox
 from daemon.progress import Progress
 from daemon.requests import Act, Answer, Request, RequestQueue
 from daemon.runtime import Runtime
@@ -29,7 +30,8 @@ _VITALS = (Metric.CONNECTIONS_USED, Metric.ACTIVE_SESSIONS, Metric.BLOCKED_SESSI
 
 
 class Desk:
-    def __init__(self, runtime: Runtime, workers: Workers) -> None:
+    def __init__(self, runtime: Runtime, workers: Workers, outbox: Outbox) -> None:
+        self._outbox = outbox
         self._runtime, self._workers, self._requests = runtime, workers, RequestQueue(runtime.store)
         self._intake = Intake(runtime.store, runtime.config.search.debounce)
         self.has_news = threading.Event()
@@ -74,7 +76,8 @@ class Desk:
     def why_not_ready(self) -> list[str]:
         """It is served without a token, so it names no address or role."""
         caretakers = self._runtime.caretakers.values()
-        return [f"{caretaker.name} cannot be seen" for caretaker in caretakers if not caretaker.watcher.sees_sessions]
+        unseen = [f"{caretaker.name} cannot be seen" for caretaker in caretakers if not caretaker.watcher.sees_sessions]
+        return [*unseen, *([NOT_ARRIVING] if self._outbox.is_failing else [])]
 
     def take_requests(self) -> None:
         for number, request in self._requests.take():

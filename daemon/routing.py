@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from daemon.filing import UNMATCHED
 from monitor.alerts import OWN_LABEL, Alert
 from monitor.collectors.base import Target
+from monitor.config import is_loopback
 from monitor.connection import address_of
-from webhook.config import is_loopback
 
 _NAMING_LABELS = ("target", "ins", "pod", "instance", "ip", "server", "cnpg_cluster", "cls")
 """pgmedic's own rule file, Pigsty, CloudNativePG and postgres_exporter, from one server to a whole cluster."""

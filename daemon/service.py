@@ -12,6 +12,7 @@ from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 from prometheus_client import CollectorRegistry, ProcessCollector
 
+from daemon.address import forget_address, record_address
 from daemon.caretaker import Caretaker
 from daemon.desk import Desk
 from daemon.interpreter import give_memory_back
@@ -22,6 +23,7 @@ from daemon.notifications.destinations import Destination, destinations_of
 from daemon.outbox import Outbox
 from daemon.quiet import Quiet
 from daemon.runtime import Runtime
+from daemon.tokens import service_tokens
 from daemon.workers import Workers
 from monitor import units
 from monitor.clock import ClockWatch
@@ -44,17 +46,17 @@ START_PATIENCE_SECONDS, STOP_PATIENCE_SECONDS = 2, 20
 class Service:
     def __init__(self, runtime: Runtime, listener: socket.socket | None = None) -> None:
         """It closes the `listener`. With none it binds at once, so that a port in use is the first thing reported."""
-        config, store, token = runtime.config, runtime.store, runtime.config.token()
-        self._runtime, self._stop, self._gate = runtime, runtime.stop, Gate(token, config.server.external_url)
+        config, store, tokens = runtime.config, runtime.store, service_tokens(runtime.config)
+        self._runtime, self._stop, self._gate = runtime, runtime.stop, Gate(tokens, config.server.external_url)
         quiet, destinations = Quiet(store.mutes, config.expected), destinations_of(config.notifications)
         self._announcer = Announcer(store, quiet, destinations, config.server.external_url)
         self._web = WebServer(listener or listen(config.server))
-        self._outbox = Outbox(self._web.url, token)
+        self._outbox = Outbox(self._web.url, tokens.full)
         self._lifeboat = Lifeboat(runtime, self._announcer)
         self._renewals = store.file.renewals
         self._recording_since: dict[str, float] = {}
         self._workers = Workers(self._stop)
-        self._desk = Desk(runtime, self._workers)
+        self._desk = Desk(runtime, self._workers, self._outbox)
         self._scheduler = BackgroundScheduler(
             executors={"default": ThreadPoolExecutor(4 * len(runtime.caretakers) + 1)},
             job_defaults={"coalesce": True, "max_instances": 1, "misfire_grace_time": None},
@@ -73,6 +75,8 @@ class Service:
         registry.register(IncidentMetrics(runtime.store, self._announcer.notices))
         ProcessCollector(registry=registry)
         self._web.start(create_app(runtime.store, self._desk, registry, self._gate))
+        self._outbox.require_delivery()
+        record_address(runtime.config.state_dir, self.url)
         self._scheduler.start()
         workers = self._workers
         workers.repeat("outbox", partial(self._outbox.deliver, self._stop), 0)
@@ -111,6 +115,7 @@ class Service:
 
     def stop(self) -> None:
         self._stop.set()
+        forget_address(self._runtime.config.state_dir)
         self._outbox.wake()
         self._desk.has_news.set()
         self._web.stop()

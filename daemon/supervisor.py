@@ -13,6 +13,7 @@ from daemon.notifications.destinations import destinations_of
 from daemon.runtime import Runtime
 from daemon.service import Service
 from daemon.systemd import Manager
+from daemon.tokens import existing_tokens
 from monitor.connection import Server
 from monitor.errors import CannotSee, LoginRejected, PgmedicError, StoreError, UsageError
 from webhook.server import listen
@@ -93,7 +94,7 @@ class Supervisor:
         config = self._load()
         if (config.state_dir, config.server.listen) != (self._config.state_dir, self._config.server.listen):
             raise UsageError("A new state_dir or server.listen needs a restart.")
-        config.token()
+        existing_tokens(config)
         _require_room(config.state_dir)
         destinations_of(config.notifications)
         for section in config.targets if len(config.targets) == 1 else ():

@@ -1,4 +1,5 @@
 # Merge this into your Alertmanager configuration: one route and one receiver for each pgmedic.
+# Each credentials_file is a copy of that host's /etc/pgmedic/webhook-token, which cannot read incidents or approve fixes.
 route:
   receiver: people
   routes:

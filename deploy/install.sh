@@ -40,9 +40,11 @@ if [ -e /etc/pgmedic/pgmedic.toml ]; then
 else
     install -m 640 -g pgmedic "$here"/pgmedic.toml /etc/pgmedic/pgmedic.toml
 fi
-[ -e /etc/pgmedic/token ] || (umask 077; od -An -N24 -tx1 /dev/urandom | tr -d ' \n' >/etc/pgmedic/token)
-chgrp pgmedic /etc/pgmedic/pgmedic.toml /etc/pgmedic/token
-chmod 640 /etc/pgmedic/pgmedic.toml /etc/pgmedic/token
+for file in /etc/pgmedic/token /etc/pgmedic/webhook-token; do
+    [ -e "$file" ] || (umask 077; od -An -N24 -tx1 /dev/urandom | tr -d ' \n' >"$file")
+done
+chgrp pgmedic /etc/pgmedic/pgmedic.toml /etc/pgmedic/token /etc/pgmedic/webhook-token
+chmod 640 /etc/pgmedic/pgmedic.toml /etc/pgmedic/token /etc/pgmedic/webhook-token
 install -D -m 644 "$here/pgmedic.service" /etc/systemd/system/pgmedic.service
 
 if [ -d /run/systemd/system ]; then
@@ -50,6 +52,9 @@ if [ -d /run/systemd/system ]; then
     systemctl enable --quiet pgmedic
     systemctl restart pgmedic || fail "pgmedic did not start: see why with sudo daemon doctor"
     echo "pgmedic is running. The password of its pages is in /etc/pgmedic/token."
+    if grep -q '^webhook_token_file = "webhook-token"' /etc/pgmedic/pgmedic.toml; then
+        echo "The token for Alertmanager, Grafana and dbt is in /etc/pgmedic/webhook-token."
+    fi
 else
     echo "systemd is not running here, so start the service yourself: sudo daemon run"
 fi

@@ -1,11 +1,14 @@
 """The diagnosis' sections of the configuration."""
 
+import os
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, HttpUrl
+from pydantic import Field, HttpUrl, model_validator
 
 from monitor.config import Duration, Interval, Section
+from monitor.credentials import checked_token, read_token
+from monitor.errors import UsageError
 
 Part = Literal["knowledge", "tree", "experts", "offline"]
 """What a benchmark may leave out, to measure its worth."""
@@ -26,6 +29,7 @@ class LlmConfig(Section):
     base_url: HttpUrl
     model: Annotated[str, Field(min_length=1)]
     api_key_file: Path | None = None
+    api_key_env: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")] | None = None
     timeout: Interval = 60
     max_time: Interval = 180
     max_daily_time: Interval = 3600
@@ -35,3 +39,33 @@ class LlmConfig(Section):
     max_reply_tokens: Annotated[int, Field(ge=50)] = 1000
     judges: Annotated[int, Field(ge=1, le=9)] = 3
     tools_shown: Annotated[int, Field(ge=0)] = 5
+
+    @model_validator(mode="after")
+    def _has_one_source_for_its_key(self) -> Self:
+        if self.api_key_file and self.api_key_env:
+            raise ValueError("set api_key_file or api_key_env, not both")
+        return self
+
+    @property
+    def provider(self) -> Literal["openai", "openrouter"] | None:
+        """Whose endpoint it is. Over plain HTTP, that cannot be known."""
+        host = (self.base_url.host or "") if self.base_url.scheme == "https" else ""
+        if f".{host}".endswith(".api.openai.com"):
+            return "openai"
+        return "openrouter" if f".{host}".endswith(".openrouter.ai") else None
+
+    def api_key(self) -> str | None:
+        """Unless the configuration names it, a provider's variable goes to that provider alone."""
+        if self.api_key_file:
+            return read_token(self.api_key_file, "llm.api_key_file")
+        if self.api_key_env and not os.environ.get(self.api_key_env):
+            # The name is not repeated, since the key itself may have been put there.
+            raise UsageError("The variable that llm.api_key_env names is not set: set it, or use llm.api_key_file.")
+        name = self.api_key_env or next(filter(os.environ.get, self._providers_variables()), None)
+        return checked_token(os.environ[name], f"The variable {name}") if name else None
+
+    def _providers_variables(self) -> list[str]:
+        # OpenRouter's key is often kept in OpenAI's variable, and can be told by its start.
+        holder = "openrouter" if os.environ.get("OPENAI_API_KEY", "").startswith("sk-or-") else "openai"
+        owners = {"OPENROUTER_KEY": "openrouter", "OPENROUTER_API_KEY": "openrouter", "OPENAI_API_KEY": holder}
+        return [name for name, owner in owners.items() if owner == self.provider]

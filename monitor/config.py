@@ -1,5 +1,7 @@
 """The monitor's sections of the configuration, and the types that every section uses."""
 
+import ipaddress
+import math
 import re
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -22,6 +24,13 @@ def _as_seconds(value: object) -> object:
     return parse_duration(value) if isinstance(value, str) else value
 
 
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
 def as_conninfo(dsn: str) -> str:
     """As for psql, a bare word is a database."""
     return make_conninfo(dbname=dsn) if re.fullmatch(r"[\w.$-]+", dsn) else dsn
@@ -42,6 +51,12 @@ def _checked_dsn(dsn: SecretStr) -> SecretStr:
     return dsn
 
 
+def _checked_threshold(value: float) -> float:
+    if math.isnan(value):
+        raise ValueError("nothing is above or below nan, so the rule could never fire; write a number")
+    return value
+
+
 def _checked_url(url: SecretStr) -> SecretStr:
     if not re.match(r"https?://[^/\s]", url.get_secret_value()):
         raise ValueError('write an address such as "http://prometheus:9090"')
@@ -50,6 +65,7 @@ def _checked_url(url: SecretStr) -> SecretStr:
 
 Duration = Annotated[float, BeforeValidator(_as_seconds), Field(ge=0, allow_inf_nan=False)]
 Interval = Annotated[Duration, Field(ge=0.05)]
+Threshold = Annotated[float, AfterValidator(_checked_threshold)]
 Dsn = Annotated[SecretStr, AfterValidator(_checked_dsn)]
 Labels = dict[Annotated[str, Field(pattern=r"^[a-zA-Z_][a-zA-Z0-9_]*$")], str]
 Manager = Literal["none", "patroni", "cloudnativepg", "rds", "cloudsql", "azure", "other"]
@@ -75,8 +91,8 @@ class RuleConfig(Section):
 
     enabled: bool = True
     metric: str | None = None
-    above: float | None = None
-    below: float | None = None
+    above: Threshold | None = None
+    below: Threshold | None = None
     hold: Duration | None = Field(None, alias="for")
     resolve_after: Duration | None = None
     severity: Severity | None = None

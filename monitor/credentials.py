@@ -10,6 +10,7 @@ from pydantic import SecretStr
 
 from monitor.errors import LoginRejected, Unreachable, UsageError
 
+MAX_TOKEN_LENGTH = 16_384
 COMMAND_SECONDS = 20
 FRESH_SECONDS = 300
 """The cloud services' tokens last a quarter of an hour or more."""
@@ -30,6 +31,23 @@ def read_secret(path: Path, key: str) -> str:
     if secret := read_text(path, f"correct {key}").strip():
         return secret
     raise UsageError(f"{path} is empty: put the secret for {key} in it.")
+
+
+def checked_token(token: str, source: str) -> str:
+    """A secret that is sent in an HTTP header. The message never quotes it, as an HTTP library's would."""
+    if not (token := token.strip()):
+        raise UsageError(f"{source} is empty: give it a value, or remove it.")
+    if len(token.splitlines()) > 1 or token.startswith("# "):
+        raise UsageError(f"{source} holds a comment or more than one line: leave only the secret in it.")
+    if not (token.isascii() and token.isprintable()):
+        raise UsageError(f"{source} has a character that HTTP cannot send: use ASCII letters, digits and punctuation.")
+    if len(token) > MAX_TOKEN_LENGTH:
+        raise UsageError(f"{source} is over {MAX_TOKEN_LENGTH:,} characters long: leave only the secret in it.")
+    return token
+
+
+def read_token(path: Path, key: str) -> str:
+    return checked_token(read_secret(path, key), f"{path} ({key})")
 
 
 class Login:
@@ -64,10 +82,11 @@ class Login:
             done = subprocess.run(
                 command, shell=True, stdin=subprocess.DEVNULL, capture_output=True, timeout=COMMAND_SECONDS
             )
-        except subprocess.TimeoutExpired:
-            problem = f"did not end within {COMMAND_SECONDS} s"
-        else:
-            if not done.returncode and (password := done.stdout.decode(errors="replace").strip()):
+            if not done.returncode and (password := done.stdout.decode("utf-8-sig").strip()):
                 return password
             problem = f"exited with status {done.returncode}" if done.returncode else "printed nothing"
+        except subprocess.TimeoutExpired:
+            problem = f"did not end within {COMMAND_SECONDS} s"
+        except UnicodeDecodeError:
+            problem = "printed something that is not UTF-8 text"
         return Unreachable(f"{self._key}password_command {problem}: run it as this user, and see why.")

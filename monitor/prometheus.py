@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pydantic import BaseModel, ValidationError
 
 from monitor.config import TargetConfig
-from monitor.credentials import read_secret
+from monitor.credentials import read_token
 from monitor.errors import CannotSee, UsageError
 from monitor.signals import Metric
 
@@ -114,7 +114,7 @@ def _ask(config: TargetConfig, form: Mapping[str, object]) -> _Answer:
     assert config.prometheus_url is not None
     url, token_file = config.prometheus_url.get_secret_value().rstrip("/"), config.prometheus_token_file
     try:
-        headers = {"Authorization": f"Bearer {read_secret(token_file, 'prometheus_token_file')}"} if token_file else {}
+        headers = {"Authorization": f"Bearer {read_token(token_file, 'prometheus_token_file')}"} if token_file else {}
         answer = requests.post(f"{url}/api/v1/query_range", form, headers=headers, timeout=TIMEOUT_SECONDS)
         if not answer.ok:
             raise CannotSee(f"it answered with status {answer.status_code}")

@@ -5,6 +5,7 @@ import subprocess
 import threading
 import venv
 from contextlib import ExitStack, closing
+from functools import partial
 
 import pytest
 
@@ -13,7 +14,7 @@ from daemon.replay.cluster import Cluster, free_port
 from daemon.runtime import Runtime
 from daemon.service import Service
 from tests.receiver import Receiver
-from tests.rig import ANY_HOST, PROGRAM, Database, RunningService, configure, wait_for
+from tests.rig import ANY_HOST, PROGRAM, Database, RunningService, configure, http_with_token, wait_for
 from tests.scripted_model import ScriptedModel
 
 _database_numbers = itertools.count()
@@ -26,7 +27,8 @@ def own_surroundings(monkeypatch, tmp_path):
     """Nothing of the developer's own set-up may reach a test."""
     of_libpq = [name for name in os.environ if name.startswith("PG") and not name.startswith("PGMEDIC")]
     of_systemd = ["NOTIFY_SOCKET", "CREDENTIALS_DIRECTORY", "JOURNAL_STREAM"]
-    for name in ("PGMEDIC_CONFIG", "STATE_DIRECTORY", "OPENAI_API_KEY", "OPENROUTER_KEY", *of_systemd, *of_libpq):
+    of_models = [name for name in os.environ if name.startswith(("OPENAI_", "OPENROUTER_"))]
+    for name in ("PGMEDIC_CONFIG", "STATE_DIRECTORY", *of_models, *of_systemd, *of_libpq):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "xdg"))
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
@@ -141,6 +143,7 @@ def run_service(stack, state_dir, tmp_path):
         stack.callback(service.terminate)
         service.log = log
         service.url = wait_for(lambda: re.search(r"http://\S+", log.read_text()))[0]
+        service.http = partial(http_with_token, service.url, state_dir)
         return service
 
     return start

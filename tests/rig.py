@@ -189,13 +189,20 @@ def http(url, body=None, method=None, headers=()):
         ) and text else text
 
 
+def http_with_token(base_url, state_dir, path, body=None, method=None, headers=()):
+    """With the token that the service has made, if it has, unless the headers hold another."""
+    file = Path(state_dir, "token")
+    bearer = {"Authorization": f"Bearer {file.read_text()}"} if file.exists() else {}
+    return http(base_url + path, body, method, bearer | dict(headers))
+
+
 @dataclass
 class RunningService:
     service: object
     runtime: object
 
     def http(self, path, body=None, **options):
-        return http(self.service.url + path, body, **options)
+        return http_with_token(self.service.url, self.runtime.config.state_dir, path, body, **options)
 
     def incidents(self):
         return self.runtime.store.newest(100)

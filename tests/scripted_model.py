@@ -34,14 +34,14 @@ class ScriptedModel:
         intercept=lambda _: None,
     ):
         self._wants, self._dislikes, self._adds, self._answers = wants, dislikes, adds, dict(answers)
-        self.requests, self.keys = [], []
+        self.requests, self.headers = [], []
         model = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
                 model.requests.append(request)
-                model.keys.append(self.headers["Authorization"])
+                model.headers.append(dict(self.headers))
                 status, body, *headers = intercept(request) or (200, model._completion(request))
                 with suppress(ConnectionError):
                     self.send_response(status)
@@ -64,6 +64,10 @@ class ScriptedModel:
     def __exit__(self, *_):
         self._server.shutdown()
         self._server.server_close()
+
+    @property
+    def keys(self):
+        return [headers["Authorization"] for headers in self.headers]
 
     @property
     def prompts(self):

@@ -21,8 +21,9 @@ def test_no_secret_is_shown_sent_or_stored_and_every_file_is_private(
     llm = "".join(f'{name} = "{value}"\n' for name, value in model.config.items())
     config = config_file(
         f'{QUICK_TOML}[server]\ntoken = "{TOKEN}"\n[[notifications]]\nurl = "{hook.url}/{HOOK}"\n[llm]\n{llm}'
+        'api_key_env = "MODEL_KEY"'
     )
-    service = run_service("--config", config, env={"OPENAI_API_KEY": KEY})
+    service = run_service("--config", config, env={"MODEL_KEY": KEY})
     with contextlib.suppress(psycopg.Error):
         db.run(f"SELECT dblink_connect('host=db password={LINKED}')")
     faults.lock_queue(db).holder.execute(f"ALTER ROLE app PASSWORD '{ROLES}'")

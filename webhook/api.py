@@ -6,7 +6,6 @@ from urllib.parse import urlencode
 from flask import Blueprint, Response, request, url_for
 from flask.typing import ResponseReturnValue
 from pydantic import BaseModel, ValidationError
-from werkzeug.exceptions import Forbidden
 
 from monitor.dbt import MAX_FILE_BYTES, FileName
 from monitor.errors import UsageError
@@ -15,7 +14,7 @@ from reports.incident import Handling, HandlingVerb
 from reports.markdown import render_report
 from reports.redaction import for_export
 from webhook.backend import Actions, Filter, Incidents, Verb
-from webhook.gate import Gate, caller
+from webhook.gate import caller
 
 DEFAULT_PAGE, MAX_PAGE = 50, 500
 
@@ -44,7 +43,7 @@ def next_page(only: Filter, last_id: str) -> dict[str, str]:
     return {part: value for part, value in asdict(only).items() if value} | {"before": last_id}
 
 
-def api_routes(incidents: Incidents, actions: Actions, gate: Gate) -> Blueprint:
+def api_routes(incidents: Incidents, actions: Actions) -> Blueprint:
     api = Blueprint("api", __name__, url_prefix="/api/v1")
 
     @api.get("/targets")
@@ -84,15 +83,12 @@ def api_routes(incidents: Incidents, actions: Actions, gate: Gate) -> Blueprint:
 
     @api.post("/incidents/<incident_id>/causes/<int:number>/<any(approve, undo, reject):verb>")
     def act(incident_id: str, number: int, verb: Verb) -> ResponseReturnValue:
-        gate.check_verb(verb)
         body = _body()
         is_done = actions.act(verb, incident_id, number, fix_id=body.fix, reason=body.reason, by=caller(body.by))
         return incidents.get(incident_id).model_dump(mode="json"), 200 if is_done else 202
 
     @api.route("/dbt/<any('manifest.json', 'run_results.json'):name>", methods=["PUT", "POST"])
     def dbt_file(name: FileName) -> ResponseReturnValue:
-        if not gate.has_token:
-            raise Forbidden("A manifest holds SQL to run, so with no token set it is refused: set one, or dbt_target.")
         if (request.content_length or 0) > MAX_FILE_BYTES:
             problem = f"{name} is over {MAX_FILE_BYTES >> 20} MiB: disable the packages that you do not use."
             return {"error": problem}, 413

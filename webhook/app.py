@@ -23,7 +23,7 @@ def create_app(incidents: Incidents, actions: Actions, registry: CollectorRegist
     app.before_request(gate.check_caller)
     _restrict_browsers(app)
     _explain_errors(app)
-    app.register_blueprint(api_routes(incidents, actions, gate))
+    app.register_blueprint(api_routes(incidents, actions))
     app.register_blueprint(page_routes(incidents, actions, gate))
 
     @app.route("/webhook", methods=["POST", "PUT"])

@@ -1,19 +1,20 @@
 """The [server] section of the configuration."""
 
-import ipaddress
 import re
 from pathlib import Path
 from typing import Self
 
 from pydantic import SecretStr, field_validator, model_validator
 
-from monitor.config import Section
+from monitor.config import Section, is_loopback
 
 
 class ServerConfig(Section):
     listen: str = "127.0.0.1:9876"
     token: SecretStr | None = None
     token_file: Path | None = None
+    webhook_token: SecretStr | None = None
+    webhook_token_file: Path | None = None
     external_url: str | None = None
 
     @field_validator("listen")
@@ -35,7 +36,10 @@ class ServerConfig(Section):
     def _is_guarded(self) -> Self:
         if self.token is not None and self.token_file:
             raise ValueError("set token or token_file, not both")
-        if self.token is None and not self.token_file and not is_loopback(self.host):
+        if self.webhook_token is not None and self.webhook_token_file:
+            raise ValueError("set webhook_token or webhook_token_file, not both")
+        tokens = (self.token, self.token_file, self.webhook_token, self.webhook_token_file)
+        if all(one is None for one in tokens) and not is_loopback(self.host):
             raise ValueError(f"listening on {self.listen} needs a token; set one, or listen on 127.0.0.1")
         return self
 
@@ -46,10 +50,3 @@ class ServerConfig(Section):
     @property
     def port(self) -> int:
         return int(self.listen.rpartition(":")[2])
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -1,46 +1,44 @@
 """Who may call, and from where."""
 
 import hmac
-import secrets
+from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from flask import request
 from werkzeug.datastructures import WWWAuthenticate
 from werkzeug.exceptions import Forbidden, Unauthorized
 
-from webhook.backend import Verb
-from webhook.config import is_loopback
-
 MAX_NAME_LENGTH = 100
 _OPEN_ENDPOINTS = ("metrics", "alive", "ready")
+_INTAKE_ENDPOINTS = ("webhook", "api.dbt_file")
+
+
+@dataclass(frozen=True, repr=False)
+class Tokens:
+    full: str
+    webhook: str | None = None
+    """It can only post alerts and dbt's files."""
 
 
 class Gate:
-    def __init__(self, token: str | None, external_url: str | None) -> None:
-        self._token, self._external = token, urlsplit(external_url or "")
-        # Made from the token where there is one, so that a page which is open survives a restart.
-        self.form_token = hmac.new((token or secrets.token_hex()).encode(), b"form", "sha256").hexdigest()
-
-    @property
-    def has_token(self) -> bool:
-        return self._token is not None
+    def __init__(self, tokens: Tokens, external_url: str | None) -> None:
+        self._tokens, self._external = tokens, urlsplit(external_url or "")
+        # Made from the token, so that a page which is open survives a restart.
+        self.form_token = hmac.new(tokens.full.encode(), b"form", "sha256").hexdigest()
 
     def check_caller(self) -> None:
         if request.endpoint in _OPEN_ENDPOINTS:
             return
-        # A browser sends a remembered Basic password, or reaches loopback, on any site's behalf.
+        # A browser sends a remembered Basic password on any site's behalf.
         if request.method not in ("GET", "HEAD") and self._is_from_elsewhere():
             raise Forbidden("A request from another site is refused: use pgmedic's own pages, or the API directly.")
-        if self._token is None:
-            # Another site can give its own name a loopback address.
-            host = urlsplit(f"//{request.host}").hostname or ""
-            if not is_loopback(host) and host != self._external.hostname:
-                raise Forbidden("With no token set, only loopback's own names are served: set one, or external_url.")
+        if _is_same(given := _given_token(), self._tokens.full):
             return
-        given = request.authorization
-        if not _is_same((given.token or given.password or "") if given else "", self._token):
+        if not (self._tokens.webhook and _is_same(given, self._tokens.webhook)):
             message = "The token is missing or wrong: send it as a Bearer token or as the Basic password."
             raise Unauthorized(message, www_authenticate=WWWAuthenticate("basic", {"realm": "pgmedic"}))
+        if request.endpoint not in _INTAKE_ENDPOINTS:
+            raise Forbidden("The webhook's token can only post alerts and dbt's files: use server.token for this.")
 
     def _is_from_elsewhere(self) -> bool:
         if request.headers.get("Sec-Fetch-Site") not in (None, "same-origin", "none"):
@@ -52,9 +50,13 @@ class Gate:
         if not _is_same(request.form.get("form_token", ""), self.form_token):
             raise Forbidden("That form is out of date, or is not pgmedic's: load the page again.")
 
-    def check_verb(self, verb: Verb) -> None:
-        if self._token is None and verb != "reject":
-            raise Forbidden(f"With no token set, {verb} is refused over HTTP: set one, or use the command line.")
+
+def _given_token() -> str:
+    """Werkzeug takes a Bearer token that has "=" inside it for a list of parameters, so that header is read here."""
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() == "basic":
+        return (request.authorization and request.authorization.password) or ""
+    return token.strip()
 
 
 def _is_same(given: str, secret: str) -> bool:

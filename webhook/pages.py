@@ -57,7 +57,6 @@ def page_routes(incidents: Incidents, actions: Actions, gate: Gate) -> Blueprint
             incident=actions.charted(incidents.get(incident_id)),
             paused_by=actions.overview().paused_by,
             form_token=gate.form_token,
-            has_token=gate.has_token,
             is_named=bool(login_name()),
         )
 
@@ -71,7 +70,6 @@ def page_routes(incidents: Incidents, actions: Actions, gate: Gate) -> Blueprint
     @pages.post("/incidents/<incident_id>/causes/<int:number>/<any(approve, undo, reject):verb>")
     def act(incident_id: str, number: int, verb: Verb) -> ResponseReturnValue:
         gate.check_form()
-        gate.check_verb(verb)
         form, known = request.form, incidents.get(incident_id)
         actions.act(
             verb, known.id, number, fix_id=form.get("fix"), reason=form.get("reason"), by=caller(form.get("by"))

@@ -38,6 +38,12 @@ def listen(config: ServerConfig) -> socket.socket:
         ) from None
 
 
+def local_address(listener: socket.socket) -> tuple[str, int]:
+    """How this host reaches it."""
+    host, port = listener.getsockname()[:2]
+    return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), port
+
+
 class WebServer:
     def __init__(self, listener: socket.socket) -> None:
         self._socket = listener
@@ -47,9 +53,7 @@ class WebServer:
 
     @property
     def url(self) -> str:
-        """How this host reaches it."""
-        host, port = self._socket.getsockname()[:2]
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        host, port = local_address(self._socket)
         return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
     def start(self, app: Flask) -> None:

@@ -5,6 +5,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -12,7 +13,7 @@ import psutil
 from daemon.replay.binaries import postgres_bin
 from daemon.replay.cluster import Cluster
 from daemon.replay.load import Load
-from tests.rig import PROGRAM, Database, http, wait_for
+from tests.rig import PROGRAM, Database, http_with_token, wait_for
 
 TABLES, STATEMENTS = 10_000, 5_000
 MEGABYTE = 10**6
@@ -62,9 +63,10 @@ class Daemon(ExitStack):
         self.callback(service.terminate)
         self.process = psutil.Process(service.pid)
         self.url = wait_for(lambda: re.search(r"metrics: (http://\S+)", self.log.read_text()))[1]
+        self.http = partial(http_with_token, self.url, self.state_dir)
 
     def incidents(self, limit: int = 50) -> list[dict]:
-        return http(f"{self.url}/api/v1/incidents?limit={limit}")[1]["incidents"]
+        return self.http(f"/api/v1/incidents?limit={limit}")[1]["incidents"]
 
     def blames(self, artifact: str) -> bool:
         return any(cause["object"] == artifact for incident in self.incidents(3) for cause in incident["causes"])

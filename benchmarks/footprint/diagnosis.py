@@ -7,7 +7,7 @@ from datetime import datetime
 
 from benchmarks.footprint.bench import STATEMENTS, TABLES, Daemon, catalog_of
 from tests import faults
-from tests.rig import Database, alert_body, command, http, wait_for
+from tests.rig import Database, alert_body, command, wait_for
 
 RUNS = 7
 _FAULTS = {"blocking_session": faults.lock_queue, "missing_index": faults.missing_index}
@@ -17,11 +17,11 @@ def _by_the_service(daemon: Daemon, kind: str) -> float:
     """From an alert's post to its stored cause, with no debounce."""
     time.sleep(1)
     posted_at = time.time()
-    (number,) = http(f"{daemon.url}/webhook", alert_body(f"Slow{time.time_ns()}"))[1]["incidents"]
+    (number,) = daemon.http("/webhook", alert_body(f"Slow{time.time_ns()}"))[1]["incidents"]
     wait_for(lambda: daemon.log.read_text().count(f"Incident {number}: "))
-    incident = http(f"{daemon.url}/api/v1/incidents/{number}")[1]
+    incident = daemon.http(f"/api/v1/incidents/{number}")[1]
     assert kind in [cause["kind"] for cause in incident["causes"]]
-    http(f"{daemon.url}/api/v1/incidents/{number}/close", b"{}")
+    daemon.http(f"/api/v1/incidents/{number}/close", b"{}")
     return datetime.fromisoformat(incident["diagnosed_at"]).timestamp() - posted_at
 
 
@@ -44,7 +44,7 @@ def _measure(tables: int, statements: int) -> dict[str, float]:
         for kind, fault in _FAULTS.items():
             made = fault(db)
             wait_for(lambda: kind in [one["kind"] for found in daemon.incidents(1) for one in found["causes"]], 120)  # noqa: B023
-            http(f"{daemon.url}/api/v1/incidents/{daemon.incidents(1)[0]['id']}/close", b"{}")
+            daemon.http(f"/api/v1/incidents/{daemon.incidents(1)[0]['id']}/close", b"{}")
             medians[f"{kind}, service"] = statistics.median(_by_the_service(daemon, kind) for _ in range(RUNS))
             medians[f"{kind}, service, after a migration"] = statistics.median(
                 _after_a_migration(db, daemon, kind) for _ in range(RUNS)

@@ -12,7 +12,7 @@ from daemon.retention import prune
 from daemon.runtime import Runtime
 from monitor.alerts import parse_body
 from tests import faults
-from tests.rig import Database, alert_body, configure, diagnose, http, wait_for
+from tests.rig import Database, alert_body, configure, diagnose, wait_for
 
 SOAK_MINUTES, REPORT_MINUTES = 30, 5
 # Bounds that half an hour reaches. The defaults would take weeks, which `simulated_month` covers.
@@ -38,8 +38,8 @@ def _one_incident(db: Database, daemon: Daemon, is_lock: bool) -> None:
     end()
     wait_for(lambda: newest()["status"] == "resolved", 180)
     for path in ("/", "/metrics", f"/incidents/{newest()['id']}"):
-        assert http(daemon.url + path)[0] == 200
-    http(f"{daemon.url}/api/v1/incidents/{newest()['id']}/close", b"{}")
+        assert daemon.http(path)[0] == 200
+    daemon.http(f"/api/v1/incidents/{newest()['id']}/close", b"{}")
     db.run("DROP TABLE IF EXISTS accounts, orders")
     db.run("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name IN ('web', 'migrate')")
 

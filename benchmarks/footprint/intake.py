@@ -21,13 +21,17 @@ _numbers = itertools.count()
 def _storm(daemon: Daemon, target: str, seconds: float) -> list[float]:
     """When each alert was acknowledged."""
     deadline = time.monotonic() + seconds
+    headers = {
+        "Content-Type": "application/json",
+        "Authorization": f"Bearer {(daemon.state_dir / 'token').read_text()}",
+    }
 
     def send(_: int) -> list[float]:
         times = []
         with closing(http.client.HTTPConnection(daemon.url.removeprefix("http://"))) as connection:
             while time.monotonic() < deadline:
                 body = alert_body(relname=f"t{next(_numbers)}", target=target)
-                connection.request("POST", "/webhook", body, {"Content-Type": "application/json"})
+                connection.request("POST", "/webhook", body, headers)
                 answer = connection.getresponse()
                 assert answer.status == 200, answer.read()
                 answer.read()

@@ -43,7 +43,8 @@ def doctor(
     sources.become_user_of(config)
     with tempfile.TemporaryDirectory(prefix="pgmedic-") as scratch:
         results = [one for section in config.targets for one in checks.check_target(config, section, Path(scratch))]
-        results += [checks.check_state_dir(config.state_dir), token, checks.check_model(config.llm, Path(scratch))]
+        results += [checks.check_state_dir(config.state_dir), token, checks.check_own_alerts(config)]
+        results.append(checks.check_model(config.llm, Path(scratch)))
     results += checks.check_notifications(config.notifications, sends=notify, pages=page)
     gaps = [result for result in results if result.status == "gap"]
     lines = [*_lines(results), f"{units.counted(len(gaps), 'gap')}." if gaps else "No gap."]

@@ -2,22 +2,28 @@
 
 import os
 import shutil
+import socket
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from http.client import HTTPException
 from pathlib import Path
 from typing import Literal
+from urllib.error import HTTPError
 
 from pydantic import BaseModel
 
+from daemon.address import recorded_address
 from daemon.config import Config, TargetSection
 from daemon.model_calls import ModelCalls
 from daemon.notifications.config import NotificationConfig
 from daemon.notifications.destinations import Destination
 from daemon.notifications.messages import Message
+from daemon.outbox import DIRECT, NOT_ARRIVING
 from daemon.remedy.readiness import gaps_of_fixing_role
 from daemon.store import IncidentStore
+from daemon.tokens import existing_tokens, made_token_file
 from diagnosis.config import LlmConfig
 from diagnosis.models.endpoint import Endpoint, Question
 from monitor import units
@@ -32,8 +38,10 @@ from monitor.errors import BlindSpot, PgmedicError
 from monitor.history import HistoryFile
 from monitor.sqlite import set_aside_in
 from monitor.watcher import Watcher
+from webhook.server import listen, local_address
 
 CONNECTION = "connection"
+CONNECT_SECONDS = 5
 MIN_FREE_BYTES = 100 * 2**20
 _TOPICS: dict[type[Collector], tuple[str, str]] = {
     ServerCollector: ("grants", "It sees every session, and can read every watched database."),
@@ -73,11 +81,34 @@ def _gap(topic: str, error: PgmedicError, loss: str, target: str | None = None) 
 def check_token(config: Config) -> Result:
     """It may be root's alone, so it is read before root becomes the service's user."""
     try:
-        if config.token():
-            return Result("token", "ok", "It guards the webhook, the API and the pages.")
+        _, webhook = existing_tokens(config)
     except PgmedicError as error:
         return _gap("token", error, "The service cannot start.")
-    return Result("token", "off", "Any local user can read incidents, and fixes are approved by command only.")
+    where = f" None is set, so the service keeps one in {made}." if (made := made_token_file(config)) else ""
+    senders = "Alerts have a token of their own." if webhook else "Give Alertmanager a server.webhook_token instead."
+    return Result("token", "ok", f"It guards the webhook, the API and the pages.{where} {senders}")
+
+
+def check_own_alerts(config: Config) -> Result:
+    """Asks the service if one is running, and otherwise tries the address on which it would listen."""
+    topic, loss = "own alerts", "Its rules open no incident."
+    if url := recorded_address(config.state_dir):
+        try:
+            DIRECT.open(f"{url}/readyz", timeout=CONNECT_SECONDS).close()
+        except HTTPError as answer:
+            with answer:
+                if NOT_ARRIVING.encode() in answer.read():
+                    return Result(topic, "gap", f"{NOT_ARRIVING}. {loss}", "see why in the service's log.")
+        except (OSError, ValueError, HTTPException):
+            return Result(topic, "gap", f"The service does not answer at {url}. {loss}", "see its log, and restart it.")
+        return Result(topic, "ok", f"The service at {url} takes them.")
+    try:
+        with listen(config.server.model_copy(update={"listen": f"[{config.server.host}]:0"})) as listener:
+            socket.create_connection(local_address(listener), CONNECT_SECONDS).close()
+    except (OSError, PgmedicError):
+        finding = f"This host cannot listen on {config.server.host} and connect to it. The service cannot start."
+        return Result(topic, "gap", finding, "set server.listen to one of this host's addresses.")
+    return Result(topic, "off", "No service is running on this state folder.")
 
 
 def check_target(config: Config, section: TargetSection, scratch: Path) -> Iterator[Result]:

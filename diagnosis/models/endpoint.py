@@ -2,14 +2,13 @@
 
 import json
 import math
-import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -17,7 +16,11 @@ from diagnosis.config import LlmConfig
 from diagnosis.models.background import in_background
 from diagnosis.models.calls import CallLog, Usage
 from diagnosis.models.replies import Completion, read_completion, reply_format
-from monitor.errors import PgmedicError
+from monitor.config import is_loopback
+from monitor.errors import PgmedicError, UsageError
+
+if TYPE_CHECKING:
+    import openai
 
 ATTEMPTS = 3
 CHARACTERS_PER_TOKEN = 3
@@ -25,6 +28,16 @@ CHARACTERS_PER_TOKEN = 3
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.5, 20
 POLL_SECONDS = 0.2
 _FORMATS = ("json_schema", "json_object", None)
+_OWN_HEADERS = {
+    "host",
+    "accept",
+    "accept-encoding",
+    "content-type",
+    "content-length",
+    "user-agent",
+    "x-stainless-raw-response",
+}
+"""With the one by which the client asks itself for the unparsed answer."""
 _PASSING_STATUSES = (408, 409, 425, 429)
 
 Reply = TypeVar("Reply", bound=BaseModel)
@@ -64,13 +77,11 @@ def tokens_in(text: str) -> int:
 class Endpoint:
     def __init__(self, config: LlmConfig, calls: CallLog, floor: "threading.Lock | None" = None) -> None:
         """Callers hold the `floor`. It is given up while a reply is awaited, and only then."""
-        import openai  # It takes most of a second.
-
         self.config, self._calls, self._floor = config, calls, floor
-        self._client = openai.OpenAI(base_url=str(config.base_url), api_key=_api_key(config), max_retries=0)
+        self._client: openai.OpenAI | None = None
         self._format = 0
         # OpenAI's reasoning models refuse the older name, and Ollama knows no other.
-        self._limit_name = "max_completion_tokens" if config.base_url.host == "api.openai.com" else "max_tokens"
+        self._limit_name = "max_completion_tokens" if config.provider == "openai" else "max_tokens"
         self._failure: str | None = None
 
     def ask(self, question: Question[Reply]) -> Reply:
@@ -133,6 +144,10 @@ class Endpoint:
         """`form` gives the part of the request that shapes the reply, as far as the endpoint is known to take it."""
         import openai
 
+        try:
+            client = self._client = self._client or _client_for(self.config)
+        except UsageError as problem:
+            raise ModelFailed(str(problem)) from None
         request: dict[str, Any] = {"model": self.config.model, "messages": list(messages), **form()}
         offered = json.dumps(request["tools"]) if "tools" in request else ""
         estimate = sum(tokens_in(message["content"]) for message in messages) + tokens_in(offered)
@@ -142,7 +157,7 @@ class Endpoint:
         tried, began = (len(_FORMATS) if offered else self._format, self._limit_name), time.monotonic()
         number, completion, outcome = self._calls.sending(name, request, estimate), None, "no answer"
         try:
-            create = self._client.chat.completions.with_raw_response.create
+            create = client.chat.completions.with_raw_response.create
             answer = self._await(in_background(lambda: create(**request, timeout=seconds).text), seconds)
             completion, outcome = read_completion(answer), "answered"
         # The endpoint's own words can quote the key, so they are kept nowhere.
@@ -158,7 +173,7 @@ class Endpoint:
             outcome = "no completion"
             raise _TryAgain("The endpoint's answer is no chat completion: check base_url under [llm].") from None
         except UnicodeError:
-            raise ModelFailed("The key has a character that no key has: copy it again.") from None
+            raise ModelFailed("The request has a character that HTTP cannot send: check [llm] and the key.") from None
         finally:
             text, counted = (completion.text, completion.usage) if completion else ("", None)
             guessed = (estimate if outcome in ("answered", "timed out") else 0, tokens_in(text))
@@ -174,6 +189,10 @@ class Endpoint:
             self._limit_name = "max_completion_tokens"
         elif status in (400, 422) and tried[0] < len(_FORMATS) - 1:
             self._format = max(self._format, tried[0] + 1)
+        elif 300 <= status < 400:
+            raise ModelFailed(f"{reason}, a redirect, which is not followed: set llm.base_url to the new address.")
+        elif status in (401, 403) and self.config.api_key() is None:
+            raise ModelFailed(f"{reason}, and was sent no key: set llm.api_key_env or llm.api_key_file.")
         else:
             raise ModelFailed(f"{reason}: check [llm] and the key.")
 
@@ -228,14 +247,21 @@ class Endpoint:
                 self._floor.acquire()
 
 
-def _api_key(config: LlmConfig) -> str:
-    if config.api_key_file:
-        return config.api_key_file.read_text(encoding="utf-8-sig").strip()
-    keys = [os.environ.get(name, "") for name in ("OPENAI_API_KEY", "OPENROUTER_KEY")]
-    # One provider never gets the other's key. OpenRouter's can be told by its start, wherever it is kept.
-    if config.base_url.host == "api.openai.com":
-        keys = keys[:1]
-    elif config.base_url.host == "openrouter.ai":
-        keys = [keys[1], keys[0] if keys[0].startswith("sk-or-") else ""]
+def _client_for(config: LlmConfig) -> "openai.OpenAI":
+    import openai  # It takes most of a second.
+
     # A local server needs no key, but the client insists on one.
-    return next(filter(None, keys), "none")
+    key, host = config.api_key() or "none", config.base_url.host or ""
+
+    def keep_only_our_headers(request: Any) -> None:
+        """The client adds headers from OpenAI's variables: an organisation, a project, and any that they list."""
+        for name in set(request.headers) - _OWN_HEADERS:
+            del request.headers[name]
+        request.headers["Authorization"] = f"Bearer {key}"
+
+    http_client = openai.DefaultHttpxClient(
+        follow_redirects=False,  # The prompt would go along, to an address that nobody configured.
+        trust_env=not is_loopback(host.strip("[]")),  # Nor is a local model's prompt for a proxy.
+        event_hooks={"request": [] if config.provider == "openai" else [keep_only_our_headers]},
+    )
+    return openai.OpenAI(base_url=str(config.base_url), api_key=key, max_retries=0, http_client=http_client)

@@ -7,7 +7,7 @@ import pytest
 
 from daemon.replay.cluster import free_port
 from tests import faults
-from tests.rig import alert_body, command, http, wait_for
+from tests.rig import alert_body, command, wait_for
 
 
 def one_sentence(result, status, *, secret=None):
@@ -77,14 +77,14 @@ def test_a_running_service_does_the_other_commands_work(db, state_dir, run_servi
 
 def test_an_acknowledged_alert_outlives_a_kill(db, run_service):
     service = run_service("--dsn", db.dsn)
-    (incident_id,) = http(f"{service.url}/webhook", alert_body())[1]["incidents"]
+    (incident_id,) = service.http("/webhook", alert_body())[1]["incidents"]
     service.kill()
     service.wait()
 
-    url = f"{run_service('--dsn', db.dsn).url}/api/v1/incidents/{incident_id}"
+    service, path = run_service("--dsn", db.dsn), f"/api/v1/incidents/{incident_id}"
 
-    wait_for(lambda: http(url)[1]["status"] == "healthy")
-    assert [alert["name"] for alert in http(url)[1]["alerts"]] == ["DatabaseSlow"]
+    wait_for(lambda: service.http(path)[1]["status"] == "healthy")
+    assert [alert["name"] for alert in service.http(path)[1]["alerts"]] == ["DatabaseSlow"]
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def test_the_service_stops_at_a_wrong_password_but_waits_for_a_server_that_is_do
     assert "rejected the password" in one_sentence(refused, 3, secret="hunter2")
 
     service = run_service("--dsn", f"postgresql://pgmedic:hunter2@127.0.0.1:{free_port()}/postgres")
-    assert http(f"{service.url}/readyz")[0] == 503
+    assert service.http("/readyz")[0] == 503
     assert "is not accepting connections" in service.log.read_text()
 
 

@@ -51,11 +51,9 @@ def test_a_file_saved_on_windows_reads_the_same(load):
 
 
 def test_relative_paths_start_from_the_file(load, tmp_path):
-    (tmp_path / "token").write_text("open-sesame\n")
-
     config = load('state_dir = "state"\n[server]\ntoken_file = "token"')
 
-    assert (config.state_dir, config.token()) == (tmp_path / "state", "open-sesame")
+    assert (config.state_dir, config.server.token_file) == (tmp_path / "state", tmp_path / "token")
 
 
 def test_rules_are_changed_added_and_switched_off(load):

@@ -10,7 +10,7 @@ import pytest
 from daemon.requests import Diagnose
 from reports.markdown import render_report
 from tests import faults
-from tests.rig import command, http, named, wait_for
+from tests.rig import command, named, wait_for
 
 
 def record(runtime, seconds):
@@ -27,7 +27,7 @@ def test_a_blocker_that_has_gone_is_named_while_the_service_runs(db, run_service
     since = datetime.now(UTC).isoformat()
     queue = faults.lock_queue(db)
     holder = queue.holder_pid
-    wait_for(lambda: "blocking_session" in str(http(f"{service.url}/api/v1/incidents")))
+    wait_for(lambda: "blocking_session" in str(service.http("/api/v1/incidents")))
     queue.holder.close()
     wait_for(lambda: db.ask("SELECT count(*) FROM pg_locks WHERE NOT granted") == 0)
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from daemon.model_calls import ModelCalls
 from daemon.store import IncidentStore
 from diagnosis.config import LlmConfig
-from diagnosis.models.endpoint import ATTEMPTS, Endpoint, ModelFailed, Question, _api_key
+from diagnosis.models.endpoint import ATTEMPTS, Endpoint, ModelFailed, Question
 from tests.scripted_model import completion
 
 GOOD = 200, completion('{"tool": "inspect"}', usage={"prompt_tokens": 70, "completion_tokens": 5})
@@ -134,12 +134,62 @@ def test_an_incident_and_a_day_each_have_their_budget(endpoint):
     assert answers_until_spent(None) == (5, "llm.max_daily_tokens.")
 
 
-def test_one_provider_is_never_given_the_others_key(monkeypatch):
-    def key_for(host):
-        return _api_key(LlmConfig(base_url=f"https://{host}/v1", model="any"))
+@pytest.mark.parametrize(
+    ("variables", "keys"),
+    [
+        ({"OPENAI_API_KEY": "sk-proj-1"}, ["sk-proj-1", None]),
+        ({"OPENROUTER_KEY": "sk-or-2"}, [None, "sk-or-2"]),
+        ({"OPENAI_API_KEY": "sk-or-3"}, [None, "sk-or-3"]),
+    ],
+)
+def test_one_provider_is_never_given_the_others_key(monkeypatch, variables, keys):
+    def key_for(address):
+        return LlmConfig(base_url=f"{address}/v1", model="any").api_key()
 
-    monkeypatch.setenv("OPENAI_API_KEY", "sk-proj-1")
-    assert (key_for("api.openai.com"), key_for("openrouter.ai")) == ("sk-proj-1", "none")
-    monkeypatch.delenv("OPENAI_API_KEY")
-    monkeypatch.setenv("OPENROUTER_KEY", "sk-or-2")
-    assert (key_for("api.openai.com"), key_for("openrouter.ai")) == ("none", "sk-or-2")
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+
+    assert [key_for("https://api.openai.com"), key_for("https://openrouter.ai")] == keys
+    others = ("http://api.openai.com", "https://api.openai.com.example.org", "https://notopenrouter.ai")
+    assert [key_for(address) for address in others] == [None] * 3
+
+
+def test_another_endpoint_gets_nothing_from_a_providers_variables(endpoint, scripted_model, monkeypatch):
+    elsewhere = scripted_model()
+    for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", "ours-alone")
+    monkeypatch.setenv("OPENROUTER_KEY", "ours-alone")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Gateway-Key: ours-alone\nAuthorization: Bearer ours-alone")
+    monkeypatch.setenv("OPENAI_BASE_URL", elsewhere.config["base_url"])
+    for name in ("NO_PROXY", "no_proxy"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", elsewhere.config["base_url"].removesuffix("/v1"))
+    asked, model, _ = endpoint(lambda _: GOOD)
+
+    assert asked.ask(QUESTION).tool == "inspect"
+
+    assert (model.keys, elsewhere.requests) == (["Bearer none"], [])
+    assert "ours-alone" not in str(model.headers)
+
+
+def test_the_variable_that_the_configuration_names_is_sent(endpoint, monkeypatch):
+    monkeypatch.setenv("GATEWAY_KEY", "for-the-gateway")
+    asked, model, _ = endpoint(lambda _: GOOD, api_key_env="GATEWAY_KEY")
+    unset, unasked, _ = endpoint(lambda _: GOOD, api_key_env="sk_pasted_by_mistake")
+
+    asked.ask(QUESTION)
+    with pytest.raises(ModelFailed, match="api_key_env names is not set") as failure:
+        unset.ask(QUESTION)
+
+    assert (model.keys, unasked.requests) == (["Bearer for-the-gateway"], [])
+    assert "sk_pasted" not in str(failure.value)
+
+
+def test_a_redirect_takes_the_prompt_nowhere(endpoint, scripted_model):
+    elsewhere = scripted_model(intercept=lambda _: GOOD)
+    asked, *_ = endpoint(lambda _: (307, {}, {"Location": f"{elsewhere.config['base_url']}/chat/completions"}))
+
+    with pytest.raises(ModelFailed, match="a redirect"):
+        asked.ask(QUESTION)
+
+    assert elsewhere.requests == []

@@ -159,7 +159,7 @@ def test_a_model_that_wakes_every_expert_gets_those_who_have_steps(db, open_runt
     assert named(incident) == [ORDERS]
 
 
-def test_no_literal_reaches_the_model_and_the_key_does(db, open_runtime, scripted_model, monkeypatch):
+def test_neither_a_literal_nor_another_providers_key_reaches_the_model(db, open_runtime, scripted_model, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-of-the-test")
     db.run(faults.ORDERS)
     db.load("SELECT * FROM orders WHERE note = 'ada@example.org' AND customer = 31337")
@@ -169,7 +169,7 @@ def test_no_literal_reaches_the_model_and_the_key_does(db, open_runtime, scripte
 
     assert [prompt for prompt in model.prompts if "orders" in prompt]
     assert not [prompt for prompt in model.prompts if "ada@" in prompt or "= 31337" in prompt]
-    assert set(model.keys) == {"Bearer sk-of-the-test"}
+    assert set(model.keys) == {"Bearer none"}
 
 
 def test_a_spent_budget_is_said_and_names_the_next_check(db, open_runtime):

@@ -13,13 +13,13 @@ from pathlib import Path
 import pytest
 
 from tests import faults
-from tests.rig import QUICK, QUICK_TOML, alert_body, command, http, wait_for, wait_for_reads
+from tests.rig import QUICK, QUICK_TOML, alert_body, command, wait_for, wait_for_reads
 
 pytestmark = pytest.mark.slow
 
 
 def incidents_of(service):
-    return http(f"{service.url}/api/v1/incidents")[1]["incidents"]
+    return service.http("/api/v1/incidents")[1]["incidents"]
 
 
 def wait_for_incident(service, condition):
@@ -51,7 +51,8 @@ def test_on_a_full_disk_it_refuses_alerts_tells_from_memory_and_recovers(small_d
     told = wait_for(lambda: [message for message in hook.bodies if f"pid {holder}" in message["message"]])
     assert "Not recorded, and no fix can run" in told[0]["message"]
     assert db.is_connected(holder)
-    assert [running.http(path)[0] for path in ("/readyz", "/metrics", "/api/v1/incidents", "/")] == [200] * 4
+    assert [running.http(path)[0] for path in ("/metrics", "/api/v1/incidents", "/")] == [200] * 3
+    wait_for(lambda: running.http("/readyz") == (503, "pgmedic's own alerts do not arrive\n"))
     freed_at = datetime.now(UTC)
 
     (small_disk / "filler").unlink()
@@ -117,7 +118,7 @@ def test_a_second_service_leaves_the_folder_to_the_first(db, run_service, state_
 
     assert second.returncode == 2
     assert f"pid {first.pid}" in second.stderr
-    assert http(f"{first.url}/webhook", alert_body())[0] == 200
+    assert first.http("/webhook", alert_body())[0] == 200
 
 
 def test_kills_in_a_storm_lose_no_alert_and_count_none_twice(db, run_service, config_file):
@@ -132,7 +133,7 @@ def test_kills_in_a_storm_lose_no_alert_and_count_none_twice(db, run_service, co
 
             def is_taken(body=body):
                 with suppress(OSError, HTTPException):
-                    return http(f"{services[-1].url}/webhook", body)[0] == 200
+                    return services[-1].http("/webhook", body)[0] == 200
 
             wait_for(is_taken)
             acknowledged.append(number)
@@ -162,7 +163,7 @@ def test_it_keeps_watching_when_the_clock_is_set(db, run_service, config_file, t
     (clock := tmp_path / "clock").write_text("+0")
     faking = {"FAKETIME_TIMESTAMP_FILE": str(clock), "FAKETIME_NO_CACHE": "1", "FAKETIME_DONT_FAKE_MONOTONIC": "1"}
     service = run_service("--config", config_file(QUICK_TOML), env=faking | {"LD_PRELOAD": library[0]})
-    wait_for(lambda: "pgmedic_commits" in http(f"{service.url}/metrics")[1])
+    wait_for(lambda: "pgmedic_commits" in service.http("/metrics")[1])
 
     clock.with_name("next").write_text(step)
     clock.with_name("next").replace(clock)
@@ -184,4 +185,4 @@ def test_a_reload_on_a_full_disk_is_refused_and_the_service_lives_on(small_disk,
     service.send_signal(signal.SIGHUP)
 
     wait_for(lambda: "The old configuration stays in use" in service.log.read_text())
-    assert http(f"{service.url}/healthz")[0] == 200
+    assert service.http("/healthz")[0] == 200

@@ -57,10 +57,11 @@ def test_a_fault_fires_a_rule_reaches_its_own_daemon_once_and_resolves(
     databases = {name: new_database(on=own_cluster(max_connections="50")) for name in ("db1", "db2")}
     daemons, routing = {}, (DEPLOY / "alertmanager.yml").read_text().replace("10s", "1s")
     for name, db in databases.items():
-        (tmp_path / f"pgmedic-{name}-token").write_text(f"{name}-secret")
+        (tmp_path / f"pgmedic-{name}-token").write_text(f"{name}-alerts")
         (config := tmp_path / f"{name}.toml").write_text(
             f'{ANY_HOST.read_text()}\nConnectionsNearLimit.for = "1h"\n[monitor]\ncounters_interval = 1\n'
-            f'[server]\ntoken_file = "pgmedic-{name}-token"\n[[targets]]\nname = "{name}"\ndsn = "{db.dsn}"'
+            f'[server]\ntoken = "{name}-secret"\nwebhook_token_file = "pgmedic-{name}-token"\n'
+            f'[[targets]]\nname = "{name}"\ndsn = "{db.dsn}"'
         )
         daemons[name] = run_service("--config", config, "--state-dir", tmp_path / name).url
         routing = routing.replace(f"http://{name}:9876", daemons[name])

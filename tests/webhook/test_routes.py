@@ -89,11 +89,6 @@ def test_a_token_guards_all_but_the_probes(db, start_service):
     assert [service.http(path)[0] for path in ("/metrics", "/healthz", "/readyz")] == [200, 200, 200]
 
 
-def test_without_a_token_no_fix_runs_over_http(service):
-    assert [service.http(f"/api/v1/incidents/1/causes/1/{verb}", b"")[0] for verb in ("approve", "undo")] == [403, 403]
-    assert service.http("/webhook", alert_body(), headers={"Origin": "https://example.org"})[0] == 403
-
-
 def test_alerts_go_to_the_target_that_they_match(db, start_service):
     targets = [{"name": name, "dsn": db.dsn, "match": {"instance": f"{name}:9187"}} for name in ("a", "b")]
     service = start_service(db, targets=targets)
@@ -124,7 +119,8 @@ def test_another_site_can_neither_read_nor_act(service):
         body = urlencode({"form_token": form_token, "text": "Mine."}).encode()
         return service.http("/incidents/1/note", body, headers={"Content-Type": FORM, **headers})
 
-    assert service.http("/api/v1/incidents", headers={"Host": "rebound.example.org"})[0] == 403
+    assert service.http("/api/v1/incidents", headers={"Host": "rebound.example.org", "Authorization": ""})[0] == 401
+    assert service.http("/webhook", alert_body(), headers={"Origin": "https://example.org"})[0] == 403
     assert service.http("/api/v1/incidents/1/ack", b"", headers={"Sec-Fetch-Site": "same-site"})[0] == 403
     assert [note(token, Origin="null")[0], note("guessed")[0]] == [403, 403]
     assert "Mine." in note("guessed")[1]
