@@ -5,10 +5,10 @@ import math
 import sqlite3
 import time
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -16,23 +16,13 @@ from pydantic import TypeAdapter, ValidationError
 
 from monitor.config import HistoryConfig
 from monitor.errors import BlindSpot
+from monitor.history_migrations import migrations
+from monitor.row_keys import KeyHasher
 from monitor.spill import SpillingFile
 from monitor.sqlite import SqliteFile, set_aside_in
 
 Sample = TypeVar("Sample")
 
-_MIGRATIONS = (
-    """
-    CREATE TABLE samples (target TEXT NOT NULL, stream TEXT NOT NULL, at REAL NOT NULL, body BLOB NOT NULL);
-    CREATE INDEX samples_by_time ON samples (target, stream, at);
-    CREATE TABLE versions (
-        target TEXT NOT NULL, kind TEXT NOT NULL, name TEXT NOT NULL, at REAL NOT NULL, value TEXT,
-        PRIMARY KEY (target, kind, name, at)) WITHOUT ROWID;
-    CREATE INDEX versions_by_time ON versions (target, kind, at);
-    CREATE TABLE texts (
-        target TEXT NOT NULL, key TEXT NOT NULL, used_at REAL NOT NULL, text TEXT NOT NULL, PRIMARY KEY (target, key))
-    """,
-)
 _TRIM_ROWS = 500
 _TEXTS_WANTED = "target = ? AND key IN (SELECT value FROM json_each(?))"
 _OVERTAKEN_SECONDS = 86400
@@ -70,7 +60,8 @@ class Change:
 class HistoryFile:
     def __init__(self, path: Path, config: HistoryConfig, *, holds_lock: bool = False) -> None:
         on_renewal = (lambda _: None) if holds_lock else None
-        self._file = SpillingFile(SqliteFile(path, _MIGRATIONS, durable=False, on_renewal=on_renewal))
+        self._hasher = cache(lambda: KeyHasher(path.parent))
+        self._file = SpillingFile(SqliteFile(path, migrations(self._hasher), durable=False, on_renewal=on_renewal))
         self._config = config
         self._thinned_at = -math.inf
 
@@ -78,7 +69,7 @@ class HistoryFile:
         self._file.try_the_disk()
 
     def of(self, target: str) -> "History":
-        return History(self._file, target, self._config.max_age)
+        return History(self._file, target, self._config.max_age, self._hasher)
 
     def size(self) -> int:
         with self._file.read() as db:
@@ -134,8 +125,12 @@ class History:
 
     TEXT_TOUCH_SECONDS = 3600
 
-    def __init__(self, file: SpillingFile, target: str, max_age: float) -> None:
-        self._file, self._target, self.max_age = file, target, max_age
+    def __init__(self, file: SpillingFile, target: str, max_age: float, hasher: Callable[[], KeyHasher]) -> None:
+        self._file, self._target, self.max_age, self._hasher = file, target, max_age, hasher
+
+    @property
+    def hasher(self) -> KeyHasher:
+        return self._hasher()
 
     @property
     def generation(self) -> int:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from itertools import takewhile
 from pathlib import Path
 
 from monitor.errors import BlindSpot, StoreDamaged, StoreError
@@ -19,10 +20,13 @@ IN_MEMORY = Path(":memory:")
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _SIDE_FILES = ("-wal", "-shm")
 
+Migration = str | Callable[[sqlite3.Connection], None]
+"""SQL, or a function. A function makes its own transactions, and is run again if it was cut off."""
+
 
 class SqliteFile:
     def __init__(
-        self, path: Path, migrations: Sequence[str], *, durable: bool, on_renewal: "Renewal | None" = None
+        self, path: Path, migrations: Sequence[Migration], *, durable: bool, on_renewal: "Renewal | None" = None
     ) -> None:
         """The format version is the number of migrations applied. `durable` syncs every commit to disk.
 
@@ -66,12 +70,18 @@ class SqliteFile:
         return version
 
     def _migrate(self) -> None:
-        self._db.execute("BEGIN IMMEDIATE")
-        with self._db as db:
-            for migration in self._migrations[self._version() :]:
-                for statement in migration.split(";"):
+        while (version := self._version()) < len(self._migrations):
+            if callable(step := self._migrations[version]):
+                step(self._db)
+            self._db.execute("BEGIN IMMEDIATE")
+            with self._db as db:
+                if self._version() != version:  # Another process was quicker.
+                    continue
+                done = version + callable(step)
+                scripts = list(takewhile(lambda one: isinstance(one, str), self._migrations[done:]))
+                for statement in (statement for script in scripts for statement in str(script).split(";")):
                     db.execute(statement)
-            db.execute(f"PRAGMA user_version = {len(self._migrations)}")
+                db.execute(f"PRAGMA user_version = {done + len(scripts)}")
 
     def _renew_if_damaged(self) -> None:
         """If that fails half-way, as on a full disk, it is finished before any other use."""

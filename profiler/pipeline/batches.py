@@ -42,9 +42,10 @@ class Batch:
     def options(self) -> tuple["Batch", ...]:
         return self, *self.near
 
-    def among(self, field: Field, label: str, rows: Mask) -> "Batch":
-        where = f"{self.where} AND t.{field.quoted}::text = {literal(label)}"
-        near = tuple(one.among(field, label, rows) for one in self.near)
+    def among(self, sample: RowSample, field: Field, label: str) -> "Batch":
+        rows = sample.labels[field.name][label]
+        where = f"{self.where} AND t.{field.quoted}::text = {label_sql(sample, field, label)}"
+        near = tuple(one.among(sample, field, label) for one in self.near)
         return Batch(where, self.rows & rows, f"{self.words} that have one {field.quoted}", self.is_exact, near)
 
     @property
@@ -69,17 +70,23 @@ class Run:
 
 @dataclass(frozen=True, eq=False)
 class _Axis:
+    sample: RowSample
     field: Field | None
     """None for the order in which the rows were written."""
     places: Numbers
 
+    def _edge(self, value: float) -> str:
+        if self.field and self.field.is_numeric and self.field.name in self.sample.identity:
+            return self.sample.key_in(int(np.argmax(self.places == value)), self.field)
+        return spelled(self.field, value)
+
     def batch(self, low: float, high: float, is_exact: bool) -> Batch:
         name = f"t.{self.field.quoted}" if self.field else "t.xmin::text::bigint"
-        where = f"{name} BETWEEN {spelled(self.field, low)} AND {spelled(self.field, high)}"
+        where = f"{name} BETWEEN {self._edge(low)} AND {self._edge(high)}"
         if low == high and self.field is None:
             where = f"t.xmin = '{low:.0f}'"
         elif low == high or (self.field and high == np.nanmax(self.places)):
-            where = f"{name} {'=' if low == high else '>='} {spelled(self.field, low)}"
+            where = f"{name} {'=' if low == high else '>='} {self._edge(low)}"
         if self.field:
             words = f"the rows with the {'highest' if high == np.nanmax(self.places) else 'middle'} {self.field.quoted}"
         else:
@@ -96,13 +103,19 @@ def spelled(field: Field | None, value: float) -> str:
     return literal((moment if "with time zone" in field.type else moment.replace(tzinfo=None)).isoformat(" "))
 
 
+def label_sql(sample: RowSample, field: Field, label: str) -> str:
+    if field.name in sample.key_columns:
+        return f"{sample.key_in(int(np.argmax(sample.labels[field.name][label])), field)}::text"
+    return literal(label)
+
+
 def every_row(sample: RowSample) -> Batch:
     return Batch("TRUE", np.ones(len(sample), bool), "every row")
 
 
 def newest_write(sample: RowSample) -> Batch | None:
     newest = float(sample.written_by.max(initial=0))
-    batch = _Axis(None, sample.written_by).batch(newest, newest, is_exact=True) if len(sample) else None
+    batch = _Axis(sample, None, sample.written_by).batch(newest, newest, is_exact=True) if len(sample) else None
     return batch if batch and MIN_ROWS <= batch.rows.sum() < len(sample) else None
 
 
@@ -113,8 +126,8 @@ def _axes(sample: RowSample, without: Collection[str]) -> Iterator[_Axis]:
         is_counter = field.family == "integer" and (name in sample.identity[:1] or looks_like_a_batch(name))
         is_ordered = name not in without and (field.family == "time" or is_counter)
         if is_ordered and 0 < np.nan_to_num(np.abs(places)).max(initial=0) < _SAFE_INTEGER:
-            yield _Axis(field, places)
-    yield _Axis(None, sample.written_by)
+            yield _Axis(sample, field, places)
+    yield _Axis(sample, None, sample.written_by)
 
 
 def find_run(sample: RowSample, values: Numbers, without: Collection[str] = (), *, only_up: bool = False) -> Run | None:
@@ -133,7 +146,7 @@ def narrowed(sample: RowSample, values: Numbers, without: Collection[str], run: 
                 continue
             own, others = (values[inside & part].mean() - run.outside for part in (rows, ~rows))
             if abs(others) < abs(own) / 10 and (found := find_run(sample, np.where(rows, values, np.nan), without)):
-                return replace(found, batch=found.batch.among(sample.table.columns[column], label, rows))
+                return replace(found, batch=found.batch.among(sample, sample.table.columns[column], label))
     return run
 
 

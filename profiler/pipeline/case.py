@@ -136,7 +136,7 @@ class Pipeline:
             expected = expectations_of(
                 lineage, ((lineage.parse(c.check.query), c.upstream) for c in self.concerns_of())
             )
-            subject = expected.subject(lineage, lineage.dataset(relation), last)
+            subject = expected.subject(lineage, lineage.dataset(relation), last, seeks_kept_rows=True)
             is_vouched = self.is_vouched_for(relation)
             self._oddities[relation] = [
                 replace(one, grade=min(one.grade, Grade.WEAK)) if one.was_there and is_vouched else one

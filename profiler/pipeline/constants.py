@@ -5,7 +5,9 @@ from sqlglot import exp
 from monitor.errors import CannotSee
 from profiler.pipeline.datasets import literal
 from profiler.pipeline.lineage import Lineage
+from profiler.pipeline.naming import looks_like_a_key
 from profiler.pipeline.parsing import ParsedQuery, bare
+from profiler.pipeline.samples import holds_keys
 
 _PERIODS = ("'day'", "'month'", "'hour'", "'week'")
 
@@ -36,8 +38,14 @@ def guesses_for(lineage: Lineage, parsed: ParsedQuery, parameter: exp.Expr) -> t
 
 
 def labels_of(lineage: Lineage, ref: tuple[str, str], at_most: int = 8) -> list[str]:
-    """The commonest first, among the first rows of where it is stored. Empty for a column with more than `at_most`."""
+    """The commonest first, among the first rows of where it is stored. Empty for a column with more than `at_most`.
+
+    It is also empty for a column of keys, since a guess that holds may be stored in a report.
+    """
     relation, column = next((r for r in lineage.origins(ref) if lineage.dataset(r[0]).kind != "v"), ref)
+    table = lineage.dataset(relation)
+    if (column,) in table.unique_keys or (looks_like_a_key(column) and holds_keys(table, table.columns[column])):
+        return []
     head = f"SELECT {lineage.column_name((relation, column))}::text AS label FROM {relation} LIMIT 20000"
     try:
         found = lineage.reader.guarded(
@@ -47,4 +55,6 @@ def labels_of(lineage: Lineage, ref: tuple[str, str], at_most: int = 8) -> list[
         )
     except CannotSee:
         return []
-    return [label for (label,) in found] if len(found) <= at_most else []
+    return (
+        [label for (label,) in found] if len(found) <= at_most and not any("@" in label for (label,) in found) else []
+    )

@@ -144,6 +144,6 @@ def _snapshot(
         subject = expected.subject(lineage, dataset, store.get("healthy", relation))
         found = find_oddities(subject)
         oddities = tuple(Oddity(one.flaw, one.column, one.grade, one.share, one.was_there, one.prior) for one in found)
-        profile = profile_of(subject.sample, columns, oddities)
+        profile = profile_of(subject.sample, columns, oddities, lineage.target.history.hasher)
     is_odd = bool(step and step.parsed and contradictions(Draft(lineage, step, step.parsed, columns)))
     return Snapshot(at, Definition.of(dataset, step), checks, profile, is_odd)

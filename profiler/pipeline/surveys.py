@@ -13,7 +13,7 @@ from profiler.pipeline.lineage import Lineage, Upstream
 from profiler.pipeline.naming import looks_like_a_key, name_the_same_thing, own_key
 from profiler.pipeline.oddities.subject import Subject
 from profiler.pipeline.parsing import NOW, ParsedQuery, Ref, bare
-from profiler.pipeline.samples import Link, read_sample
+from profiler.pipeline.samples import Link, find_identities, read_sample
 from profiler.pipeline.snapshots import Snapshot, Snapshots
 
 
@@ -96,12 +96,15 @@ class Expectations:
             if (parent := lineage.dataset_if_any(name)) and parent_column in parent.columns
         ]
 
-    def subject(self, lineage: Lineage, table: Dataset, healthy: Snapshot | None) -> Subject:
+    def subject(
+        self, lineage: Lineage, table: Dataset, healthy: Snapshot | None, *, seeks_kept_rows: bool = False
+    ) -> Subject:
+        """`seeks_kept_rows` reads a large table's keys, to find the snapshot's rows outside the sample."""
         before, defined_before = (healthy.profile, healthy.definition.dataset) if healthy else (None, None)
         links = self._links(lineage, table, defined_before)
-        sample = read_sample(
-            lineage.reader, table, self.columns[table.name], links, before.identities if before else ()
-        )
+        hasher = lineage.target.history.hasher
+        kept = find_identities(lineage.reader, table, before.identities if before and seeks_kept_rows else (), hasher)
+        sample = read_sample(lineage.reader, table, self.columns[table.name], links, kept)
         labels = {column: texts for (relation, column), texts in self.labels.items() if relation == table.name}
         sources = (lineage.dataset(name) for name in self.columns if name != table.name and not lineage.step(name))
         versions = Snapshots(lineage.target.history, lineage.database).definitions(table.name)
@@ -110,7 +113,7 @@ class Expectations:
             sample,
             time.time(),
             self.columns[table.name],
-            before,
+            before and before.beside(sample, hasher, labels),
             defined_before,
             expected_labels=labels,
             joined_on=tuple(sorted(self.joined_on[table.name])),

@@ -11,6 +11,7 @@ from diagnosis.pipeline.offers.rows import change_rows, rebuild, set_aside
 from diagnosis.pipeline.trials import Proof, Trial
 from monitor.errors import CannotSee
 from profiler.pipeline.case import Pipeline
+from profiler.pipeline.substitution import Substitution
 from profiler.pipeline.suspicions import (
     Deduplication,
     Grade,
@@ -54,7 +55,9 @@ def offer_for(pipeline: Pipeline, trial: Trial) -> Offer:
     if fix and plan.refreshes_in_full:
         fix = replace(fix, cost=f"{fix.cost} {_FULL_REFRESH_LOSES}")
     checks = tuple(concern.check for concern in trial.cleared or proven if concern.sort != "report")
-    measure = ChecksPass(database=plan.lineage.database, checks=checks, outputs=outputs, rehearsal=plan.rehearsal)
+    # A stand-in's SQL can hold rows' keys, and nothing is rehearsed where there is no repair.
+    rehearsal = plan.rehearsal if fix else Substitution()
+    measure = ChecksPass(database=plan.lineage.database, checks=checks, outputs=outputs, rehearsal=rehearsal)
     return Offer(measure, (fix,) if fix else (), tuple(plan.exhibits))
 
 

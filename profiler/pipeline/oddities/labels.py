@@ -10,7 +10,7 @@ import numpy as np
 
 from monitor import units
 from monitor.signals import Flaw
-from profiler.pipeline.batches import MIN_ROWS, Run, find_run
+from profiler.pipeline.batches import MIN_ROWS, Run, find_run, label_sql
 from profiler.pipeline.datasets import Field, literal
 from profiler.pipeline.oddities.subject import Subject
 from profiler.pipeline.samples import Mask
@@ -54,13 +54,19 @@ def find_new_labels(subject: Subject, field: Field) -> Iterator[Suspicion]:
     options = {label: _meanings(subject, field, label, known, run) for label in new}
     # A row that was paid may truly be refunded now, so only another spelling is beyond doubt.
     is_known = all(meanings[:1] and _plain(meanings[0]) == _plain(label) for label, meanings in options.items())
-    where = f"t.{field.quoted}::text IN ({', '.join(map(literal, new))})"
+    where = f"t.{field.quoted}::text IN ({', '.join(label_sql(sample, field, label) for label in new)})"
     variants = []
     for choice in islice(product(*options.values()), MAX_MAPPINGS):
         labels = dict(zip(new, choice, strict=True))
         change = RowChange(table, {field.name: relabelled(f"t.{field.quoted}", field, labels)}, where)
         words = "each read as the label that it replaces"
-        variants.append(Variant(words, Nature.REPAIR, change.substitution, Relabelling(field.name, labels), is_known))
+        # A mapping names its labels, and the offer of it is stored. That is no place for keys.
+        if field.name in sample.key_columns:
+            variants.append(Variant(words, Nature.STAND_IN, change.substitution, is_known=is_known))
+        else:
+            variants.append(
+                Variant(words, Nature.REPAIR, change.substitution, Relabelling(field.name, labels), is_known)
+            )
     place = f"in {run.batch.words}" if run else f"in {units.percent(sample.share(flags))} of its rows"
     summary = f"{subject.name_of(field)} has {units.counted(len(new), 'new label')} {place}."
     variants.append(without_rows(table, where))
