@@ -55,6 +55,14 @@ class NotAllowed(CannotSee):
     """The guard would not let a user's SQL run."""
 
 
+class SwitchedOff(CannotSee):
+    """A setting keeps the server from counting it."""
+
+    def __init__(self, setting: str) -> None:
+        super().__init__(f"{setting} is off.")
+        self.setting = setting
+
+
 class QueryFailed(CannotSee):
     def __init__(self, message: str, sqlstate: str) -> None:
         super().__init__(message)

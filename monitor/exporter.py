@@ -25,9 +25,9 @@ class WatcherMetrics(Collector):
         blind = GaugeMetricFamily("pgmedic_blind_spots", "Things that cannot be seen", labels=["target"])
         for name, watcher in self._watchers.items():
             # The worst object stands for its metric: pids and query ids would make a new series each.
-            worst: dict[Metric, float] = {Metric.SERVER_UP: 0}
+            worst: dict[Metric, float] = {Metric.SERVER_UP: 0 if watcher.outage else 1}
             for state in watcher.states.values():
-                for reading in state.readings:
+                for reading in (one for one in state.readings if one.metric is not Metric.SERVER_UP):
                     worst[reading.metric] = max(reading.value, worst.get(reading.metric, reading.value))
                 took.add_metric([name, state.collector.name], state.seconds)
                 failed.add_metric([name, state.collector.name], state.failures)

@@ -7,6 +7,7 @@ from typing import Any
 
 from monitor.artifacts import Artifact, ArtifactType, session_artifact
 from monitor.connection import APPLICATION_NAME, Query, Reader
+from monitor.encodings import codec_of
 from monitor.history import Stream
 
 FIX_APPLICATION_NAME = f"{APPLICATION_NAME} fix"
@@ -151,14 +152,9 @@ LOCKS_QUERY = Query("contended_locks", Lock)
 
 def read_sessions(reader: Reader) -> list[Session]:
     rows = reader.rows(_SESSIONS_QUERY)
-    return [Session(query=_decoded(row.pop("query"), row.pop("encoding") or ""), **row) for row in rows]
-
-
-def _decoded(text: bytes, encoding: str) -> str:
-    try:
-        return text.decode(encoding.replace("WIN", "cp").replace("KOI8", "koi8_"), "replace")
-    except LookupError:  # SQL_ASCII, which says nothing of the bytes.
-        return text.decode(errors="replace")
+    return [
+        Session(query=row.pop("query").decode(codec_of(row.pop("encoding") or ""), "replace"), **row) for row in rows
+    ]
 
 
 def find_queues(sessions: list[Session], locks: list[Lock]) -> list[LockQueue]:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 from monitor.alerts import Alert
 from monitor.clock import ClockWatch
 from monitor.collectors.archive import ArchiveCollector
-from monitor.collectors.base import Collector, Target
+from monitor.collectors.base import RETRY_FAILED_SECONDS, Collector, Target
 from monitor.collectors.databases import DatabaseCollector
 from monitor.collectors.definitions import DefinitionCollector
 from monitor.collectors.disks import DiskCollector
@@ -65,8 +65,6 @@ COLLECTORS: tuple[type[Collector], ...] = (
 _NEED_NO_SERVER = (HostCollector, DiskCollector, LogCollector, PrometheusCollector)
 COSTLY_SECONDS = 0.03
 LONGEST_REST_SECONDS = 600
-RETRY_FAILED_SECONDS = 300
-"""A statement that the server rejects is not sent again at once: it would flood the log."""
 WATCH_SAMPLES = 20
 """A short watch samples sessions more often, to have enough to go on."""
 
@@ -195,9 +193,14 @@ class Watcher:
         try:
             readings = collector.collect(now)
         except Unreachable as outage:
-            if is_sampler or self.target.facts is None:
+            if is_sampler or (isinstance(collector, ServerCollector) and self.target.facts is None):
                 self._note_outage(outage)
                 self._publish(SessionCollector, [Metric.SERVER_UP], [Reading(Metric.SERVER_UP, 0)], now)
+            raise
+        except QueryFailed:
+            if is_sampler:  # An error is an answer.
+                self._note_outage(None)
+                self._publish(SessionCollector, [Metric.SERVER_UP], [Reading(Metric.SERVER_UP, 1)], now)
             raise
         if is_sampler and readings is not None:
             self._note_outage(None)
@@ -234,7 +237,9 @@ class Watcher:
         if blind_spot != state.failure:
             log.warning("%s: %s", self.target.config.name, blind_spot)
         state.failure = blind_spot
-        if isinstance(failure, QueryFailed) and not failure.is_timeout:
+        # The sampler goes on, since it is what notices an outage.
+        is_sampler = isinstance(state.collector, SessionCollector)
+        if isinstance(failure, QueryFailed) and not failure.is_timeout and not is_sampler:
             self._rest(state, RETRY_FAILED_SECONDS)
 
     def _rest(self, state: CollectorState, seconds: float) -> None:

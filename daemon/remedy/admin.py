@@ -16,7 +16,7 @@ from monitor.collectors.disks import MOUNTS, DiskCollector, mount_holding
 from monitor.connection import Connection, Reader, connect, is_pooled, marked, translated_errors
 from monitor.credentials import Login
 from monitor.errors import CannotSee, QueryFailed, Refused, StoreError
-from monitor.facts import SERVER_QUERY
+from monitor.facts import read_facts
 from monitor.sessions import FIX_APPLICATION_NAME
 from monitor.watcher import Watcher
 
@@ -57,7 +57,7 @@ class Admin:
         # If we are killed, the server then stops our statement too. Not every platform has it.
         with suppress(QueryFailed):
             self.set(client_connection_check_interval="1s")
-        (self.facts,) = self.reader.rows(SERVER_QUERY)
+        self.facts = read_facts(self.reader)
         ((pid, started_at, self.is_superuser),) = self.reader.run(
             """SELECT pid, extract(epoch FROM backend_start)::float8, current_setting('is_superuser') = 'on'
                FROM pg_stat_activity WHERE pid = pg_backend_pid()"""
@@ -72,15 +72,18 @@ class Admin:
         self.set(lock_timeout=f"{lock_seconds}s", statement_timeout=f"{statement_seconds}s")
 
     def require_server(self, system_id: str | None) -> None:
-        """A standby or a restored copy has the same system id, so the start time must match the watched one's too."""
         watched = self.watcher.target.known_facts()
-        if (self.facts.system_id, self.facts.started_at) != (watched.system_id, watched.started_at):
+        if None in (self.facts.started_at, watched.started_at):
+            raise Refused("admin_dsn may lead to another server: let both roles call pg_postmaster_start_time().")
+        if not self.facts.is_same_server(watched):
             raise Refused("admin_dsn leads to another server than dsn does: point both at the same one.")
-        if self.facts.system_id != system_id:
+        if system_id not in (self.facts.system_id, watched.system_id):
             raise Refused("This is not the server that was diagnosed: diagnose again.")
 
     def require_no_promotion(self, timeline: str | None) -> None:
-        if self.facts.timeline != timeline:
+        # One role may be able to read the timeline, and the other not.
+        is_as_watched = timeline is not None and timeline == self.watcher.target.known_facts().timeline
+        if self.facts.timeline != timeline and not is_as_watched:
             raise Refused("There has been a promotion or a failover since the diagnosis: diagnose again.")
 
     def end_own(self, backend: tuple[int, float]) -> None:

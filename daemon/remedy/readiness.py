@@ -6,7 +6,7 @@ from daemon.remedy.admin import POOLER_CURE
 from monitor.connection import APPLICATION_NAME, Reader, connect, is_pooled
 from monitor.credentials import Login
 from monitor.errors import BlindSpot
-from monitor.facts import SERVER_QUERY, ServerFacts
+from monitor.facts import ServerFacts, read_facts
 
 _OTHER_OWNERS = """
     SELECT DISTINCT c.relowner::regrole::text FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace
@@ -20,9 +20,9 @@ def gaps_of_fixing_role(login: Login, watched: ServerFacts, databases: list[str]
         if is_pooled(connection):
             yield BlindSpot("No fix will run, since admin_dsn leads through a pooler", POOLER_CURE)
             return
-        (facts,) = Reader(connection).rows(SERVER_QUERY)
+        facts = read_facts(Reader(connection))
         ((may_signal,),) = Reader(connection).run("SELECT pg_has_role('pg_signal_backend', 'USAGE')")
-    if (facts.system_id, facts.started_at) != (watched.system_id, watched.started_at):
+    if not facts.is_same_server(watched):
         yield BlindSpot("No fix will run, since admin_dsn leads to another server", "point it at the one of dsn.")
         return
     if not may_signal:

@@ -35,7 +35,9 @@ class ArchiveCollector(Collector):
 
     def collect(self, now: float) -> list[Reading] | None:
         archiving = ("always",) if self.target.known_facts().is_standby else ("on", "always")
-        if self.target.setting("archive_mode", now) not in archiving:
+        if not (mode := self.target.setting("archive_mode", now)):
+            return None
+        if mode not in archiving:
             return [Reading(Metric.ARCHIVE_STUCK, 0)]
         with self.target.server.read() as reader:
             (archiver,) = reader.rows(_QUERY)

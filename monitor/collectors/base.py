@@ -4,7 +4,8 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from typing import ClassVar, Literal
@@ -12,9 +13,9 @@ from typing import ClassVar, Literal
 from monitor import units
 from monitor.checks import Check, CheckResult
 from monitor.config import DataConfig, Manager, MonitorConfig, TargetConfig
-from monitor.connection import Server, database_of
+from monitor.connection import Query, Reader, Row, Server, database_of
 from monitor.dbt import DbtFiles
-from monitor.errors import BlindSpot, CannotSee, Frozen, QueryFailed, ServerFull, Unreachable
+from monitor.errors import BlindSpot, CannotSee, Frozen, QueryFailed, ServerFull, SwitchedOff, Unreachable
 from monitor.facts import ServerFacts
 from monitor.history import History, Stream
 from monitor.sessions import SESSIONS
@@ -23,6 +24,8 @@ from monitor.signals import Metric, Reading
 ROUND_SECONDS = 1.5
 """For one collector's round of the databases. Those that it does not reach come first in the next."""
 BUSY_FIRST = 3
+RETRY_FAILED_SECONDS = 300
+"""A statement that the server rejects is not sent again at once: it would flood the log."""
 SETTINGS = "setting"
 """The kind of version that holds every setting's value, as pg_settings gives it."""
 
@@ -96,17 +99,54 @@ class Collector(ABC):
 
     def __init__(self, target: Target) -> None:
         self.target = target
-        self.blind_spots: Sequence[BlindSpot | str] = []
+        self._blind_spots: Sequence[BlindSpot | str] = []
+        self._rejections: dict[str, tuple[QueryFailed, float, int]] = {}
+        self._unseen: dict[str, BlindSpot] = {}
         self.unread: set[str] = set()
         """Databases that the last read missed, in whole or in part. Their alerts must not resolve for that."""
 
+    @property
+    def blind_spots(self) -> Sequence[BlindSpot | str]:
+        """Those that it has set, and those of `try_rows`."""
+        return [*self._blind_spots, *self._unseen.copy().values()]
+
+    @blind_spots.setter
+    def blind_spots(self, spots: Sequence[BlindSpot | str]) -> None:
+        self._blind_spots = spots
+
     @abstractmethod
     def collect(self, now: float) -> list[Reading] | None:
-        """None when nothing could be measured yet, as on the first read of a counter."""
+        """A metric that could not be read is left out, and is never 0. None when none could be."""
+
+    def try_rows(self, reader: Reader, query: Query[Row], unseen: str, **parameters: object) -> list[Row] | None:
+        """For a query that the others can do without. If it fails: None, and a blind spot that begins with `unseen`."""
+        try:
+            with self.unless_rejected(unseen), reader.attempt():
+                rows = reader.rows(query, schema=None, **parameters)
+        except QueryFailed as failure:
+            cure = "grant the role that right." if failure.is_denied else "remove that cause, if the server allows."
+            self._unseen[unseen] = BlindSpot(f"{unseen} could not be read ({str(failure).rstrip('.')})", cure)
+            return None
+        self._unseen.pop(unseen, None)
+        return rows
+
+    @contextmanager
+    def unless_rejected(self, name: str) -> Iterator[None]:
+        """After the server has rejected what is inside, raises that error again for a while, and sends nothing."""
+        if rejection := self._rejections.get(name):
+            failure, until, connection = rejection
+            if time.monotonic() < until and connection == self.target.server.connects:
+                raise failure.with_traceback(None)
+        try:
+            yield
+        except QueryFailed as failure:
+            if not failure.is_timeout:
+                self._rejections[name] = failure, time.monotonic() + RETRY_FAILED_SECONDS, self.target.server.connects
+            raise
 
     def measured(self, readings: list[Reading]) -> list[Metric]:
         """The metrics that are known to be calm wherever those readings do not say otherwise."""
-        return list(self.metrics)
+        return list(dict.fromkeys(reading.metric for reading in readings))
 
     def close(self) -> None:  # noqa: B027 - most collectors hold nothing open
         pass
@@ -148,7 +188,14 @@ class PerDatabaseCollector(Collector):
         for reading in readings:
             if reading.subject is None:
                 totals[reading.metric] += reading.value
-        return [*(Reading(*total) for total in totals.items()), *(r for r in readings if r.subject)]
+        # A zero says that there is none anywhere, so each database must have been read for it.
+        everywhere = [{reading.metric for reading in self._last.get(name, ())} for name in databases]
+        known = [Reading(m, total) for m, total in totals.items() if total or all(m in own for own in everywhere)]
+        return [*known, *(reading for reading in readings if reading.subject)]
+
+    def measured(self, readings: list[Reading]) -> list[Metric]:
+        """In some database. `unread` names the others."""
+        return super().measured([reading for own in self._last.values() for reading in own])
 
     def _take_turn(self, database: str, now: float) -> None:
         self._turns[database] = time.monotonic()
@@ -169,6 +216,8 @@ class PerDatabaseCollector(Collector):
     def _blind_spot(self, database: str, failure: CannotSee) -> BlindSpot:
         is_busy = isinstance(failure, Frozen | ServerFull) or (isinstance(failure, QueryFailed) and failure.is_timeout)
         cure = "let the role connect to it, or list it in exclude_databases."
+        if isinstance(failure, SwitchedOff):
+            cure = f"set {failure.setting} = on."
         return BlindSpot(
             f"The {self.name} of database {database} were not read ({str(failure).rstrip('.')})",
             "wait for the lock or the load to go." if is_busy else cure,

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from monitor.collectors.base import Collector, Target
 from monitor.collectors.deltas import Deltas
 from monitor.connection import Query
+from monitor.errors import BlindSpot
 from monitor.signals import Metric, Reading
 
 
@@ -50,6 +51,11 @@ class DatabaseCollector(Collector):
         self._own_sessions = 0
 
     def collect(self, now: float) -> list[Reading] | None:
+        is_counting = self.target.setting("track_counts", now) != "off"
+        unseen = "Rows, blocks and deadlocks are not counted, since track_counts is off"
+        self.blind_spots = [] if is_counting else [BlindSpot(unseen, "set track_counts = on.")]
+        if not is_counting:
+            return None
         with self.target.server.read() as reader:
             rows = [row for row in reader.rows(_QUERY) if self.target.config.watches(row.database)]
         epoch = (self.target.known_facts().started_at, max((row.reset_at or "" for row in rows), default=""))
@@ -57,7 +63,7 @@ class DatabaseCollector(Collector):
             self.target.server.sessions_begun - self._own_sessions,
             self.target.server.sessions_begun,
         )
-        if not (step := self._deltas.advance(now, rows, epoch)):
+        if not (step := self._deltas.advance(now, rows, epoch)) or self._deltas.was_reset:
             return None
         seconds, moved = step
         counts = {name: sum(getattr(row, name) for row in moved) for name in _RATES}

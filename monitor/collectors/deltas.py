@@ -27,6 +27,8 @@ class Deltas(Generic[Row]):
         self._key = key
         self.totals: dict[Hashable, Row] = {}
         """As last read."""
+        self.was_reset = False
+        """Some row's counters fell in the last step, so a sum over the rows would be too low."""
         self._stopwatch = Stopwatch()
 
     def advance(self, now: float, rows: Iterable[Row], epoch: Hashable) -> tuple[float, list[Row]] | None:
@@ -37,13 +39,14 @@ class Deltas(Generic[Row]):
         previous, self.totals = self.totals, {self._key(row): row for row in rows}
         if (seconds := self._stopwatch.lap(now, epoch)) is None:
             return None
-        moved, places = [], list[int]()
+        moved, places, self.was_reset = [], list[int](), False
         for key, row in self.totals.items():
             old = previous.get(key)
             if old is row or old == row:
                 continue
             places = places or [row._fields.index(name) for name in self._counters]
             deltas = [row[place] - old[place] if old else row[place] for place in places]
+            self.was_reset |= min(deltas) < 0
             if any(deltas) and min(deltas) >= 0:
                 values = list(row)
                 for place, delta in zip(places, deltas, strict=True):

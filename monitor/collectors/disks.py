@@ -12,7 +12,7 @@ import psutil
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.base import Collector, Target
 from monitor.connection import Query
-from monitor.errors import CannotSee
+from monitor.errors import BlindSpot, CannotSee
 from monitor.history import Stream
 from monitor.signals import Metric, Reading
 
@@ -63,7 +63,8 @@ class DiskCollector(Collector):
         with suppress(CannotSee):
             if target.server.is_connected:
                 with target.server.read() as reader:
-                    self._tablespaces = reader.rows(_TABLESPACES_QUERY)
+                    found = self.try_rows(reader, _TABLESPACES_QUERY, "The tablespaces' disks")
+                self._tablespaces = self._tablespaces if found is None else found
         places = {"data": Path(data), "WAL": Path(data, "pg_wal")}
         if target.setting("logging_collector", now) == "on":
             places["log"] = Path(data, target.setting("log_directory", now))
@@ -71,13 +72,29 @@ class DiskCollector(Collector):
         contents: dict[str, list[str]] = defaultdict(list)
         for content, path in places.items():
             contents[_mount_of(path)].append(content)
-        mounts = []
+        mounts, unseen = [], _hidden_wal(places["WAL"])
         for mount, holds in contents.items():
-            with suppress(OSError):
+            try:
                 usage = psutil.disk_usage(mount)
+            except OSError as error:
+                unseen.append(BlindSpot(f"The disk at {mount} is unseen ({error.strerror})", "let this user enter it."))
+            else:
                 mounts.append(Mount(mount, tuple(holds), usage.used, usage.free))
+        self.blind_spots = unseen
         target.history.append(MOUNTS, now, mounts)
         return [Reading(Metric.DISK_USED, mount.used_ratio, mount.artifact) for mount in mounts]
+
+
+def _hidden_wal(wal: Path) -> list[BlindSpot]:
+    """pg_wal may be a link to another disk, and only a user who can enter the data directory sees that."""
+    if os.path.lexists(wal):
+        return []
+    known = ("/", _mount_of(wal))
+    disks = [one.mountpoint for one in psutil.disk_partitions() if "rw" in one.opts.split(",")]
+    if not any(os.path.isdir(disk) and disk not in known and not disk.startswith("/boot") for disk in disks):  # noqa: PTH112 - Path.is_dir raises where it is denied
+        return []
+    unseen = f"The WAL is taken to be on the data's disk, since {wal.parent} cannot be entered"
+    return [BlindSpot(unseen, f"run setfacl -m u:{os.geteuid()}:x {wal.parent}, which lets pgmedic read no file.")]
 
 
 def _mount_of(path: Path) -> str:

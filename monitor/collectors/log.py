@@ -7,10 +7,12 @@ from pathlib import Path
 from monitor import units
 from monitor.artifacts import Artifact
 from monitor.collectors.base import SETTINGS, Collector, Target
+from monitor.collectors.settings import ENCODINGS, LOG_OFFSETS
 from monitor.errors import BlindSpot
 from monitor.history import Stream
-from monitor.logs.follow import LogFollower, newest_log_file
-from monitor.logs.parse import LogEntry, parse_log
+from monitor.logs.follow import LogChunk, LogFollower, newest_log_file
+from monitor.logs.languages import has_labels, language_of
+from monitor.logs.parse import Locale, LogEntry, ParsedLog, errors_and_crashes, parse_log
 from monitor.processes import stderr_file
 from monitor.redaction import sql_without_passwords, without_passwords
 from monitor.signals import Metric, Reading, readings_for
@@ -21,6 +23,11 @@ MIN_PARSED_SHARE = 0.5
 NEWS_SECONDS = 120
 """How long a crash or a failed load counts as a reading."""
 FAILED_LOADS_KEPT = 8
+CLOCK_SKEW_SECONDS = 300
+_FORMS = {".json": "jsonlog", ".csv": "csvlog"}
+_ABOVE_ERROR = ("log", "fatal", "panic")
+_NEED_ENGLISH = (Metric.CRASHES, Metric.FAILED_LOADS)
+_UNCOUNTED = "so errors and crashes go uncounted"
 _PLACES = "place"
 """The kind of version that remembers where the log is, for when the server cannot be asked."""
 
@@ -45,51 +52,109 @@ class LogCollector(Collector):
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        self._follower = LogFollower()
+        self._settings: dict[str, str] = {}
+        self._locale = Locale()
+        self._follower = LogFollower(lambda path: errors_and_crashes(path.suffix, self._settings, self._locale))
         self._read_at: float | None = None
         self._crashed_at = -math.inf
-        self._unparsed: list[BlindSpot] = []
+        self._parsed_share = 1.0
+        self._has_grown = False
+        self._translated_at = self._undecodable_at = -math.inf
         self._failed_loads: dict[Artifact, float] = {}
 
     def collect(self, now: float) -> list[Reading] | None:
-        settings = self.target.history.versions(SETTINGS, now)
+        history = self.target.history
+        self._settings = settings = history.versions(SETTINGS, now)
+        self._locale = Locale(history.versions(LOG_OFFSETS, now), history.versions(ENCODINGS, now))
         if (location := self._remembered_location(settings, now)) is None:
             cure = "set log_path for this target, to the log or to a copy of it that is kept up to date."
             self.blind_spots = [BlindSpot("The server's log is not followed, so errors and crashes go unnamed", cure)]
             return None
         try:
-            chunks = self._follower.read(newest_log_file(location, settings.get("log_destination", "")))
+            newest = newest_log_file(location, settings.get("log_destination", ""))
+            chunks, written_at = self._follower.read(newest), newest.stat().st_mtime
         except OSError as error:
             cure = "let this user read it (on Debian, join the group adm), or correct log_path."
             self.blind_spots = [BlindSpot(f"The log at {location} cannot be read ({error.strerror})", cure)]
             return None
 
-        parsed = [parse_log(chunk.text, chunk.path.suffix, settings, now) for chunk in chunks]
-        entries = [entry for part in parsed for entry in part.entries if not entry.is_own]
+        parsed = [parse_log(chunk.text, chunk.path.suffix, settings, now, self._locale) for chunk in chunks]
         read_at, self._read_at = self._read_at, now
-        self._crashed_at = max([self._crashed_at, *(entry.at for entry in entries if entry.is_crash)])
-        self._note_failed_loads(entries[-ENTRIES_KEPT:], now)
-        if read_at is None:
-            # The first read goes back a little, perhaps into what an earlier run recorded.
-            recorded = self.target.history.latest(LOG)
-            entries = [entry for entry in entries if entry.at > (recorded[0] if recorded else -math.inf)]
-        self._record(entries, now)
+        entries = [entry for part in parsed for entry in part.entries if not entry.is_own]
+        self._has_grown |= read_at is not None and bool(entries)
+        self._take_in(entries, now, is_first=read_at is None)
 
         readings = [Reading(Metric.CRASHES, float(abs(now - self._crashed_at) <= NEWS_SECONDS))]
         readings += readings_for(Metric.FAILED_LOADS, dict.fromkeys(self._failed_loads, 1))
-        if lines := sum(part.lines for part in parsed):
-            share = sum(part.lines_parsed for part in parsed) / lines
-            readings.append(Reading(Metric.LOG_PARSED, share))
-            unseen = f"Only {units.percent(share)} of the log at {location} could be parsed"
-            cure = "point log_path at this server's own log, with lc_messages in English."
-            self._unparsed = [BlindSpot(unseen, cure)] if share < MIN_PARSED_SHARE else []
-        self.blind_spots = self._unparsed
-        if skipped := sum(chunk.skipped_bytes for chunk in chunks):
-            unseen = f"The log grows too fast, and {units.size(skipped)} of it was skipped"
-            self.blind_spots = [*self._unparsed, BlindSpot(unseen, "log fewer statements, or end the errors.")]
         if read_at is not None and now > read_at:
-            readings.append(Reading(Metric.LOG_ERRORS, sum(entry.is_error for entry in entries) / (now - read_at)))
-        return readings
+            errors = sum(
+                chunk.weight * sum(entry.is_error and not entry.is_own for entry in part.entries)
+                for chunk, part in zip(chunks, parsed, strict=True)
+            )
+            readings.append(Reading(Metric.LOG_ERRORS, errors / (now - read_at)))
+        if lines := sum(part.lines for part in parsed):
+            self._parsed_share = sum(part.lines_parsed for part in parsed) / lines
+
+        # What was found is there. That nothing was found counts only if it would have been.
+        gap, foreign = self._reason_to_miss_errors(newest, written_at), self._language_gap(now)
+        unseen = self.metrics if gap else _NEED_ENGLISH if foreign else ()
+        self.blind_spots = [*filter(None, (gap, foreign)), *self._lesser_gaps(chunks, parsed, now)]
+        readings = [reading for reading in readings if reading.value or reading.metric not in unseen]
+        return [*readings, *([Reading(Metric.LOG_PARSED, self._parsed_share)] if lines else [])]
+
+    def measured(self, readings: list[Reading]) -> list[Metric]:
+        """An alert about a crash or a load is news that passes, whatever can be seen by then."""
+        return [*super().measured(readings), *_NEED_ENGLISH]
+
+    def _take_in(self, entries: list[LogEntry], now: float, *, is_first: bool) -> None:
+        # The first read goes back a little, so an entry with no time may be of any age.
+        news = [entry for entry in entries if entry.is_dated or not is_first]
+        self._crashed_at = max([self._crashed_at, *(entry.at for entry in news if entry.is_crash)])
+        self._translated_at = max([self._translated_at, *(entry.at for entry in news if entry.is_translated)])
+        self._note_failed_loads([entry for entry in news if entry.is_about_data][-ENTRIES_KEPT:], now)
+        if is_first:
+            # An earlier run may have recorded them. Of a server that was never reached, they are all that is known.
+            recorded = self.target.history.latest(LOG)
+            candidates = news if self.target.facts else entries
+            news = [entry for entry in candidates if entry.at > (recorded[0] if recorded else -math.inf)]
+        self._record(news, now)
+
+    def _reason_to_miss_errors(self, file: Path, written_at: float) -> BlindSpot | None:
+        settings, facts = self._settings, self.target.facts
+        if (level := settings.get("log_min_messages")) in _ABOVE_ERROR:
+            return BlindSpot(f"log_min_messages is {level}, {_UNCOUNTED}", "set it to warning.")
+        # log_path may name a file that syslog writes in the server's own format.
+        is_copy = self.target.config.log_path and self._has_grown
+        if not is_copy and _FORMS.get(file.suffix, "stderr") not in _forms_written(settings):
+            unseen = f"The server logs to {settings['log_destination']} and not to {file}, {_UNCOUNTED}"
+            return BlindSpot(unseen, "add stderr to log_destination, or set log_path to a file that gets the log.")
+        # Every start is logged.
+        if facts and facts.started_at and written_at < facts.started_at - CLOCK_SKEW_SECONDS:
+            unseen = f"{file} has not been written since the server started, {_UNCOUNTED}"
+            return BlindSpot(unseen, "set log_path to the log, or to a copy of it that is kept up to date.")
+        if self._parsed_share < MIN_PARSED_SHARE:
+            unseen = f"Only {units.percent(self._parsed_share)} of {file} could be parsed, {_UNCOUNTED}"
+            return BlindSpot(unseen, "point log_path at this server's own log, as the server writes it.")
+        if (language := language_of(settings.get("lc_messages", ""))) and not has_labels(language):
+            return BlindSpot(f"The log is in {settings['lc_messages']}, {_UNCOUNTED}", "set lc_messages = 'C'.")
+        return None
+
+    def _language_gap(self, now: float) -> BlindSpot | None:
+        if language_of(self._settings.get("lc_messages", "")) or abs(now - self._translated_at) <= NEWS_SECONDS:
+            unseen = "The log's messages are not in English, so crashes, failed loads and what errors name are unseen"
+            return BlindSpot(unseen, "set lc_messages = 'C', for the server and for each role and database.")
+        return None
+
+    def _lesser_gaps(self, chunks: list[LogChunk], parsed: list[ParsedLog], now: float) -> list[BlindSpot]:
+        gaps = []
+        if skipped := sum(chunk.skipped_bytes for chunk in chunks):
+            unseen = f"The log grows too fast, so {units.size(skipped)} of it was only searched for errors and crashes"
+            gaps.append(BlindSpot(unseen, "log fewer statements, or end the errors."))
+        self._undecodable_at = now if any(part.undecodable for part in parsed) else self._undecodable_at
+        if abs(now - self._undecodable_at) <= NEWS_SECONDS:
+            unseen = "Some log entries are in an unknown encoding, so their bytes are shown as \\xNN"
+            gaps.append(BlindSpot(unseen, "add %d to log_line_prefix, so that each entry names its database."))
+        return gaps
 
     def _note_failed_loads(self, entries: list[LogEntry], now: float) -> None:
         failed = self._failed_loads | {_kept(one).statement_artifact: one.at for one in entries if one.is_failed_load}
@@ -124,3 +189,13 @@ class LogCollector(Collector):
 
     def close(self) -> None:
         self._follower.close()
+
+
+def _forms_written(settings: dict[str, str]) -> set[str]:
+    if "log_destination" not in settings:
+        return {"stderr", *_FORMS.values()}
+    forms = {form.strip().lower() for form in settings["log_destination"].split(",")}
+    # Without the logging collector, the structured forms go to stderr as plain text.
+    if settings.get("logging_collector") == "off":
+        return {"stderr" if form in _FORMS.values() else form for form in forms}
+    return forms

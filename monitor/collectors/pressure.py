@@ -6,10 +6,14 @@ from monitor.collectors.base import Collector, Target
 from monitor.pressure import Pressure, Stall
 from monitor.sessions import SESSIONS
 from monitor.signals import Metric, Reading, readings_for
+from monitor.workload import STATEMENTS
 
 MIN_READING_SECONDS = 0.9
 """A read that follows close on another looks further back, so that one call cannot pass for a load."""
 MIN_SAMPLES = 3
+_FROM_SESSIONS = (Metric.ROW_WAITERS, Metric.COMMIT_WAITERS, Metric.STALLED_SESSIONS)
+_FROM_COUNTERS = (Metric.COMMIT_WAITERS, Metric.LOOPED_CALLS, Metric.BUFFER_TURNOVER)
+"""The other metrics can be had from either."""
 
 
 class PressureCollector(Collector):
@@ -38,7 +42,7 @@ class PressureCollector(Collector):
         pressure = Pressure.read(self.target.history, since, now)
         looped = [s for s in pressure.workload if pressure.loop_around(s)]
         buffers = int(self.target.setting("shared_buffers", now) or 0)
-        return [
+        readings = [
             Reading(Metric.STATEMENT_LOAD, sum(statement.load for statement in pressure.workload)),
             *readings_for(Metric.SLOW_STATEMENT_LOAD, {s.artifact: s.working_load for s in pressure.slow()}),
             *readings_for(Metric.LOOPED_CALLS, {s.artifact: s.rate for s in looped}),
@@ -48,6 +52,22 @@ class PressureCollector(Collector):
             *_of(Metric.WRITE_FLOOD, *pressure.floods()),
             *_of(Metric.BUFFER_TURNOVER, pressure.buffer_churn(buffers)),
         ]
+        unseen = self._unseen_metrics(pressure, since, now) | (set() if buffers else {Metric.BUFFER_TURNOVER})
+        return [reading for reading in readings if reading.value or reading.metric not in unseen]
+
+    def _unseen_metrics(self, pressure: Pressure, since: float, now: float) -> set[Metric]:
+        """Those whose source gave nothing, so that a zero would say nothing."""
+        history, facts = self.target.history, self.target.facts
+        # A read that follows close on another may have no sample of its own.
+        since = min(since, now - 2 * self.target.intervals.sessions_interval)
+        is_untracked = any(session.state == "disabled" for one in pressure.samples for session in one.sessions)
+        has_sessions, has_counters = history.times(SESSIONS, since, now), history.times(STATEMENTS, since, now)
+        if not (facts and facts.can_monitor) or not ((has_sessions and not is_untracked) or has_counters):
+            return set(self.metrics)
+        return {
+            *(() if has_sessions and not is_untracked else _FROM_SESSIONS),
+            *(() if has_counters else _FROM_COUNTERS),
+        }
 
     def _is_enough(self, since: float, now: float) -> bool:
         if now - since >= 0.9 * self.target.intervals.counters_interval:

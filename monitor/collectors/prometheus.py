@@ -30,9 +30,6 @@ class PrometheusCollector(Collector):
         super().__init__(target)
         self._failed_at = -math.inf
 
-    def measured(self, readings: list[Reading]) -> list[Metric]:
-        return [reading.metric for reading in readings]
-
     def collect(self, now: float) -> list[Reading] | None:
         if self.target.postmaster_pid or not (found := self._read(now, now, STEP_SECONDS, server=False)):
             return None

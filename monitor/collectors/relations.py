@@ -13,6 +13,7 @@ from monitor.collectors.base import SETTINGS, PerDatabaseCollector, Target
 from monitor.collectors.deltas import Deltas
 from monitor.collectors.horizon import HORIZON
 from monitor.connection import Query, Reader
+from monitor.errors import SwitchedOff
 from monitor.history import Stream
 from monitor.signals import Metric, Reading, readings_for
 
@@ -68,6 +69,7 @@ class RelationSlice:
 
 class _Touches(NamedTuple):
     marks: list[int]
+    is_counting: bool
 
 
 RELATIONS = Stream("relations", RelationSlice)
@@ -95,7 +97,10 @@ class _DatabaseDeltas:
 
     def read(self, reader: Reader) -> tuple[list[TableCounters], list[IndexCounters]]:
         """All of them. Those that nobody has touched are as they were last read."""
-        marks = np.array(reader.rows(_TOUCHES_QUERY)[0].marks, np.int64)
+        (touches,) = reader.rows(_TOUCHES_QUERY)
+        if not touches.is_counting:
+            raise SwitchedOff("track_counts")
+        marks = np.array(touches.marks, np.int64)
         touched = set((np.setxor1d(marks, self._marks, assume_unique=True) & _OID_BITS).tolist())
         indexes = reader.rows(_INDEXES_QUERY, oids=_as_array(touched))
         # TRUNCATE and ALTER TABLE fetch no block.

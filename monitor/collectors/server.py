@@ -7,7 +7,7 @@ import psutil
 from monitor.collectors.base import Collector
 from monitor.connection import Query
 from monitor.errors import BlindSpot
-from monitor.facts import SERVER_QUERY, ServerFacts
+from monitor.facts import ServerFacts, read_facts
 
 OLDEST_VERSION = 140000
 START_TOLERANCE_SECONDS = 3
@@ -29,8 +29,8 @@ class ServerCollector(Collector):
 
     def collect(self, now: float) -> None:
         with self.target.server.read() as reader:
-            (facts,) = reader.rows(SERVER_QUERY)
-            backends = reader.rows(_BACKEND_QUERY)
+            facts = read_facts(reader, self.try_rows)
+            backends = self.try_rows(reader, _BACKEND_QUERY, "Whether the server runs on this host")
         self.target.postmaster_pid = _local_postmaster(backends[0]) if backends else None
         self.target.facts = facts
         self.blind_spots = self._gaps(facts)

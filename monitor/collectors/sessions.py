@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from monitor.collectors.base import Collector, Target
 from monitor.connection import APPLICATION_NAME, Query
+from monitor.errors import BlindSpot
 from monitor.redaction import sql_without_passwords, text_hash
 from monitor.sessions import (
     LOCKS_QUERY,
@@ -57,8 +58,10 @@ class SessionCollector(Collector):
     def collect(self, now: float) -> list[Reading]:
         server = self.target.server
         with server.read(sampling=True) as reader:
-            everyone = read_sessions(reader)
-            locks = reader.rows(LOCKS_QUERY) if any(session.blocked_by for session in everyone) else []
+            with self.unless_rejected("sessions"):
+                everyone = read_sessions(reader)
+            is_anyone_blocked = any(session.blocked_by for session in everyone)
+            locks = self.try_rows(reader, LOCKS_QUERY, "The locks") if is_anyone_blocked else []
             if server.connects not in self._limit_by_connection:
                 self._limit_by_connection = {server.connects: reader.rows(_LIMIT_QUERY)[0].connections}
         (limit,) = self._limit_by_connection.values()
@@ -69,7 +72,7 @@ class SessionCollector(Collector):
         by_pid = {session.pid: session for session in everyone}
         queues = [
             self._with_memory(queue, by_pid.get(queue.holder_pid), now)
-            for queue in find_queues(everyone, locks)
+            for queue in find_queues(everyone, locks or [])
             if any(watches(by_pid[pid].database) for pid in queue.waiters)
         ]
         queued = {pid for queue in queues for pid in (queue.holder_pid, *queue.waiters)}
@@ -85,20 +88,28 @@ class SessionCollector(Collector):
             seconds,
             tuple(_fit_to_store(session) for session in everyone if session.pid in kept),
             tuple(ConnectionGroup(*group, count) for group, count in groups.most_common(GROUPS_KEPT)),
-            tuple(locks),
+            tuple(locks or ()),
             tuple(queues),
             sum(not s.blocked_by and (s.is_active or s.state_seconds <= ENGAGED_SECONDS) for s in clients),
         )
         self.target.history.append(SESSIONS, now, sample)
-        return [
-            Reading(Metric.CONNECTIONS, len(connected)),
-            Reading(Metric.CONNECTIONS_USED, len(connected) / limit),
+        activity = [
             Reading(Metric.ACTIVE_SESSIONS, sum(s.is_active for s in clients)),
             Reading(Metric.BLOCKED_SESSIONS, sum(bool(s.blocked_by) for s in clients)),
             Reading(Metric.IDLE_TRANSACTIONS, sum((s.state or "").startswith("idle in") for s in clients)),
             Reading(Metric.OLDEST_TRANSACTION, max((s.transaction_seconds for s in clients), default=0)),
             *(Reading(Metric.LOCK_QUEUE, queue.seconds, queue.holder) for queue in queues),
             *([] if queues else [Reading(Metric.LOCK_QUEUE, 0)]),
+        ]
+        untracked = sum(session.state == "disabled" for session in clients)
+        unseen = "What some sessions do is unseen, since track_activities is off for them"
+        self.blind_spots = [BlindSpot(unseen, "set track_activities = on.")] if untracked else []
+        if untracked or any(session.backend_type is None for session in connected):
+            activity = [reading for reading in activity if reading.value]
+        return [
+            Reading(Metric.CONNECTIONS, len(connected)),
+            Reading(Metric.CONNECTIONS_USED, len(connected) / limit),
+            *(reading for reading in activity if locks is not None or reading.metric is not Metric.LOCK_QUEUE),
         ]
 
     def _with_memory(self, queue: LockQueue, holder: Session | None, now: float) -> LockQueue:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from monitor import units
 from monitor.collectors.base import SETTINGS, Collector
@@ -9,6 +10,10 @@ from monitor.connection import Query, Reader
 
 TUNED_SETTINGS = "tuned_setting"
 """The kind of version that holds those off their defaults, as people write them."""
+ENCODINGS = "encoding"
+"""The kind of version that holds each database's encoding."""
+LOG_OFFSETS = "log_offset"
+"""The kind of version that holds the seconds east of UTC for each abbreviation of log_timezone."""
 
 # Commands and connection strings often embed credentials, and an application's own settings can hold anything.
 _MAY_HOLD_SECRETS = re.compile(r"conninfo|_command$|passphrase|^(?!pg_stat_statements|auto_explain).*\.")
@@ -39,6 +44,13 @@ class ScopedSetting:
         return f"{self.name} ({', '.join(scopes) or 'all roles'})"
 
 
+class _Pair(NamedTuple):
+    name: str
+    value: str
+
+
+_ENCODINGS_QUERY = Query("database_encodings", _Pair, is_shared=True)
+_OFFSETS_QUERY = Query("log_offsets", _Pair)
 _SETTINGS_QUERY = Query("settings", Setting)
 SCOPED_QUERY = Query("scoped_settings", ScopedSetting)
 
@@ -55,16 +67,25 @@ class SettingCollector(Collector):
 
     def collect(self, now: float) -> None:
         with self.target.server.read() as reader:
-            settings, scoped = reader.rows(_SETTINGS_QUERY), reader.rows(SCOPED_QUERY)
+            settings = reader.rows(_SETTINGS_QUERY)
+            scoped = self.try_rows(reader, SCOPED_QUERY, "The settings of roles and databases")
+            encodings = self.try_rows(reader, _ENCODINGS_QUERY, "The databases' encodings")
+            # Only the server knows every way to write a time zone.
+            reader.run("SELECT set_config('timezone', current_setting('log_timezone'), true)")
+            offsets = self.try_rows(reader, _OFFSETS_QUERY, "The log's time zone")
         values = {setting.name: _public(setting.name, setting.value or "") for setting in settings}
         tuned = {
             setting.name: with_unit(values[setting.name], setting.unit)
             for setting in settings
             if setting.value != setting.default_value and setting.source not in ("default", "override")
         }
-        tuned |= {setting.label: _public(setting.name, setting.value) for setting in scoped}
         self.target.history.keep_versions(SETTINGS, now, values.items())
-        self.target.history.keep_versions(TUNED_SETTINGS, now, tuned.items())
+        if scoped is not None:
+            tuned |= {setting.label: _public(setting.name, setting.value) for setting in scoped}
+            self.target.history.keep_versions(TUNED_SETTINGS, now, tuned.items())
+        for kind, pairs in ((ENCODINGS, encodings), (LOG_OFFSETS, offsets)):
+            if pairs is not None:
+                self.target.history.keep_versions(kind, now, {pair.name: pair.value for pair in pairs}.items())
 
 
 def _public(name: str, value: str) -> str:

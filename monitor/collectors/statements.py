@@ -23,6 +23,7 @@ URGENT_TEXT_LOAD = 0.01
 """Reading text makes the server load its whole text file, so only a statement that matters may ask for it at once."""
 
 _TRANSACTION_CONTROL = ("BEGIN", "COMMIT", "SAVEPOINT", "RELEASE", "ROLLBACK", "DEALLOCATE")
+_SWITCHES = {"pg_stat_statements.track": "none", "compute_query_id": "off"}
 _NOT_CONVERTIBLE = ("22021", "22P05", "42883")
 _UNSEEN = "Statements are only sampled, since pg_stat_statements is"
 
@@ -59,6 +60,10 @@ class StatementCollector(Collector):
             self.probe(now)
         if (home := self.target.statements_home) is None:
             return None
+        if switch := next((name for name, off in _SWITCHES.items() if self.target.setting(name, now) == off), None):
+            self.blind_spots = [BlindSpot(f"{_UNSEEN} switched off", f"reset {switch}.")]
+            self._probed_connection = 0  # The probe clears this blind spot once it is on again.
+            return None
         try:
             with self.target.server.read(home.database) as reader:
                 records = read_counters(reader, home.schema)
@@ -74,6 +79,8 @@ class StatementCollector(Collector):
             return None
         own = {row for row in heaviest if self._is_own(row, texts.get(row.key, ""))}
         self.target.history.append(STATEMENTS, now, StatementSlice(seconds, tuple(r for r in heaviest if r not in own)))
+        if not self.target.known_facts().can_monitor:
+            return None
         return [Reading(Metric.STATEMENTS, (calls - sum(row.calls for row in own)) / seconds)]
 
     def _is_own(self, row: StatementCounters, text: str) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.base import Collector, Target
 from monitor.collectors.deltas import Deltas
-from monitor.connection import Query
+from monitor.connection import Query, Reader
 from monitor.history import Stream
 from monitor.signals import Metric, Reading, readings_for
 
@@ -15,6 +15,7 @@ MIN_LAG_BYTES = 2**14
 """An idle primary still writes a record now and then, which a standby reports late."""
 PROMOTION_NEWS_SECONDS = 900
 POSITIONS_KEPT = 1000
+_DEFAULT_BUDGET = 2**30
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class WalSample:
     followers: tuple[Follower, ...]
     budget_bytes: float
     promoted_at: float | None
+    sees_standbys: bool = True
 
 
 class _Position(NamedTuple):
@@ -49,8 +51,6 @@ class _Position(NamedTuple):
     received: float | None
     replay_state: str | None
     is_streaming: bool
-    is_standby: bool
-    timeline: str | None
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,9 @@ class _Checkpoints(NamedTuple):
 
 WAL = Stream("wal", WalSample)
 _POSITION_QUERY = Query("wal_position", _Position)
-_READERS_QUERY = Query("wal_readers", Follower)
+_REPLAY_QUERY = Query("wal_replay", _Position)
+_STANDBYS_QUERY = Query("wal_standbys", Follower)
+_SLOTS_QUERY = Query("wal_slots", Follower)
 _TIMELINE_QUERY = Query("timeline_start", _Moment)
 _BGWRITER_QUERY = Query("checkpoints_from_bgwriter", _Checkpoints)
 _CHECKPOINTER_QUERY = Query("checkpoints_from_checkpointer", _Checkpoints)
@@ -96,38 +98,55 @@ class WalCollector(Collector):
         self._cut_off_since: float | None = None
         self._timeline_starts: dict[str | None, float | None] = {None: None, "00000001": None}
 
-    def collect(self, now: float) -> list[Reading]:
+    def collect(self, now: float) -> list[Reading] | None:
+        facts = self.target.known_facts()
         with self.target.server.read() as reader:
-            (position,) = reader.rows(_POSITION_QUERY)
-            followers = reader.rows(_READERS_QUERY)
-            if position.timeline not in self._timeline_starts:
-                starts = reader.rows(_TIMELINE_QUERY, timeline=position.timeline)
-                self._timeline_starts[position.timeline] = starts[0].at if starts else None
+            query = _REPLAY_QUERY if facts.is_standby else _POSITION_QUERY
+            if not (positions := self.try_rows(reader, query, "The WAL position, and so replica lag and slots,")):
+                return None
+            # Without pg_monitor the standbys' positions are NULL.
+            standbys = self.try_rows(reader, _STANDBYS_QUERY, "The standbys") if facts.can_monitor else None
+            slots = self.try_rows(reader, _SLOTS_QUERY, "The replication slots")
+            knows_promotion = facts.is_standby or (facts.is_timeline_known and self._dates(reader, facts.timeline))
+        (position,) = positions
         newest = max(position.written, position.received or 0)
         self._newest.append((now, newest))
         # Standbys that nobody has named share a name, and the one furthest behind then stands for them.
-        by_name = {one.artifact: one for one in sorted(followers, key=lambda one: -one.position)}
-        followers = [self._measured(follower, newest, now) for follower in by_name.values()]
-        followers += [self._itself(position, newest, now)] if position.is_standby else []
-        budget = int(self.target.setting("max_wal_size", now) or 1024) * 2**20
-        sample = WalSample(tuple(followers), budget, self._timeline_starts[position.timeline])
+        readers = sorted([*(standbys or ()), *(slots or ())], key=lambda one: -one.position)
+        followers = [self._measured(one, newest, now) for one in {one.artifact: one for one in readers}.values()]
+        followers += [self._itself(position, newest, now)] if facts.is_standby else []
+        budget = int(self.target.setting("max_wal_size", now) or 0) * 2**20
+        promoted_at = self._timeline_starts.get(facts.timeline)
+        sample = WalSample(tuple(followers), budget or _DEFAULT_BUDGET, promoted_at, standbys is not None)
         self.target.history.append(WAL, now, sample)
 
-        slots = {f.artifact: f.behind_bytes for f in followers if f.type == ArtifactType.SLOT}
-        standbys = [follower for follower in followers if follower.type == ArtifactType.STANDBY]
-        is_new = sample.promoted_at is not None and now - sample.promoted_at <= PROMOTION_NEWS_SECONDS
-        promoted = {Artifact(ArtifactType.DATABASE, self.target.home_database): 1} if is_new else {}
-        readings = [
-            *readings_for(Metric.SLOT_RETAINED, slots),
-            *readings_for(Metric.SLOT_OVER_BUDGET, {slot: kept / budget for slot, kept in slots.items()}),
-            *readings_for(Metric.REPLICATION_LAG, {standby.artifact: standby.behind_bytes for standby in standbys}),
-            *readings_for(Metric.REPLICATION_DELAY, {standby.artifact: standby.delay for standby in standbys}),
-            *readings_for(Metric.JUST_PROMOTED, promoted),
-        ]
-        if step := self._deltas.advance(now, [position], self.target.known_facts().system_id):
+        readings = []
+        if slots is not None:
+            kept = {one.artifact: one.behind_bytes for one in followers if one.type == ArtifactType.SLOT}
+            readings += readings_for(Metric.SLOT_RETAINED, kept)
+            if budget:
+                readings += readings_for(Metric.SLOT_OVER_BUDGET, {slot: size / budget for slot, size in kept.items()})
+        behind = [follower for follower in followers if follower.type == ArtifactType.STANDBY]
+        if behind or standbys is not None:
+            readings += readings_for(Metric.REPLICATION_LAG, {one.artifact: one.behind_bytes for one in behind})
+            readings += readings_for(Metric.REPLICATION_DELAY, {one.artifact: one.delay for one in behind})
+        if knows_promotion:
+            is_new = promoted_at is not None and now - promoted_at <= PROMOTION_NEWS_SECONDS
+            promoted = {Artifact(ArtifactType.DATABASE, self.target.home_database): 1} if is_new else {}
+            readings += readings_for(Metric.JUST_PROMOTED, promoted)
+        if (step := self._deltas.advance(now, [position], facts.system_id)) and not self._deltas.was_reset:
             rate = sum(row.written for row in step[1]) / step[0]
-            readings += [Reading(Metric.WAL_BYTES, rate), Reading(Metric.WAL_TURNOVER, 60 * rate / budget)]
+            readings.append(Reading(Metric.WAL_BYTES, rate))
+            readings += [Reading(Metric.WAL_TURNOVER, 60 * rate / budget)] if budget else []
         return readings
+
+    def _dates(self, reader: Reader, timeline: str | None) -> bool:
+        """Looks up when the timeline began, once. False if that cannot be done."""
+        if timeline not in self._timeline_starts:
+            if (starts := self.try_rows(reader, _TIMELINE_QUERY, "The last promotion", timeline=timeline)) is None:
+                return False
+            self._timeline_starts[timeline] = starts[0].at if starts else None
+        return True
 
     def _measured(self, follower: Follower, newest: float, now: float) -> Follower:
         """The delay runs from when WAL that is still unreplayed was first there, so an idle primary makes none."""
@@ -160,7 +179,7 @@ class CheckpointCollector(Collector):
         facts = self.target.known_facts()
         with self.target.server.read() as reader:
             rows = reader.rows(_CHECKPOINTER_QUERY if facts.has_checkpointer_view else _BGWRITER_QUERY)
-        if not (step := self._deltas.advance(now, rows, facts.started_at)):
+        if not (step := self._deltas.advance(now, rows, facts.started_at)) or self._deltas.was_reset:
             return None
         seconds, moved = step
         return [

@@ -5,20 +5,23 @@ import io
 import json
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from datetime import UTC, datetime, tzinfo
-from functools import cache
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cache, cached_property
 
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.connection import APPLICATION_NAME, OWN_MARK
+from monitor.encodings import codec_of
+from monitor.logs.follow import Sought
+from monitor.logs.languages import CONTINUATIONS, ENGLISH_LABEL, has_labels, labels_in, language_of
 from monitor.redaction import text_hash, without_literals, without_values
 from monitor.sessions import FIX_APPLICATION_NAME
 
 DEFAULT_PREFIX = "%m [%p] "
 MAX_PREFIX_LENGTH, MAX_LINE_LENGTH = 1000, 100_000
 
-_TIME = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(?:\.\d+)? \S+?"
+_TIME = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(?:\.\d+)? \S*?"
 _PREFIX_FIELDS = {
     "m": ("timestamp", _TIME),
     "t": ("timestamp", _TIME),
@@ -29,13 +32,13 @@ _PREFIX_FIELDS = {
     "d": ("dbname", ".{0,63}?"),
     "a": ("application_name", ".{0,63}?"),
 }
-_CONTINUATIONS = {
-    "DETAIL": "detail", "STATEMENT": "statement", "CONTEXT": "context", "HINT": "", "QUERY": "", "LOCATION": "",
-}  # fmt: skip
-_SEVERITY = rf"(?P<error_severity>DEBUG|LOG|INFO|NOTICE|WARNING|ERROR|FATAL|PANIC|{'|'.join(_CONTINUATIONS)}):  "
-_HAS_SEVERITY = re.compile(_SEVERITY)
+_PARTS = {"DETAIL": "detail", "STATEMENT": "statement", "CONTEXT": "context"}
+# Some languages put a blank before the colon.
+_LABEL_END = "(?: |\N{NO-BREAK SPACE}|\udca0)?:  "
 _RAISED = re.compile(r"^PL/pgSQL (function .* line \d+) at (?:RAISE|ASSERT)", re.MULTILINE)
-_CRASH = re.compile(r"terminating any other active server processes|database system was not properly shut down")
+_CRASH = ("terminating any other active server processes", "database system was not properly shut down")
+_ERRORS = ("ERROR", "FATAL", "PANIC")
+_UNDECODED = re.compile("[\udc80-\udcff]")
 # The default prefix gives no SQLSTATE. These are the words of classes 21 to 23, and of a name that is gone.
 _ABOUT_DATA = re.compile(
     r"^(?:column|relation) .* does not exist|^division by zero|^invalid input|^more than one row returned"
@@ -65,21 +68,27 @@ class LogEntry:
     database: str | None
     application: str | None
     context: str = ""
+    is_translated: bool = False
+    """Its message is not in English, so neither its meaning nor the values in it can be picked out."""
+    is_dated: bool = True
+    """If not, `at` is when it was read."""
 
     @property
     def shown_message(self) -> str:
         """With no data in it. A function's own message can hold any, anywhere, so only its place is given."""
+        if self.is_translated:
+            return "a message that is not in English" + (f", with SQLSTATE {self.sqlstate}" if self.sqlstate else "")
         if raised := _RAISED.search(self.context):
             return f"a message raised by {raised[1]}"
         return "a message raised by a function" if self.sqlstate == "P0001" else without_values(self.message)
 
     @property
     def is_crash(self) -> bool:
-        return self.severity == "PANIC" or (self.severity == "LOG" and bool(_CRASH.match(self.message)))
+        return self.severity == "PANIC" or (self.severity == "LOG" and self.message.startswith(_CRASH))
 
     @property
     def is_error(self) -> bool:
-        return self.severity in ("ERROR", "FATAL", "PANIC")
+        return self.severity in _ERRORS
 
     @property
     def is_about_data(self) -> bool:
@@ -104,19 +113,99 @@ class ParsedLog:
     entries: list[LogEntry]
     lines: int
     lines_parsed: int
+    undecodable: int
+    """Entries with bytes that are not valid in their encoding. Those are kept as escapes, such as \\xe9."""
 
 
-def parse_log(text: str, suffix: str, settings: Mapping[str, str], now: float) -> ParsedLog:
-    """The server names its files by their form. `now` dates the entries of a prefix that has no time."""
+@dataclass(frozen=True)
+class Locale:
+    """How the server spells times and text."""
+
+    offsets: Mapping[str, str] = field(default_factory=dict)
+    """Seconds east of UTC, by the time zone's abbreviation."""
+    encodings: Mapping[str, str] = field(default_factory=dict)
+    """By database. An entry is written in the encoding of its own."""
+
+    @cached_property
+    def codecs(self) -> frozenset[str]:
+        return frozenset(map(codec_of, self.encodings.values()))
+
+    def codec_for(self, database: str | None) -> str:
+        if database and database in self.encodings:
+            return codec_of(self.encodings[database])
+        return next(iter(self.codecs)) if len(self.codecs) == 1 else "utf-8"
+
+
+def parse_log(
+    text: str, suffix: str, settings: Mapping[str, str], now: float, locale: Locale | None = None
+) -> ParsedLog:
+    """The server names its files by their form. Bytes that are not UTF-8 come as surrogates."""
+    locale = locale or Locale()
+    labels = _labels(locale.codecs)
     if suffix == ".json":
         records = list(_json_records(text))
     elif suffix == ".csv":
         records = list(_csv_records(text))
     else:
-        records = _stderr_records(text, settings.get("log_line_prefix", DEFAULT_PREFIX))
-    zone = _zone(settings.get("log_timezone", "UTC"))
-    entries = [entry for fields in records if fields and (entry := _entry(fields, zone, now))]
-    return ParsedLog(entries, len(records), len(entries))
+        records = _stderr_records(text, settings.get("log_line_prefix", DEFAULT_PREFIX), locale.codecs)
+    language, entries, undecodable = language_of(settings.get("lc_messages", "")), [], 0
+    for fields in filter(None, records):
+        with suppress(KeyError, ValueError):
+            severity = labels[fields["error_severity"]]
+            is_translated = _is_translated(fields["error_severity"], severity, language)
+            decoded = _decoded(fields, locale.codec_for(fields.get("dbname")))
+            escaped = {name: _UNDECODED.sub(_escape, value) for name, value in decoded.items() if not value.isascii()}
+            entries.append(_entry(decoded | escaped, severity, locale, now, is_translated=is_translated))
+            undecodable += any(value != decoded[name] for name, value in escaped.items())
+    return ParsedLog(entries, len(records), len(entries), undecodable)
+
+
+def errors_and_crashes(suffix: str, settings: Mapping[str, str], locale: Locale) -> Sought:
+    """How to find them in bytes, far faster than by parsing."""
+    language, labels = language_of(settings.get("lc_messages", "")) or "", _labels(locale.codecs)
+    own = {*_ERRORS, *(word for word, english in labels_in(language).items() if english in _ERRORS)}
+    frame = {".json": '"error_severity":"{}"', ".csv": ",{},"}.get(suffix, "{}:  ")
+    marks = [*(frame.format(word) for one in own for word in _spellings(one, locale.codecs)), *_CRASH]
+    continuations = "|".join(re.escape(word) for word, english in labels.items() if english in CONTINUATIONS)
+    start = {".json": r"\n", ".csv": rf"\n(?={_TIME},)"}.get(
+        suffix, rf"\n(?!\t|.{{0,{MAX_PREFIX_LENGTH}}}?(?:{continuations}){_LABEL_END})"
+    )
+    return Sought(tuple(map(_as_bytes, marks)), re.compile(_as_bytes(start)))
+
+
+def _as_bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def _spellings(word: str, codecs: frozenset[str]) -> set[str]:
+    """As it arrives from a database of each encoding that has its letters."""
+    spellings = {word}
+    for codec in codecs:
+        with suppress(UnicodeEncodeError):
+            spellings.add(word.encode(codec).decode(errors="surrogateescape"))
+    return spellings
+
+
+@cache
+def _labels(codecs: frozenset[str]) -> dict[str, str]:
+    return {spelling: english for word, english in ENGLISH_LABEL.items() for spelling in _spellings(word, codecs)}
+
+
+def _is_translated(label: str, severity: str, language: str | None) -> bool:
+    """A server that was built without translations writes English whatever lc_messages says."""
+    if label != severity:
+        return True
+    return language is not None and (not has_labels(language) or label in labels_in(language))
+
+
+def _decoded(fields: Fields, codec: str) -> Fields:
+    if codec == "utf-8":
+        return fields
+    return {name: _as_bytes(value).decode(codec, "surrogateescape") for name, value in fields.items()}
+
+
+def _escape(byte: re.Match[str]) -> str:
+    return f"\\x{_as_bytes(byte[0]).hex()}"
 
 
 def _json_records(text: str) -> Iterator[Fields | None]:
@@ -138,8 +227,10 @@ def _csv_records(text: str) -> Iterator[Fields | None]:
         yield {name: row[column][:MAX_LINE_LENGTH] for name, column in _CSV_COLUMNS.items()} if len(row) > 22 else None
 
 
-def _stderr_records(text: str, prefix: str) -> list[Fields | None]:
-    pattern = _line_pattern(prefix)
+def _stderr_records(text: str, prefix: str, codecs: frozenset[str]) -> list[Fields | None]:
+    labels = _labels(codecs)
+    label = f"(?P<error_severity>{'|'.join(map(re.escape, labels))}){_LABEL_END}"
+    pattern, any_label = _line_pattern(prefix, label), re.compile(label)
     records: list[Fields | None] = []
     latest_by_pid: dict[str | None, Fields] = {}
     fields: Fields = {}
@@ -150,68 +241,63 @@ def _stderr_records(text: str, prefix: str) -> list[Fields | None]:
                 fields[part] += "\n" + line[1:]
             continue
         # The prefix's free fields can be matched in very many ways, so a line must first show that it has a severity.
-        has_severity = _HAS_SEVERITY.search(line, 0, MAX_PREFIX_LENGTH)
+        has_severity = any_label.search(line, 0, MAX_PREFIX_LENGTH)
         if not (match := has_severity and pattern.match(line, 0, MAX_LINE_LENGTH)):
             records.append(None)
             continue
-        found = {name: value.strip() for name, value in match.groupdict().items() if value}
-        if found["error_severity"] not in _CONTINUATIONS:
+        found = {name: value.strip(" \r\t") for name, value in match.groupdict().items() if value}
+        if labels[found["error_severity"]] not in CONTINUATIONS:
             fields, part = {"message": ""} | found, "message"
             records.append(fields)
             latest_by_pid[found.get("pid")] = fields
         else:
-            fields, part = latest_by_pid.get(found.get("pid"), {}), _CONTINUATIONS[found["error_severity"]]
+            fields, part = latest_by_pid.get(found.get("pid"), {}), _PARTS.get(labels[found["error_severity"]], "")
             fields[part] = found.get("message", "")
     return records
 
 
 @cache
-def _line_pattern(prefix: str) -> re.Pattern[str]:
+def _line_pattern(prefix: str, label: str) -> re.Pattern[str]:
     """Built from the server's own log_line_prefix. What follows %q is missing for background processes."""
     pattern, closing = "", ""
     for padding, escape, literal in re.findall(r"%(-?\d*)(.)|([^%]+)", prefix):
-        name, field = _PREFIX_FIELDS.get(escape, ("", ".{0,128}?"))
+        name, shape = _PREFIX_FIELDS.get(escape, ("", ".{0,128}?"))
         if literal or escape == "%":
             pattern += re.escape(literal or "%")
         elif escape == "q":
             pattern, closing = pattern + "(?:", closing + ")?"
         else:
-            group = f"(?P<{name}>{field})" if name and f"<{name}>" not in pattern else field
+            group = f"(?P<{name}>{shape})" if name and f"<{name}>" not in pattern else shape
             pattern += f" *{group} *" if padding else group
     # log_error_verbosity = verbose puts the SQLSTATE before the message.
-    return re.compile(rf"{pattern}{closing}{_SEVERITY}(?:(?P<verbose_code>[0-9A-Z]{{5}}): )?(?P<message>.*)")
+    return re.compile(rf"{pattern}{closing}{label}(?:(?P<verbose_code>[0-9A-Z]{{5}}): )?(?P<message>.*)")
 
 
-def _zone(name: str) -> tzinfo:
-    try:
-        return ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError):
-        return UTC
+def _entry(fields: Fields, severity: str, locale: Locale, now: float, *, is_translated: bool) -> LogEntry:
+    at = float(fields["epoch"]) if "epoch" in fields else _timestamp(fields.get("timestamp"), locale.offsets)
+    sqlstate = fields.get("state_code") or fields.get("verbose_code")
+    return LogEntry(
+        at=now if at is None else at,
+        severity=severity,
+        message=fields["message"],
+        detail=fields.get("detail", ""),
+        statement=fields.get("statement", ""),
+        sqlstate=None if sqlstate == "00000" else sqlstate,
+        pid=int(fields["pid"]) if fields.get("pid") else None,
+        role=fields.get("user") or None,
+        database=fields.get("dbname") or None,
+        application=fields.get("application_name") or None,
+        context=fields.get("context", ""),
+        is_translated=is_translated,
+        is_dated=at is not None,
+    )
 
 
-def _entry(fields: Fields, zone: tzinfo, now: float) -> LogEntry | None:
-    try:
-        at = _timestamp(fields["timestamp"], zone) if "timestamp" in fields else float(fields.get("epoch", now))
-        sqlstate = fields.get("state_code") or fields.get("verbose_code")
-        return LogEntry(
-            at=at,
-            severity=fields["error_severity"],
-            message=fields["message"],
-            detail=fields.get("detail", ""),
-            statement=fields.get("statement", ""),
-            sqlstate=None if sqlstate == "00000" else sqlstate,
-            pid=int(fields["pid"]) if fields.get("pid") else None,
-            role=fields.get("user") or None,
-            database=fields.get("dbname") or None,
-            application=fields.get("application_name") or None,
-            context=fields.get("context", ""),
-        )
-    except (KeyError, ValueError):
+def _timestamp(text: str | None, offsets: Mapping[str, str]) -> float | None:
+    """None where there is no time, or its zone is unknown."""
+    if text is None:
         return None
-
-
-def _timestamp(text: str, zone: tzinfo) -> float:
-    local, _, abbreviation = text.rpartition(" ")
-    moment = datetime.fromisoformat(local).replace(tzinfo=zone)
-    # The abbreviation tells apart the two halves of the hour that repeats when clocks go back.
-    return (moment if moment.tzname() == abbreviation else moment.replace(fold=1)).timestamp()
+    day, time, *zone = text.split()
+    moment, abbreviation = datetime.fromisoformat(f"{day} {time}").replace(tzinfo=UTC), "".join(zone)
+    offset = offsets.get(abbreviation, "0" if abbreviation in ("UTC", "GMT") else None)
+    return None if offset is None else moment.timestamp() - int(offset)

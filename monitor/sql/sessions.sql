@@ -13,7 +13,9 @@ SELECT pid,
        textsend(coalesce(query, '')) AS query,
        (SELECT pg_encoding_to_char(encoding) FROM pg_database WHERE oid = datid) AS encoding,
        -- A multi-byte character is dropped whole, so cut text can fall a few bytes short of the limit.
-       coalesce(octet_length(query) >= (SELECT pg_size_bytes(current_setting('track_activity_query_size')) - 4), false)
+       -- A limit that is no whole number of kB is shown with the unit B, which pg_size_bytes takes only from 16 on.
+       coalesce(octet_length(query) >= (
+           SELECT pg_size_bytes(regexp_replace(current_setting('track_activity_query_size'), '(\d)B$', '\1')) - 4), false)
            AS is_query_cut,
        coalesce(nullif(query_id, 0)::text, '') AS query_key,
        extract(epoch FROM xact_start)::float8 AS transaction_started_at,

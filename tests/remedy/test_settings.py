@@ -2,7 +2,7 @@
 
 import pytest
 
-from monitor.facts import SERVER_QUERY
+from monitor.facts import read_facts
 from reports.markdown import render_report
 from tests import faults
 from tests.rig import act, diagnose, named
@@ -111,7 +111,7 @@ def test_each_manager_is_detected(db, open_runtime):
     ):
         db.run(mark, role="postgres")
         with target.server.read(passing=True) as reader:
-            found.append(reader.rows(SERVER_QUERY)[0].managed_by)
+            found.append(read_facts(reader).managed_by)
 
     assert found == ["none", "azure", "cloudsql", "rds", "cloudnativepg"]
 

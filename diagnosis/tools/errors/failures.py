@@ -102,7 +102,9 @@ def _logged(probe: Probe) -> list[tuple[LogEntry, float]]:
     window, groups = probe.window, defaultdict(list)
     for entry in window.log:
         if entry.is_error and not _ECHO.match(entry.message):
-            groups[re.sub(r"\b\d+\b", "?", entry.shown_message)].append(entry)
+            # A translated message is not shown, so its statement tells it from the others.
+            sender = text_hash(entry.statement) if entry.is_translated else None
+            groups[re.sub(r"\b\d+\b", "?", entry.shown_message), sender].append(entry)
     # Only so many entries of each read are kept, but all are counted.
     kept = sum(map(len, groups.values()))
     storms = []

@@ -103,4 +103,4 @@ def _reason_in(entries: list[LogEntry]) -> tuple[str | None, str | None]:
         if entry := next((entry for entry in reversed(own_words) if re.search(pattern, entry.message)), None):
             return reason, entry.message[:300] if "No space" in entry.message else without_values(entry.message)[:300]
     panic = next((entry for entry in own_words if entry.severity == "PANIC"), None)
-    return ("it met an error that it cannot go on from", without_values(panic.message)[:300]) if panic else (None, None)
+    return ("it met an error that it cannot go on from", panic.shown_message[:300]) if panic else (None, None)

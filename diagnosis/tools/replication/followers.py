@@ -82,14 +82,14 @@ class Conflicts(Observation):
 @dataclass(frozen=True)
 class Promotion(Observation):
     at: datetime | None
-    standbys: int
+    standbys: int | None
 
     @property
     def summary(self) -> str:
         if self.at is None:
             return "This server was not promoted."
-        standbys = units.counted(self.standbys, "standby")
-        return f"This server became the primary at {self.at:%Y-%m-%d %H:%M:%S} UTC, and has {standbys}."
+        standbys = "" if self.standbys is None else f", and has {units.counted(self.standbys, 'standby')}"
+        return f"This server became the primary at {self.at:%Y-%m-%d %H:%M:%S} UTC{standbys}."
 
     @property
     def signs(self) -> frozenset[Sign]:
@@ -149,6 +149,7 @@ def inspect_promotion(probe: Probe, database: Artifact) -> Promotion:
         raise CannotSee("its WAL position was not read")
     wal = samples[-1][1]
     at = datetime.fromtimestamp(wal.promoted_at, UTC) if wal.promoted_at else None
-    promotion = Promotion(database, at, sum(one.type == ArtifactType.STANDBY for one in wal.followers))
+    standbys = sum(one.type == ArtifactType.STANDBY for one in wal.followers)
+    promotion = Promotion(database, at, standbys if wal.sees_standbys else None)
     probe.saw(database, promotion.summary)
     return promotion

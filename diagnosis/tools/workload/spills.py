@@ -40,7 +40,8 @@ def inspect_spill(probe: Probe, query: Artifact) -> Spill:
     statement = probe.statement(query)
     with probe.server() as reader:
         own = overrides_for(reader, statement.role, query.database).get("work_mem", probe.setting("work_mem"))
-        ((work_mem,),) = reader.run("SELECT pg_size_bytes(%s)", (f"{own}kB" if own.isdigit() else own,))
+        # A setting can be spelled in ways that pg_size_bytes refuses, so the server spells it anew.
+        ((work_mem,),) = reader.run("SELECT pg_size_bytes(set_config('work_mem', %s, true))", (own,))
     spill = Spill(query, BLOCK_BYTES * statement.temp_blocks / max(1, statement.calls), work_mem)
     probe.saw(query, spill.summary)
     probe.lead(query, Edge.GOVERNS, setting_artifact("work_mem"), Sign.GOVERNS)

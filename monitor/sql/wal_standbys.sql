@@ -6,7 +6,3 @@ SELECT 'standby' AS type, coalesce(nullif(application_name, ''), host(client_add
 FROM pg_stat_replication,
      LATERAL (SELECT EXISTS (SELECT FROM pg_replication_slots WHERE active_pid = pid AND slot_type = 'logical')) AS s(is_logical)
 WHERE replay_lsn IS NOT NULL AND write_lsn IS NOT NULL
-UNION ALL
-SELECT 'slot', slot_name, (restart_lsn - '0/0')::float8, NULL, slot_type, active_pid, 0
-FROM pg_replication_slots
-WHERE restart_lsn IS NOT NULL
