@@ -7,7 +7,7 @@ from typing import Literal
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.data_reader import DataReader
 from monitor.errors import BlindSpot, CannotSee, NotAllowed, QueryFailed
-from monitor.guard import require_one_query
+from monitor.guard.references import query_references
 from monitor.redaction import without_comments
 
 MAX_FAILING_ROWS = 100_000
@@ -84,7 +84,7 @@ def run_check(reader: DataReader, check: Check, query: str | None = None) -> Che
     """`query` stands in for the check's own. Whatever goes wrong gives the verdict "broken"."""
     at, began, limits = time.time(), time.monotonic(), check.thresholds
     try:
-        require_one_query(check.query)
+        query_references(check.query)
         ((rows, digest, marks, warns, fails),) = reader.guarded(
             f"""WITH failing AS MATERIALIZED (
                     SELECT * FROM ({query or check.query}) AS q LIMIT {limits.limit or "ALL"}

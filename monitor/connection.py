@@ -41,7 +41,7 @@ _BEGIN = f"""BEGIN READ ONLY; SELECT {OWN_MARK}
     pg_catalog.set_config('statement_timeout', '{STATEMENT_SECONDS}s', true),
     pg_catalog.set_config('lock_timeout', '250ms', true),
     pg_catalog.set_config('idle_in_transaction_session_timeout', '30s', true),
-    pg_catalog.set_config('search_path', 'pg_catalog', true),
+    pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true),
     pg_catalog.set_config('standard_conforming_strings', 'on', true),
     pg_catalog.set_config('max_parallel_workers_per_gather', '0', true),
     pg_catalog.set_config('jit', 'off', true)"""
@@ -97,6 +97,10 @@ def address_of(dsn: SecretStr) -> str:
 def database_of(dsn: SecretStr) -> str:
     parts = _resolved(dsn)
     return parts["dbname"] or parts["user"] or "postgres"
+
+
+def role_of(dsn: SecretStr) -> str:
+    return _resolved(dsn)["user"]
 
 
 def without_secrets(dsn: str) -> str:
@@ -189,10 +193,10 @@ class Query(Generic[Row]):
 class Reader:
     """One read-only transaction. pg_stat_activity stays frozen for its length, so keep it short."""
 
-    def __init__(self, connection: Connection, *, forgives_names: bool = False) -> None:
+    def __init__(self, connection: Connection, *, forgives_names: bool = False, fixing_role: str | None = None) -> None:
         """`forgives_names` is not for text that a repair may write back."""
-        self._connection, self._forgives_names = connection, forgives_names
-        self._encoding = connection.info.parameter_status("server_encoding")
+        self._connection, self._forgives_names, self.fixing_role = connection, forgives_names, fixing_role
+        self.encoding = connection.info.parameter_status("server_encoding")
 
     def rows(self, query: Query[Row], *, schema: str | None = None, **parameters: object) -> list[Row]:
         """`schema` is that of the extension which the query uses."""
@@ -201,8 +205,8 @@ class Reader:
 
     def each(self, query: Query[Row], *, schema: str | None = None, **parameters: object) -> Iterator[Row]:
         """For more rows than are worth holding at once. They can be taken after the transaction."""
-        is_unchecked = self._forgives_names and self._encoding == "SQL_ASCII"
-        if not is_unchecked and not (query.is_shared and self._encoding != "UTF8"):
+        is_unchecked = self._forgives_names and self.encoding == "SQL_ASCII"
+        if not is_unchecked and not (query.is_shared and self.encoding != "UTF8"):
             with translated_errors(self._connection):
                 return query.run(self._connection, parameters, schema)
         # One name that cannot be converted would fail the whole statement.
@@ -266,8 +270,9 @@ class Server:
     Other databases get one for the length of a read, so that they can still be dropped. That makes four at most.
     """
 
-    def __init__(self, login: Login) -> None:
-        self._login = login
+    def __init__(self, login: Login, fixing_role: str | None = None) -> None:
+        """If the login has the rights of `fixing_role`, the guard lets no application's code run under it."""
+        self._login, self._fixing_role = login, fixing_role
         self._sampling, self._general = _Kept(), _Kept()
         self._passing = threading.BoundedSemaphore(PASSING_CONNECTIONS)
         self._allowance = Allowance(KEPT_CONNECTIONS + PASSING_CONNECTIONS)
@@ -289,13 +294,13 @@ class Server:
         if database in (None, self.home_database) and not passing:
             kept = self._sampling if sampling else self._general
             with _turn(kept.turn), _transaction(connection := self._begin_on(kept)):
-                yield Reader(connection, forgives_names=True)
+                yield Reader(connection, forgives_names=True, fixing_role=self._fixing_role)
             return
         with _turn(self._passing):
             connection = self._open(database)
             try:
                 with _transaction(_begun(connection)):
-                    yield Reader(connection, forgives_names=not passing)
+                    yield Reader(connection, forgives_names=not passing, fixing_role=self._fixing_role)
             finally:
                 self._allowance.give_back(connection)
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from monitor.connection import Query, Reader, Row, Server
-from monitor.guard import require_harmless
+from monitor.guard.rules import Guard, Purpose
 
 OWN_SECONDS = 5.0
 
@@ -16,8 +16,7 @@ class DataReader:
     def __init__(self, server: Server, database: str) -> None:
         self._server, self.database = server, database
         self._reader: Reader | None = None
-        self._is_superuser = True
-        self._allowed: set[str] = set()
+        self._trusting, self._strict = Guard(Purpose.CHECK), Guard(Purpose.RUN)
 
     @contextmanager
     def connected(self) -> Iterator[Reader]:
@@ -29,7 +28,6 @@ class DataReader:
             reader.set("lock_timeout", "1ms")
             # Row security then raises an error, where it would silently hide rows.
             reader.set("row_security", "off")
-            self._is_superuser = reader.run("SELECT current_setting('is_superuser')")[0][0] == "on"
             self._reader = reader
             try:
                 yield reader
@@ -63,20 +61,14 @@ class DataReader:
     def own(
         self, statement: str, parameters: tuple[object, ...] | None = None, seconds: float = OWN_SECONDS
     ) -> list[tuple[Any, ...]]:
-        """For SQL that we composed over stored tables alone, and that so runs no view and no function of a user's."""
+        """For SQL that we composed. It too is guarded: an application can overload the functions that it calls."""
+        numbered = statement % tuple(f"${n + 1}" for n in range(len(parameters))) if parameters else statement
         with self._statement(seconds, on_users_path=True) as reader:
+            self._trusting.require(reader, numbered)
             return reader.run(statement, parameters)
 
-    def guarded(
-        self, query: str, seconds: float, *, is_trusted: bool = True, may_join_roles: bool = False
-    ) -> list[tuple[Any, ...]]:
-        """What `is_trusted` may call the database's own functions, since the role's rights then bound them."""
+    def guarded(self, query: str, seconds: float, *, is_trusted: bool = True) -> list[tuple[Any, ...]]:
+        """What `is_trusted` may call the database's own functions, if the role can do no more than read."""
         with self._statement(seconds, on_users_path=True) as reader:
-            require_harmless(
-                reader,
-                query,
-                self._allowed if is_trusted else set(),
-                trusts_own_functions=is_trusted and not self._is_superuser,
-                may_join_roles=may_join_roles,
-            )
+            (self._trusting if is_trusted else self._strict).require(reader, query)
             return reader.run(query)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from monitor.catalog import Index, Relation, Table
 from monitor.connection import Reader
-from monitor.guard import functions_in
 from monitor.workload import StatementLoad
 from profiler.accesses import Access
 from profiler.conditions import Condition, Test, index_key
 from profiler.plans import Plan
+from profiler.routines import names_called
 from profiler.sampling import TableSample
 
 MAX_KEYS = 4
@@ -136,7 +136,9 @@ def _can_be_indexed(reader: Reader, condition: Condition, table: Table) -> bool:
         return False
     # What is computed from a timestamptz depends on the session's time zone, so the server will not index it.
     zoned = "timestamp with time zone" in types and "AT TIME ZONE" not in condition.key
-    return not zoned and all(function.may_be_immutable for function in functions_in(reader, condition.key))
+    never_immutable = """SELECT FROM pg_proc WHERE proname = ANY (%s::name[])
+                         GROUP BY proname HAVING NOT bool_or(provolatile = 'i')"""
+    return not zoned and not reader.run(never_immutable, (names_called(condition.key),))
 
 
 def _conditions_that_seek(access: Access) -> list[Condition]:

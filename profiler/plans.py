@@ -11,7 +11,8 @@ from psycopg import sql
 from monitor.catalog import relations_named
 from monitor.collectors.settings import overrides_for
 from monitor.connection import Reader
-from monitor.errors import CannotSee, QueryFailed
+from monitor.errors import CannotSee, NotAllowed, QueryFailed
+from monitor.guard.rules import Guard, Purpose
 from monitor.redaction import parameter_numbers
 from monitor.workload import StatementLoad
 from profiler.statements import NotPlannable, ReadingForm, reading_form, typed_variants
@@ -144,7 +145,7 @@ def plan_statement(reader: Reader, statement: StatementLoad, *, guesses_types: b
             if guesses_types:
                 return _plan_with_some_types(reader, form, settings)
             return Plan(explain(reader, form.sql, settings), form, settings)
-        except (NotPlannable, QueryFailed) as error:
+        except (NotAllowed, NotPlannable, QueryFailed) as error:
             failure = error
             if isinstance(error, QueryFailed) and (error.is_denied or error.is_timeout):
                 break
@@ -158,7 +159,7 @@ def _plan_with_some_types(reader: Reader, form: ReadingForm, settings: dict[str,
     except QueryFailed as failure:
         if failure.sqlstate in _TYPE_ERRORS:
             for typed in (replace(form, sql=text) for text in typed_variants(form.sql)):
-                with suppress(QueryFailed):
+                with suppress(NotAllowed, QueryFailed):
                     return Plan(explain(reader, typed.sql, settings), typed, settings)
         raise
 
@@ -174,6 +175,10 @@ def explain(reader: Reader, query: str, settings: dict[str, str], types: Sequenc
     parameters = len(parameter_numbers(query))
     with reader.attempt(undo=True):
         adopt(reader, settings)
+        guard = Guard(Purpose.PLAN)
+        guard.require(reader, query)
+        if types:
+            guard.require(reader, f"SELECT {', '.join(f'NULL::{type}' for type in types)}")
         if not parameters:
             return _explained(reader, query)
         # With NULL for each value, a custom plan and pruned partitions would both be meaningless.
@@ -208,7 +213,7 @@ def _path_that_finds(reader: Reader, tables: frozenset[str], path: str) -> str:
     """A client may SET its own search_path, which no view shows. One schema that has the missing tables is it."""
     with reader.attempt(undo=True):
         reader.set("search_path", path)
-        ((searched,),) = reader.run("SELECT pg_catalog.current_schemas(true)::text[]")
+        ((searched,),) = reader.run("SELECT pg_catalog.current_schemas(true)::pg_catalog.text[]")
     found = relations_named(reader, set(tables))
     missing = tables - {relation.name for relation in found if relation.schema in searched}
     homes = [{relation.quoted_schema for relation in found if relation.name == name} for name in missing]

@@ -1,18 +1,25 @@
-"""The statements inside a function's body, in a form that can be planned."""
+"""What a function's body calls, and its statements in a form that can be planned."""
 
 import re
 from itertools import count
 
-from monitor.redaction import without_comments
+from monitor.redaction import without_comments, without_literals
 
 MAX_STATEMENTS = 8
 _FIRST_VARIABLE = 100
 """Clear of the function's own $n."""
 
 _NAME = r'(?:"(?:[^"]|"")+"|[^\W\d][\w$]*)'
+_WORD = re.compile(r'(?:"((?:[^"]|"")*+)"?|([^\W\d][\w$]*))(\s*\()?')
 _START = re.compile(r"\(\s*SELECT\b|\b(?:SELECT|PERFORM|UPDATE|DELETE\s+FROM|WITH)\b", re.IGNORECASE)
 _INTO = re.compile(rf"\bINTO\s+(?:STRICT\s+)?{_NAME}(?:\.{_NAME})?(?:\s*,\s*{_NAME}(?:\.{_NAME})?)*", re.IGNORECASE)
 _DECLARATIONS = re.compile(r"\bDECLARE\b(.*?)\bBEGIN\b", re.IGNORECASE | re.DOTALL)
+
+
+def names_called(text: str) -> list[str]:
+    """In any language, and in text that is cut off. A word such as ANY is in no catalog, and drops out there."""
+    names = _WORD.findall(without_literals(text))
+    return sorted({quoted.replace('""', '"') or bare.lower() for quoted, bare, bracket in names if bracket})
 
 
 def statements_in(body: str, arguments: list[str]) -> list[str]:

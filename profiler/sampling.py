@@ -5,8 +5,9 @@ from functools import cached_property
 
 from monitor.catalog import Relation
 from monitor.connection import Reader
-from monitor.errors import QueryFailed
-from monitor.guard import may_evaluate
+from monitor.errors import NotAllowed, QueryFailed
+from monitor.guard.references import query_references
+from monitor.guard.rules import Guard, Purpose
 from profiler.conditions import Condition
 from profiler.plans import adopt
 
@@ -30,10 +31,12 @@ class TableSample:
         )
         self._source = f"({' UNION ALL '.join(arms)}) AS sample"
         self._usable: dict[str, bool] = {}
+        self._guard = Guard(Purpose.RUN)
 
     def _run(self, statement: str) -> list[tuple[str | int | None, ...]]:
         with self._reader.attempt(undo=True):
             adopt(self._reader, self._settings)
+            self._guard.require(self._reader, statement)
             return self._reader.run(statement)
 
     @cached_property
@@ -55,8 +58,18 @@ class TableSample:
 
     def can_evaluate(self, expression: str) -> bool:
         if expression not in self._usable:
-            self._usable[expression] = may_evaluate(self._reader, expression) and self._evaluates(expression)
+            self._usable[expression] = self._is_repeatable(expression) and self._evaluates(expression)
         return self._usable[expression]
+
+    def _is_repeatable(self, expression: str) -> bool:
+        query = f"SELECT ({expression})"
+        try:
+            with self._reader.attempt(undo=True):
+                adopt(self._reader, self._settings)
+                Guard(Purpose.SAMPLE).require(self._reader, query)
+        except NotAllowed:
+            return False
+        return not query_references(query).has_subquery
 
     def _evaluates(self, expression: str) -> bool:
         # It may need something of the application's session, such as a setting of its own.

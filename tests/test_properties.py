@@ -13,12 +13,12 @@ from monitor import redaction
 from monitor.alerts import Alert, build_body, parse_body
 from monitor.commands import command_of
 from monitor.errors import UsageError
-from monitor.guard import names_called
 from monitor.logs.follow import LogFollower
 from monitor.logs.parse import parse_log
 from monitor.units import parse_duration
 from profiler.conditions import conjuncts
 from profiler.outline import outline_of
+from profiler.routines import names_called
 from profiler.statements import NotPlannable, reading_form
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
@@ -99,7 +99,7 @@ def test_a_servers_message_quotes_no_value(value):
 
 @seeded
 @given(statements, st.sampled_from(["pg_sleep", "PG_SLEEP", '"pg_sleep"']), st.one_of(comments, st.just("")))
-def test_the_guard_sees_a_call_whatever_surrounds_it(before, name, between):
+def test_a_call_is_seen_whatever_surrounds_it(before, name, between):
     assert "pg_sleep" in names_called(f"{before} {name}{between}(1)")
 
 

@@ -9,7 +9,7 @@ from diagnosis.actions.settings import Knob, SetSetting
 from monitor import units
 from monitor.connection import Reader
 from monitor.errors import CannotSee, Refused
-from monitor.guard import require_harmless
+from monitor.guard.rules import Guard, Purpose
 from monitor.redaction import parameter_numbers
 from monitor.watcher import Watcher
 from profiler.outline import outline_of
@@ -77,6 +77,6 @@ def _tried(
 def _run(reader: Reader, plan: Plan, value: dict[str, str]) -> Run:
     with reader.attempt(undo=True):
         adopt(reader, plan.settings | value)
-        require_harmless(reader, plan.form.sql, set(), trusts_own_functions=False)
+        Guard(Purpose.RUN).require(reader, plan.form.sql)
         (((explained,),),) = reader.run(f"EXPLAIN (ANALYZE, BUFFERS, TIMING OFF, FORMAT JSON) {plan.form.sql}")
     return Run(explained["Execution Time"] / 1000, explained["Plan"]["Temp Written Blocks"] > 0)

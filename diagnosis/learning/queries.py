@@ -7,7 +7,8 @@ from sqlglot import exp
 
 from diagnosis.learning.sections import Block
 from monitor.errors import CannotSee
-from monitor.guard import names_called, reaches_into_the_server, require_one_query
+from monitor.guard.known import reaches_into_the_server
+from monitor.guard.references import query_references
 from monitor.redaction import without_comments
 from profiler.pipeline.parsing import parse
 
@@ -45,11 +46,10 @@ def reads_the_catalog(query: str) -> bool:
 def _only_reads(query: str) -> bool:
     """As far as its text shows. The server's own word on each function comes before it is run."""
     try:
-        require_one_query(query)
+        calls = query_references(query).of_sort("function")
         tree = parse(query)
     except CannotSee:
         return False
     has_blanks = tree.find(exp.Placeholder, exp.Parameter) or re.search(r"'<[^']*>'|\{\{|\$\{|\.\.\.", query)
-    calls = names_called(query)
     is_of_the_server = tree.find(exp.Table) or any(name.startswith("pg_") for name in calls)
     return bool(is_of_the_server) and not has_blanks and not any(map(reaches_into_the_server, calls))

@@ -8,7 +8,6 @@ from monitor.collectors.relations import RELATIONS
 from monitor.collectors.settings import TUNED_SETTINGS
 from monitor.collectors.statements import StatementCollector
 from monitor.errors import QueryFailed
-from monitor.guard import may_evaluate
 from monitor.signals import Metric
 from monitor.workload import read_workload
 from tests.rig import wait_for
@@ -117,15 +116,6 @@ def test_the_watching_connection_neither_writes_nor_waits(db, watch):
         with pytest.raises(QueryFailed) as raised, server.read() as reader:
             reader.run(statement)
         assert raised.value.sqlstate == sqlstate
-
-
-def test_only_harmless_expressions_are_evaluated(db, watch):
-    db.run("CREATE FUNCTION mine(int) RETURNS int IMMUTABLE RETURN 1")
-    refused = ["mine(a) = 1", "random() > a", "pg_stat_reset() IS NULL", "a = (SELECT 1)", "query_to_xml(b) IS NULL"]
-
-    with watch(db).target.server.read() as reader:
-        assert may_evaluate(reader, "lower(b) = ANY ('{select}') AND COALESCE(a, 1) > 0")
-        assert [expression for expression in refused if may_evaluate(reader, expression)] == []
 
 
 def test_a_statement_that_waits_to_be_parsed_is_still_the_same_statement(db, watch):

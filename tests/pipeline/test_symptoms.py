@@ -15,14 +15,14 @@ from tests.pipeline.shop import AMOUNT, BUILD, IN_CENTS, MATCHES_BANK, TABLE, lo
 from tests.rig import QUICK, alert_body, command, diagnose, named, wait_for
 
 BROKEN = {
-    "typo": ("SELEC 1", "not a query"),
+    "typo": ("SELEC 1", "not valid SQL"),
     "unknown": ("SELECT nothing FROM paid", "does not exist"),
     "slow": ("SELECT pg_sleep(600)", "took over 0.5 s"),
     "writes": (f"WITH gone AS (DELETE FROM {TABLE} RETURNING 1) SELECT * FROM gone", "only reads"),
     "several": (f"SELECT 1 WHERE false; DROP TABLE {TABLE} CASCADE", "several statements"),
     "resets": ("SELECT 1 WHERE pg_stat_reset() IS NULL", "pg_stat_reset()"),
     "hidden_call": ("SELECT * FROM signalling", "pg_cancel_backend()"),
-    "hashes": ("SELECT * FROM pg_shadow", "pg_authid"),
+    "hashes": ("SELECT * FROM pg_shadow", "pg_shadow"),
     "row_security": ("SELECT * FROM private", "BYPASSRLS"),
     "locked": ("SELECT * FROM busy", "locked"),
 }

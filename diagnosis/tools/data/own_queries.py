@@ -12,7 +12,7 @@ from monitor.artifacts import Artifact, ArtifactType
 from monitor.catalog import NamedRelation, relations_named
 from monitor.data_reader import DataReader
 from monitor.errors import NotAllowed, QueryFailed
-from monitor.guard import require_one_query
+from monitor.guard.references import query_references
 from monitor.redaction import without_comments, without_literals, without_passwords
 from monitor.signals import Sign
 from profiler.graph import Edge
@@ -75,11 +75,11 @@ def run_own_query(probe: Probe, subject: Artifact, sql: str) -> OwnQuery:
     if subject.type is ArtifactType.DATABASE:
         probe.start_from(subject)
     try:
-        require_one_query(query)
+        query_references(query)
         with reader.connected():
             read = _relations_in(reader, query)
             is_about_the_server = bool(read) and all(map(_is_of_the_server, read))
-            count, rows = _first_rows(reader, query, is_about_the_server)
+            count, rows = _first_rows(reader, query)
             plain = plain_outputs(parse(query))
             named = _relations_among(reader, rows, plain) if is_about_the_server else []
     except (NotAllowed, Unparsed) as refusal:
@@ -115,15 +115,13 @@ def _relations_in(reader: DataReader, query: str) -> list[NamedRelation]:
         known = relations_named(connection, {table.name for table in tables})
     found = []
     for table in tables:
-        if table.name in ("pg_authid", "pg_shadow"):
-            raise NotAllowed(f"it reads {table.name}")
         if not (meant := [one for one in known if one.name == table.name and table.db in ("", one.schema)]):
             raise NotAllowed(f"there is no {table.name} in database {reader.database}")
         found += meant
     return found
 
 
-def _first_rows(reader: DataReader, query: str, is_about_the_server: bool) -> tuple[int, tuple[Row, ...]]:
+def _first_rows(reader: DataReader, query: str) -> tuple[int, tuple[Row, ...]]:
     ((count, texts),) = reader.guarded(
         f"""WITH answer AS MATERIALIZED (SELECT * FROM ({query}) AS q LIMIT {MAX_ROWS})
             SELECT (SELECT count(*) FROM answer), ARRAY(
@@ -131,7 +129,6 @@ def _first_rows(reader: DataReader, query: str, is_about_the_server: bool) -> tu
                 WHERE length(text) <= {MAX_ROW_LENGTH})""",
         MAX_SECONDS,
         is_trusted=False,
-        may_join_roles=is_about_the_server and "pg_authid" not in query.lower(),
     )
     return count, tuple(json.loads(text) for text in texts)
 

@@ -12,7 +12,6 @@ from monitor.artifacts import Artifact, ArtifactType
 from monitor.catalog import split_name
 from monitor.connection import Query, Reader
 from monitor.errors import CannotSee
-from monitor.guard import names_called
 from monitor.redaction import without_comments
 from monitor.signals import Sign
 from monitor.workload import StatementLoad
@@ -20,7 +19,7 @@ from profiler.accesses import read_accesses
 from profiler.graph import Edge
 from profiler.outline import outline_of, resolve, written_relation
 from profiler.plans import plan_statement
-from profiler.routines import statements_in
+from profiler.routines import names_called, statements_in
 
 SECONDS_PER_COST = 0.00002
 """The planner's unit on a slow machine."""
