@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 class Receiver:
     def __init__(self):
         self.bodies, self.attempts, self.status = [], 0, 200
+        self.paths, self.reply = [], b"ok"
         self.answers = threading.Event()
         self.answers.set()
         receiver = self
@@ -19,11 +20,12 @@ class Receiver:
                 receiver.attempts += 1
                 receiver.answers.wait()
                 if status == 200:
+                    receiver.paths.append(self.path)
                     receiver.bodies.append(body)
                 with suppress(ConnectionError):
                     self.send_response(status)
                     self.end_headers()
-                    self.wfile.write(b"ok")
+                    self.wfile.write(receiver.reply)
 
             def log_message(self, *_):
                 pass

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from daemon.notifications import paging
 from daemon.notifications.config import NotificationConfig
 from daemon.notifications.messages import Message
 from monitor.credentials import read_secret
@@ -13,24 +14,23 @@ from monitor.errors import UsageError
 if TYPE_CHECKING:
     from apprise import NotifyBase
 
-_PAGERS = ("pagerduty", "opsgenie", "jira", "splunk", "victorops", "pagertree", "signl4")
-
 
 class Destination:
     def __init__(self, config: NotificationConfig, place: str) -> None:
         given = config.url.get_secret_value().strip() if config.url else ""
         self._url = read_secret(config.url_file, f"{place}.url_file") if config.url_file else given
-        self.severity, self._scheme = config.severity, self._url.partition("://")[0].lower()
+        self.severity = config.severity
         if (service := self._service()) is None:
             raise UsageError(
                 f"{place} has no URL that apprise knows: write one such as slack://…, mailtos://…, pagerduty://…, "
                 "or jsons://host/path for a plain webhook."
             )
         self.name = f"{service.service_name} {hashlib.sha256(self._url.encode()).hexdigest()[:6]}"
+        self.is_pager, self.hears_of_ends = paging.is_pager(service), not paging.pages_for_every_message(service)
 
     @property
     def wakes_somebody(self) -> bool:
-        return self._scheme in _PAGERS or self.severity == "critical"
+        return self.is_pager or self.severity == "critical"
 
     def _service(self) -> "NotifyBase | None":
         import apprise  # It loads a hundred services, which only those who notify should pay for.
@@ -42,14 +42,12 @@ class Destination:
 
     def send(self, message: Message) -> bool:
         import apprise
-        from apprise.plugins.pagerduty import NotifyPagerDuty
 
         service = self._service()
         assert service is not None
-        if isinstance(service, NotifyPagerDuty):
-            # One page for each incident, which its end resolves.
-            service.action, service.dedup, service.click = "map", message.key, message.link or service.click
-            service.details["report"] = message.body
+        paging.tie_to_incident(service, message)
+        if message.is_end and paging.is_closed_by_alias(service):
+            return paging.close_by_alias(service, f"{message.title}\n{message.body}"[: service.body_maxlen])
         # Where the room is small, the link on the last line must not be what is lost.
         room, (screen, _, link) = service.body_maxlen - len(message.title) - 2, message.body.rpartition("\n")
         body = message.body if len(message.body) <= room else f"{screen[: max(0, room - len(link) - 2)]}…\n{link}"

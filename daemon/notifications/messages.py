@@ -24,6 +24,10 @@ class Message(BaseModel):
     key: str
     """The same for all of one incident's messages."""
 
+    @property
+    def is_end(self) -> bool:
+        return self.tone == "success"
+
 
 def message_about(incident: Incident, heading: str, external_url: str | None, footer: str | None = None) -> Message:
     screen = as_plain_text(render_part("first_screen", redacted(incident)))

@@ -56,7 +56,9 @@ class Notices:
             return False
         number, incident, message, made_at, attempts = due
         about, pause = f"{destination.name} of incident {incident}", None
-        if destination.send(Message.model_validate_json(message)):
+        if (said := Message.model_validate_json(message)).is_end and not destination.hears_of_ends:
+            outcome = "skipped"
+        elif destination.send(said):
             outcome = "sent"
             log.info("Notified %s.", about)
         elif now - made_at > GIVE_UP_SECONDS:

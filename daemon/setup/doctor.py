@@ -195,12 +195,12 @@ def _check_destination(config: NotificationConfig, place: str, sends: bool, page
     if not sends or (destination.wakes_somebody and not pages):
         why = ", since it would wake somebody: --page does" if sends else ""
         return Result("notifications", "off", f"{named} is well formed, and was not tried{why}.")
-    test = Message(
-        title="A test of pgmedic", body="Notifications reach you. Nothing is wrong.", tone="info", key="test"
-    )
+    # Some paging services only log a message that is for information.
+    tone: Literal["failure", "info"] = "failure" if destination.is_pager else "info"
+    test = Message(title="A test of pgmedic", body="Notifications reach you. Nothing is wrong.", tone=tone, key="test")
     if not destination.send(test):
         cure = "correct its URL, and let this host reach that service."
         return Result("notifications", "gap", f"{named} did not take a test message. Nobody there is told.", cure)
-    if destination.wakes_somebody:
+    if destination.wakes_somebody and destination.hears_of_ends:
         destination.send(test.model_copy(update={"tone": "success", "title": "The test of pgmedic is over"}))
     return Result("notifications", "ok", f"{named} took a test message.")
