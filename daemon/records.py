@@ -6,10 +6,13 @@ from diagnosis.experts.conclusion import Diagnosis
 from diagnosis.findings import Finding
 from diagnosis.search.tree import Node
 from diagnosis.search.verdicts import Cause
+from diagnosis.tools.probe import Scene
 from monitor import units
 from monitor.facts import ServerFacts
 from profiler.owners import owner_of
 from reports.incident import CauseRecord, EvidenceStep, FixRecord, Incident, SearchNode
+
+DBT_FAILURES_SHOWN = 5
 
 
 def record_diagnosis(incident: Incident, diagnosis: Diagnosis, *, only_adds: bool = False) -> None:
@@ -34,7 +37,7 @@ def record_diagnosis(incident: Incident, diagnosis: Diagnosis, *, only_adds: boo
 
     unseen = [entry.blind_spot for entry in diagnosis.ledger.entries.values() if entry.blind_spot]
     incident.blind_spots = list(dict.fromkeys([*scene.description.blind_spots, *scene.case.gaps(), *unseen]))
-    incident.description, incident.notes = scene.description, diagnosis.notes
+    incident.description, incident.notes = scene.description, [*_dbt_failures(scene), *diagnosis.notes]
     incident.next_check, incident.experts = diagnosis.next_check, diagnosis.summaries
     incident.cross_reviews, incident.citations = list(diagnosis.remarks), list(diagnosis.citations)
     warned = (result for result in scene.target.check_results.values() if result.verdict == "warned")
@@ -43,6 +46,13 @@ def record_diagnosis(incident: Incident, diagnosis: Diagnosis, *, only_adds: boo
         *(f"Check {result.name} warns, with {units.counted(result.rows, 'row')}." for result in warned),
         *(f"{one.source} says: {' '.join(one.advice)}" for one in diagnosis.citations if one.advice),
     ]
+
+
+def _dbt_failures(scene: Scene) -> list[str]:
+    subjects = {symptom.subject for symptom in scene.description.symptoms}
+    said = [one.sentence for one in scene.target.dbt.project().failures.values() if one.artifact in subjects]
+    more = len(said) - DBT_FAILURES_SHOWN
+    return [*said[:DBT_FAILURES_SHOWN], *([f"{units.counted(more, 'more dbt node')} failed."] if more > 0 else [])]
 
 
 def _cause_record(cause: Cause, diagnosis: Diagnosis, known: CauseRecord | None, next_number: int) -> CauseRecord:

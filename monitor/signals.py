@@ -91,6 +91,7 @@ class Metric(StrEnum):
     CHECK_FAILED = "check_failed", "1 for a data check that fails", 0.5
     CHECK_WARNED = "check_warned", "1 for a dbt test that is over its line for a warning, and no further", 0.5
     CHECK_BROKEN = "check_broken", "1 for a data check that cannot run", 0.5
+    DBT_FAILED = "dbt_failed", "1 for a dbt node that failed when dbt last ran it", 0.5
     FAILED_LOADS = "failed_loads", "1 for a statement that has just failed to load or refresh a relation", 0.5
 
     def show(self, value: float) -> str:
@@ -168,10 +169,11 @@ class Flaw(StrEnum):
     FILTER = "filter_differs"
     AGGREGATE = "aggregate_differs"
     LOST_ROWS = "lost_rows"
+    EDITED = "edited_values"
     EXPRESSION = "expression_differs"
 
 
-DATA_METRICS = (Metric.CHECK_FAILED, Metric.CHECK_WARNED, Metric.CHECK_BROKEN, Metric.FAILED_LOADS)
+DATA_METRICS = (Metric.CHECK_FAILED, Metric.CHECK_WARNED, Metric.CHECK_BROKEN, Metric.DBT_FAILED, Metric.FAILED_LOADS)
 
 Signal = Sign | Metric | Flaw
 """What an artifact is marked with: a sign that a tool saw, or a metric that was high for it."""

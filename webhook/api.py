@@ -87,7 +87,7 @@ def api_routes(incidents: Incidents, actions: Actions) -> Blueprint:
         is_done = actions.act(verb, incident_id, number, fix_id=body.fix, reason=body.reason, by=caller(body.by))
         return incidents.get(incident_id).model_dump(mode="json"), 200 if is_done else 202
 
-    @api.route("/dbt/<any('manifest.json', 'run_results.json'):name>", methods=["PUT", "POST"])
+    @api.route("/dbt/<any('manifest.json', 'run_results.json', 'sources.json'):name>", methods=["PUT", "POST"])
     def dbt_file(name: FileName) -> ResponseReturnValue:
         if (request.content_length or 0) > MAX_FILE_BYTES:
             problem = f"{name} is over {MAX_FILE_BYTES >> 20} MiB: disable the packages that you do not use."

@@ -19,7 +19,7 @@ _METRICS = {"failed": Metric.CHECK_FAILED, "warned": Metric.CHECK_WARNED, "broke
 class CheckCollector(Collector):
     name = "checks"
     cadence = "data"
-    metrics = tuple(_METRICS.values())
+    metrics = (*_METRICS.values(), Metric.DBT_FAILED)
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
@@ -51,7 +51,8 @@ class CheckCollector(Collector):
         # One that cannot run has not passed, so its last real verdict stands beside that.
         standing = [*broken, *(result for name, result in self._last_measured.items() if name in results)]
         verdicts = [*((one.verdict, one.artifact) for one in standing), *(("broken", one.artifact) for one in unrun)]
-        return [
+        failures = target.dbt.project().failures.values()
+        return readings_for(Metric.DBT_FAILED, {failure.artifact: 1 for failure in failures}) + [
             reading
             for verdict, metric in _METRICS.items()
             for reading in readings_for(metric, {check: 1 for found, check in verdicts if found == verdict})

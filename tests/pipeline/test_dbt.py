@@ -126,3 +126,32 @@ def test_a_model_that_a_renamed_source_column_broke_gets_its_patch(db, project, 
 
     assert named(incident) == [("renamed_column", 'column:"Raw".customers.land')]
     assert project.follow(incident.causes[0])
+
+
+UNIT_TEST = """
+unit_tests:
+  - name: adds_up
+    model: doubled
+    given: [{input: "ref('rates')", rows: [{rate: 2}]}]
+    expect: {rows: [{twice: 4}]}
+"""
+
+
+def test_a_failed_unit_test_stands_until_dbt_passes_it(db, project, open_runtime):
+    (project.folder / "seeds").mkdir()
+    (project.folder / "seeds/rates.csv").write_text("rate\n1\n")
+    (project.folder / "models/doubled.sql").write_text("select rate * 3 as twice from {{ ref('rates') }}")
+    (project.folder / "models/unit.yml").write_text(UNIT_TEST)
+    assert not project.dbt("build")
+    runtime = open_runtime(db, target={"dbt_target": project.target})
+
+    incident = look(runtime)
+
+    assert (incident.status, [alert.name for alert in incident.alerts]) == ("unexplained", ["DbtRunFailed"])
+    assert "doubled.adds_up" in incident.notes[0]
+    assert not [spot for spot in incident.blind_spots if "stale" in spot]
+    assert project.dbt("compile")
+    assert look(runtime).status == "unexplained"
+    project.edit("doubled", "* 3", "* 2")
+    assert project.dbt("build")
+    assert look(runtime).status == "healthy"
