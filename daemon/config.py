@@ -18,7 +18,7 @@ from diagnosis.config import LlmConfig, SearchConfig
 from monitor.alerts import MAX_LABEL_LENGTH
 from monitor.collectors.base import Target
 from monitor.config import DataConfig, Dsn, HistoryConfig, MonitorConfig, RuleConfig, Section, TargetConfig
-from monitor.connection import Server
+from monitor.connection import Server, role_of
 from monitor.credentials import Login, read_text
 from monitor.dbt import DbtFiles
 from monitor.errors import UsageError
@@ -114,7 +114,10 @@ class Config(Section):
     def watched(self, section: TargetSection, history: History) -> Target:
         uploads = self.state_dir / "dbt" / quote(section.name, safe="").replace(".", "%2E")
         dbt = DbtFiles(section.dbt_target, uploads)
-        return Target(section.for_watching(), self.monitor, Server(section.login()), history, data=self.data, dbt=dbt)
+        fixing_role = role_of(section.admin_dsn) if section.admin_dsn else None
+        return Target(
+            section.for_watching(), self.monitor, Server(section.login(), fixing_role), history, data=self.data, dbt=dbt
+        )
 
     @model_validator(mode="after")
     def _key_file_can_be_read(self) -> Self:

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 
 from monitor.config import Severity
+from monitor.decoding import decoded
 from monitor.errors import TooLarge, UsageError
 
 OWN_LABEL = "pgmedic_target"
@@ -75,10 +76,10 @@ def fingerprint_of(labels: dict[str, str]) -> str:
     return hashlib.sha256(json.dumps(labels, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def parse_body(body: bytes) -> list[Alert]:
+def parse_body(body: bytes, source: object = "The alert body") -> list[Alert]:
     """An alert that gives no start gets UNKNOWN_START, so that its repeats can still be recognised."""
     try:
-        sent = _SentBody.model_validate_json(body.decode("utf-8-sig", "replace"))
+        sent = _SentBody.model_validate_json(decoded(body, source, "send Alertmanager's JSON, in UTF-8"))
     except ValidationError as error:
         first = error.errors(include_url=False, include_input=False)[0]
         place = ".".join(str(part)[:40] for part in first["loc"]) or "body"

@@ -21,7 +21,14 @@ class Section(BaseModel):
 
 
 def _as_seconds(value: object) -> object:
-    return parse_duration(value) if isinstance(value, str) else value
+    return parse_duration(str(value)) if isinstance(value, str | bool) else value
+
+
+def _as_size(value: object) -> object:
+    """Pydantic reads only the start of "1GB 500MB" or "1,5GB"."""
+    if isinstance(value, str) and not re.fullmatch(r"\s*\d*\.?\d+\s*(?:[kmgt]i?b?|b)?\s*", value, re.IGNORECASE):
+        raise ValueError('write one number, with a point and no comma, and one unit of bytes, such as "1.5GiB"')
+    return value
 
 
 def is_loopback(host: str) -> bool:
@@ -82,7 +89,7 @@ class MonitorConfig(Section):
 
 class HistoryConfig(Section):
     max_age: Interval = 14 * 86400
-    max_size: Annotated[ByteSize, Field(ge=2**20)] = ByteSize(2**30)
+    max_size: Annotated[ByteSize, Field(ge=2**20), BeforeValidator(_as_size)] = ByteSize(2**30)
     max_incidents: Annotated[int, Field(ge=1)] = 1000
 
 

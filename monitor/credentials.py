@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pydantic import SecretStr
 
+from monitor.decoding import decoded
 from monitor.errors import LoginRejected, Unreachable, UsageError
 
 MAX_TOKEN_LENGTH = 16_384
@@ -20,11 +21,9 @@ RETRY_SECONDS = 5
 
 def read_text(path: Path, cure: str) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return decoded(path.read_bytes(), path).replace("\r\n", "\n")
     except OSError as error:
         raise UsageError(f"Cannot read {path} ({error.strerror}): {cure}, or let this user read it.") from None
-    except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text: save it again as UTF-8.") from None
 
 
 def read_secret(path: Path, key: str) -> str:

@@ -4,10 +4,20 @@ import re
 
 _SECONDS_PER_UNIT = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
 _DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|min|[smhdw])\s*")
+_MINUTES_OR_MONTHS = re.compile(r"(?<![\d.])([\d.]+)\s*M(?![a-zA-Z])")
+
+
+class AmbiguousDuration(ValueError):
+    pass
 
 
 def parse_duration(text: str) -> float:
     """Seconds in "90s", "1h30m" or "14d"."""
+    # After hours, as in 1H30M, it can only be minutes.
+    if (capital := _MINUTES_OR_MONTHS.search(text)) and "h" not in text[: capital.start()].lower():
+        raise AmbiguousDuration(
+            f'"{capital[0]}" could be minutes or months; write "{capital[1]}m" for minutes, or days such as "30d"'
+        )
     text = text.strip().lower()
     if not text or _DURATION_PART.sub("", text):
         raise ValueError('write a number of seconds, or a duration such as "30s", "5m" or "14d"')

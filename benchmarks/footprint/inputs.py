@@ -15,8 +15,8 @@ from diagnosis.learning.documents import as_markdown
 from diagnosis.learning.sections import section_tree
 from monitor import redaction
 from monitor.alerts import parse_body
-from monitor.guard import names_called
 from monitor.logs.parse import parse_log
+from profiler.routines import names_called
 from profiler.statements import reading_form
 
 _LOGGED = "2026-01-31 03:02:11.500 UTC [7] ERROR:  "

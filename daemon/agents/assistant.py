@@ -86,12 +86,12 @@ class Assistant(ExitStack):
 
     def _list(self, said: _Listing) -> str:
         with closing(IncidentStore(self._config.state_dir)) as store:
-            newest = store.newest(said.limit, only=Filter(said.target, said.status, said.search), peeks=True)
+            newest = store.newest(said.limit + 1, only=Filter(said.target, said.status, said.search), peeks=True)
         listed = [
             {**one.model_dump(mode="json", include={"id", "target", "status", "opened_at"}), "title": title_of(one)}
-            for one in map(for_export, newest)
+            for one in map(for_export, newest[: said.limit])
         ]
-        return json.dumps({"incidents": listed}, ensure_ascii=False)
+        return json.dumps({"incidents": listed, "has_more": len(newest) > said.limit}, ensure_ascii=False)
 
     def _read(self, said: _OfIncident) -> str:
         return render_report(for_export(self._incident(said.incident)))

@@ -9,6 +9,8 @@ import time
 from enum import IntEnum
 from pathlib import Path
 
+from monitor import units
+from monitor.decoding import decoded
 from monitor.redaction import without_passwords
 from reports.escaping import printable
 
@@ -28,6 +30,11 @@ def program_name() -> str:
 
 def say(message: str) -> None:
     print(printable(without_passwords(message)), file=sys.stderr, flush=True)
+
+
+def say_if_cut(found: int, limit: int, noun: str) -> None:
+    if found > limit:
+        say(f"Older ones are left out, past the newest {units.counted(limit, noun)}: raise --limit to see them.")
 
 
 def show(result: str) -> None:
@@ -82,6 +89,6 @@ def user_name() -> str:
         return f"user {os.getuid()}"
 
 
-def typed_text(text: str) -> str:
-    """A terminal in another encoding gives bytes that cannot be stored."""
-    return text.encode(errors="replace").decode().strip()
+def typed_text(text: str, name: str) -> str:
+    """From a terminal in another encoding, Python passes on the bytes that it could not read."""
+    return decoded(text.encode(errors="surrogateescape"), name, "set the terminal and LANG to UTF-8").strip()

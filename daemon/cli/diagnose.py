@@ -63,7 +63,7 @@ def diagnose(
         target=section.name,
         watch=watch,
         alerts=alerts,
-        user_report=typed_text(symptom or "") or None,
+        user_report=typed_text(symptom or "", "The symptom") or None,
         apply=config.fixes.apply,
         llm=config.llm,
         past=past,
@@ -92,7 +92,7 @@ def _read_alerts(path: Path) -> "list[Alert]":
         ) from None
     if len(body) > MAX_BODY_BYTES:
         raise UsageError(f"{path} is over 8 MiB: keep only the alerts that matter.")
-    return parse_body(body)
+    return parse_body(body, path)
 
 
 def _exit_status(incident: "Incident") -> Exit:

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from daemon.cli import options
-from daemon.cli.console import program_name, show, show_either, show_json, user_name
+from daemon.cli.console import program_name, say_if_cut, show, show_either, show_json, user_name
 
 
 def pause(
@@ -53,7 +53,9 @@ def journal(
     from reports.escaping import printable
 
     with options.Sources(config_file, dsn, admin_dsn, state_dir).store() as store:
-        entries = store.journal.entries(incident_id and store.get(incident_id).id, limit)
+        entries = store.journal.entries(incident_id and store.get(incident_id).id, limit + 1)
+    say_if_cut(len(entries), limit, "line")
+    entries = entries[-limit:]
     if as_json:
         show_json({"journal": [asdict(one) | {"at": one.at.isoformat()} for one in entries]})
         return

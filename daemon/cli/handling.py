@@ -4,8 +4,9 @@ import json
 import os
 import sys
 from contextlib import closing
+from io import TextIOWrapper
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 from typer import Argument, Option
 
@@ -61,8 +62,10 @@ def close(
 def _handle(verb: "HandlingVerb", incident_id: str, text: str, sources: options.Sources, as_json: bool) -> None:
     from reports.incident import MAX_NOTE_LENGTH, Handling
 
-    text = sys.stdin.read(MAX_NOTE_LENGTH + 1) if text == "-" else text
-    handling = Handling(verb=verb, by=user_name(), text=typed_text(text))
+    if text == "-":
+        cast(TextIOWrapper, sys.stdin).reconfigure(errors="surrogateescape")
+        text = sys.stdin.read(MAX_NOTE_LENGTH + 1)
+    handling = Handling(verb=verb, by=user_name(), text=typed_text(text, "The note"))
     with sources.store() as store:
         incident = store.handle(incident_id, handling)
     is_overtaken = verb == "ack" and incident.is_being_fixed

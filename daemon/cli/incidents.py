@@ -10,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 from daemon.cli import options
-from daemon.cli.console import Exit, show, show_either, show_json, start_logging, user_name
+from daemon.cli.console import Exit, say_if_cut, show, show_either, show_json, start_logging, typed_text, user_name
 from monitor.errors import NotFound, Refused, UsageError
 
 if TYPE_CHECKING:
@@ -51,9 +51,12 @@ def incidents(
             incident = store.get(incident_id)
             show(incident.model_dump_json(indent=2) if as_json else render_report(incident))
         elif as_json:
-            show_json({"incidents": [one.model_dump(mode="json") for one in store.newest(limit, only=only)]})
-        elif newest := store.newest(limit, only=only, peeks=True):
-            _print_table(newest)
+            newest = store.newest(limit + 1, only=only)
+            show_json({"incidents": [one.model_dump(mode="json") for one in newest[:limit]]})
+            say_if_cut(len(newest), limit, "incident")
+        elif newest := store.newest(limit + 1, only=only, peeks=True):
+            _print_table(newest[:limit])
+            say_if_cut(len(newest), limit, "incident")
         else:
             show(f"No {'' if only == Filter() else 'such '}incidents in {state}.")
 
@@ -143,6 +146,7 @@ def reject(
     with closing(IncidentStore(config.state_dir)) as store:
         incident = store.get(incident_id)
         cause = incident.cause(_only_cause(incident, None) if number is None else number)
+        reason = reason and typed_text(reason, "--reason")
         request = Act(verb="reject", incident_id=incident.id, number=cause.number, reason=reason, by=user_name())
         dispatch(request, config, sources.command(is_service=False))
         incident = store.get(incident.id)

@@ -8,7 +8,7 @@ from typer import Option
 from daemon.cli import options
 from daemon.cli.console import say, show_either, typed_text, user_name
 from monitor.errors import UsageError
-from monitor.units import parse_duration
+from monitor.units import AmbiguousDuration, parse_duration
 
 if TYPE_CHECKING:
     from daemon.config import Config
@@ -42,8 +42,10 @@ def mute(
         raise UsageError("Give one of --for DURATION, --list and --lift N.")
     sources, now = options.Sources(config_file, dsn, admin_dsn, state_dir), datetime.now(UTC)
     given = {"rule": rule, "kind": kind, "object": object, "role": role, "application": application, "target": target}
-    scope = {key: [typed_text(pattern) for pattern in patterns] for key, patterns in given.items() if patterns}
-    new = None if length is None else _new_mute(scope, typed_text(reason), now + _length(length))
+    scope = {
+        key: [typed_text(pattern, f"--{key}") for pattern in patterns] for key, patterns in given.items() if patterns
+    }
+    new = None if length is None else _new_mute(scope, typed_text(reason, "--reason"), now + _length(length))
     if new:
         _doubt(new, sources.read(needs_target=False))
     with sources.store() as store:
@@ -57,6 +59,8 @@ def mute(
 def _length(text: str) -> timedelta:
     try:
         seconds = parse_duration(text)
+    except AmbiguousDuration as problem:
+        raise UsageError(f"--for is wrong: {problem}.") from None
     except ValueError:
         raise UsageError("--for is no duration: write one with its unit, such as 30m, 2h or 1d.") from None
     if not 0 < seconds <= LONGEST.total_seconds():

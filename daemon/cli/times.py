@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import datetime, time, timedelta
 
 from monitor.errors import UsageError
-from monitor.units import parse_duration
+from monitor.units import AmbiguousDuration, parse_duration
 
 LONGEST_WINDOW = timedelta(hours=24)
 
@@ -23,15 +23,31 @@ def past_window(since: str, until: str | None, now: datetime) -> tuple[float, fl
 
 def _moment(text: str, flag: str, now: datetime, after: datetime | None = None) -> datetime:
     """A time of day is its last occurrence, or its first after `after`."""
-    text = re.sub(r"\s*UTC$", "Z", text.strip().upper())
-    with suppress(ValueError, OverflowError):
-        return now if text == "NOW" else now - timedelta(seconds=parse_duration(text.removesuffix("AGO").lstrip("-")))
+    try:
+        return now - timedelta(seconds=parse_duration(re.sub(r"(?i)^\s*-*|ago\s*$", "", text)))
+    except AmbiguousDuration as problem:
+        raise UsageError(f"{flag} is wrong: {problem}.") from None
+    except (ValueError, OverflowError):
+        text = re.sub(r"\s*UTC$", "Z", text.strip().upper())
+    if text == "NOW":
+        return now
     with suppress(ValueError, OverflowError):
         if not re.match(r"\d\d?:", text):
-            return datetime.fromisoformat(text).astimezone()
+            return _only_instant(datetime.fromisoformat(text), flag)
         clock, anchor = time.fromisoformat(re.sub(r"^\d:", r"0\g<0>", text)), after or now
-        near = [datetime.combine(anchor.date() + timedelta(days), clock).astimezone() for days in (-2, -1, 0, 1, 2)]
-        return min(one for one in near if one > after) if after else max(one for one in near if one <= now)
+        near = [datetime.combine(anchor.date() + timedelta(days), clock) for days in (-2, -1, 0, 1, 2)]
+        if after:
+            return _only_instant(min(one for one in near if one.replace(fold=1).astimezone() > after), flag)
+        return _only_instant(max(one for one in near if one.astimezone() <= now), flag)
     raise UsageError(
         f'{flag} is not a time: write 03:15, "2026-01-31 03:15", 2026-01-31T03:15:00Z, or 2h for 2 hours ago.'
     )
+
+
+def _only_instant(moment: datetime, flag: str) -> datetime:
+    """When the clocks change, a local time comes twice, or not at all."""
+    first, second = (moment.replace(fold=fold).astimezone() for fold in (0, 1))
+    if first != second:
+        offsets = " or ".join(f"{moment:%Y-%m-%dT%H:%M}{one:%z}" for one in (first, second))
+        raise UsageError(f"{flag} is ambiguous, since the clocks changed at that hour: write {offsets}.")
+    return first

@@ -1,5 +1,6 @@
 """Reads each format as Markdown."""
 
+import codecs
 import io
 import math
 import re
@@ -8,17 +9,21 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from bs4 import BeautifulSoup, UnicodeDammit
+from bs4 import BeautifulSoup
+from bs4.dammit import EncodingDetector
 from markdownify import MarkdownConverter
 from pypdf import PdfReader
 from pypdf.errors import DependencyError, FileNotDecryptedError, PyPdfError
 
+from monitor.decoding import decoded
 from monitor.errors import UsageError
 
 MAX_BYTES = 32 * 2**20
 LARGER_TYPE = 1.1
 MAX_HEADING_LENGTH = 90
 
+_AS_BROWSERS_READ = {"iso8859-1": "windows-1252", "ascii": "windows-1252", "utf-16": "utf-8"}
+"""What the HTML standard says that these labels mean in a meta element."""
 _FRONT_MATTER = re.compile(r"\A---\n(.*?)\n---\n", re.DOTALL)
 _NUMBERED = re.compile(r"(\d+(?:\.\d+)+)\.?\s+[A-Z].*")
 _LIST_MARK = re.compile(r"^[ \t]*[•◦▪‣·\u2013\uf0b7]\s*", re.MULTILINE)
@@ -26,7 +31,7 @@ _SQL_WORD = re.compile(r"(?i)\s*(?:select|with|from|where|order|group|limit|join
 
 
 def read_bytes(path: Path) -> bytes:
-    if path.suffix.lower() not in READERS:
+    if path.suffix.lower() not in SUFFIXES:
         raise UsageError(f"{path} is not Markdown, HTML, text or PDF: export it as one of those.")
     try:
         with path.open("rb") as file:
@@ -39,8 +44,9 @@ def read_bytes(path: Path) -> bytes:
 
 
 def as_markdown(path: Path, content: bytes) -> str:
+    reader = _TEXT_READERS.get(path.suffix.lower())
     try:
-        text = READERS[path.suffix.lower()](content)
+        text = reader(_text_of(path, content, is_html=reader is _from_html)) if reader else _from_pdf(content)
     except (FileNotDecryptedError, DependencyError):
         raise UsageError(f"{path} is encrypted: save it again without a password.") from None
     except (PyPdfError, RecursionError, LookupError, TypeError, ValueError):
@@ -52,21 +58,27 @@ def as_markdown(path: Path, content: bytes) -> str:
     return text.replace("\xa0", " ").translate(str.maketrans("\u2018\u2019“”", "''\"\"", "\u200b\xad"))
 
 
-def _decoded(content: bytes) -> str:
-    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
-    return "\n".join(text.splitlines())
+def _text_of(path: Path, content: bytes, *, is_html: bool) -> str:
+    """In the encoding that the file declares, by a byte order mark or an HTML meta element, and otherwise UTF-8."""
+    _, encoding = EncodingDetector.strip_byte_order_mark(content)
+    if encoding is None and is_html and (declared := EncodingDetector.find_declared_encoding(content, is_html=True)):
+        try:
+            encoding = _AS_BROWSERS_READ.get(codecs.lookup(declared).name, declared)
+        except LookupError:
+            raise UsageError(f"{path} declares an unknown encoding, {declared[:40]}: save it again as UTF-8.") from None
+    return "\n".join(decoded(content, path, encoding=encoding or "utf-8").splitlines())
 
 
-def _from_markdown(content: bytes) -> str:
+def _from_markdown(text: str) -> str:
     def title(front: re.Match[str]) -> str:
         named = re.search(r"(?m)^title:\s*(.+)", front[1])
         return f"# {named[1].strip(chr(34) + chr(39))}\n" if named else ""
 
-    return _FRONT_MATTER.sub(title, _decoded(content))
+    return _FRONT_MATTER.sub(title, text)
 
 
-def _from_html(content: bytes) -> str:
-    page = BeautifulSoup(content, "html.parser")
+def _from_html(text: str) -> str:
+    page = BeautifulSoup(text, "html.parser")
     for furniture in page.select(
         "head, nav, footer, script, style, .navheader, .navfooter, .toc, .headerlink, .id_link"
     ):
@@ -74,8 +86,8 @@ def _from_html(content: bytes) -> str:
     return str(MarkdownConverter(heading_style="atx", strip=["a", "img"]).convert_soup(page))
 
 
-def _from_text(content: bytes) -> str:
-    return _with_headings(_decoded(content).split("\n"))
+def _from_text(text: str) -> str:
+    return _with_headings(text.split("\n"))
 
 
 def _with_headings(lines: list[str]) -> str:
@@ -127,7 +139,8 @@ def _from_pdf(content: bytes) -> str:
     return _LIST_MARK.sub("- ", "\n".join(marked))
 
 
-READERS: dict[str, Callable[[bytes], str]] = {
+_TEXT_READERS: dict[str, Callable[[str], str]] = {
     ".md": _from_markdown, ".markdown": _from_markdown, ".html": _from_html, ".htm": _from_html, ".txt": _from_text,
-    ".text": _from_text, ".rst": _from_text, ".pdf": _from_pdf,
+    ".text": _from_text, ".rst": _from_text,
 }  # fmt: skip
+SUFFIXES = (*_TEXT_READERS, ".pdf")

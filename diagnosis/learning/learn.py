@@ -1,22 +1,24 @@
 """Reads what has changed among some documents into the library."""
 
 import hashlib
+import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from diagnosis.knowledge.chunks import Chunk
-from diagnosis.learning.documents import READERS, as_markdown, read_bytes
+from diagnosis.learning.documents import SUFFIXES, as_markdown, read_bytes
 from diagnosis.learning.duplicates import Likeness
 from diagnosis.learning.extraction import chunk_of, similar_to, topics_of
 from diagnosis.learning.library import Library, Outline
 from diagnosis.learning.scholar import Scholar
 from diagnosis.learning.sections import Section, opening_of, section_tree, summarise
 from diagnosis.models.endpoint import Endpoint, ModelFailed
+from monitor.decoding import decoded
 from monitor.errors import UsageError
 
-BY_STRUCTURE = "structure 1"
+BY_STRUCTURE = "structure 2"
 """Raise its number when the extraction changes, so that every document is read again."""
 
 
@@ -37,7 +39,8 @@ class Lesson:
 
 
 def spelled(path: Path) -> str:
-    return str(path.expanduser().resolve()).encode(errors="replace").decode()
+    name = os.fsencode(path.expanduser().resolve())
+    return decoded(name, f"The name of {name.decode(errors='backslashreplace')}", "rename the file")
 
 
 def known_under(library: Library, paths: Sequence[Path]) -> list[str]:
@@ -50,8 +53,8 @@ def learn(
     lesson, versions = Lesson(), library.versions()
     for path in dict.fromkeys(_files(paths)):
         try:
-            content = read_bytes(path)
-            digest, (known, reader) = hashlib.sha256(content).hexdigest(), versions.get(spelled(path), ("", ""))
+            name, content = spelled(path), read_bytes(path)
+            digest, (known, reader) = hashlib.sha256(content).hexdigest(), versions.get(name, ("", ""))
             asked = endpoint if lesson.model_failure is None else None
             if digest == known and (
                 reader == _reader_name(asked) or (asked is None and reader.startswith(BY_STRUCTURE))
@@ -79,7 +82,7 @@ def _files(paths: Sequence[Path]) -> Iterator[Path]:
             continue
         for file in sorted(path.rglob("*")):
             is_hidden = any(part.startswith((".", "~$", "__MACOSX")) for part in file.relative_to(path).parts)
-            if file.suffix.lower() in READERS and file.is_file() and not is_hidden:
+            if file.suffix.lower() in SUFFIXES and file.is_file() and not is_hidden:
                 yield file
 
 

@@ -100,7 +100,7 @@ def study(library, tmp_path):
     [
         ("book_md", RUNBOOK),
         ("book_MD", RUNBOOK.replace("\n", "\r\n").encode("utf-16")),
-        ("book_md", RUNBOOK.replace("'stuck'", "\u2018stuck\u2019").encode("cp1252")),
+        ("book_md", RUNBOOK.replace("'stuck'", "\u2018stuck\u2019").encode()),
         ("book_html", f"<html><head><meta charset=utf-8></head><nav>Home</nav>{MarkdownIt().render(RUNBOOK)}"),
         ("book_txt", AS_TEXT.encode("utf-8-sig")),
         ("book_pdf", as_pdf()),
