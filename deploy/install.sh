@@ -24,14 +24,23 @@ runuser -u pgmedic -- /usr/local/bin/pgmedic --version ||
 # On Debian, this group reads the server's log.
 if getent group adm >/dev/null; then usermod --append --groups adm pgmedic; fi
 
+# Percent-encoded, so that any name is one word, and only a name to psql.
+databases() {
+    "$@" -d postgres -Atc "SET search_path = pg_catalog" -c "SELECT regexp_replace(encode(namesend(datname), 'hex'), '..', '%\\&', 'g')
+        FROM pg_database WHERE datallowconn AND NOT datistemplate"
+}
+
 add_role() {
-    if [ "$("$@" -Atc 'SELECT pg_is_in_recovery()')" = t ]; then
+    if [ "$("$@" -d postgres -Atc 'SELECT pg_is_in_recovery()')" = t ]; then
         echo "A standby takes its roles from its primary: run $grants there."
     else
-        for file in $grants; do "$@" <"$here/$file"; done
+        names=$(databases "$@")
+        for name in $names; do
+            for file in $grants; do "$@" -d "postgresql:///$name" <"$here/$file"; done
+        done
     fi
 }
-add_role runuser -u postgres -- psql -X -q -v ON_ERROR_STOP=1 -h /var/run/postgresql -p 5432 -d postgres
+add_role runuser -u postgres -- psql -X -q -v ON_ERROR_STOP=1 -h /var/run/postgresql -p 5432
 
 install -d -m 755 /etc/pgmedic
 install -d -m 700 -o pgmedic -g pgmedic "$state"

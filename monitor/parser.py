@@ -58,6 +58,18 @@ def walk(tree: Node) -> Iterator[Node]:
     return (node for _, node in _binding().walk(tree))
 
 
+def outermost(tree: Node, type: str) -> list[Node]:
+    """The nodes of that type that lie in no other, and in no subquery."""
+    found, left = [], [unwrapped(tree)]
+    while left:
+        if type_of(node := left.pop()) == type:
+            found.append(node)
+        elif type_of(node) != "SubLink":
+            fields = (value for field, value in node.ListFields() if field.message_type)
+            left += (unwrapped(one) for value in fields for one in ([value] if hasattr(value, "ListFields") else value))
+    return found
+
+
 def type_of(node: Node) -> str:
     return type(node).__name__
 

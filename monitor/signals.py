@@ -112,6 +112,7 @@ class Sign(StrEnum):
     HOLDS_UP_OTHERS = "holds_up_others"
     TAKES_TIME = "takes_time"
     SPENDS_TIME = "spends_time"
+    UNPLANNED = "unplanned"
     NARROWED_SCAN = "narrowed_scan"
     RESTS_ON_ESTIMATES = "rests_on_estimates"
     WRONG_ESTIMATE = "wrong_estimate"

@@ -29,12 +29,12 @@ class Test(StrEnum):
     OTHER = "other"
 
 
-_TESTS = {
+TESTS = {
     **dict.fromkeys(("=", "= ANY"), Test.EQUAL),
     **dict.fromkeys(("<", "<=", ">", ">="), Test.RANGE),
     **dict.fromkeys(("@>", "@@", "&&", "?"), Test.CONTAINS),
 }
-_MIRRORED = {"=": "=", "<": ">", "<=": ">=", ">": "<", ">=": "<=", "&&": "&&", "@@": "@@", "<@": "@>"}
+MIRRORED = {"=": "=", "<": ">", "<=": ">=", ">": "<", ">=": "<=", "&&": "&&", "@@": "@@", "<@": "@>"}
 
 
 @dataclass(frozen=True)
@@ -142,9 +142,9 @@ def read_condition(conjunct: str, aliases: Collection[str], lookups: float = 1) 
     operator = re.sub(r"OPERATOR\(.*\.(.*?)\)", r"\1", conjunct[found.start() : found.end()].strip())
     left, right = localised(conjunct[: found.start()], aliases), localised(conjunct[found.end() :], aliases)
     if right[1] and not left[1]:
-        left, right, operator = right, left, _MIRRORED.get(operator, "")
+        left, right, operator = right, left, MIRRORED.get(operator, "")
     (key, key_columns, key_needs_more), (operand, operand_columns, _) = left, right
     if not key_columns or key_needs_more or operand_columns:
         return condition()
     is_prefix = operator == "~~" and _PREFIX_PATTERN.fullmatch(operand)
-    return condition(Test.PREFIX if is_prefix else _TESTS.get(operator, Test.OTHER), index_key(key), operator, operand)
+    return condition(Test.PREFIX if is_prefix else TESTS.get(operator, Test.OTHER), index_key(key), operator, operand)

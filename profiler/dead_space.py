@@ -1,24 +1,15 @@
 """How much of a table is not rows that anybody can see."""
 
-from dataclasses import dataclass
-
 from monitor.catalog import Relation, Table
 from monitor.collectors.relations import NOTABLE_DEAD_SHARE
-from monitor.connection import Query, Reader
+from monitor.connection import Reader
+from monitor.role_functions import column_shapes
 from profiler.sampling import TableSample
 
 MIN_PAGES = 100
 MIN_DEAD_ROWS = 2000
 PAGE_BYTES, ROW_OVERHEAD_BYTES = 8192, 28
 FEW_ROWS_A_PAGE = 15
-
-
-@dataclass(frozen=True)
-class _Width:
-    bytes: float | None
-
-
-_WIDTH_QUERY = Query("row_width", _Width)
 
 
 def dead_share(part: Relation) -> float:
@@ -36,9 +27,9 @@ def may_be_hollow(table: Table) -> bool:
 
 def filled_share(reader: Reader, part: Relation) -> float | None:
     """Of the room that its fillfactor allows, by a sample. None for a small table, or with no statistics."""
-    (width,) = reader.rows(_WIDTH_QUERY, schema_name=part.schema, table=part.bare_name)
-    if width.bytes is None or part.pages < MIN_PAGES:
+    width = sum(shape.width * (1 - shape.null_share) for shape in column_shapes(reader, part.oid).values())
+    if not width or part.pages < MIN_PAGES:
         return None
     fillfactor = float(dict(option.split("=", 1) for option in part.options).get("fillfactor", 100)) / 100
     rows = TableSample(reader, [part], (), {}).table_rows
-    return min(1.0, rows * (width.bytes + ROW_OVERHEAD_BYTES) / (part.pages * PAGE_BYTES * fillfactor))
+    return min(1.0, rows * (width + ROW_OVERHEAD_BYTES) / (part.pages * PAGE_BYTES * fillfactor))

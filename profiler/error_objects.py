@@ -2,11 +2,16 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
+
+from psycopg import sql
 
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.catalog import NamedRelation
 from monitor.connection import Query, Reader
+from monitor.errors import NotAllowed, QueryFailed
+from monitor.guard.rules import Guard, Purpose
 from monitor.logs.parse import LogEntry
 from profiler.outline import Name, outline_of, resolve
 
@@ -108,8 +113,11 @@ def _constraint(reader: Reader, database: str, name: str, message: str, used: li
         return None
     constraint, sequence = found[0], None
     if constraint.sequence and message.startswith("duplicate key"):
-        highest = f"(SELECT max({constraint.column}) FROM {constraint.table})".replace("%", "%%")
-        behind = f"SELECT coalesce(pg_sequence_last_value(%s::regclass), 0) < {highest}"
-        if reader.run(behind, (constraint.sequence,))[0][0]:
-            sequence = Artifact(ArtifactType.SEQUENCE, constraint.sequence, database)
+        position = f"coalesce(pg_sequence_last_value({sql.quote(constraint.sequence)}::regclass), 0)"
+        behind = f"SELECT {position} < (SELECT max({constraint.column}) FROM {constraint.table})"
+        # A role that may not read the table can still name the constraint.
+        with suppress(NotAllowed, QueryFailed), reader.attempt():
+            Guard(Purpose.RUN).require(reader, behind)
+            if reader.run(behind)[0][0]:
+                sequence = Artifact(ArtifactType.SEQUENCE, constraint.sequence, database)
     return Named(Artifact(ArtifactType(constraint.type), constraint.name, database), sequence)

@@ -32,6 +32,9 @@ class ArtifactGraph:
     def __iter__(self) -> Iterator[Artifact]:
         return iter(self._graph)
 
+    def __contains__(self, artifact: Artifact) -> bool:
+        return artifact in self._graph
+
     def add_symptom(self, symptom: Artifact) -> None:
         if symptom not in self.symptoms:
             self.symptoms.append(symptom)

@@ -1,7 +1,7 @@
 """The narrowest index that would serve one access to a table."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from monitor.catalog import Index, Relation, Table
@@ -86,7 +86,7 @@ class _Narrowing:
 
 
 def design_index(reader: Reader, access: Access, plan: Plan, statement: StatementLoad) -> IndexDesign | None:
-    usable = [c for c in access.conditions if c.test is not Test.OTHER and _can_be_indexed(reader, c, access.table)]
+    usable = [c for c in access.conditions if c.test is not Test.OTHER and can_be_indexed(reader, c, access.table)]
     order = () if plan.form.has_offset else access.order
     if not usable and not order:
         return None
@@ -104,11 +104,11 @@ def design_index(reader: Reader, access: Access, plan: Plan, statement: Statemen
         returned is not None and returns_all and not plan.form.has_offset and len(usable) == len(access.conditions)
     )
 
-    chosen = _choose_keys(usable, narrowing, sample.table_rows, keep_all=is_measured)
+    chosen = choose_keys(usable, narrowing.share, sample.table_rows, keep_all=is_measured)
     needed, is_guess = sample.table_rows * narrowing.share(chosen), any(map(narrowing.is_guess, chosen))
     if is_measured and returned is not None and not all(map(sample.can_count, chosen)):
         needed, is_guess = returned, False
-    design = _design(chosen, (), rows_read, needed, is_guess)
+    design = design_of(chosen, (), rows_read, needed, is_guess)
 
     first_sort_key = order[0].removesuffix(" DESC") if order else None
     equal = [c for c in access.conditions if c in usable and c.operator in ("=", "IS") and c.lookups == 1]
@@ -117,11 +117,11 @@ def design_index(reader: Reader, access: Access, plan: Plan, statement: Statemen
     )
     if order and needed > SORTABLE_ROWS and only_ordering_is_left:
         wanted = returned if returned is not None else plan.root.rows
-        return _design(equal, order, rows_read, wanted, False)
+        return design_of(equal, order, rows_read, wanted, False)
     return design if chosen else None
 
 
-def _can_be_indexed(reader: Reader, condition: Condition, table: Table) -> bool:
+def can_be_indexed(reader: Reader, condition: Condition, table: Table) -> bool:
     types = {table.columns[name].type for name in condition.columns if name in table.columns}
     if len(types) == 0:  # A system column.
         return False
@@ -150,12 +150,14 @@ def _conditions_that_seek(access: Access) -> list[Condition]:
     return list(scan.by_index) if seeks else []
 
 
-def _choose_keys(usable: list[Condition], narrowing: _Narrowing, rows: float, *, keep_all: bool) -> list[Condition]:
+def choose_keys(
+    usable: list[Condition], share_of: Callable[[Sequence[Condition]], float], rows: float, *, keep_all: bool
+) -> list[Condition]:
     """Equalities first, the narrowest leading, and then at most one range: a btree can seek by nothing after that."""
     groups: dict[tuple[str, Test], list[Condition]] = {}
     for condition in usable:
         groups.setdefault((condition.key, condition.test), []).append(condition)
-    by_share = sorted(groups.values(), key=narrowing.share)
+    by_share = sorted(groups.values(), key=share_of)
     if by_share and by_share[0][0].test is Test.CONTAINS:
         return by_share[0]
 
@@ -166,7 +168,7 @@ def _choose_keys(usable: list[Condition], narrowing: _Narrowing, rows: float, *,
             keys = {condition.key for condition in chosen}
             if group[0].key in keys or len(keys) == MAX_KEYS or (chosen and share * rows <= FEW_ROWS):
                 continue
-            narrower = narrowing.share([*chosen, *group])
+            narrower = share_of([*chosen, *group])
             # A skewed key looks useless on average, yet the measured rows may show that its rare value is asked for.
             is_unseen = keep_all and not all(condition.is_self_contained for condition in group)
             if narrower * MIN_GAIN <= share or is_unseen:
@@ -174,10 +176,10 @@ def _choose_keys(usable: list[Condition], narrowing: _Narrowing, rows: float, *,
                 if Test.RANGE in tests:
                     break
     alone = by_share[0] if by_share else []
-    return alone if alone and narrowing.share(alone) * MIN_GAIN <= share else chosen
+    return alone if alone and share_of(alone) * MIN_GAIN <= share else chosen
 
 
-def _design(
+def design_of(
     conditions: list[Condition], order: tuple[str, ...], read: float, needed: float, guess: bool
 ) -> IndexDesign:
     spelled = {

@@ -18,6 +18,7 @@ import psycopg
 from psycopg import sql
 
 from daemon.replay.binaries import as_server_user
+from daemon.setup.files import role_sql
 from monitor.errors import PgmedicError
 
 SUPERUSER, WATCHING_ROLE, FIXING_ROLE, APPLICATION_ROLE = "postgres", "pgmedic", "fixer", "app"
@@ -144,9 +145,15 @@ class Cluster:
         with self.connect() as connection:
             create = sql.SQL("CREATE DATABASE {} OWNER {} ENCODING {} TEMPLATE template0")
             connection.execute(create.format(sql.Identifier(name), sql.Identifier(APPLICATION_ROLE), encoding))
-        if with_statements:
-            with self.connect(name) as connection:
+        with self.connect(name) as connection:
+            connection.execute(role_sql())
+            if with_statements:
                 connection.execute("CREATE EXTENSION pg_stat_statements")
+
+    def deny_reading_data(self) -> None:
+        """Leaves the watching role with what role.sql gives it."""
+        with self.connect() as connection:
+            connection.execute(f"REVOKE pg_read_all_data FROM {WATCHING_ROLE}")
 
 
 class Template(Cluster):

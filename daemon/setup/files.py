@@ -58,6 +58,10 @@ def target_for(cluster: LocalCluster) -> NewTarget:
     return NewTarget(cluster.name, dsn, cluster=cluster)
 
 
+def role_sql() -> str:
+    return _TEMPLATES.get_template("role.sql.jinja").render()
+
+
 def setup_files(
     targets: Sequence[NewTarget], program: Sequence[str], state_dir: Path = STATE_DIR, config_name: str = NAMES[0]
 ) -> dict[str, str]:

@@ -11,6 +11,7 @@ from diagnosis.ledger import Ledger
 from diagnosis.measures import IndexTurnsValid
 from diagnosis.statement_findings import slow_statement
 from diagnosis.tools.optimization.indexes import IndexTrials
+from diagnosis.tools.optimization.scans import ScanCounts
 from diagnosis.tools.storage.indexes import IndexState
 from diagnosis.tools.workload.statements import StatementCost
 from monitor.artifacts import ArtifactType
@@ -34,14 +35,19 @@ def find_invalid_indexes(ledger: Ledger) -> Iterator[Finding]:
             continue
         index, fix = state.subject, _rebuild(state.table, state.index, database, state.may_have_duplicates)
         headline, reason = f"{index.name} is invalid", f"{index.name} was left invalid, so no plan can use it."
-        for trials in ledger.all(IndexTrials):
-            cost = ledger.about(StatementCost, trials.subject.sibling(ArtifactType.QUERY))
-            wanting = [
-                t for t in trials.trials if t.design.spares_most_rows and index.name in {i.name for i in t.existing}
-            ]
+        tried = [(one.subject, one.trials) for one in ledger.all(IndexTrials)]
+        for via, trials in (*tried, *((one.subject, one.trials) for one in ledger.all(ScanCounts))):
+            cost = ledger.about(StatementCost, via.sibling(ArtifactType.QUERY))
+            wanting = [t for t in trials if t.design.spares_most_rows and index.name in {i.name for i in t.existing}]
             if cost and cost.spends_time and wanting:
                 found = slow_statement(cost, f"{headline}, and queries scan {state.invalid.table}", reason, fix)
-                yield replace(found, culprit=index, via=trials.subject, avoid="build a second index like it.")
+                yield replace(
+                    found,
+                    culprit=index,
+                    via=via,
+                    is_confirmed=not wanting[0].design.is_guess,
+                    avoid="build a second index like it.",
+                )
         if ledger.shows(index, Sign.NAMED):
             measured = replace(fix, measure=IndexTurnsValid(database=database, index=index.name))
             yield Finding(index, database, index, headline, reason, True, 0, fixes=(measured,))

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from diagnosis.findings import CauseKind, Finding
-from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
+from diagnosis.findings import CauseKind, Finding, Standing
+from diagnosis.knowledge.chunks import COUNT_THE_SCANS, FIND_THE_TIME, Chunk, Step
 from diagnosis.ledger import Ledger
 from diagnosis.offers.indexes import BLOCKING_BUILD, index_offer
 from diagnosis.statement_findings import slow_statement
 from diagnosis.tools.optimization.indexes import IndexTrial, IndexTrials
+from diagnosis.tools.optimization.scans import ScanCounts
 from diagnosis.tools.probe import table_artifact
 from diagnosis.tools.storage.tables import TableState
 from diagnosis.tools.workload.nested import FunctionBody, NestedCode
@@ -43,6 +44,7 @@ CHUNK = Chunk(
     ),
     steps=(
         *FIND_THE_TIME,
+        COUNT_THE_SCANS,
         Step("try_indexes", ArtifactType.PLAN, "Count the rows that an index would spare.", Sign.NARROWED_SCAN),
         Step("inspect_table", ArtifactType.TABLE, "See whether such an index exists.", Sign.DISCARDS_ROWS),
     ),
@@ -53,6 +55,7 @@ def find_missing_indexes(ledger: Ledger) -> Iterator[Finding]:
     tried = [
         (t.subject, t.subject.sibling(ArtifactType.QUERY), t.trials, t.search_path) for t in ledger.all(IndexTrials)
     ]
+    tried += [(counts.subject, counts.subject, counts.trials, "pg_catalog") for counts in ledger.all(ScanCounts)]
     for found in ledger.all(NestedCode):
         for function in ledger.all(FunctionBody):
             if any(function.subject == routine.function for routine in found.routines):
@@ -60,21 +63,23 @@ def find_missing_indexes(ledger: Ledger) -> Iterator[Finding]:
     for via, query, trials, search_path in tried:
         cost = ledger.about(StatementCost, query)
         for trial in trials:
-            state = ledger.about(TableState, table_artifact(trial.access.table.relation, via.database))
+            state = ledger.about(TableState, table_artifact(trial.table.relation, via.database))
             if cost and state and via.database and _is_missing(trial, state.table, cost):
                 design, name = trial.design, state.table.relation.name
-                reader = "a statement" if via.type is ArtifactType.PLAN else f"a statement inside {via.name}"
+                reader = f"a statement inside {via.name}" if via.type is ArtifactType.FUNCTION else "a statement"
                 reason = (
                     f"{name} has no index on ({without_literals(', '.join(design.keys))}), so {reader} reads about "
-                    f"{units.counted(design.rows_read, 'row')} to find {max(1, design.rows_needed):,.0f}."
+                    f"{units.counted(design.rows_read, 'row')} to find "
+                    f"{'an estimated ' if design.is_guess else ''}{max(1, design.rows_needed):,.0f}."
                 )
                 fix = index_offer(design, state.table, via.database, search_path)
                 yield replace(
                     slow_statement(cost, f"Queries on {name} are slow for want of an index", reason, fix, via=via),
                     culprit=state.subject,
                     is_confirmed=not design.is_guess,
-                    impact=cost.statement.working_load * trial.access.cost_share,
+                    impact=cost.statement.working_load * trial.share,
                     avoid=BLOCKING_BUILD,
+                    standing=Standing.CIRCUMSTANTIAL if design.is_guess and via == query else Standing.SPECIFIC,
                 )
 
 
@@ -85,9 +90,9 @@ def _is_missing(trial: IndexTrial, table: Table, cost: StatementCost) -> bool:
         cost.spends_time
         and design.spares_most_rows
         and design.rows_read >= MIN_ROWS_READ
-        and trial.access.costliest.part.oid in unserved
+        and trial.part.oid in unserved
         and statement.blocks >= MIN_BLOCKS_PER_CALL * statement.calls
-        and (trial.cost_ratio is None or 1 - trial.cost_ratio >= MIN_SAVING * trial.access.cost_share)
+        and (trial.cost_ratio is None or 1 - trial.cost_ratio >= MIN_SAVING * trial.share)
     )
 
 

@@ -76,7 +76,7 @@ def find_regressions(ledger: Ledger) -> Iterator[Finding]:
                 continue
         trials = ledger.about(IndexTrials, plan)
         for trial in trials.trials if trials else ():
-            unused = [i for i in trial.existing if i.is_valid and i.bare_name not in trial.access.costliest.index_names]
+            unused = [i for i in trial.existing if i.is_valid and i.bare_name not in trial.used_indexes]
             if unused and trial.design.spares_most_rows and not trial.design.is_guess:
                 reason = f"Its plan passes over {unused[0].name}. {trial.summary} No earlier plan was recorded."
                 found = _finding(cost, reason, _plan_anew(ledger, cost))

@@ -1,13 +1,16 @@
 """The rows changed, the planner's statistics did not, and a plan rests on the old ones."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from diagnosis.findings import CauseKind, Finding
-from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
+from diagnosis.knowledge.chunks import COUNT_THE_SCANS, FIND_THE_TIME, Chunk, Step
 from diagnosis.ledger import Ledger
 from diagnosis.measures import StatementSpeedsUp
 from diagnosis.offers.upkeep import analyze_offer
+from diagnosis.statement_findings import slow_statement
 from diagnosis.tools.optimization.estimates import Estimate, EstimateCheck
+from diagnosis.tools.optimization.scans import ScanCounts
 from diagnosis.tools.probe import table_artifact
 from diagnosis.tools.storage.tables import TableState
 from diagnosis.tools.workload.statements import StatementCost
@@ -17,6 +20,7 @@ from monitor.signals import Metric, Sign
 
 EXPLAINED_SHARE = 0.3
 """The rows changed since ANALYZE must be at least this much of the error, or a new ANALYZE would say the same."""
+AVOID = "add an index; the plan is wrong for want of numbers. Make the loading job run ANALYZE."
 
 CHUNK = Chunk(
     name="stale statistics",
@@ -34,6 +38,7 @@ CHUNK = Chunk(
     ),
     steps=(
         *FIND_THE_TIME,
+        COUNT_THE_SCANS,
         Step("check_estimates", ArtifactType.PLAN, "Compare its row estimates with the rows.", Sign.RESTS_ON_ESTIMATES),
         Step("inspect_table", ArtifactType.TABLE, "See what changed since the last ANALYZE.", Sign.WRONG_ESTIMATE),
     ),
@@ -41,6 +46,38 @@ CHUNK = Chunk(
 
 
 def find_stale_tables(ledger: Ledger) -> Iterator[Finding]:
+    yield from _by_plans(ledger)
+    yield from _by_counters(ledger)
+
+
+def _by_counters(ledger: Ledger) -> Iterator[Finding]:
+    """With no plan to show that the old numbers misled it, it is only suspected."""
+    for counts in ledger.all(ScanCounts):
+        query, cost = counts.subject, ledger.about(StatementCost, counts.subject)
+        lacks_index = any(t.design.spares_most_rows and not t.design.is_guess and not t.existing for t in counts.trials)
+        if not cost or not cost.spends_time or not query.database or lacks_index:
+            continue
+        parts = {one.staleness.part.name: one.staleness.part.oid for one in counts.stale}
+        for one in counts.stale:
+            name, column = one.table.relation.name, one.staleness.column
+            unknown = (
+                f"takes any new value of {column} for very rare" if column else "knows little of what it holds now"
+            )
+            reason = (
+                f"The statistics of {name} are out of date: about {units.counted(one.staleness.changed_rows, 'row')} "
+                f"changed since its last ANALYZE, so the planner {unknown}. The plan was not seen, but {one.waste}."
+            )
+            found = slow_statement(cost, f"Queries on {name} are slow, and its statistics are stale", reason)
+            yield replace(
+                found,
+                culprit=table_artifact(one.table.relation, query.database),
+                is_confirmed=False,
+                fixes=(analyze_offer(query.database, parts),),
+                avoid=AVOID,
+            )
+
+
+def _by_plans(ledger: Ledger) -> Iterator[Finding]:
     for check in ledger.all(EstimateCheck):
         plan = check.subject
         cost = ledger.about(StatementCost, plan.sibling(ArtifactType.QUERY))
@@ -66,7 +103,7 @@ def find_stale_tables(ledger: Ledger) -> Iterator[Finding]:
                 impact=cost.statement.working_load,
                 measure=StatementSpeedsUp.of(cost.statement),
                 fixes=(analyze_offer(plan.database, parts),),
-                avoid="add an index; the plan is wrong for want of numbers. Make the loading job run ANALYZE.",
+                avoid=AVOID,
             )
 
 
@@ -84,7 +121,7 @@ def _is_outdated(estimate: Estimate) -> bool:
 KIND = CauseKind(
     "stale_statistics",
     CHUNK,
-    needs=(StatementCost, EstimateCheck, TableState),
+    needs=(StatementCost, TableState),
     test=find_stale_tables,
     explains=(
         "missing_index",

@@ -9,7 +9,7 @@ from monitor.catalog import Relation
 from monitor.collectors.base import Target
 from monitor.connection import Reader
 from monitor.errors import BlindSpot, CannotSee, QueryFailed, Unreachable
-from monitor.signals import Signal
+from monitor.signals import Sign, Signal
 from monitor.workload import StatementLoad
 from profiler.accesses import Access, read_accesses
 from profiler.description import Description
@@ -109,6 +109,8 @@ class Probe:
             except CannotSee as failure:
                 plans[plan] = failure
         if isinstance(planned := plans[plan], CannotSee):
+            if (query := plan.sibling(ArtifactType.QUERY)) in self._scene.graph:
+                self._scene.graph.mark(query, [Sign.UNPLANNED])
             raise planned
         self.saw(plan)
         return planned

@@ -1,35 +1,23 @@
 """Counters that head for a hard limit, and indexes that were left invalid."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 
+from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
-from monitor.collectors.base import PerDatabaseCollector
+from monitor.collectors.base import PerDatabaseCollector, Target
+from monitor.collectors.sequences import SEQUENCES_QUERY, SequenceId, SequenceUse, read_sequences
 from monitor.connection import Query
-from monitor.errors import QueryFailed
+from monitor.errors import BlindSpot, QueryFailed
 from monitor.history import Stream
 from monitor.signals import Metric, Reading, readings_for
 
 NOTABLE_RATIO = 0.5
-SEQUENCES_READ = 2000
 OVERDUE_FACTOR = 1.5
 """The server starts freezing at its own limit. Half as much again means that this is not working."""
 DANGEROUS_AGE = 1_000_000_000
 WRAPAROUND_AGE = 2**31 - 3_000_000
 MAX_OLD_TABLES = 3
 """With more, or with the catalog among them, the whole database is at fault."""
-
-
-@dataclass(frozen=True)
-class SequenceUse:
-    name: str
-    type: str
-    last_value: float
-    limit: float
-    used_ratio: float
-    narrow_column: str | None
-    """The column that runs out before the sequence does."""
-    columns: list[str]
 
 
 @dataclass(frozen=True)
@@ -71,7 +59,6 @@ class Limits:
 
 
 LIMITS = Stream("limits", Limits)
-_SEQUENCES_QUERY = Query("sequence_use", SequenceUse)
 _AGES_QUERY = Query("freeze_ages", FreezeAge)
 INVALID_QUERY = Query("invalid_indexes", InvalidIndex)
 
@@ -82,22 +69,41 @@ class LimitCollector(PerDatabaseCollector):
     is_slow_moving = True
     metrics = (Metric.SEQUENCE_USED, Metric.FREEZE_OVERDUE, Metric.INVALID_INDEXES)
 
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._unseen_sequences: dict[str, BlindSpot] = {}
+
+    def collect(self, now: float) -> list[Reading]:
+        readings, watched = super().collect(now), self.target.databases()
+        unseen = (spot for database, spot in self._unseen_sequences.items() if database in watched)
+        self.blind_spots = [*self.blind_spots, *unseen]
+        return readings
+
     def read(self, database: str, now: float) -> list[Reading]:
-        sequences = None
         with self.target.server.read(database) as reader:
-            ages, invalid = reader.rows(_AGES_QUERY), reader.rows(INVALID_QUERY)
-            # Reading a sequence waits behind an ALTER of it. The next read will do.
-            with suppress(QueryFailed), reader.attempt():
-                sequences = reader.rows(_SEQUENCES_QUERY, notable=NOTABLE_RATIO, most=SEQUENCES_READ)
-        if sequences is None:
-            self.unread.add(database)
+            ages, invalid, ids = reader.rows(_AGES_QUERY), reader.rows(INVALID_QUERY), reader.rows(SEQUENCES_QUERY)
+        sequences = self._notable_sequences(database, ids)
         ages = [age for age in ages if age.overdue_ratio >= NOTABLE_RATIO]
-        limits = Limits(database, tuple(sequences or ()), tuple(ages), tuple(invalid))
+        limits = Limits(database, tuple(sequences), tuple(ages), tuple(invalid))
         if sequences or ages or invalid:
             self.target.history.append(LIMITS, now, limits)
-        used = {Artifact(ArtifactType.SEQUENCE, s.name, database): s.used_ratio for s in limits.sequences}
+        used = {Artifact(ArtifactType.SEQUENCE, s.name, database): s.used_ratio for s in sequences}
         return [
-            *([] if sequences is None else readings_for(Metric.SEQUENCE_USED, used)),
+            *(readings_for(Metric.SEQUENCE_USED, used) if used or database not in self._unseen_sequences else ()),
             *readings_for(Metric.FREEZE_OVERDUE, {old: age.overdue_ratio for old, age in limits.oldest.items()}),
             *readings_for(Metric.INVALID_INDEXES, {Artifact(ArtifactType.INDEX, i.name, database): 1 for i in invalid}),
         ]
+
+    def _notable_sequences(self, database: str, ids: list[SequenceId]) -> list[SequenceUse]:
+        self._unseen_sequences.pop(database, None)
+        try:
+            sequences, hidden = read_sequences(self.target.server, database, ids, NOTABLE_RATIO)
+        except QueryFailed as failure:  # Reading a sequence waits behind an ALTER of it.
+            unseen = f"The sequences of database {database} were not read ({str(failure).rstrip('.')})"
+            self._unseen_sequences[database] = BlindSpot(unseen, "remove that cause; it will retry.")
+            self.unread.add(database)
+            return []
+        if hidden:
+            unseen = f"The position of {units.counted(hidden, 'sequence')} in database {database} is hidden"
+            self._unseen_sequences[database] = BlindSpot(unseen, "run role.sql, from `daemon init`, in that database.")
+        return sequences

@@ -1,20 +1,12 @@
 -- A sequence ends where it does, or where the narrowest column that stores its values does, foreign keys included.
-WITH chosen AS MATERIALIZED (
-    SELECT q.*, c.relname, c.relnamespace, e.own_end
-    FROM pg_sequence AS q
+WITH advanced AS MATERIALIZED (
+    SELECT q.*, c.relname, c.relnamespace, e.own_end, p.last_value
+    FROM unnest(%(oids)s::text::oid[], %(last_values)s::text::float8[]) AS p (oid, last_value)
+    JOIN pg_sequence AS q ON q.seqrelid = p.oid
     JOIN pg_class AS c ON c.oid = q.seqrelid
     CROSS JOIN LATERAL (SELECT CASE WHEN q.seqincrement > 0 THEN q.seqmax ELSE q.seqmin END::float8 AS own_end) AS e
-    WHERE c.relpersistence = 'p' OR c.relpersistence = 'u' AND NOT pg_is_in_recovery()
-    -- Each sequence read takes a lock until the transaction ends, so these are the ones that near their ends fastest.
-    ORDER BY (pg_stat_get_blocks_fetched(c.oid) + 1) / least(abs(e.own_end) + 1, 2147483648) DESC, abs(e.own_end)
-    LIMIT %(most)s
-), advanced AS MATERIALIZED (
-    SELECT *
-    FROM (SELECT *, CASE WHEN has_sequence_privilege(seqrelid, 'SELECT, USAGE') THEN pg_sequence_last_value(seqrelid) END::float8
-                    AS last_value
-          FROM chosen OFFSET 0) AS read
     -- No column is narrower than a smallint.
-    WHERE abs(last_value) >= %(notable)s * least(abs(own_end), 32767)
+    WHERE abs(p.last_value) >= %(notable)s * least(abs(e.own_end), 32767)
 ), fed AS (
     SELECT objid AS sequence, refobjid AS relation, refobjsubid AS number
     FROM pg_depend

@@ -7,8 +7,9 @@ from diagnosis.tools.registry import Observation, signs_if, tool
 from diagnosis.tools.storage.tables import existing_table
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
-from monitor.catalog import Index, column_statistics
+from monitor.catalog import Index
 from monitor.connection import Query, Reader
+from monitor.role_functions import column_shapes
 from monitor.signals import Sign
 from monitor.workload import CallCost
 from profiler.accesses import Access, Scan, read_accesses
@@ -76,7 +77,7 @@ def weigh_index_upkeep(probe: Probe, query: Artifact) -> IndexReads:
             table = existing_table(reader, artifact)
             for part, index in ((p, i) for p in table.parts for i in table.indexes_on(p) if i.method == "hash"):
                 column = table.columns.get(index.keys[0])
-                known = column_statistics(reader, part, column) if column else None
+                known = column_shapes(reader, part.oid).get(column.bare_name) if column else None
                 if known and (share := max(known.common_shares, default=0)) >= COMMON_SHARE:
                     blocks = statement.blocks / max(1, statement.rows)
                     text = (

@@ -8,7 +8,7 @@ from diagnosis.tools.probe import PlannedStatement, Probe, table_artifact
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
-from monitor.catalog import Index
+from monitor.catalog import Index, Relation, Table
 from monitor.connection import Reader
 from monitor.errors import QueryFailed
 from monitor.facts import Extension, find_extension
@@ -27,16 +27,21 @@ MAX_TRIALS = 3
 
 @dataclass(frozen=True)
 class IndexTrial:
-    access: Access
+    table: Table
+    part: Relation
+    """The partition that costs most to scan."""
+    share: float
+    """Of the statement's cost."""
     design: IndexDesign
+    used_indexes: tuple[str, ...] = ()
+    """By its plan, without their schemas."""
     cost_ratio: float | None = None
     """The plan's cost with the hypothetical index, over its cost now. None without HypoPG."""
 
     @property
     def existing(self) -> list[Index]:
         """The indexes, valid or not, that would serve the costliest scan as well."""
-        table = self.access.table
-        on_it = [*table.indexes_on(self.access.costliest.part), *table.indexes_on(table.relation)]
+        on_it = [*self.table.indexes_on(self.part), *self.table.indexes_on(self.table.relation)]
         return [index for index in on_it if self.design.is_served_by(index)]
 
     @property
@@ -44,7 +49,7 @@ class IndexTrial:
         design = self.design
         hypothetical = ""
         if self.cost_ratio is not None:
-            hypothetical = f" With a hypothetical one, the plan costs {units.number(100 * self.cost_ratio)}% of now."
+            hypothetical = f" With one, the planner estimates {units.number(100 * self.cost_ratio)}% of the cost."
         return (
             f"The scan reads about {units.counted(design.rows_read, 'row')}; an index on "
             f"({without_literals(', '.join(design.keys))}) would read about {max(1, design.rows_needed):,.0f}."
@@ -59,7 +64,7 @@ class IndexTrials(Observation):
 
     @property
     def summary(self) -> str:
-        tried = [f"{trial.access.table.relation.name}: {trial.summary}" for trial in self.trials]
+        tried = [f"{trial.table.relation.name}: {trial.summary}" for trial in self.trials]
         return " ".join(tried) or "No costly scan could be narrowed by an index."
 
     @property
@@ -73,16 +78,20 @@ def try_indexes(probe: Probe, plan: Artifact) -> IndexTrials:
     planned = probe.planned(plan)
     with probe.server(plan.database) as reader:
         trials = index_trials(reader, planned)
+    lead_to_tables(probe, plan, trials)
+    return IndexTrials(plan, tuple(trials), planned.plan.settings["search_path"])
+
+
+def lead_to_tables(probe: Probe, start: Artifact, trials: list[IndexTrial]) -> None:
     for trial in trials:
-        table = table_artifact(trial.access.table.relation, plan.database)
+        table = table_artifact(trial.table.relation, start.database)
         probe.saw(table, trial.summary)
         signs = [Sign.DISCARDS_ROWS] if trial.design.spares_most_rows else []
-        probe.lead(plan, Edge.READS, table, *signs, share=trial.access.cost_share)
+        probe.lead(start, Edge.READS, table, *signs, share=trial.share)
         for index in trial.existing if trial.design.spares_most_rows else ():
             if not index.is_valid:
-                found = Artifact(ArtifactType.INDEX, index.name, plan.database)
+                found = Artifact(ArtifactType.INDEX, index.name, start.database)
                 probe.lead(table, Edge.INDEXES, found, Sign.PASSES_OVER_INDEX)
-    return IndexTrials(plan, tuple(trials), planned.plan.settings["search_path"])
 
 
 def index_trials(reader: Reader, planned: PlannedStatement) -> list[IndexTrial]:
@@ -94,22 +103,23 @@ def index_trials(reader: Reader, planned: PlannedStatement) -> list[IndexTrial]:
     hypopg, trials = find_extension(reader, "hypopg"), []
     for access in costly[:MAX_TRIALS]:
         if design := design_index(reader, access, planned.plan, planned.statement):
-            trial = IndexTrial(access, design)
+            scan = access.costliest
+            trial = IndexTrial(access.table, scan.part, access.cost_share, design, tuple(scan.index_names))
             if hypopg and design.spares_most_rows and design.method == "btree":
-                trial = replace(trial, cost_ratio=_hypothetical_cost_ratio(reader, hypopg, trial, planned))
+                trial = replace(trial, cost_ratio=_hypothetical_cost_ratio(reader, hypopg, access, design, planned))
             trials.append(trial)
     return trials
 
 
 def _hypothetical_cost_ratio(
-    reader: Reader, hypopg: Extension, trial: IndexTrial, planned: PlannedStatement
+    reader: Reader, hypopg: Extension, access: Access, design: IndexDesign, planned: PlannedStatement
 ) -> float | None:
     schema, plan = sql.Identifier(hypopg.schema).as_string(), planned.plan
     try:
         with reader.attempt(undo=True):
             adopt(reader, plan.settings)
-            for scan in trial.access.scans:
-                definition = sql.Literal(f"CREATE INDEX ON {scan.part.name} ({', '.join(trial.design.spelled_keys)})")
+            for scan in access.scans:
+                definition = sql.Literal(f"CREATE INDEX ON {scan.part.name} ({', '.join(design.spelled_keys)})")
                 reader.run(f"SELECT 1 FROM {schema}.hypopg_create_index({definition.as_string()})")
             return explain(reader, plan.form.sql, plan.settings).cost / plan.root.cost
     except QueryFailed:

@@ -6,7 +6,8 @@ from diagnosis.tools.probe import Probe
 from diagnosis.tools.registry import Observation, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType, relation_of
-from monitor.collectors.limits import LIMITS, SequenceUse
+from monitor.collectors.limits import LIMITS
+from monitor.collectors.sequences import SequenceUse
 from monitor.errors import CannotSee
 from monitor.signals import Sign
 from profiler.graph import Edge

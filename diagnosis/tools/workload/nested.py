@@ -190,7 +190,7 @@ def inspect_function(probe: Probe, artifact: Artifact) -> FunctionBody:
         body = replace(body, inner_cost=plans[0].plan.root.cost, search_path=plans[0].plan.settings["search_path"])
     probe.saw(artifact, body.summary)
     for trial in (trial for trial in trials if trial.design.spares_most_rows):
-        table = table_artifact(trial.access.table.relation, artifact.database)
+        table = table_artifact(trial.table.relation, artifact.database)
         probe.saw(table, trial.summary)
         probe.lead(artifact, Edge.READS, table, Sign.DISCARDS_ROWS)
     return body

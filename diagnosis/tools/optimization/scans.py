@@ -1,0 +1,128 @@
+"""How a statement that cannot be planned reads its tables: from its text, the catalog and the scan counters."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from diagnosis.tools.optimization.indexes import MIN_PAGES, IndexTrial, lead_to_tables
+from diagnosis.tools.probe import Probe, table_artifact
+from diagnosis.tools.registry import Observation, signs_if, tool
+from monitor import units
+from monitor.artifacts import Artifact, ArtifactType
+from monitor.catalog import NamedRelation, Table
+from monitor.collectors.relations import RELATIONS
+from monitor.connection import Reader
+from monitor.role_functions import column_shapes
+from monitor.signals import Sign
+from monitor.workload import StatementLoad
+from profiler.graph import Edge
+from profiler.lookups import Lookup, read_lookups
+from profiler.scan_counts import CountedLookup, Staleness, design_without_plan, rows_in
+from profiler.window import Window
+
+MAX_PARTS = 5
+REREAD_FACTOR = 3
+SECONDS_PER_ROW = 0.000_003
+"""Several times what it takes to read and join a row once, on a slow machine."""
+
+
+@dataclass(frozen=True)
+class StaleTable:
+    table: Table
+    staleness: Staleness
+    waste: str
+    """What the counters show of a poor plan."""
+
+
+@dataclass(frozen=True)
+class ScanCounts(Observation):
+    trials: tuple[IndexTrial, ...]
+    stale: tuple[StaleTable, ...]
+
+    @property
+    def summary(self) -> str:
+        found = [f"{trial.table.relation.name}: {trial.summary}" for trial in self.trials]
+        found += [
+            f"{one.table.relation.name} has changed since its last ANALYZE, and {one.waste}." for one in self.stale
+        ]
+        return " ".join(found) or "The counters show no scan that an index or new statistics would spare."
+
+    @property
+    def signs(self) -> frozenset[Sign]:
+        discards = any(trial.design.spares_most_rows for trial in self.trials)
+        return signs_if({Sign.DISCARDS_ROWS: discards, Sign.WRONG_ESTIMATE: self.stale})
+
+
+@tool(ArtifactType.QUERY, needs=Sign.UNPLANNED)
+def count_scans(probe: Probe, query: Artifact) -> ScanCounts:
+    """For a statement that cannot be planned: compares the rows that scans read with those that it needs."""
+    statement, rates = probe.statement(query), _rows_read_each_second(probe.window, query.database)
+    example = statement.example
+    text = example.query if example and not example.is_query_cut else statement.text
+
+    def most_read(named: list[NamedRelation]) -> NamedRelation:
+        return max(named, key=lambda one: (rates[one.oid], one.schema == "public"))
+
+    with probe.server(query.database) as reader:
+        counted = [_counted(reader, one, rates, statement) for one in read_lookups(reader, text, most_read)]
+        large = [one for one in counted if one.lookup.table.pages >= MIN_PAGES]
+        designs = [(one, design_without_plan(reader, one, counted, statement)) for one in large]
+    total = sum(design.rows_read for _, design in designs if design)
+    trials = [
+        IndexTrial(one.lookup.table, one.busiest, design.rows_read / total, design)
+        for one, design in designs
+        if design and design.rows_read
+    ]
+    stale = {
+        one.lookup.table.relation.oid: StaleTable(one.lookup.table, one.staleness, waste)
+        for one in counted
+        if one.staleness and (waste := _rereading(statement, counted) or _index_passed_over(one, trials))
+    }
+    probe.saw(query)
+    lead_to_tables(probe, query, trials)
+    for one in stale.values():
+        probe.lead(query, Edge.READS, table_artifact(one.table.relation, query.database), Sign.WRONG_ESTIMATE)
+    return ScanCounts(query, tuple(trials), tuple(stale.values()))
+
+
+def _rows_read_each_second(window: Window, database: str | None) -> Counter[int]:
+    """By table, through its indexes too, at the busiest. The counters come late, and in bursts."""
+    rates: Counter[int] = Counter()
+    for _, one in window.recorded(RELATIONS):
+        if one.database == database:
+            rows = Counter({table.oid: table.sequential_rows for table in one.tables})
+            for index in one.indexes:
+                rows[index.table_oid] += index.rows_read
+            rates |= Counter({oid: round(count / one.seconds) for oid, count in rows.items()})
+    return rates
+
+
+def _counted(reader: Reader, lookup: Lookup, rates: Counter[int], statement: StatementLoad) -> CountedLookup:
+    busiest = sorted(lookup.table.parts, key=lambda part: (-rates[part.oid], -part.unanalyzed_rows))[:MAX_PARTS]
+    calls_each_second = statement.rate or statement.load / max(statement.latency, 0.001)
+    return CountedLookup(
+        lookup,
+        {part.oid: column_shapes(reader, part.oid) for part in busiest},
+        {part.oid: rates[part.oid] / calls_each_second for part in lookup.table.parts if calls_each_second},
+    )
+
+
+def _rereading(statement: StatementLoad, counted: list[CountedLookup]) -> str | None:
+    """As a nested loop does over rows that the planner took for few."""
+    tables = [one.lookup.table for one in counted]
+    pages, rows = sum(table.pages for table in tables), sum(rows_in(part) for table in tables for part in table.parts)
+    if not any(one.lookup.joins for one in counted):
+        return None
+    if (blocks := statement.per_call.blocks) >= REREAD_FACTOR * max(pages, statement.per_call.rows, MIN_PAGES):
+        return f"a call reads {blocks:,.0f} blocks, where its tables have {pages:,}"
+    if statement.latency * statement.working_share >= SECONDS_PER_ROW * rows:
+        return f"a call takes {units.duration(statement.latency)} to join tables of only {rows:,.0f} rows"
+    return None
+
+
+def _index_passed_over(counted: CountedLookup, trials: list[IndexTrial]) -> str | None:
+    for trial in trials:
+        if trial.table is counted.lookup.table and trial.design.spares_most_rows:
+            entered = (index for index in trial.table.indexes_on(trial.part) if index.is_valid and not index.predicate)
+            if index := next((one for one in entered if one.keys[0] in trial.design.keys), None):
+                return f"a call reads about {trial.design.rows_read:,.0f} rows, although it could use {index.name}"
+    return None

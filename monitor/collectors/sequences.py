@@ -1,0 +1,48 @@
+"""How much of its range each sequence has used."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from monitor.connection import Query, Server
+from monitor.role_functions import SEQUENCES_AT_ONCE, SequencePosition, sequence_positions
+
+
+@dataclass(frozen=True)
+class SequenceUse:
+    name: str
+    type: str
+    last_value: float
+    limit: float
+    used_ratio: float
+    narrow_column: str | None
+    """The column that runs out before the sequence does."""
+    columns: list[str]
+
+
+class SequenceId(NamedTuple):
+    oid: int
+    is_readable: bool
+
+
+SEQUENCES_QUERY = Query("sequences", SequenceId)
+_USE_QUERY = Query("sequence_use", SequenceUse)
+
+
+def read_sequences(
+    server: Server, database: str, ids: list[SequenceId], notable: float
+) -> tuple[list[SequenceUse], int]:
+    """Those that have used at least the `notable` share, and how many the role may not read."""
+    positions: list[SequencePosition] = []
+    for are_readable in (True, False):
+        oids = [one.oid for one in ids if one.is_readable == are_readable]
+        for start in range(0, len(oids), SEQUENCES_AT_ONCE):
+            with server.read(database) as reader:
+                positions += sequence_positions(
+                    reader, oids[start : start + SEQUENCES_AT_ONCE], are_readable=are_readable
+                )
+    uses = []
+    if begun := [one for one in positions if one.last_value is not None]:
+        oids_text, values_text = (f"{{{','.join(map(str, column))}}}" for column in zip(*begun, strict=True))
+        with server.read(database) as reader:
+            uses = reader.rows(_USE_QUERY, oids=oids_text, last_values=values_text, notable=notable)
+    return uses, len(ids) - len(positions)
