@@ -30,6 +30,8 @@ class LlmConfig(Section):
     model: Annotated[str, Field(min_length=1)]
     api_key_file: Path | None = None
     api_key_env: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")] | None = None
+    free_text: bool = False
+    """Whether it gets the words of a user's report."""
     timeout: Interval = 60
     max_time: Interval = 180
     max_daily_time: Interval = 3600

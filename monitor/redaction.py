@@ -8,6 +8,11 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from monitor.server_messages import known_parts
+
+MAX_MESSAGE_LENGTH = 4000
+WITHHELD = "(text left out)"
+
 _SQL_TOKEN = re.compile(
     r"""
       (?P<comment> --[^\n\r]* | /\* )
@@ -31,12 +36,8 @@ _KEYWORD_PASSWORD = re.compile(
 _BEFORE_PASSWORD = re.compile(r'password"?\s*=?\s*$', re.IGNORECASE)
 _PASSWORD_INSIDE = re.compile(r"(password\s*(?:=\s*|(?=')))(?:'{1,2}[^']*'{0,2}|[^\s']+)", re.IGNORECASE)
 _CLOSING = re.compile(r"((?:'|\$\w*\$|\*/)?)\Z")
-_LOGGED_SQL = re.compile(r"\b(?:statement|plan|(?:execute|parse|bind) [^:\n]{0,200}):\s")
-_MESSAGE_VALUE = re.compile(
-    r"""(?<=:\s)".* | (?<=value\s)".*" | (?<=near\s)".* | (?<==)\((?:.*\)|.*) | (?<=contains\s)\((?:.*\)|.*)
-      | (?<!\w)'.*'""",
-    re.VERBOSE | re.DOTALL,
-)
+_LOGGED_SQL = re.compile(r"(?:duration: [\d.]+ ms +)?(?:statement|(?:execute|parse|bind) [^:\n]{0,200}):\s")
+_LOGGED_PLAN = re.compile(r"duration: [\d.]+ ms +plan:")
 _VALUE_IN_WORDS = re.compile(
     r"""(?<!\w)['\u2018].*?(?:['\u2019](?!\w)|(?=\n)|$) | ["“].*?(?:["”]|(?=\n)|$) | (?<!\S)\S+@\S+
       | (?<![\w-])(?!(?:19|20)\d\d\b)\d[\d,.-]{2,}\d | \d{6,}""",
@@ -115,14 +116,21 @@ def without_literals(sql: str) -> str:
 
 def without_values(message: str) -> str:
     """A server message that still names its objects, but quotes no data."""
-    if logged := _LOGGED_SQL.search(message):
-        return message[: logged.end()] + without_literals(message[logged.end() :])
-    return " ".join(without_passwords(_MESSAGE_VALUE.sub("?", message)).split())
+    if logged := _LOGGED_SQL.match(message):
+        return logged[0] + without_literals(message[logged.end() :])
+    if logged := _LOGGED_PLAN.match(message):
+        return f"{logged[0]} ?"
+    return without_passwords(known_parts(message[:MAX_MESSAGE_LENGTH]))
 
 
 def words_without_values(words: str) -> str:
     """What a person wrote, without quotations, mail addresses and long numbers. Dates stay."""
     return _VALUE_IN_WORDS.sub("?", without_passwords(words))
+
+
+def shared_words(words: str, *, free_text: bool) -> str:
+    """What a person wrote, as it may leave the host. No pattern finds a name in it, so it goes only by opt-in."""
+    return words_without_values(words) if free_text else words and WITHHELD
 
 
 def text_hash(sql: str) -> str:

@@ -1,11 +1,14 @@
-"""An incident as it may leave the host: with names and measurements, and no literal, row value or password."""
+"""An incident as it may leave the host: with names and measurements, and no literal, row value or password.
+
+What people wrote, and who they are, goes along only with `free_text`.
+"""
 
 import re
 from dataclasses import replace
 from typing import Any
 
-from monitor.alerts import Alert
-from monitor.redaction import without_literals, without_passwords, words_without_values
+from monitor.alerts import OBJECT_LABELS, OWN_LABEL, Alert
+from monitor.redaction import shared_words, without_literals, without_passwords, words_without_values
 from profiler.owners import Owner
 from reports.incident import CauseRecord, Incident
 
@@ -17,20 +20,36 @@ _QUOTED = re.compile(
       | (?<![\w'])[eE]?'(?:[^']|'')*+'(?!\w)""",
     re.VERBOSE,
 )
+SOMEBODY = "somebody"
+_NAMING_LABELS = ("alertname", OWN_LABEL, *OBJECT_LABELS)
+_ABOUT_A_PERSON = re.compile(
+    r"(?i)(?:^|_)(?:owner|assignee|author|contact|creator|reporter|requester|on_?call|person|customer|e?mail|phone|by)"
+)
+# Our own sentences that quote a person, each from where the name or the reason begins.
+_QUOTING_A_PERSON = {
+    r"(muted by ).*?( until \d{4}-\d\d-\d\d \d\d:\d\d UTC).*": rf"\1{SOMEBODY}\2",
+    r"(expected until \d{4}-\d\d-\d\d \d\d:\d\d UTC).*": r"\1",
+    r"(paused by ).*(, until somebody runs)": rf"\1{SOMEBODY}\2",
+    r"((?:acknowledged|closed) by ).*?((?:, in incident \d+)?)\Z": rf"\1{SOMEBODY}\2",
+    r"(undone by ).*": rf"\1{SOMEBODY}.",
+    r"(rejected before).*": r"\1",
+}
 _FOR_RUNNING = {"action", "measure"}
 """These hold whole statements, and only the service has a use for them."""
 
 
-def redacted(incident: Incident) -> Incident:
+def redacted(incident: Incident, *, free_text: bool = False) -> Incident:
     shared = incident.model_copy(deep=True)
-    shared.alerts = [_alert(alert) for alert in shared.alerts]
-    shared.user_report = shared.user_report and words_without_values(shared.user_report)
+    shared.alerts = [_alert(alert, free_text) for alert in shared.alerts]
+    shared.user_report = shared.user_report and shared_words(shared.user_report, free_text=free_text)
     if shared.description:
         shared.description = replace(shared.description, user_report=shared.user_report)
     for cause in shared.causes:
-        _redact_cause(cause)
+        _redact_cause(cause, free_text)
     for handling in shared.handling:
-        handling.text = words_without_values(handling.text)
+        handling.text = shared_words(handling.text, free_text=free_text)
+    if not free_text:
+        _remove_people(shared)
     for node in shared.search:
         node.arguments = {key: without_literals(one) if key == "sql" else one for key, one in node.arguments.items()}
     shared.citations = [replace(citation, results=()) for citation in shared.citations]
@@ -41,9 +60,9 @@ def redacted(incident: Incident) -> Incident:
     return Incident.model_validate(masked | {"command": shared.command})
 
 
-def for_export(incident: Incident) -> Incident:
+def for_export(incident: Incident, *, free_text: bool = False) -> Incident:
     """Its reader has no use for our commands, which name files and servers."""
-    return redacted(incident.model_copy(update={"command": None}))
+    return redacted(incident.model_copy(update={"command": None}), free_text=free_text)
 
 
 def shared_json(shared: Incident) -> dict[str, Any]:
@@ -52,27 +71,45 @@ def shared_json(shared: Incident) -> dict[str, Any]:
     return shared.model_dump(mode="json", exclude=left_out)
 
 
-def _alert(alert: Alert) -> Alert:
-    labels = {name: _label(name, value) for name, value in alert.labels.items()}
-    annotations = {name: words_without_values(text) for name, text in alert.annotations.items()}
+def _remove_people(incident: Incident) -> None:
+    incident.muted = _without_people(incident.muted)
+    for handling in incident.handling:
+        handling.by = SOMEBODY
+    for fix in incident.fixes:
+        fix.approved_by = fix.approved_by if fix.was_unasked else fix.approved_by and SOMEBODY
+        fix.held, fix.result, fix.undoing = map(_without_people, (fix.held, fix.result, fix.undoing))
+
+
+def _without_people(sentence: str | None) -> str | None:
+    for pattern, replacement in _QUOTING_A_PERSON.items():
+        sentence = sentence and re.sub(pattern, replacement, sentence, flags=re.DOTALL)
+    return sentence
+
+
+def _alert(alert: Alert, free_text: bool) -> Alert:
+    """Our own alerts' annotations are a rule's summary and a figure."""
+    labels = {name: _label(name, value, free_text) for name, value in alert.labels.items()}
+    is_shared = free_text or alert.is_own
+    annotations = {name: words_without_values(text) for name, text in alert.annotations.items() if is_shared}
     return alert.model_copy(update={"labels": labels, "annotations": annotations})
 
 
-def _label(name: str, value: str) -> str:
+def _label(name: str, value: str, free_text: bool) -> str:
     if name in ("query", "sql", "statement"):
         return without_literals(value)
-    return words_without_values(value) if re.search(r"[\s@]", value) and name not in ("alertname", "object") else value
+    is_prose = re.search(r"[\s@]", value) or _ABOUT_A_PERSON.search(name)
+    return shared_words(value, free_text=free_text) if is_prose and name not in _NAMING_LABELS else value
 
 
 def _owner(owner: Owner) -> Owner:
     return replace(owner, tags=dict.fromkeys(owner.tags, "?"))
 
 
-def _redact_cause(cause: CauseRecord) -> None:
+def _redact_cause(cause: CauseRecord, free_text: bool) -> None:
     cause.owner = cause.owner and _owner(cause.owner)
-    cause.rejection = cause.rejection and words_without_values(cause.rejection)
+    cause.rejection = cause.rejection and shared_words(cause.rejection, free_text=free_text)
     if cause.precedent and cause.precedent.rejection:
-        cause.precedent.rejection = words_without_values(cause.precedent.rejection)
+        cause.precedent.rejection = shared_words(cause.precedent.rejection, free_text=free_text)
     if cause.harm:
         cause.harm, cause.exhibits = replace(cause.harm, since=LEFT_OUT, extent=LEFT_OUT), []
     for fix in cause.fixes:

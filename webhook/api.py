@@ -73,7 +73,7 @@ def api_routes(incidents: Incidents, actions: Actions) -> Blueprint:
     def export(incident_id: str) -> ResponseReturnValue:
         incident = actions.charted(incidents.get(incident_id))
         download = {"Content-Disposition": f'attachment; filename="incident-{incident.id}.html"'}
-        return render_export(for_export(incident)), download
+        return render_export(for_export(incident, free_text=request.args.get("free_text") == "true")), download
 
     @api.post("/incidents/<incident_id>/<any(ack, note, close):verb>")
     def handle(incident_id: str, verb: HandlingVerb) -> ResponseReturnValue:

@@ -53,9 +53,10 @@ class _OfObject(_OfTarget):
 
 
 class Assistant(ExitStack):
-    def __init__(self, config: Config, dispatch: Callable[[Diagnose, Config], str]) -> None:
+    def __init__(self, config: Config, dispatch: Callable[[Diagnose, Config], str], *, free_text: bool) -> None:
         super().__init__()
         self._config, self._dispatch = config.without_fixing(), dispatch
+        self._free_text = free_text
         self._toolbox: Toolbox | None = None
         self._open_scene = self.enter_context(ExitStack())
 
@@ -94,7 +95,7 @@ class Assistant(ExitStack):
         return json.dumps({"incidents": listed, "has_more": len(newest) > said.limit}, ensure_ascii=False)
 
     def _read(self, said: _OfIncident) -> str:
-        return render_report(for_export(self._incident(said.incident)))
+        return render_report(for_export(self._incident(said.incident), free_text=self._free_text))
 
     def _diagnose(self, said: _Diagnosis) -> str:
         target, words = self._config.target_named(said.target or None, "target").name, said.symptom.strip()
@@ -107,7 +108,8 @@ class Assistant(ExitStack):
         section = self._config.target_named(incident.target, "an incident of a target")
         self._toolbox = None
         self._open_scene.close()
-        self._toolbox = Toolbox(scene_of(self._open_scene.enter_context(looking_at(self._config, section)), incident))
+        scene = scene_of(self._open_scene.enter_context(looking_at(self._config, section)), incident)
+        self._toolbox = Toolbox(scene, free_text=self._free_text)
         return self._toolbox.briefing()
 
     def _opened_toolbox(self) -> Toolbox:

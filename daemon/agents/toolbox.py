@@ -15,7 +15,7 @@ from diagnosis.tools.probe import Scene
 from diagnosis.tools.registry import Tool, registered_tools
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.errors import Refused, UsageError
-from monitor.redaction import words_without_values
+from monitor.redaction import shared_words
 
 LEADS_SHOWN = 24
 MAX_ID_LENGTH, MAX_SQL_LENGTH = 1000, 100_000
@@ -36,13 +36,13 @@ class _WithSql(_OnArtifact):
 
 
 class Toolbox:
-    def __init__(self, scene: Scene, max_calls: int | None = None) -> None:
+    def __init__(self, scene: Scene, max_calls: int | None = None, *, free_text: bool) -> None:
         self.scene, self.ledger, self.root = scene, Ledger(scene), Node(0)
-        self._max_calls = max_calls
+        self._max_calls, self._free_text = max_calls, free_text
 
     def briefing(self) -> str:
         scene, home = self.scene, self.scene.target.home_database
-        report = words_without_values(scene.description.user_report or "")
+        report = shared_words(scene.description.user_report or "", free_text=self._free_text)
         anomaly = _PROMPTS.text("anomaly", {"description": scene.description, "report": report, "home": home}, 12)
         leads = [lead for symptom in scene.graph.symptoms for lead in scene.graph.leads(symptom)]
         return "\n".join([anomaly, *self._openings([*leads, Artifact(ArtifactType.DATABASE, home)])])

@@ -78,6 +78,7 @@ def export(
     out: Annotated[
         Path, Option(metavar="FILE|DIR", help="The HTML file, or its folder. The JSON goes beside it.")
     ] = Path(),
+    free_text: options.FreeText = False,
     config_file: options.ConfigFile = None,
     dsn: options.Dsn = None,
     admin_dsn: options.AdminDsn = None,
@@ -94,7 +95,7 @@ def export(
     if not os.path.lexists(state / "incidents.db"):
         raise UsageError(f"This user sees no incidents in {state}: give the service's --config, and use sudo.")
     with closing(IncidentStore(state)) as store:
-        shared = for_export(store.get(incident_id))
+        shared = for_export(store.get(incident_id), free_text=free_text)
     page = out if out.suffix.lower() in (".html", ".htm") else out / f"incident-{shared.id}.html"
     files = {page: render_export(shared), page.with_suffix(".json"): json.dumps(shared_json(shared), indent=2) + "\n"}
     try:

@@ -19,6 +19,7 @@ def mcp(
     dsn: options.Dsn = None,
     admin_dsn: Annotated[str | None, Option("--admin-dsn", metavar="DSN", help="Accepted, and never used.")] = None,
     state_dir: options.StateDir = None,
+    free_text: options.FreeText = False,
     attach: Annotated[
         Path | None, Option(metavar="SOCKET", help="Serve a replay's episode. replay gives this to its agents.")
     ] = None,
@@ -38,7 +39,7 @@ def mcp(
     start_logging(logging.ERROR)
     sources = options.Sources(config_file, dsn, None, state_dir)
     config, ask = sources.load(needs_target=True), partial(dispatch, command=sources.command(is_service=False))
-    with suppress(KeyboardInterrupt), Assistant(config, ask) as assistant:
+    with suppress(KeyboardInterrupt), Assistant(config, ask, free_text=free_text) as assistant:
         serve(assistant.functions(), INSTRUCTIONS)
 
 

@@ -36,6 +36,9 @@ BaseUrl = Annotated[str | None, Option(metavar="URL", help="An OpenAI-compatible
 Model = Annotated[str | None, Option(metavar="NAME", help="The model at that endpoint.")]
 Apply = Annotated[str | None, Option(metavar="none|safe|all", help="Which fixes run without being asked.")]
 IncidentId = Annotated[str, Argument(metavar="ID", help="The incident's id.")]
+FreeText = Annotated[
+    bool, Option("--free-text", help="Include notes, reports, annotations, reasons, and the names of those who acted.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from functools import cache
+from functools import cache, partial
 
 from daemon.filing import UNMATCHED
 from daemon.mutes import review_open_incidents
@@ -85,10 +85,10 @@ class Announcer:
                 return latest
         self._waiting_since.pop(incident.id, None)
         told = {destination: self.notices.told(incident.id, destination) for destination in self.destinations}
-        message = cache(lambda heading: message_about(incident, heading, self._external_url, self._footer))
+        message = cache(partial(message_about, incident, external_url=self._external_url, footer=self._footer))
 
         def tell(destination: Destination, news: set[str], heading: str) -> None:
-            self.notices.add(incident.id, destination, news, message(heading))
+            self.notices.add(incident.id, destination, news, message(heading, free_text=destination.free_text))
 
         if incident.status in ("resolved", "healthy"):
             # Even under a mute: a page that was raised must not stay open.

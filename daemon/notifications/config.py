@@ -13,6 +13,8 @@ class NotificationConfig(Section):
     url_file: Path | None = None
     severity: Severity = "info"
     """The least that it is told of."""
+    free_text: bool = False
+    """Whether it gets what people wrote, and their names."""
 
     @model_validator(mode="after")
     def _has_one_url(self) -> Self:

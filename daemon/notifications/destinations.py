@@ -19,7 +19,7 @@ class Destination:
     def __init__(self, config: NotificationConfig, place: str) -> None:
         given = config.url.get_secret_value().strip() if config.url else ""
         self._url = read_secret(config.url_file, f"{place}.url_file") if config.url_file else given
-        self.severity = config.severity
+        self.severity, self.free_text = config.severity, config.free_text
         if (service := self._service()) is None:
             raise UsageError(
                 f"{place} has no URL that apprise knows: write one such as slack://…, mailtos://…, pagerduty://…, "

@@ -29,8 +29,10 @@ class Message(BaseModel):
         return self.tone == "success"
 
 
-def message_about(incident: Incident, heading: str, external_url: str | None, footer: str | None = None) -> Message:
-    screen = as_plain_text(render_part("first_screen", redacted(incident)))
+def message_about(
+    incident: Incident, heading: str, external_url: str | None, footer: str | None = None, *, free_text: bool = False
+) -> Message:
+    screen = as_plain_text(render_part("first_screen", redacted(incident, free_text=free_text)))
     title, _, body = _CALLS.sub("\\g<0>\u200b", screen).partition("\n")
     is_over = incident.status in ("resolved", "healthy")
     link = f"{external_url.rstrip('/')}/incidents/{incident.id}" if external_url else None

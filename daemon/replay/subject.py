@@ -123,7 +123,8 @@ class Subject(ExitStack):
 
     def answer_to_user(self, words: str) -> Incident:
         """As `daemon diagnose --symptom` asks the running service."""
-        request = Diagnose(target="replay", watch=0, user_report=words, llm=self._llm)
+        llm = self._llm and self._llm.model_copy(update={"free_text": True})  # The words are made up.
+        request = Diagnose(target="replay", watch=0, user_report=words, llm=llm)
         queue = RequestQueue(self._store)
         number = queue.leave(request)
         self._wake()

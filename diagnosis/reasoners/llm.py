@@ -15,7 +15,7 @@ from diagnosis.reasoners.protocol import Candidate, Choice, Critique, Reflection
 from diagnosis.search.tree import Node
 from diagnosis.search.verdicts import Cause, roots_of, unexplained
 from monitor.artifacts import Artifact
-from monitor.redaction import words_without_values
+from monitor.redaction import shared_words
 
 MAX_TEXT = 400
 MAX_MOVES, MAX_SUSPECTS, MAX_WOKEN = 6, 2, 3
@@ -250,7 +250,7 @@ class LlmReasoner:
         values |= {
             "situation": situation,
             "description": scene.description,
-            "report": words_without_values(scene.description.user_report or ""),
+            "report": shared_words(scene.description.user_report or "", free_text=self._endpoint.config.free_text),
             "published": roots_of(situation.causes),
             "unexplained": unexplained(situation.causes, situation.ledger),
             "home": scene.target.home_database,

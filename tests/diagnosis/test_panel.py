@@ -184,7 +184,9 @@ def test_a_small_prompt_budget_is_kept_and_a_statement_cannot_break_out_of_its_q
     model = scripted_model()
 
     incident = diagnose(
-        open_runtime(db), llm=model.config | {"max_prompt_tokens": 800}, user_report="order 88123 of ada@example.org"
+        open_runtime(db),
+        llm=model.config | {"max_prompt_tokens": 800, "free_text": True},
+        user_report="order 88123 of ada@example.org",
     )
 
     assert (named(incident), incident.notes) == ([ORDERS], [])

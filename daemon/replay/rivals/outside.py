@@ -33,7 +33,7 @@ def outside_agent(command: Sequence[str]) -> Rival:
 
 
 def _answer(command: Sequence[str], config: Config, scene: Scene, incident: Incident) -> None:
-    began, toolbox = time.monotonic(), Toolbox(scene, config.search.max_tool_calls)
+    began, toolbox = time.monotonic(), Toolbox(scene, config.search.max_tool_calls, free_text=True)
     sheet, briefing = AnswerSheet(toolbox), toolbox.briefing()
     functions = [
         Function("describe_anomaly", "Tells the symptoms, and where to begin.", Arguments, lambda _: briefing),

@@ -25,7 +25,7 @@ def react(llm: LlmConfig) -> Rival:
 
 
 def _answer(llm: LlmConfig, config: Config, scene: Scene, incident: Incident) -> None:
-    talk = _Conversation(Toolbox(scene, config.search.max_tool_calls))
+    talk = _Conversation(Toolbox(scene, config.search.max_tool_calls, free_text=True))
     with counted_calls(incident) as calls:
         try:
             ending = talk.hold(Endpoint(llm, calls))
