@@ -21,6 +21,7 @@ from daemon.store import IncidentStore
 from diagnosis.config import LlmConfig
 from monitor import units
 from monitor.collectors.checks import CheckCollector
+from monitor.collectors.definitions import DefinitionCollector
 from monitor.collectors.prometheus import PrometheusCollector
 from monitor.collectors.server import ServerCollector
 from monitor.collectors.settings import SettingCollector
@@ -155,7 +156,7 @@ class Caretaker:
 
     def diagnose_past(self, request: Diagnose, since: float, until: float, progress: Progress) -> str:
         progress(f"Reading the recording of {self.name}.")
-        self.watcher.collect(ServerCollector, SettingCollector)
+        self.watcher.collect(ServerCollector, SettingCollector, DefinitionCollector)
         self._fill_gaps(since - DAY_SECONDS, until - DAY_SECONDS)
         self._fill_gaps(since, until)  # Last, so that its blind spots are the ones reported.
         target = self.watcher.target

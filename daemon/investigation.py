@@ -21,6 +21,7 @@ from diagnosis.tools.probe import Scene
 from monitor.artifacts import Artifact, metric_artifact
 from monitor.watcher import Watcher
 from profiler.description import PastFix, describe
+from profiler.later_changes import LaterChanges
 from profiler.leads import grow_graph
 from profiler.pipeline.case import open_case
 from profiler.window import Window
@@ -32,6 +33,7 @@ FIX_MEMORY_SECONDS = 86400
 FROM_HISTORY = "The load is as it was recorded. Plans, indexes and statistics are as they are now."
 NOT_RECORDED = "Nothing was recorded in that window: give the --config or --state-dir of the service that was running."
 ONLY_TOTALS = "Only Prometheus recorded that window, and it has no sessions or statements: keep the service running."
+AT_THE_SOURCE = "Look at what the alert itself measures, and at its runbook."
 GENERAL_NEXT_CHECK = "Look at the statements, waits and log lines under Description, and at what was deployed lately."
 
 
@@ -39,7 +41,8 @@ def set_scene(watcher: Watcher, window: Window, incident: Incident, past_fixes: 
     description = describe(watcher, window, incident.alerts, incident.user_report, past_fixes)
     case = open_case(watcher.target, window, description.symptoms, incident.user_report)
     graph = grow_graph(description, window, incident.alerts, case)
-    return Scene(description, window, watcher.target, graph, case, None if incident.review else watcher.outage)
+    later = LaterChanges(watcher.target, window.until, time.time())
+    return Scene(description, window, watcher.target, graph, case, later, None if incident.review else watcher.outage)
 
 
 @dataclass(frozen=True)
@@ -152,30 +155,34 @@ def conclude(incident: Incident, diagnosis: Diagnosis) -> None:
     elif incident.review:
         incident.blind_spots.insert(0, NOT_RECORDED)
     incident.status = _status_of(incident, {advice.finding.culprit for advice in diagnosis.advice})
-    if incident.status == "unexplained" and _is_blind(incident):
+    questions = incident.description.coverage.open_questions if incident.description else ()
+    if incident.status == "unexplained" and (_is_blind(incident) or (questions and not incident.alerts)):
         incident.next_check = (
             " ".join(incident.blind_spots) if incident.could_see else next(iter(incident.blind_spots), None)
         )
+    elif incident.status == "unexplained" and questions and not _has_symptom(incident):
+        incident.next_check = AT_THE_SOURCE
     elif incident.status == "unexplained":
         incident.next_check = incident.next_check or GENERAL_NEXT_CHECK
 
 
 def _status_of(incident: Incident, harmless: Collection[Artifact] = ()) -> Status:
-    """A symptom whose object was looked into, and found harmless, leaves nothing unexplained."""
+    """The one place that says "healthy". A symptom that was looked into, and found harmless, does not prevent it."""
     if incident.is_being_fixed:
         return "fixing"
     if any(cause.rejection is None for cause in incident.causes):
         return "diagnosed"
+    has_questions = incident.description is None or incident.description.coverage.open_questions
+    return "unexplained" if _has_symptom(incident, harmless) or has_questions or _is_blind(incident) else "healthy"
+
+
+def _has_symptom(incident: Incident, harmless: Collection[Artifact] = ()) -> bool:
     symptoms = incident.description.symptoms if incident.description else ()
-    has_symptom = incident.user_report or any(
-        (s.subject or metric_artifact(s.metric)) not in harmless for s in symptoms
-    )
-    return "unexplained" if has_symptom or _is_blind(incident) else "healthy"
+    return bool(incident.user_report) or any((s.subject or metric_artifact(s.metric)) not in harmless for s in symptoms)
 
 
 def _is_blind(incident: Incident) -> bool:
-    has_only_totals = incident.review is not None and incident.review.total is None
-    return not incident.could_see or has_only_totals or bool(incident.description and incident.description.unchecked)
+    return not incident.could_see or (incident.review is not None and incident.review.total is None)
 
 
 def _past_fixes(store: IncidentStore, incident: Incident) -> list[PastFix]:

@@ -14,6 +14,7 @@ from diagnosis.ledger import Ledger
 from diagnosis.measures import Measure
 from diagnosis.tools.registry import Observation
 from monitor.artifacts import Artifact
+from monitor.workload import StatementLoad
 
 
 class Standing(IntEnum):
@@ -47,6 +48,14 @@ class Harm:
 
 
 @dataclass(frozen=True)
+class PlannedWork:
+    """The rows that the planner expects a call to handle, beside what the calls were measured to cost."""
+
+    rows: float
+    statement: StatementLoad
+
+
+@dataclass(frozen=True)
 class Finding:
     culprit: Artifact
     database: str | None
@@ -56,6 +65,7 @@ class Finding:
     """The harm, as a report's title."""
     summary: str
     is_confirmed: bool
+    """Its mechanism was measured. The module `certainty` may still take that back."""
     impact: float
     """In sessions kept busy or waiting, so that causes of different kinds can be ranked."""
     is_over: bool = False
@@ -72,6 +82,10 @@ class Finding:
     standing: Standing = Standing.SPECIFIC
     exhibits: tuple[Exhibit, ...] = ()
     harm: Harm | None = None
+    planned_work: PlannedWork | None = None
+    """For a finding that rests on the planner's estimates."""
+    ranks_last: bool = False
+    """It explains no other finding, and so never comes before one."""
 
 
 @dataclass(frozen=True)

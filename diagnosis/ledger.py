@@ -34,6 +34,8 @@ class Entry:
     revealed: tuple[Artifact, ...]
     seconds: float
     is_denied: bool = False
+    asked_server: bool = False
+    """It rests on the server as it is now, and not only on the recording."""
 
     @property
     def summary(self) -> str:
@@ -65,7 +67,10 @@ class Ledger:
             blind_spot = f"{move.artifact.id} was not inspected, since {move.tool.name} failed: see pgmedic's log."
         else:
             self.scene.graph.mark(move.artifact, observation.signs)
-            return Entry(move, observation, None, probe.reads, tuple(probe.revealed), time.monotonic() - began)
+            seconds = time.monotonic() - began
+            return Entry(
+                move, observation, None, probe.reads, tuple(probe.revealed), seconds, False, probe.asked_server
+            )
         return Entry(move, None, blind_spot, {}, (), time.monotonic() - began, is_denied)
 
     def all(self, kind: type[Seen]) -> list[Seen]:

@@ -15,6 +15,9 @@ from monitor.units import parse_duration
 
 MAX_CHECK_LENGTH = 1_000_000
 
+_PROVIDERS_DATABASES = ("rdsadmin", "cloudsqladmin", "alloydbadmin", "azure_maintenance")
+"""No customer's role may enter them."""
+
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
@@ -154,5 +157,7 @@ class TargetConfig(Section):
         """What belongs to no database, such as a WAL sender, is always watched."""
         if database is None:
             return True
+        if database in _PROVIDERS_DATABASES and database not in self.include_databases:
+            return False
         included = any(fnmatchcase(database, pattern) for pattern in self.include_databases)
         return included and not any(fnmatchcase(database, pattern) for pattern in self.exclude_databases)

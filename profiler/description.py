@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from monitor.alerts import Alert
@@ -15,8 +15,9 @@ from monitor.redaction import without_literals
 from monitor.signals import DATA_METRICS, Metric, alert_signal, error_signal, wait_signal
 from monitor.watcher import Watcher
 from profiler.baseline import BASELINE_SECONDS, Deviation, find_deviations
+from profiler.coverage import Coverage, coverage_of
 from profiler.pipeline.snapshots import Snapshots
-from profiler.symptoms import HINTS, Symptom, find_symptoms, may_be_about_data, unchecked_alerts
+from profiler.symptoms import HINTS, Symptom, find_symptoms, may_be_about_data
 from profiler.topics import metrics_named_by
 from profiler.window import Window
 
@@ -105,8 +106,7 @@ class Description:
     past_fixes: tuple[PastFix, ...]
     changed_definitions: tuple[DefinitionChange, ...] = ()
     hints: tuple[Symptom, ...] = ()
-    unchecked: tuple[str, ...] = ()
-    """Alerts about something that was not measured."""
+    coverage: Coverage = field(default_factory=Coverage)
 
     def symptom_signals(self) -> list[str]:
         """Those that say what the incident is about: its alerts, the rules that hold, and its errors."""
@@ -179,7 +179,7 @@ def describe(
             )
         )[-CHANGES_KEPT:],
         hints=tuple(find_symptoms(window, HINTS)),
-        unchecked=unchecked_alerts(window, alerts),
+        coverage=coverage_of(watcher, window, alerts),
     )
 
 

@@ -1,6 +1,5 @@
 """An alert is a hint. A symptom is a rule that our own readings show to hold."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -25,10 +24,6 @@ HINTS = tuple(
         Metric.SLOT_OVER_BUDGET: 0.5,
     }.items()
 )
-_HOST_WORDS = {
-    Metric.DISK_USED: re.compile("disk|file_?system|volume|storage", re.IGNORECASE),
-    Metric.HOST_CPU: re.compile("cpu|memory|swap|iowait", re.IGNORECASE),
-}
 
 
 @dataclass(frozen=True)
@@ -67,9 +62,3 @@ def may_be_about_data(alerts: Iterable[Alert], rules: Iterable[Rule]) -> bool:
 
 def data_alert_names(rules: Iterable[Rule]) -> list[str]:
     return [rule.name for rule in rules if rule.metric in DATA_METRICS]
-
-
-def unchecked_alerts(window: Window, alerts: Iterable[Alert]) -> tuple[str, ...]:
-    measured = {reading.metric for _, reading in window.readings}
-    unseen = [words for metric, words in _HOST_WORDS.items() if metric not in measured]
-    return tuple(dict.fromkeys(alert.name for alert in alerts if any(words.search(alert.name) for words in unseen)))

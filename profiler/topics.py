@@ -1,45 +1,105 @@
 """What other people's alerts are about. The packs' names vary and mislead, so they are matched by their words."""
 
 import re
+from dataclasses import dataclass
 from functools import lru_cache
 
 from monitor.signals import Metric
 
-# The first that fits wins. Names are compared in lower case, with nothing but their letters.
-_TOPICS: tuple[tuple[str, tuple[Metric, ...]], ...] = (
-    ("exporter|watchdog|pgbouncer|patroni|etcd", ()),
-    ("deadlock", (Metric.DEADLOCKS,)),
-    ("invalid.{0,12}ind(ex|ices)|ind(ex|ices).{0,12}invalid", (Metric.INVALID_INDEXES,)),
-    ("w(ra|ar)paround|xid|freez|frozen", (Metric.FREEZE_OVERDUE,)),
-    ("bloat|dead(tup|row)|vacc?u+m", (Metric.DEAD_SHARE,)),
-    ("analy[sz]", (Metric.UNANALYZED_ROWS,)),
-    ("slot", (Metric.SLOT_OVER_BUDGET, Metric.SLOT_RETAINED)),
-    ("archiv", (Metric.ARCHIVE_STUCK,)),
-    ("promot|failover|switchover|rolechange", (Metric.JUST_PROMOTED,)),
-    ("conflict", (Metric.RECOVERY_CONFLICTS,)),
-    ("replica|standby|walreceiver", (Metric.REPLICATION_DELAY, Metric.REPLICATION_LAG)),
-    ("(postgres(ql)?|pg|database|instance|cluster|server)(is)?(down|offline)|restart", (Metric.SERVER_UP,)),
-    ("(?<![bc])lock|blocked|blocking|backendswaiting", (Metric.LOCK_QUEUE, Metric.BLOCKED_SESSIONS)),
-    ("idlein|longrunningtrans|long(trans|xact)", (Metric.OLDEST_TRANSACTION, Metric.IDLE_TRANSACTIONS)),
-    ("conn(ection|usage)", (Metric.CONNECTIONS_USED,)),
-    ("rollback", (Metric.ROLLBACKS,)),
-    ("statementtimeout", (Metric.LOG_ERRORS,)),
-    ("slowquer|quer(y|ies)slow", (Metric.SLOW_STATEMENT_LOAD,)),
-    ("checkpoint", (Metric.FORCED_CHECKPOINTS,)),
-    ("cachehit", (Metric.BLOCKS_READ, Metric.BUFFER_TURNOVER)),
-    ("temp(file|byte)", (Metric.TEMP_BYTES,)),
-    ("sequence", (Metric.SEQUENCE_USED,)),
-    ("qps|commitrate", (Metric.COMMITS,)),
-    ("diskspace|filesystem|fs(space|full)|diskfull|diskwillfill|volumefill", (Metric.DISK_USED,)),
-    ("iowait", (Metric.HOST_IO_WAIT,)),
-    ("cpu|nodeload", (Metric.HOST_CPU,)),
-    ("memory|outofmem|swap", (Metric.HOST_MEMORY,)),
-    ("pressurehigh", (Metric.ACTIVE_SESSIONS,)),
+
+@dataclass(frozen=True)
+class _Topic:
+    pattern: str
+    """For a name in lower case, with nothing but its letters."""
+    metrics: tuple[Metric, ...]
+    words: str = ""
+    """A name that has no others, but for the neutral ones, asks just what those metrics measure."""
+
+
+_NEUTRAL_WORDS = {
+    "are", "cluster", "cnpg", "count", "crit", "critical", "database", "db", "detected", "has", "high", "host",
+    "instance", "is", "limit", "many", "near", "node", "number", "of", "pg", "postgre", "postgres", "postgresql",
+    "rate", "ratio", "reached", "server", "sql", "too", "usage", "very", "warn", "warning",
+}  # fmt: skip
+# The first that fits wins.
+_TOPICS = (
+    _Topic("exporter|watchdog|pgbouncer|patroni|etcd", ()),
+    _Topic("deadlock", (Metric.DEADLOCKS,), "dead lock locks deadlock deadlocks conflicts"),
+    _Topic(
+        "invalid.{0,12}ind(ex|ices)|ind(ex|ices).{0,12}invalid",
+        (Metric.INVALID_INDEXES,),
+        "invalid index indexes indices",
+    ),
+    _Topic(
+        "w(ra|ar)paround|xid|freez|frozen",
+        (Metric.FREEZE_OVERDUE,),
+        "wrap warp around wraparound xid age transaction id",
+    ),
+    # Room that vacuum has freed is bloat too, and is not measured.
+    _Topic("bloat|dead(tup|row)|vacc?u+m", (Metric.DEAD_SHARE,), "dead tuples rows"),
+    _Topic("analy[sz]", (Metric.UNANALYZED_ROWS,), "table tables not auto analyzed analysed"),
+    _Topic("slot", (Metric.SLOT_OVER_BUDGET, Metric.SLOT_RETAINED), "replication slot lag retains retained wal size"),
+    _Topic("archiv", (Metric.ARCHIVE_STUCK,), "wal last archive archiver archiving failed failing stuck time"),
+    _Topic("promot|failover|switchover|rolechange", (Metric.JUST_PROMOTED,)),
+    _Topic("conflict", (Metric.RECOVERY_CONFLICTS,), "recovery conflict conflicts"),
+    _Topic(
+        "replica|standby|walreceiver",
+        (Metric.REPLICATION_DELAY, Metric.REPLICATION_LAG),
+        "replica replication standby lag delay",
+    ),
+    _Topic(
+        "(postgres(ql)?|pg|database|instance|cluster|server)(is)?(down|offline)|restart", (Metric.SERVER_UP,), "down"
+    ),
+    _Topic(
+        "(?<![bc])lock|blocked|blocking|backendswaiting",
+        (Metric.LOCK_QUEUE, Metric.BLOCKED_SESSIONS),
+        "lock wait waits waiting queue blocked blocking backends sessions queries",
+    ),
+    _Topic(
+        "idlein|longrunningtrans|long(trans|xact)",
+        (Metric.OLDEST_TRANSACTION, Metric.IDLE_TRANSACTIONS),
+        "idle in long running transaction transactions xact",
+    ),
+    _Topic("conn(ection|usage)", (Metric.CONNECTIONS_USED,), "conn connection connections max running out used"),
+    _Topic("rollback", (Metric.ROLLBACKS,), "rollback rollbacks"),
+    _Topic("statementtimeout", (Metric.LOG_ERRORS,), "statement timeout"),
+    _Topic("slowquer|quer(y|ies)slow", (Metric.SLOW_STATEMENT_LOAD,), "slow query queries"),
+    _Topic("checkpoint", (Metric.FORCED_CHECKPOINTS,), "checkpoint checkpoints requested forced frequent"),
+    _Topic("cachehit", (Metric.BLOCKS_READ, Metric.BUFFER_TURNOVER), "cache hit low"),
+    _Topic("temp(file|byte)", (Metric.TEMP_BYTES,), "temp file files bytes"),
+    _Topic("sequence", (Metric.SEQUENCE_USED,), "sequence sequences exhaustion exhausted running out"),
+    _Topic("qps|commitrate", (Metric.COMMITS,)),
+    _Topic(
+        "diskspace|filesystem|fs(space|full)|diskfull|diskwillfill|volumefill",
+        (Metric.DISK_USED,),
+        "disk filesystem fs space full almost out low",
+    ),
+    _Topic("iowait", (Metric.HOST_IO_WAIT,), "cpu io wait iowait"),
+    _Topic("cpu|nodeload", (Metric.HOST_CPU,), "cpu load utilization"),
+    _Topic("memory|outofmem|swap", (Metric.HOST_MEMORY,), "memory mem out low utilization"),
+    _Topic("pressurehigh", (Metric.ACTIVE_SESSIONS,), "pressure"),
 )
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]+")
 
 
 @lru_cache(maxsize=256)
-def metrics_named_by(alert_name: str) -> tuple[Metric, ...]:
-    """None for an unknown name, which gets the general triage."""
+def _topic_of(alert_name: str) -> _Topic:
     letters = re.sub("[^a-z]", "", alert_name.lower())
-    return next((metrics for words, metrics in _TOPICS if re.search(words, letters)), ())
+    return next((topic for topic in _TOPICS if re.search(topic.pattern, letters)), _Topic("", ()))
+
+
+def metrics_named_by(alert_name: str) -> tuple[Metric, ...]:
+    """Where to look first. None for an unknown name, which gets the general triage."""
+    return _topic_of(alert_name).metrics
+
+
+def metrics_that_answer(alert_name: str) -> tuple[Metric, ...]:
+    """None if any word is unknown: RedisMemoryHigh is not about this host, nor BackupLockHeld about its locks."""
+    topic, words = _topic_of(alert_name), {word.lower() for word in _WORD.findall(alert_name)}
+    if words - _NEUTRAL_WORDS == {"slow"} and words & {"database", "db", "postgres", "postgresql"}:
+        return Metric.SLOW_STATEMENT_LOAD, Metric.LOCK_QUEUE
+    # With HostDown it is the machine's exporter that does not answer.
+    is_of_the_host = topic.metrics == (Metric.SERVER_UP,) and not words.isdisjoint(
+        ("host", "node", "instance", "cluster")
+    )
+    return topic.metrics if words <= {*_NEUTRAL_WORDS, *topic.words.split()} and not is_of_the_host else ()

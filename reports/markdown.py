@@ -57,6 +57,8 @@ def title_of(incident: Incident) -> str:
         return f"Prometheus' totals show no symptom on {incident.target}"
     if incident.status == "healthy":
         return f"No symptom found on {incident.target}"
+    if not symptoms and not incident.alerts and not incident.user_report:
+        return f"No symptom found on {incident.target}, but not all of it could be measured"
     return f"{subject}, and the cause was not found"
 
 

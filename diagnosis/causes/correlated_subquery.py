@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from diagnosis.findings import CauseKind, Exhibit, Finding, Standing
+from diagnosis.findings import CauseKind, Exhibit, Finding, PlannedWork, Standing
 from diagnosis.fixes import by_hand
 from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
 from diagnosis.ledger import Ledger
@@ -47,6 +47,7 @@ def find_subqueries(ledger: Ledger) -> Iterator[Finding]:
             slow_statement(cost, "A subquery is run once for each row", found.summary, fix),
             standing=Standing.SPECIFIC if found.per_row.runs >= MANY_RUNS else Standing.CIRCUMSTANTIAL,
             exhibits=tuple(exhibits),
+            planned_work=PlannedWork(found.rows_handled, cost.statement),
         )
 
 

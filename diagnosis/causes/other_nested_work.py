@@ -45,11 +45,14 @@ def find_slow_code(ledger: Ledger) -> Iterator[Finding]:
         reason = f"The statement sets off {culprit.type} {culprit.name}{calls}. {body.summary if body else ''}".strip()
         title = f"make {culprit.name} cheaper, or take its work out of the statement"
         fix = by_hand(title, "a change by its owner.", "the statement is as fast as its plan.")
+        # With its plan unseen, the time may as well be the statement's own.
+        is_unplanned = ledger.shows(code.subject, Sign.UNPLANNED) and cost.has_plan
+        is_measured = not is_unplanned or bool(body and body.counted_seconds)
         is_alone = list(ranks.values()).count(ranks[routine]) == 1
         yield replace(
             slow_statement(cost, f"The {culprit.type} {culprit.name} makes a statement slow", reason, fix),
             culprit=culprit,
-            is_confirmed=code.outruns_its_plan and has_reason and is_alone,
+            is_confirmed=code.outruns_its_plan and has_reason and is_alone and is_measured,
             standing=Standing.SPECIFIC if code.outruns_its_plan and has_reason else Standing.CIRCUMSTANTIAL,
             explains=("many_inserts", "large_insert", "many_deletes", "large_fetch", "small_buffers", "temp_spill")
             if code.dwarfs_its_plan

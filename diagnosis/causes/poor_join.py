@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from diagnosis.actions.upkeep import CreateStatistics
-from diagnosis.findings import CauseKind, Finding, Standing
+from diagnosis.findings import CauseKind, Finding, PlannedWork, Standing
 from diagnosis.fixes import Fix, by_hand
 from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
 from diagnosis.ledger import Ledger
@@ -46,7 +46,9 @@ def find_poor_joins(ledger: Ledger) -> Iterator[Finding]:
         if joins.wide:
             join = joins.wide[0]
             fix = by_hand(_REWRITES[join.flaw].format(join.sides), "a change in the application.", expect)
-            yield slow_statement(cost, headline, joins.summary, fix)
+            yield replace(
+                slow_statement(cost, headline, joins.summary, fix), planned_work=PlannedWork(join.pairs, cost.statement)
+            )
         elif misled and joins.subject.database:
             reason = f"{misled[0].part.name}: {misled[0].summary}"
             yield slow_statement(cost, headline, reason, _more_statistics(misled[0], joins.subject.database, expect))

@@ -63,7 +63,7 @@ def _as_cause(inquiry: Inquiry, suspect: Suspect, *, has_causes: bool) -> Cause 
     if (cause := supported("other", finding, inquiry.ledger)) is None:
         return None
     still_open = unexplained(inquiry.causes, inquiry.ledger)
-    is_wanted = bool(still_open or description.user_report or description.unchecked)
+    is_wanted = bool(still_open or description.user_report)
     if (is_wanted and not has_causes) or not set(still_open).isdisjoint(cause.evidence):
         return cause
     return replace(cause, finding=advice(artifact, f"The model suspects {artifact.id}: {suspect.summary}"))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from diagnosis.findings import CauseKind, Finding, Standing
 from diagnosis.ledger import Ledger
+from diagnosis.search.certainty import with_certainty
 from monitor.artifacts import Artifact, ArtifactType, metric_artifact
 
 
@@ -25,7 +26,8 @@ def supported(kind: str, finding: Finding, ledger: Ledger) -> Cause | None:
     behind = [
         s for s in (*description.symptoms, *description.hints) if (s.subject or metric_artifact(s.metric)) in path
     ]
-    return Cause(kind, finding, tuple(path), not finding.is_over and (not behind or any(s.is_current for s in behind)))
+    is_current = not finding.is_over and (not behind or any(s.is_current for s in behind))
+    return Cause(kind, with_certainty(finding, path, ledger), tuple(path), is_current)
 
 
 def judge(kinds: Sequence[CauseKind], ledger: Ledger) -> list[Cause]:
@@ -35,24 +37,8 @@ def judge(kinds: Sequence[CauseKind], ledger: Ledger) -> list[Cause]:
         for kind in kinds
         if all(ledger.all(needed) for needed in kind.needs)
         for finding in kind.test(ledger)
-        if (cause := supported(kind.name, _weighed(kind, finding, ledger), ledger))
+        if (cause := supported(kind.name, replace(finding, explains=(*kind.explains, *finding.explains)), ledger))
     ]
-
-
-def _weighed(kind: CauseKind, finding: Finding, ledger: Ledger) -> Finding:
-    """A cause whose every remedy was tried in vain is in doubt, and no longer hides the others."""
-    in_vain = {fix.id for fix in ledger.scene.description.past_fixes if fix.was_in_vain}
-    remedies = {fix.id for fix in finding.fixes if fix.risk != "manual" and not fix.is_follow_up}
-    if not remedies or not remedies <= in_vain:
-        return replace(finding, explains=(*kind.explains, *finding.explains))
-    return replace(
-        finding,
-        summary=f"{finding.summary} Its fix was tried, and did not help.",
-        is_confirmed=False,
-        explains=(),
-        victims=frozenset(),
-        standing=max(finding.standing, Standing.LAST_RESORT),
-    )
 
 
 def advice_of(causes: Sequence[Cause]) -> list[Cause]:
@@ -88,8 +74,8 @@ def roots_of(causes: Sequence[Cause]) -> list[Cause]:
     return sorted(merged.values(), key=_rank)
 
 
-def _rank(cause: Cause) -> tuple[bool, float]:
-    return not cause.finding.is_confirmed, -cause.finding.impact
+def _rank(cause: Cause) -> tuple[bool, bool, float]:
+    return cause.finding.ranks_last, not cause.finding.is_confirmed, -cause.finding.impact
 
 
 def unexplained(causes: Sequence[Cause], ledger: Ledger) -> list[Artifact]:

@@ -14,8 +14,10 @@ from monitor.workload import StatementLoad
 from profiler.accesses import Access, read_accesses
 from profiler.description import Description
 from profiler.graph import ArtifactGraph, Edge
+from profiler.later_changes import LaterChanges
 from profiler.pipeline.case import Case, Pipeline
-from profiler.plans import Plan, plan_statement
+from profiler.plan_parts import rows_handled
+from profiler.plans import Plan, PlanNode, plan_statement
 from profiler.window import Window
 
 FAINT_SHARE, FAINT_DISTANCE = 0.2, 6
@@ -27,6 +29,12 @@ class PlannedStatement:
     plan: Plan
     accesses: list[Access]
 
+    def rows_handled(self, root: PlanNode | None = None) -> float:
+        """By the planner's estimate, in its plan or in another plan of it."""
+        parts = [part for access in self.accesses for part in access.table.parts]
+        sizes = {(part.schema, part.bare_name): max(part.planner_rows, part.live_rows) for part in parts}
+        return rows_handled(root or self.plan.root, sizes)
+
 
 @dataclass(frozen=True)
 class Scene:
@@ -37,6 +45,7 @@ class Scene:
     target: Target
     graph: ArtifactGraph
     case: Case
+    later_changes: LaterChanges
     outage: Unreachable | None = None
     plans: dict[Artifact, PlannedStatement | CannotSee] = field(default_factory=dict)
 
@@ -53,15 +62,17 @@ class Probe:
         self.outage = scene.outage
         self.reads: dict[Artifact, str] = {}
         self.revealed: dict[Artifact, None] = {}
+        self.asked_server = False
 
     @contextmanager
     def server(self, database: str | None = None) -> Iterator[Reader]:
+        self.asked_server = True
         with self._scene.target.server.read(database) as reader:
             yield reader
 
     @contextmanager
     def pipeline(self, artifact: Artifact) -> Iterator[Pipeline]:
-        pipeline = self.case.pipeline(artifact.database)
+        pipeline, self.asked_server = self.case.pipeline(artifact.database), True
         with pipeline.lineage.reader.connected():
             yield pipeline
 
@@ -99,7 +110,7 @@ class Probe:
 
     def planned(self, plan: Artifact) -> PlannedStatement:
         """Planned once for the incident. A failure is remembered too, so that it is not logged again."""
-        plans = self._scene.plans
+        plans, self.asked_server = self._scene.plans, True
         if plan not in plans:
             try:
                 statement = self.statement(plan)

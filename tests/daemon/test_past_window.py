@@ -74,3 +74,20 @@ def test_a_window_that_was_not_recorded_is_never_healthy(db, state_dir):
 
     assert result.returncode == 3
     assert "Nothing was recorded in that window" in result.stderr
+
+
+@pytest.mark.parametrize("change", ["ALTER TABLE orders ADD extra int", "ANALYZE orders"])
+def test_the_past_is_not_confirmed_by_a_catalog_that_has_changed_since(db, open_runtime, change):
+    load, runtime = faults.missing_index(db), open_runtime(db)
+    window = record(runtime, 1.5)
+    load.__exit__(None, None, None)
+    (before,) = look_back(runtime, *window).causes
+
+    db.run(change)
+    (after,) = look_back(runtime, *window).causes
+
+    assert [(cause.kind, cause.certainty) for cause in (before, after)] == [
+        ("missing_index", "confirmed"),
+        ("missing_index", "suspected"),
+    ]
+    assert "public.orders has changed since" in after.summary

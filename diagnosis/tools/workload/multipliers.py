@@ -1,6 +1,6 @@
 """Joins and subqueries that multiply a plan's work."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import sqlglot
 from sqlglot.optimizer.qualify import qualify
@@ -33,7 +33,7 @@ class Joins(Observation):
         if not self.wide:
             return "No join handles far more pairs of rows than it is given."
         join = self.wide[0]
-        return f"The plan joins {join.sides} {_FLAWS[join.flaw]}: about {units.counted(join.pairs, 'pair')} of rows."
+        return f"The plan joins {join.sides} {_FLAWS[join.flaw]}: an estimated {units.counted(join.pairs, 'pair')} of rows."
 
     @property
     def signs(self) -> frozenset[Sign]:
@@ -44,6 +44,8 @@ class Joins(Observation):
 class Subqueries(Observation):
     per_row: PerRow | None
     root: PlanNode
+    rows_handled: float
+    """By the planner's estimate."""
     rewrite: str | None = None
     rewritten: PlanNode | None = None
 
@@ -53,7 +55,7 @@ class Subqueries(Observation):
             return "No costly subquery runs for each row."
         tables, share = ", ".join(self.per_row.tables), units.percent(self.per_row.cost_share)
         runs = units.counted(self.per_row.runs, "time")
-        return f"A subquery on {tables} runs once for each row: about {runs} a call, and {share} of the plan's cost."
+        return f"A subquery on {tables} runs once for each row: by the planner's estimate {runs} a call, and {share} of the cost."
 
     @property
     def signs(self) -> frozenset[Sign]:
@@ -72,7 +74,9 @@ def inspect_joins(probe: Probe, plan: Artifact) -> Joins:
 def inspect_subqueries(probe: Probe, plan: Artifact) -> Subqueries:
     """Finds a subquery that runs once for each row, and tries the statement with a join in its place."""
     planned = probe.planned(plan)
-    found = Subqueries(plan, next(iter(per_row_parts(planned.plan.root)), None), planned.plan.root)
+    found = Subqueries(
+        plan, next(iter(per_row_parts(planned.plan.root)), None), planned.plan.root, planned.rows_handled()
+    )
     probe.saw(plan, found.summary if found.per_row else "")
     if found.per_row and planned.statement.command == "SELECT":
         try:
@@ -83,7 +87,7 @@ def inspect_subqueries(probe: Probe, plan: Artifact) -> Subqueries:
         except (CannotSee, sqlglot.errors.SqlglotError):
             return found
         if planned.statement.calls and not per_row_parts(rewritten) and rewritten.cost < found.root.cost / 2:
-            return Subqueries(plan, found.per_row, found.root, rewrite, rewritten)
+            return replace(found, rewrite=rewrite, rewritten=rewritten)
     return found
 
 

@@ -1,0 +1,64 @@
+"""Whether a finding is confirmed. A kind's test can only propose that; the last word is here."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from diagnosis.findings import Finding, PlannedWork, Standing
+from diagnosis.ledger import Ledger
+from diagnosis.tools.storage.tables import TableState
+from monitor.artifacts import Artifact, ArtifactType
+
+SECONDS_PER_ROW = (0.000_000_005, 0.000_02)
+"""The least and the most that handling one row of a plan can take, on any machine."""
+
+
+def with_certainty(finding: Finding, evidence: Sequence[Artifact], ledger: Ledger) -> Finding:
+    if finding.standing is Standing.ADVICE:
+        return finding
+    if _has_no_fix_that_helped(finding, ledger):
+        # It no longer hides the other findings either.
+        standing = max(finding.standing, Standing.LAST_RESORT)
+        finding = replace(finding, explains=(), victims=frozenset(), standing=standing)
+        return _suspected(finding, "Its fix was tried, and did not help.")
+    if changed := sorted(set(_changed_since_the_window(finding, evidence, ledger))):
+        return _suspected(finding, f"This rests on the catalog as it is now, and {changed[0]} has changed since then.")
+    if finding.is_confirmed and finding.planned_work and not _is_borne_out(finding.planned_work):
+        return _suspected(finding, "This rests on the planner's estimate, which the measured time does not bear out.")
+    return finding
+
+
+def _suspected(finding: Finding, reason: str) -> Finding:
+    return replace(finding, summary=f"{finding.summary} {reason}", is_confirmed=False)
+
+
+def _has_no_fix_that_helped(finding: Finding, ledger: Ledger) -> bool:
+    unhelpful = {fix.id for fix in ledger.scene.description.past_fixes if fix.was_in_vain}
+    fixes = {fix.id for fix in finding.fixes if fix.risk != "manual" and not fix.is_follow_up}
+    return bool(fixes) and fixes <= unhelpful
+
+
+def _is_borne_out(work: PlannedWork) -> bool:
+    """Too quick, and it cannot be handling that many rows. Too slow, and most of its time goes elsewhere."""
+    statement, (least, most) = work.statement, SECONDS_PER_ROW
+    seconds = statement.latency * statement.working_share
+    return seconds <= most * work.rows and (seconds >= least * work.rows or not statement.calls)
+
+
+def _changed_since_the_window(finding: Finding, evidence: Sequence[Artifact], ledger: Ledger) -> Iterator[str]:
+    """Sessions, waits and counters come from the recording. Definitions, statistics and plans are read now."""
+    scene = ledger.scene
+    looks = [
+        entry
+        for entry in ledger.entries.values()
+        if entry.move.artifact in evidence and entry.asked_server and entry.move.tool.category != "activity"
+    ]
+    touched = {artifact for entry in looks for artifact in (*entry.read, *entry.revealed)}
+    names = {(artifact.database, artifact.name) for artifact in touched}
+    for change in scene.later_changes.definitions:
+        if change.artifact in touched or (change.artifact.database, change.relation) in names:
+            yield change.artifact.name
+    if any(artifact.type is ArtifactType.PLAN for artifact in touched) or finding.culprit.type is ArtifactType.SETTING:
+        yield from scene.later_changes.settings
+    for state in (state for state in ledger.all(TableState) if state.subject in touched):
+        if scene.later_changes.include_rows_or_statistics_of(state.table, state.subject.database):
+            yield state.subject.name

@@ -1,0 +1,17 @@
+from tests.rig import diagnose
+
+
+def test_a_plans_estimate_confirms_nothing_that_the_clock_contradicts(db, open_runtime):
+    db.run("CREATE TABLE a AS SELECT n FROM generate_series(1, 700) n; CREATE TABLE b AS TABLE a; ANALYZE a, b")
+    runtime = open_runtime(db)
+    db.load("SELECT count(*) FROM a, b WHERE a.n < b.n", clients=1)
+    (real,) = diagnose(runtime).causes
+
+    db.run("UPDATE pg_class SET reltuples = 1e6 WHERE relname IN ('a', 'b')", role="postgres")
+    (overstated,) = diagnose(runtime).causes
+
+    assert [(cause.kind, cause.certainty) for cause in (real, overstated)] == [
+        ("poor_join", "confirmed"),
+        ("poor_join", "suspected"),
+    ]
+    assert "an estimated" in real.summary and "does not bear out" in overstated.summary
