@@ -60,7 +60,7 @@ def test_an_alert_about_a_backup_is_unexplained_and_notifies(db, start_service, 
 
     service.http("/webhook", alert_body("NightlyBackupFailed"))
 
-    (message,) = wait_for(lambda: chat.messages)
+    (message,) = wait_for(lambda: chat.bodies)
     assert service.incidents()[0].status == "unexplained"
     assert "no measurement of what NightlyBackupFailed is about" in str(message)
     assert "Ruled out" in str(message) and "LockQueue" in str(message)

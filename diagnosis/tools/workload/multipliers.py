@@ -33,7 +33,8 @@ class Joins(Observation):
         if not self.wide:
             return "No join handles far more pairs of rows than it is given."
         join = self.wide[0]
-        return f"The plan joins {join.sides} {_FLAWS[join.flaw]}: an estimated {units.counted(join.pairs, 'pair')} of rows."
+        pairs = units.counted(join.pairs, "pair")
+        return f"The plan joins {join.sides} {_FLAWS[join.flaw]}: an estimated {pairs} of rows."
 
     @property
     def signs(self) -> frozenset[Sign]:
@@ -55,7 +56,7 @@ class Subqueries(Observation):
             return "No costly subquery runs for each row."
         tables, share = ", ".join(self.per_row.tables), units.percent(self.per_row.cost_share)
         runs = units.counted(self.per_row.runs, "time")
-        return f"A subquery on {tables} runs once for each row: by the planner's estimate {runs} a call, and {share} of the cost."
+        return f"A subquery on {tables} runs once for each row: an estimated {runs} a call, {share} of the cost."
 
     @property
     def signs(self) -> frozenset[Sign]:
