@@ -52,7 +52,7 @@ def _denied_rules(watcher: Watcher, readings: list[Reading]) -> list[Rule]:
     denied = {
         metric
         for kind, state in watcher.states.items()
-        if kind not in _OPTIONAL_SOURCES and (state.failure or state.collector.is_denied or state.collector.unread)
+        if kind not in _OPTIONAL_SOURCES and (state.failure or state.collector.blind_spots)
         for metric in kind.metrics
     }
     return [rule for rule in watcher.rules.rules if rule.metric in denied - complete]

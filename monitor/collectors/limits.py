@@ -73,10 +73,6 @@ class LimitCollector(PerDatabaseCollector):
         super().__init__(target)
         self._unseen_sequences: dict[str, BlindSpot] = {}
 
-    @property
-    def is_denied(self) -> bool:
-        return not self._unseen_sequences.keys().isdisjoint(self._last)
-
     def collect(self, now: float) -> list[Reading]:
         readings, watched = super().collect(now), self.target.databases()
         unseen = (spot for database, spot in self._unseen_sequences.items() if database in watched)

@@ -99,5 +99,7 @@ def test_in_the_whole_catalog_no_placeholder_keeps_a_mail_address_or_a_date():
         kept = {shown for one in messages if value in (shown := without_values(PLACEHOLDER.sub(value, one)))}
 
         assert [
-            one for one in kept if not re.search(rf'[a-z] "[^"]*{value}|^(execute|parse|bind|duration|statement|operator)', one)
+            one
+            for one in kept
+            if not re.search(rf'[a-z] "[^"]*{value}|^(execute|parse|bind|duration|statement|operator)', one)
         ] == []
