@@ -15,6 +15,7 @@ from monitor.logs.languages import has_labels, language_of
 from monitor.logs.parse import Locale, LogEntry, ParsedLog, errors_and_crashes, parse_log
 from monitor.processes import stderr_file
 from monitor.redaction import sql_without_passwords, without_passwords
+from monitor.row_keys import without_quoted_row
 from monitor.signals import Metric, Reading, readings_for
 
 ENTRIES_KEPT = 300
@@ -35,11 +36,12 @@ LOG = Stream("log", list[LogEntry])
 
 
 def _kept(entry: LogEntry) -> LogEntry:
+    """A row that is quoted in another language cannot be picked out."""
     return replace(
         entry,
         message=without_passwords(entry.message[:TEXT_KEPT]),
-        detail=without_passwords(entry.detail[:TEXT_KEPT]),
-        context=without_passwords(entry.context[:TEXT_KEPT]),
+        detail="" if entry.is_translated else without_passwords(without_quoted_row(entry.detail[:TEXT_KEPT])),
+        context="" if entry.is_translated else without_passwords(without_quoted_row(entry.context[:TEXT_KEPT])),
         statement=sql_without_passwords(entry.statement[:TEXT_KEPT]),
     )
 

@@ -46,7 +46,8 @@ class ServerCollector(Collector):
         if not facts.can_read_data:
             gaps.append(
                 BlindSpot(
-                    "Plans, column statistics and sequences may be hidden", f"GRANT pg_read_all_data TO {facts.role};"
+                    "Statements cannot be planned, and data checks cannot run",
+                    f"GRANT pg_read_all_data TO {facts.role};",
                 )
             )
         for name in facts.closed_databases:

@@ -12,4 +12,3 @@ WHERE NOT i.indisvalid AND n.nspname <> 'pg_toast'
       WHERE part.isleaf AND NOT own.indisvalid))
   AND NOT EXISTS (SELECT FROM pg_stat_progress_create_index WHERE relid = t.oid AND datname = current_database())
 ORDER BY 1
-LIMIT 20
