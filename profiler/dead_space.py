@@ -5,6 +5,7 @@ from monitor.collectors.relations import NOTABLE_DEAD_SHARE
 from monitor.connection import Reader
 from monitor.role_functions import column_shapes
 from profiler.sampling import TableSample
+from profiler.table_access import access_to
 
 MIN_PAGES = 100
 MIN_DEAD_ROWS = 2000
@@ -26,10 +27,15 @@ def may_be_hollow(table: Table) -> bool:
 
 
 def filled_share(reader: Reader, part: Relation) -> float | None:
-    """Of the room that its fillfactor allows, by a sample. None for a small table, or with no statistics."""
+    """Of the room that its fillfactor allows, by a sample or else the counters. None if small or unknown."""
     width = sum(shape.width * (1 - shape.null_share) for shape in column_shapes(reader, part.oid).values())
     if not width or part.pages < MIN_PAGES:
         return None
     fillfactor = float(dict(option.split("=", 1) for option in part.options).get("fillfactor", 100)) / 100
-    rows = TableSample(reader, [part], (), {}).table_rows
+    if access_to(reader, part).may_read:
+        rows = TableSample(reader, [part], (), {}).table_rows
+    elif part.vacuumed_at or part.analyzed_seconds_ago is not None:
+        rows = part.live_rows
+    else:  # The counter of live rows starts from zero at a reset, and nothing has corrected it since.
+        return None
     return min(1.0, rows * (width + ROW_OVERHEAD_BYTES) / (part.pages * PAGE_BYTES * fillfactor))

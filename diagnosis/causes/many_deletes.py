@@ -7,7 +7,7 @@ from diagnosis.findings import CauseKind, Finding
 from diagnosis.fixes import Fix, by_hand
 from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
 from diagnosis.ledger import Ledger
-from diagnosis.offers.upkeep import vacuum_offer
+from diagnosis.offers.upkeep import unless_held, vacuum_offer
 from diagnosis.statement_findings import flood_finding, slow_statement
 from diagnosis.tools.probe import table_artifact
 from diagnosis.tools.workload.patterns import Flood
@@ -60,6 +60,7 @@ def _remedies(ledger: Ledger, cost: StatementCost, shape: PlanShape | None, rows
         return (_FIX,)
     table = shape.accesses[0].table.relation
     vacuum = replace(vacuum_offer(cost.subject.database, table.name, table.oid, rows), is_follow_up=True)
+    vacuum = unless_held(vacuum, ledger, cost.subject.database)
     last_seen = [session for _, sample in ledger.scene.window.samples[-1:] for session in sample.sessions]
     is_running = any(session.is_active and session.statement == cost.subject for session in last_seen)
     return (_FIX, vacuum) if is_running or not cost.statement.calls else (vacuum, _FIX)

@@ -42,7 +42,8 @@ def find_bloat(ledger: Ledger) -> Iterator[Finding]:
         # The counter keeps dead rows that pruning has already freed.
         takes_room = space.filled_share is None or 1 - space.filled_share >= BLOATED_SHARE
         is_dirty = space.has_dead_rows and dead_share(space.part) >= BLOATED_SHARE and takes_room
-        if not (is_dirty or space.is_hollow) or space.holder or not (database := space.subject.database):
+        is_held = space.holder and space.has_dead_rows
+        if not (is_dirty or space.is_hollow) or is_held or not (database := space.subject.database):
             continue
         why = (
             " Autovacuum is off for it, or its threshold is out of reach."

@@ -23,7 +23,8 @@ CHUNK = Chunk(
     name="xmin holder",
     content=(
         "A holder is guilty by the rows that died behind it, and not by its age. "
-        "An idle READ COMMITTED reader holds nothing, and a logical slot holds only catalog rows."
+        "An idle READ COMMITTED reader holds nothing, and a logical slot holds only catalog rows. "
+        "A transaction that has written holds every database."
     ),
     metrics=(Metric.DEAD_ROWS, Metric.OLDEST_TRANSACTION, Metric.IDLE_TRANSACTIONS),
     steps=tuple(
@@ -47,15 +48,18 @@ def find_holders(ledger: Ledger) -> Iterator[Finding]:
                     table_artifact(a.table.relation, shape.subject.database) == effect.subject for a in shape.accesses
                 )
             ]
+            database = effect.subject.database or effect.subject.name
+            is_proved = isinstance(effect, Freezing) or effect.is_holder_proved
+            doubt = "" if is_proved else " Whether they died before it began, and so can be removed, is not on record."
             yield Finding(
                 culprit=found.subject,
-                database=found.holder.database,
+                database=database if found.holder.database else None,
                 via=effect.subject,
-                headline=f"Vacuum cannot clean {effect.subject.name}",
-                summary=f"{found.summary} {effect.summary}",
-                is_confirmed=True,
+                headline=f"Vacuum {'cannot' if is_proved else 'may be unable to'} clean {effect.subject.name}",
+                summary=f"{found.summary} {effect.summary}{doubt}",
+                is_confirmed=is_proved,
                 impact=0.5,
-                fixes=(_release(found), *_tidy_up(effect)),
+                fixes=(_release(found, database), *_tidy_up(effect)),
                 avoid="vacuum harder, or run VACUUM FULL; nothing can remove these rows while it holds.",
                 victims=frozenset(readers),
             )
@@ -68,7 +72,7 @@ def _tidy_up(effect: DeadSpace | Freezing) -> tuple[Fix, ...]:
     return (replace(fix, is_follow_up=True),)
 
 
-def _release(found: HorizonHolder) -> Fix:
+def _release(found: HorizonHolder, database: str) -> Fix:
     name, expect = found.subject.name, "the next vacuum removes the dead rows."
     quoted = sql.Literal(name).as_string()
     if found.session and (protection := spared_as(found.session)):
@@ -86,10 +90,11 @@ def _release(found: HorizonHolder) -> Fix:
             application=session.application,
             holder=None,
         )
-        measure = HorizonMoves(database=found.holder.database, diagnosed_age=found.holder.age)
+        measure = HorizonMoves(database=database, diagnosed_age=found.holder.seen_from(database).age)
         return Fix(action, "approval", f"end {session.client} (pid {name})", cost, expect, measure)
     if found.subject.type is ArtifactType.PREPARED:
         title = "ask its transaction manager whether it should commit; only if not, roll it back"
+        title += "" if found.holder.database == database else f", in database {found.holder.database}"
         return by_hand(title, "its changes are lost.", expect, f"ROLLBACK PREPARED {quoted}")
     if found.holder.is_active:
         title = f"end the long transaction on the standby behind {name}, or switch off hot_standby_feedback there"

@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 from diagnosis.actions.upkeep import Analyze, Vacuum
-from diagnosis.fixes import Fix
+from diagnosis.fixes import Fix, by_hand
 from diagnosis.ledger import Ledger
 from diagnosis.measures import VacuumCatchesUp
 from diagnosis.tools.storage.indexes import WriteTarget
 from monitor.artifacts import Artifact
+from monitor.collectors.horizon import HORIZON, holders_of
 
 
 def analyze_offer(database: str, table_oids: dict[str, int]) -> Fix:
@@ -31,6 +32,17 @@ def vacuum_offer(database: str, table: str, oid: int, dead_rows: float) -> Fix:
     )
 
 
+def unless_held(vacuum: Fix, ledger: Ledger, database: str) -> Fix:
+    """For rows that died in the window. No VACUUM removes them while something older is open."""
+    window = ledger.scene.window
+    _, recorded = window.history.latest(HORIZON, window.until) or (0, [])
+    for holder in holders_of(recorded, database):
+        if holder.since < window.since and not holder.is_routine_feedback(window.until):
+            title = f"wait until {holder.artifact.id} no longer holds vacuum back, and then {vacuum.title}"
+            return replace(by_hand(title, vacuum.cost, vacuum.expect), is_follow_up=vacuum.is_follow_up)
+    return vacuum
+
+
 def vacuum_afterwards(ledger: Ledger, query: Artifact) -> tuple[Fix, ...]:
     """Of the table that a flood of writes goes to, where that was looked up."""
     written, statement = ledger.about(WriteTarget, query), ledger.scene.window.statement(query)
@@ -39,7 +51,7 @@ def vacuum_afterwards(ledger: Ledger, query: Artifact) -> tuple[Fix, ...]:
     fix = vacuum_offer(query.database, written.table.name, written.oid, statement.rows)
     fix = replace(fix, title=f"{fix.title}, once the writes have ended", is_follow_up=True)
     if statement.command == "DELETE":
-        return (fix,)
+        return (unless_held(fix, ledger, query.database),)
     measure = VacuumCatchesUp(
         database=query.database, table_oid=written.oid, backlog="new rows", diagnosed=statement.rows
     )

@@ -1,5 +1,6 @@
 """Whatever keeps vacuum from removing dead rows."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from monitor.artifacts import Artifact, ArtifactType
@@ -19,7 +20,7 @@ class Holder:
     type: str
     name: str
     database: str | None
-    """None where it holds back every database."""
+    """Where it is, if anywhere."""
     age: int
     """In transactions."""
     began_at: float | None
@@ -27,6 +28,8 @@ class Holder:
     is_active: bool
     since: float = 0
     """For a standby, which gives no time, reckoned from its age. 0 for a slot that nobody reads."""
+    id_age: int = 0
+    """Of its own transaction id, once it has written."""
 
     @property
     def artifact(self) -> Artifact:
@@ -36,7 +39,17 @@ class Holder:
         return self.began_at is None and now - self.since < FEEDBACK_SECONDS
 
     def holds_rows_of(self, database: str | None) -> bool:
-        return not self.is_catalog_only and self.database in (None, database)
+        return not self.is_catalog_only and (self.database in (None, database) or self.id_age > 0)
+
+    def seen_from(self, database: str | None) -> "Holder":
+        """A snapshot counts only in its own database. A transaction id is in the snapshots of every one."""
+        return self if self.database in (None, database) else replace(self, age=self.id_age)
+
+
+def holders_of(holders: Iterable[Holder], database: str | None) -> list[Holder]:
+    """The oldest first. A writer comes before those whose snapshots only go back to it."""
+    found = (holder.seen_from(database) for holder in holders if holder.holds_rows_of(database))
+    return sorted(found, key=lambda holder: (-holder.age, -holder.id_age))
 
 
 HORIZON = Stream("horizon", list[Holder])

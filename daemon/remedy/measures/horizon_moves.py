@@ -4,7 +4,7 @@ from daemon.remedy.measures.base import Meter, Verdict
 from daemon.remedy.measures.holdovers import Holdovers
 from diagnosis.measures import HorizonMoves
 from monitor import units
-from monitor.collectors.horizon import HOLDERS_QUERY, Holder
+from monitor.collectors.horizon import HOLDERS_QUERY, Holder, holders_of
 from monitor.connection import APPLICATION_NAME
 
 PATIENCE_SECONDS = 5
@@ -35,7 +35,7 @@ class HorizonMeter(Meter[HorizonMoves]):
     def _oldest(self) -> Holder | None:
         with self.watcher.target.server.read() as reader:
             holders = reader.rows(HOLDERS_QUERY, own=APPLICATION_NAME)
-        return next((holder for holder in holders if holder.holds_rows_of(self.measure.database)), None)
+        return next(iter(holders_of(holders, self.measure.database)), None)
 
 
 def _figure(age: int) -> str:

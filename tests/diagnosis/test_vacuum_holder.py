@@ -1,0 +1,83 @@
+"""What keeps vacuum from a table is found by a role that can read no row."""
+
+import pytest
+
+from monitor.alerts import parse_body
+from tests.rig import act, alert_body, diagnose, named, wait_for
+
+TABLE = """
+    CREATE TABLE stock (id int, amount int, note text);
+    INSERT INTO stock SELECT n, 0, md5(n::text) FROM generate_series(1, 30000) n"""
+DEAD = "SELECT n_dead_tup FROM pg_stat_user_tables WHERE relname = 'stock'"
+
+
+@pytest.fixture
+def runtime(db, open_runtime):
+    db.cluster.add_role("onlooker", "IN ROLE pg_monitor")
+    db.callback(db.run, "DROP ROLE onlooker", role="postgres")
+    db.run(TABLE)
+    return open_runtime(db, target={"dsn": db.cluster.dsn(db.name, "onlooker")})
+
+
+def churn(db):
+    db.run("UPDATE stock SET amount = amount + 1")
+    wait_for(lambda: db.ask(DEAD) >= 30000)
+
+
+def wait_until_open_for(db, session, seconds=2.1):
+    age = "SELECT extract(epoch FROM clock_timestamp() - xact_start) FROM pg_stat_activity WHERE pid = %s"
+    wait_for(lambda: db.ask(age, session.info.backend_pid) > seconds)
+
+
+def diagnosed(db, runtime):
+    return diagnose(runtime, watch=0.2, alerts=parse_body(alert_body(relname="stock", datname=db.name)))
+
+
+def runnable_now(incident):
+    return [fix.title for fix in incident.fixes if fix.risk != "manual" and not fix.is_follow_up]
+
+
+def test_a_writer_in_another_database_is_the_holder(db, new_database, runtime):
+    elsewhere = new_database()
+    reader = elsewhere.session("BEGIN ISOLATION LEVEL REPEATABLE READ", "SELECT 1")
+    writer = elsewhere.session("BEGIN", "CREATE TABLE t ()", application="import")
+    pid = writer.info.backend_pid
+    churn(db)
+    # Any snapshot in this database now goes back to the writer, and a busy database always has one.
+    with db.session("BEGIN ISOLATION LEVEL REPEATABLE READ", "SELECT 1"):
+        db.run("VACUUM stock")
+    wait_until_open_for(db, writer)
+
+    incident = diagnosed(db, runtime)
+
+    assert named(incident) == [("xmin_holder", f"session:{pid}")]
+    assert (incident.causes[0].certainty, runnable_now(incident)) == ("confirmed", [f"end import (pid {pid})"])
+    assert act(runtime, "approve", incident).causes[0].fix.outcome == "verified"
+    assert (db.is_connected(pid), db.is_connected(reader.info.backend_pid)) == (False, True)
+
+
+def test_with_no_record_of_when_rows_died_a_holder_is_suspected_and_no_vacuum_is_offered(db, runtime):
+    holder = db.session("BEGIN ISOLATION LEVEL REPEATABLE READ", "SELECT 1")
+    churn(db)
+    wait_until_open_for(db, holder)
+
+    incident = diagnosed(db, runtime)
+
+    assert named(incident) == [("xmin_holder", f"session:{holder.info.backend_pid}")]
+    assert incident.causes[0].certainty == "suspected"
+    assert [title for title in runnable_now(incident) if "vacuum" in title] == []
+
+
+def test_rows_that_were_dead_before_a_transaction_began_are_bloat(db, runtime):
+    churn(db)
+    runtime.caretakers["prod"].watcher.collect()
+    bystander = db.session("BEGIN ISOLATION LEVEL REPEATABLE READ", "SELECT 1")
+    db.run("CREATE TABLE later ()")
+    wait_until_open_for(db, bystander)
+
+    incident = diagnosed(db, runtime)
+
+    assert named(incident) == [("table_bloat", "table:public.stock")]
+    assert runnable_now(incident) == ["vacuum public.stock"]
+    db.run("VACUUM stock")
+    assert wait_for(lambda: db.ask(DEAD) == 0)
