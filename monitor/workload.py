@@ -79,6 +79,9 @@ class StatementLoad:
     aliases: set[Artifact] = field(default_factory=set)
     """What sessions called it before they knew its queryid."""
     role: str | None = None
+    """The one that it runs as, which a SET ROLE changes."""
+    login_role: str | None = None
+    """The one that its sessions logged in as, where that was seen."""
     example: Session | None = None
     """The session with the longest run of it. Its text has the real values, unless a driver sent them apart."""
     calls: float = 0
@@ -106,6 +109,11 @@ class StatementLoad:
     @property
     def command(self) -> str:
         return command_of(self.text)
+
+    @property
+    def settings_role(self) -> str | None:
+        """Whose settings it gets: those of a role are applied only at login."""
+        return self.login_role or self.role
 
     @property
     def rate(self) -> float:
@@ -214,12 +222,14 @@ def workload_of(history: History, samples: Sequence[SessionSample], since: float
     texts = history.texts({artifact.name for artifact in {*deltas, *sightings}})
     aliases = _merge_unidentified(sightings, {artifact: texts.get(artifact.name, "") for artifact in deltas})
     loads = [StatementLoad(artifact, aliases=aliases[artifact]) for artifact in {*deltas, *sightings}]
+    logins = {(group.role, group.database) for sample in samples for group in sample.connections}
     for statement in loads:
         counts, seen = _since_it_slowed(deltas[statement.artifact]), sightings[statement.artifact]
         for _, delta in counts:
             statement.add_counters(delta)
         for _, session in seen:
             statement.add_session(session)
+        statement.login_role = _login_role(statement, [session for _, session in seen], logins)
         statement.text = texts.get(statement.artifact.name) or (statement.example.query if statement.example else "")
         if seen:
             first = _onset([sample.seconds for sample in samples], seen[0][0])
@@ -233,6 +243,15 @@ def workload_of(history: History, samples: Sequence[SessionSample], since: float
     for statement in loads:
         statement.share = statement.load / total if total else 0
     return sorted(loads, key=lambda statement: (-statement.load, statement.artifact.id_from(None)))
+
+
+def _login_role(
+    statement: StatementLoad, seen: list[Session], logins: set[tuple[str | None, str | None]]
+) -> str | None:
+    """pg_stat_statements has the current role, and only a session shows the other."""
+    if seen:
+        return Counter(one.role for one in [one for one in seen if one.is_active] or seen).most_common(1)[0][0]
+    return statement.role if (statement.role, statement.artifact.database) in logins else None
 
 
 def _merge_unidentified(

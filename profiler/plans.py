@@ -201,7 +201,7 @@ def _explained(reader: Reader, statement: str) -> PlanNode:
 
 
 def _settings_for(reader: Reader, statement: StatementLoad, form: ReadingForm) -> dict[str, str]:
-    overrides = overrides_for(reader, statement.role, statement.artifact.database)
+    overrides = overrides_for(reader, statement.settings_role, statement.artifact.database)
     settings = {name: value for name, value in overrides.items() if steers_planner(name)}
     ((server_path,),) = reader.run("SELECT reset_val FROM pg_settings WHERE name = 'search_path'")
     own_schema = sql.Identifier(statement.role).as_string() if statement.role else "public"

@@ -122,6 +122,20 @@ class Admin:
         )
         self.guards.require_unprotected(Reach(tuple(name for (name,) in family)))
 
+    def require_unprotected_login(self, role: str) -> None:
+        """No view shows a SET ROLE, so a session is as protected as any role that it can become."""
+        reachable = self.reader.run(
+            """WITH RECURSIVE roles (oid) AS (
+                   SELECT oid FROM pg_roles WHERE rolname = %s
+                   UNION SELECT roleid FROM pg_auth_members JOIN roles ON member = roles.oid)
+               SELECT pg_get_userbyid(oid)::text FROM roles""",
+            (role,),
+        )
+        for (name,) in reachable:
+            if protection := self.guards.protection_of(Reach(roles=(name,))):
+                acting = "" if name == role else f", and role {role} can act as it"
+                raise Refused(f"It does not run, since {protection}{acting}.")
+
     def free_bytes(self, content: str) -> int | None:
         """On the file system that holds it. None where the host cannot be seen."""
         asked_at = time.time()

@@ -10,6 +10,7 @@ from pathlib import Path
 import jinja2
 from psycopg.conninfo import make_conninfo
 
+from daemon.remedy.reloads import EDITED_FILES_QUERY
 from daemon.setup.clusters import LocalCluster
 
 STATE_DIR = Path("/var/lib/pgmedic")
@@ -69,6 +70,7 @@ def setup_files(
     values = {
         "targets": targets,
         "clusters": clusters,
+        "edited_config_files": EDITED_FILES_QUERY.text,
         "program": program,
         "state_dir": state_dir,
         "has_own_state_dir": state_dir != STATE_DIR,

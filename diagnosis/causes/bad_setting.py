@@ -83,7 +83,7 @@ def _unmet_quorum(ledger: Ledger, state: SettingState) -> Iterator[Finding]:
 def _delayed_commits(ledger: Ledger, state: SettingState) -> Iterator[Finding]:
     for crowd in ledger.all(CommitCrowd):
         if crowd.stall and crowd.leads_to == state.subject:
-            role, database = crowd.stall.statement.role, crowd.subject.database
+            role, database = crowd.stall.statement.settings_role, crowd.subject.database
             if int(state.value_for(role, database)) >= SLOW_COMMIT_MICROSECONDS:
                 effect = f"Each commit waits that many microseconds first. {crowd.summary}"
                 found = _finding(ledger, state, crowd.subject, role, database, effect, crowd.stall.sessions)
@@ -95,7 +95,7 @@ def _spoiled_plans(ledger: Ledger, state: SettingState) -> Iterator[Finding]:
     for trial in (trial for trial in ledger.all(SettingTrial) if trial.settings[:1] == (state.subject,)):
         cost = ledger.about(StatementCost, trial.subject.sibling(ArtifactType.QUERY))
         if cost and cost.spends_time:
-            role, database, load = cost.statement.role, trial.subject.database, cost.statement.working_load
+            role, database, load = cost.statement.settings_role, trial.subject.database, cost.statement.working_load
             plans = zip(("Its plan now", "Its plan at the default"), trial.shapes or (), strict=False)
             yield replace(
                 _finding(ledger, state, trial.subject, role, database, f"{trial.effect} {cost.toll}", load),

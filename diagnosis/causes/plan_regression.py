@@ -112,12 +112,12 @@ def _plan_anew(ledger: Ledger, cost: StatementCost) -> list[Fix]:
     parts = {access.costliest.part.name: access.costliest.part.oid for access in _accesses(ledger, cost)}
     if parts and database:
         fixes.append(replace(analyze_offer(database, parts), risk="approval"))
-    if statement.role and statement.example and parameter_numbers(statement.example.query):
+    if statement.login_role and statement.example and parameter_numbers(statement.example.query):
         action = SetSetting(
-            name=_CUSTOM_PLANS, scope=Audience(statement.role, None), value="force_custom_plan", was=None
+            name=_CUSTOM_PLANS, scope=Audience(statement.login_role, None), value="force_custom_plan", was=None
         )
         if action.label not in ledger.scene.description.tuned_settings:
-            title = f"have role {statement.role} plan each call of a prepared statement anew"
+            title = f"have role {statement.login_role} plan each call of a prepared statement anew"
             fixes.append(Fix(action, "approval", title, "each of its calls pays for planning.", _EXPECT))
     return fixes or [by_hand("run ANALYZE on its tables", "its plan is made anew.", _EXPECT)]
 

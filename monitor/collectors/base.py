@@ -54,6 +54,8 @@ class Target:
     check_results: dict[str, CheckResult] = field(default_factory=dict)
     """The newest of each check, by name."""
     statements_home: StatementsHome | None = None
+    workers: dict[int, float] | None = None
+    """The start of each process that works for a client, by pid. None while they cannot be told from the rest."""
 
     @property
     def home_database(self) -> str:
@@ -113,6 +115,11 @@ class Collector(ABC):
     @blind_spots.setter
     def blind_spots(self, spots: Sequence[BlindSpot | str]) -> None:
         self._blind_spots = spots
+
+    @property
+    def is_denied(self) -> bool:
+        """One of its queries fails, though it goes on with the others."""
+        return bool(self._unseen)
 
     @abstractmethod
     def collect(self, now: float) -> list[Reading] | None:

@@ -56,7 +56,7 @@ SCOPED_QUERY = Query("scoped_settings", ScopedSetting)
 
 
 def overrides_for(reader: Reader, role: str | None, database: str | None) -> dict[str, str]:
-    """What a new session of that role gets in place of the server's values."""
+    """What a session that logs in as that role gets in place of the server's values."""
     scoped = reader.rows(SCOPED_QUERY)
     return {s.name: s.value for s in scoped if s.role in (None, role) and s.database in (None, database)}
 

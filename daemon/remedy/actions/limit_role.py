@@ -9,6 +9,7 @@ from monitor.errors import Refused
 class LimitRoleRunner(Runner[LimitRole]):
     def recheck(self) -> None:
         self.admin.require_primary()
+        self.admin.require_unprotected_login(self.action.role)
         if self._limit() != self.action.was:
             raise Refused(f"Role {self.action.role} has another limit by now, or is one that has none: diagnose again.")
 

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from daemon.remedy.actions.base import Runner
 from daemon.remedy.admin import BRIEF_LOCK_SECONDS
+from daemon.remedy.reloads import require_no_pending_edit
 from diagnosis.actions.settings import WAL_SHARE_OF_FREE, SetSetting
 from monitor import units
 from monitor.collectors.settings import SCOPED_QUERY
@@ -43,6 +44,8 @@ class SetSettingRunner(Runner[SetSetting]):
             raise Refused(f"{action.label} has been changed since the diagnosis: diagnose again.")
         if action.scope is None:
             self._require_reloadable()
+        elif action.scope.role:
+            self.admin.require_unprotected_login(action.scope.role)
         free = self.admin.free_bytes("WAL") if action.name == "max_wal_size" else None
         if free is not None and int(action.shown or 0) * 2**20 > WAL_SHARE_OF_FREE * free:
             raise Refused(f"The WAL's disk has only {units.size(free)} free by now: make room first.")
@@ -54,17 +57,14 @@ class SetSettingRunner(Runner[SetSetting]):
         if not reader.run("SELECT has_function_privilege('pg_reload_conf()', 'EXECUTE')")[0][0]:
             grant = f"GRANT EXECUTE ON FUNCTION pg_reload_conf() TO {self.admin.facts.role};"
             raise Refused(f"The fixing role may not reload the configuration: {grant}")
-        edited = """SELECT name FROM unnest(ARRAY[current_setting('config_file'), current_setting('hba_file'),
-                                                  'postgresql.auto.conf']) AS name
-                    WHERE (pg_stat_file(name, true)).modification > pg_conf_load_time()"""
-        # Only a superuser may look.
-        if self.admin.is_superuser and (files := reader.run(edited)):
-            raise Refused(f"A reload would also bring in somebody's edit to {files[0][0]}: check it, and reload.")
+        require_no_pending_edit(self.admin)
 
     def apply(self) -> None:
         change, *reload = self.action.statements()
         cure = "give it CREATEROLE and ADMIN on that role, or ownership of that database."
         if reload:
+            # Measuring and trials have taken time since the recheck.
+            require_no_pending_edit(self.admin)
             cure = (
                 f"GRANT ALTER SYSTEM ON PARAMETER {self.action.name} TO {self.admin.facts.role}; (from PostgreSQL 15)."
             )
@@ -84,8 +84,12 @@ class SetSettingRunner(Runner[SetSetting]):
         if not _is_as_proposed(action, reader) and not _is_untouched(action, reader):
             raise Refused(f"{action.label} has been changed since the fix, and an undo would lose that: do it by hand.")
         change, *reload = action.undo()
+        # Where the server has not loaded the change, the file alone is put back.
+        must_reload = bool(reload) and not _is_untouched(action, reader)
+        if must_reload:
+            require_no_pending_edit(self.admin)
         self.admin.execute(change, lock_seconds=BRIEF_LOCK_SECONDS, is_cleanup=True)
-        if reload:
+        if must_reload:
             self._reload(reload[0])
 
     def recover(self) -> bool:

@@ -26,6 +26,7 @@ class SignalBackendRunner(Runner[SignalBackend]):
         if protection := spared_as(session):
             raise Refused(f"Pid {action.pid} is {protection}, which is never touched: let it finish.")
         self.admin.guards.require_unprotected(Reach(roles=(session.role or "",), applications=(session.application,)))
+        self.admin.require_unprotected_login(session.role or "")
         if action.signal == "cancel" and not session.is_active:
             raise Refused(f"Pid {action.pid} is idle now, and a cancel would do nothing: diagnose again.")
 

@@ -82,7 +82,7 @@ class ErrorMeter(Meter[ErrorsStop]):
     def _is_its_work(self, statement: StatementLoad) -> bool:
         if self.measure.statement_hash:
             return text_hash(statement.text) == self.measure.statement_hash
-        return self.measure.role in (None, statement.role)
+        return self.measure.role in (None, statement.settings_role)
 
 
 def _figure(rate: float) -> str:

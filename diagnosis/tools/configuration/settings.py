@@ -131,7 +131,7 @@ def try_default_settings(probe: Probe, plan: Artifact) -> SettingTrial:
     planned = probe.planned(plan)
     with probe.server(plan.database) as reader:
         tuned = {name: probe.setting(name) for name in probe.description.tuned_settings if " " not in name}
-        tuned |= overrides_for(reader, planned.statement.role, plan.database)
+        tuned |= overrides_for(reader, planned.statement.settings_role, plan.database)
         tuned = {name: value for name, value in tuned.items() if bears_on_plans(name)}
         defaults = {name: d.default_value or "" for name in tuned for d in reader.rows(_DEFAULT_QUERY, name=name)}
         trial = _replanned(reader, plan, planned, defaults) or _overhead(plan, planned, tuned, defaults)

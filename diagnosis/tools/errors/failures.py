@@ -91,7 +91,7 @@ def group_errors(probe: Probe, metric: Artifact) -> Failures:
 
 
 def _senders(probe: Probe, entry: LogEntry, query: Artifact | None) -> tuple[str | None, ...]:
-    if role := entry.role or (probe.statement(query).role if query else None):
+    if role := entry.role or (probe.statement(query).login_role if query else None):
         return (role,)
     connected = (group.role for _, sample in probe.window.samples for group in sample.connections if group.role)
     # One that connects for a moment may never have been sampled.
@@ -130,7 +130,7 @@ def _unlogged(probe: Probe) -> list[tuple[LogEntry, float]]:
         except CannotSee as failure:
             is_its_own = isinstance(failure, QueryFailed) and "does not exist" in str(failure)
             message = str(failure) if is_its_own else message
-        role, database = statement.role, statement.artifact.database
+        role, database = statement.settings_role, statement.artifact.database
         entry = LogEntry(window.until, "ERROR", message, "", statement.text, None, None, role, database, None)
         found.append((entry, window.peak(Metric.ROLLBACKS)))
     return found

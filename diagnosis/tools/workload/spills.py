@@ -39,7 +39,7 @@ def inspect_spill(probe: Probe, query: Artifact) -> Spill:
     """Shows how much a statement writes to temporary files, and the work_mem that its role has."""
     statement = probe.statement(query)
     with probe.server() as reader:
-        own = overrides_for(reader, statement.role, query.database).get("work_mem", probe.setting("work_mem"))
+        own = overrides_for(reader, statement.settings_role, query.database).get("work_mem", probe.setting("work_mem"))
         # A setting can be spelled in ways that pg_size_bytes refuses, so the server spells it anew.
         ((work_mem,),) = reader.run("SELECT pg_size_bytes(set_config('work_mem', %s, true))", (own,))
     spill = Spill(query, BLOCK_BYTES * statement.temp_blocks / max(1, statement.calls), work_mem)
