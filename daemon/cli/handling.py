@@ -64,7 +64,7 @@ def _handle(verb: "HandlingVerb", incident_id: str, text: str, sources: options.
 
     if text == "-":
         cast(TextIOWrapper, sys.stdin).reconfigure(errors="surrogateescape")
-        text = sys.stdin.read(MAX_NOTE_LENGTH + 1)
+        text = sys.stdin.read(100 * MAX_NOTE_LENGTH)  # Far past the limit, so that trimming cannot bring it under.
     handling = Handling(verb=verb, by=user_name(), text=typed_text(text, "The note"))
     with sources.store() as store:
         incident = store.handle(incident_id, handling)

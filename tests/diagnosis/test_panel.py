@@ -235,5 +235,6 @@ def test_experts_who_meet_the_same_failure_all_go_on_offline(db, open_runtime, s
 
     assert set(named(incident)) == causes
     assert incident.notes == [
-        "The model's endpoint answered 401: check [llm] and the key. The offline reasoner took over."
+        "The model's endpoint answered 401, and was sent no key: set llm.api_key_env or llm.api_key_file. "
+        "The offline reasoner took over."
     ]
