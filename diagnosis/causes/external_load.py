@@ -10,11 +10,14 @@ from diagnosis.tools.host.resources import Competitor
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric
 
-STEADY_SHARE = 0.5
+_EFFECTS = (Metric.OUTSIDE_SHARE, Metric.SLOW_STATEMENT_LOAD)
 
 CHUNK = Chunk(
     name="external load",
-    content="Statements that do their usual work, and all take longer, are victims of something else on the host.",
+    content=(
+        "Statements that do their usual work, and all take longer, are victims of something else on the host. "
+        "Another program is a cause only while sessions measurably wait for what it takes."
+    ),
     metrics=(Metric.OUTSIDE_CPU, Metric.HOST_CPU, Metric.HOST_IO_WAIT, Metric.HOST_MEMORY),
     steps=(
         Step("inspect_process", ArtifactType.PROCESS, "See what it takes, and how steadily.", Metric.OUTSIDE_SHARE),
@@ -25,7 +28,7 @@ CHUNK = Chunk(
 def find_competitors(ledger: Ledger) -> Iterator[Finding]:
     for found in ledger.all(Competitor):
         outsider = found.outsider
-        if found.readings < STEADY_SHARE * found.readings_since or found.subject != outsider.artifact:
+        if not found.is_steady or not outsider.delay.hurts(outsider.resource) or found.subject != outsider.artifact:
             yield advice(
                 found.subject,
                 f"{outsider.name} (pid {found.subject.name}) took much of the host's {outsider.resource} for a moment.",
@@ -38,13 +41,25 @@ def find_competitors(ledger: Ledger) -> Iterator[Finding]:
             culprit=found.subject,
             database=None,
             via=found.subject,
-            headline=f"{outsider.name} takes the host's {outsider.resource} from PostgreSQL",
+            headline=_headline(ledger, found),
             summary=found.summary,
             is_confirmed=True,
-            impact=2 * outsider.share,
+            impact=outsider.delay.waiting * outsider.share,
+            is_over=found.is_over,
+            # It explains slowness alone, and whatever it explains is dropped. So it explains none of the other causes.
+            ranks_last=True,
             fixes=(by_hand(title, "its own work is late.", "statements get their usual speed back at once."),),
             avoid="tune or end the statements that it slows.",
         )
+
+
+def _headline(ledger: Ledger, found: Competitor) -> str:
+    """As the only cause found it gives the title, which must still lead with a symptom that is not its doing."""
+    takes = f"{'took' if found.is_over else 'takes'} the host's {found.outsider.resource} from PostgreSQL"
+    others = (symptom.summary for symptom in ledger.scene.description.symptoms if symptom.metric not in _EFFECTS)
+    if other := next(others, None):
+        return f"{other}; {found.outsider.name} also {takes}"
+    return f"{found.outsider.name} {takes}"
 
 
 KIND = CauseKind("external_load", CHUNK, (Competitor,), find_competitors)

@@ -116,11 +116,6 @@ class Collector(ABC):
     def blind_spots(self, spots: Sequence[BlindSpot | str]) -> None:
         self._blind_spots = spots
 
-    @property
-    def is_denied(self) -> bool:
-        """One of its queries fails, though it goes on with the others."""
-        return bool(self._unseen)
-
     @abstractmethod
     def collect(self, now: float) -> list[Reading] | None:
         """A metric that could not be read is left out, and is never 0. None when none could be."""

@@ -1,6 +1,7 @@
 """The host's CPU, memory and I/O, and each process's share of them."""
 
 import os
+import time
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,12 +11,14 @@ import psutil
 
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.base import Collector, Target
-from monitor.collectors.deltas import Deltas
 from monitor.errors import BlindSpot
 from monitor.history import Stream
-from monitor.process_table import ProcessCounters, ProcessTable, process_table
+from monitor.process_table import ProcessTable, process_table
+from monitor.process_use import ProcessUse, uses_between
 from monitor.processes import is_client_of, usable_cpus
+from monitor.sessions import SESSIONS
 from monitor.signals import Metric, Reading, readings_for
+from monitor.stalls import CpuTime, counts_cpu_waits, cpu_times, stall_seconds
 
 PROCESSES_KEPT = 10
 """For each of CPU, memory and I/O."""
@@ -23,31 +26,40 @@ SATURATED_CPU, SATURATED_MEMORY, SATURATED_IO_WAIT = 0.85, 0.9, 0.1
 MIN_IO_BYTES_PER_SECOND = 10 * 2**20
 YIELDING_NICENESS = 10
 """From here on a process gets only the CPU that the server leaves."""
+MIN_SECONDS = 0.5
+"""CPU time is counted in hundredths of a second, so a shorter reading is mostly noise."""
+MIN_WAITING_SESSIONS = {"CPU": 0.04, "memory": 0.15, "disk I/O": 0.15}
+"""With less, the server is as good as idle. Waits for a CPU are counted exactly, and the others only sampled."""
+MIN_DELAY_SHARE = 0.3
+"""The work takes at least so much longer for its waits."""
+MIN_SHARE = 0.1
+_IO_WAITS = ("IO:", "LWLock:WALWrite", "IPC:BufferI")
+
+
+Resource = Literal["CPU", "memory", "disk I/O"]
 
 
 @dataclass(frozen=True)
-class ProcessUse:
-    """No command line is kept: it can hold a password."""
+class Delay:
+    """What the clients' work loses to one resource. Both are in sessions, on average."""
 
-    pid: int
-    name: str
-    is_backend: bool
-    """One of the watched server's processes, so its pid is a session's too."""
-    cpu_cores: float
-    resident_bytes: int
-    io_bytes_per_second: float | None
-    """None where the system does not show it, as for another user's process."""
+    waiting: float = 0
+    working: float = 0
+
+    def hurts(self, resource: Resource) -> bool:
+        return self.waiting >= max(MIN_WAITING_SESSIONS[resource], MIN_DELAY_SHARE * self.working)
 
 
 @dataclass(frozen=True)
 class Outsider:
-    """The processes of one name that are neither the server, its clients nor pgmedic, on something that has run out."""
+    """Processes of one name, neither the server, its clients nor pgmedic, that take something which it waits for."""
 
     name: str
     pids: tuple[int, ...]
-    """The heaviest first."""
-    resource: Literal["CPU", "memory", "disk I/O"]
+    """The one that stands for them comes first."""
+    resource: Resource
     share: float
+    delay: Delay = Delay()
 
     @property
     def artifact(self) -> Artifact:
@@ -72,6 +84,19 @@ class _HostCounters(NamedTuple):
     written_bytes: int
 
 
+@dataclass(frozen=True)
+class _Snapshot:
+    at: float
+    """By the monotonic clock."""
+    cpus: set[int]
+    host: _HostCounters
+    shows_disks: bool
+    table: ProcessTable
+    workers: dict[int, CpuTime]
+    memory_stall: float | None
+    io_stall: float | None
+
+
 HOST = Stream("host", HostSample)
 
 
@@ -90,12 +115,10 @@ class HostCollector(Collector):
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        self._host: Deltas[_HostCounters] = Deltas(("cpu_total", "cpu_idle", "read_bytes", "written_bytes"))
-        self._io_wait: Deltas[_HostCounters] = Deltas(("cpu_io_wait",))  # Linux lets this one go backwards.
-        self._processes: Deltas[ProcessCounters] = Deltas(
-            ("cpu_seconds", "children_seconds", "io_bytes"), key=lambda row: (row.pid, row.started_at, row.shows_io)
-        )
+        self._older: _Snapshot | None = None
+        self._newer: _Snapshot | None = None
         self._table: ProcessTable | None = None
+        self._leaders: set[int] = set()
 
     def collect(self, now: float) -> list[Reading] | None:
         if self.target.postmaster_pid is None:
@@ -108,43 +131,34 @@ class HostCollector(Collector):
             return None
         self.blind_spots = []
         memory, (cpus, cores) = psutil.virtual_memory(), usable_cpus(self.target.postmaster_pid)
-        readings = [Reading(Metric.HOST_MEMORY, 1 - memory.available / memory.total), *self._host_rates(now, cpus)]
-        if (uses := self._process_uses()) is not None:
-            levels = defaultdict(float, {reading.metric: reading.value for reading in readings})
-            if cores < len(cpus):
-                levels[Metric.HOST_CPU] = max(levels[Metric.HOST_CPU], sum(use.cpu_cores for use in uses) / cores)
-            outsiders = self._outsiders(uses, levels, cpus, cores, memory.total, now)
-            readings.append(Reading(Metric.POSTGRES_CPU, sum(use.cpu_cores for use in uses if use.is_backend)))
-            readings.append(Reading(Metric.OUTSIDE_CPU, sum(use.cpu_cores for use in uses if not use.is_backend)))
-            readings += readings_for(Metric.OUTSIDE_SHARE, {one.artifact: one.share for one in outsiders})
-            sample = HostSample(cores, memory.total, _heaviest(uses), levels[Metric.HOST_CPU], tuple(outsiders))
-            self.target.history.append(HOST, now, sample)
+        readings = [Reading(Metric.HOST_MEMORY, 1 - memory.available / memory.total)]
+        after = self._snapshot(cpus)
+        if (before := self._baseline_for(after)) is None:
+            return readings
+        readings += _host_rates(before, after)
+        uses = uses_between(before.table, after.table, self.target.postmaster_pid)
+        readings.append(Reading(Metric.POSTGRES_CPU, sum(use.cpu_cores for use in uses if use.is_backend)))
+        readings.append(Reading(Metric.OUTSIDE_CPU, sum(use.cpu_cores for use in uses if not use.is_backend)))
+        levels = defaultdict(float, {reading.metric: reading.value for reading in readings})
+        is_judged = Metric.HOST_CPU in levels and after.at - before.at >= MIN_SECONDS
+        if cores < len(cpus):
+            levels[Metric.HOST_CPU] = max(levels[Metric.HOST_CPU], sum(use.cpu_cores for use in uses) / cores)
+        outsiders = []
+        if is_judged and self.target.workers is not None:
+            delays = self._delays(before, after, self.target.workers, now)
+            # Linux counts I/O wait only on a CPU that has nothing else to do.
+            io_stalled = ((after.io_stall or 0) - (before.io_stall or 0)) / (after.at - before.at)
+            levels[Metric.HOST_IO_WAIT] = max(levels[Metric.HOST_IO_WAIT], io_stalled / len(cpus))
+            shares = _shares(uses, levels, delays, cpus, cores, memory.total)
+            outsiders = self._outsiders(shares, delays, now)
+            self.blind_spots = _hidden_rivals(uses, shares)
+            if outsiders or not self.blind_spots:
+                readings += readings_for(Metric.OUTSIDE_SHARE, {one.artifact: one.share for one in outsiders})
+        sample = HostSample(cores, memory.total, _heaviest(uses), levels[Metric.HOST_CPU], tuple(outsiders))
+        self.target.history.append(HOST, now, sample)
         return readings
 
-    def _outsiders(
-        self, uses: list[ProcessUse], levels: dict[Metric, float], cpus: set[int], cores: float, memory: int, now: float
-    ) -> list[Outsider]:
-        others = [use for use in uses if not use.is_backend and use.pid != os.getpid()]
-        traffic = max(levels[Metric.DISK_READ] + levels[Metric.DISK_WRITTEN], MIN_IO_BYTES_PER_SECOND)
-        shares: dict[Literal["CPU", "memory", "disk I/O"], dict[ProcessUse, float]] = {}
-        if levels[Metric.HOST_IO_WAIT] >= SATURATED_IO_WAIT:
-            shares["disk I/O"] = {use: (use.io_bytes_per_second or 0) / traffic for use in others}
-        if levels[Metric.HOST_MEMORY] >= SATURATED_MEMORY:
-            shares["memory"] = {use: use.resident_bytes / memory for use in others}
-        if levels[Metric.HOST_CPU] >= SATURATED_CPU:
-            shares["CPU"] = {use: use.cpu_cores / cores for use in others if use.cpu_cores and _competes(use.pid, cpus)}
-        port, found = int(self.target.setting("port", now) or 0), []
-        for resource, by_process in shares.items():
-            by_name: dict[str, list[ProcessUse]] = defaultdict(list)
-            for use in sorted(by_process, key=lambda use: -by_process[use]):
-                if by_process[use] >= 0.01 and not is_client_of(use.pid, port):
-                    by_name[use.name].append(use)
-            for name, group in by_name.items():
-                share = min(1.0, sum(by_process[use] for use in group))
-                found.append(Outsider(name, tuple(use.pid for use in group), resource, share))
-        return sorted(found, key=lambda outsider: outsider.share)[-PROCESSES_KEPT:]
-
-    def _host_rates(self, now: float, cpus: set[int]) -> list[Reading]:
+    def _snapshot(self, cpus: set[int]) -> _Snapshot:
         times = [cpu for number, cpu in enumerate(psutil.cpu_times(percpu=True)) if number in cpus]
         disks = psutil.disk_io_counters()
 
@@ -153,38 +167,102 @@ class HostCollector(Collector):
 
         everything = sum(map(sum, times)) - total("guest", "guest_nice")  # Guests count under user time as well.
         read, written = (disks.read_bytes, disks.write_bytes) if disks else (0, 0)
-        counters = _HostCounters(everything, total("idle"), total("iowait"), read, written)
-        step, wait_step = self._host.advance(now, [counters], None), self._io_wait.advance(now, [counters], None)
-        if not step or not wait_step or not step[1] or not step[1][0].cpu_total:
-            return []
-        seconds, (moved,) = step
-        io_wait = sum(row.cpu_io_wait for row in wait_step[1])
-        return [
-            Reading(Metric.HOST_CPU, max(0, 1 - (moved.cpu_idle + io_wait) / moved.cpu_total)),
-            Reading(Metric.HOST_IO_WAIT, io_wait / moved.cpu_total),
-            Reading(Metric.DISK_READ, moved.read_bytes / seconds),
-            Reading(Metric.DISK_WRITTEN, moved.written_bytes / seconds),
-        ]
+        host = _HostCounters(everything, total("idle"), total("iowait"), read, written)
+        self._table, workers = process_table(self._table), cpu_times(self.target.workers or ())
+        stalls = stall_seconds("memory"), stall_seconds("io")
+        return _Snapshot(time.monotonic(), cpus, host, disks is not None, self._table, workers, *stalls)
 
-    def _process_uses(self) -> list[ProcessUse] | None:
-        self._table = process_table(self._table)
-        if not (step := self._processes.advance(self._table.at, self._table.rows, None)):
-            return None
-        seconds, moved = step[0], {row.pid: row for row in step[1]}
-        # Children that live for a moment are never seen, and show only in their parent's account.
-        reapers = (1, self.target.postmaster_pid)
-        cpu = {pid: row.cpu_seconds + (0 if pid in reapers else row.children_seconds) for pid, row in moved.items()}
-        return [
-            ProcessUse(
-                row.pid,
-                row.name,
-                self.target.postmaster_pid in (row.pid, row.parent),
-                cpu.get(row.pid, 0) / seconds,
-                row.resident_bytes,
-                (moved[row.pid].io_bytes / seconds if row.pid in moved else 0) if row.shows_io else None,
-            )
-            for row in self._table.rows
-        ]
+    def _baseline_for(self, snapshot: _Snapshot) -> _Snapshot | None:
+        """A read that follows close on another looks further back."""
+        if self._newer is None or self._newer.cpus != snapshot.cpus:
+            self._older, self._newer = None, snapshot
+        elif snapshot.at - self._newer.at >= MIN_SECONDS:
+            self._older, self._newer = self._newer, snapshot
+        baseline = self._older or self._newer
+        return None if baseline.table.at >= snapshot.table.at else baseline
+
+    def _delays(
+        self, before: _Snapshot, after: _Snapshot, started: dict[int, float], now: float
+    ) -> dict[Resource, Delay]:
+        """Only where the clients' work suffers."""
+        seconds, running, waiting = after.at - before.at, 0.0, 0.0
+        for pid, new in after.workers.items():
+            is_new = started.get(pid, 0) >= now - seconds - self.target.intervals.sessions_interval
+            old = before.workers.get(pid) or (CpuTime(0, 0) if is_new else new)
+            running, waiting = running + max(0, new.running - old.running), waiting + max(0, new.waiting - old.waiting)
+        samples = [sample for _, sample in self.target.history.read(SESSIONS, now - seconds, now, at_most=20)]
+        active = [s for sample in samples for s in sample.sessions if s.is_active and s.is_client and not s.is_own]
+        in_io = sum(session.wait.startswith(_IO_WAITS) for session in active) / max(1, len(samples))
+        on_cpu = sum(session.wait_type is None for session in active) / max(1, len(samples))
+        stalled = ((after.memory_stall or 0) - (before.memory_stall or 0)) / seconds
+        delays: dict[Resource, Delay] = {
+            "CPU": Delay(waiting / seconds, running / seconds),
+            "disk I/O": Delay(in_io, running / seconds),
+            # A session that waits for a page of its memory shows no wait event.
+            "memory": Delay(stalled * (in_io + on_cpu), running / seconds),
+        }
+        return {resource: delay for resource, delay in delays.items() if delay.hurts(resource)}
+
+    def _outsiders(
+        self, shares: dict[Resource, dict[ProcessUse, float]], delays: dict[Resource, Delay], now: float
+    ) -> list[Outsider]:
+        port, found = int(self.target.setting("port", now) or 0), []
+        for resource, by_process in shares.items():
+            by_name: dict[str, list[ProcessUse]] = defaultdict(list)
+            # An alert is about one pid, so a pool of workers keeps the one that it was first known by.
+            for use in sorted(by_process, key=lambda use: (use.pid not in self._leaders, -by_process[use])):
+                if by_process[use] >= 0.01 and not is_client_of(use.pid, port):
+                    by_name[use.name].append(use)
+            for name, group in by_name.items():
+                if (share := min(1.0, sum(by_process[use] for use in group))) >= MIN_SHARE:
+                    found.append(Outsider(name, tuple(use.pid for use in group), resource, share, delays[resource]))
+        self._leaders = {outsider.pids[0] for outsider in found}
+        return sorted(found, key=lambda outsider: outsider.share)[-PROCESSES_KEPT:]
+
+
+def _host_rates(before: _Snapshot, after: _Snapshot) -> list[Reading]:
+    moved = _HostCounters._make(new - old for new, old in zip(after.host, before.host, strict=True))
+    seconds, readings = after.at - before.at, []
+    if moved.cpu_total > 0:
+        io_wait = max(0, moved.cpu_io_wait)  # Linux lets this one go backwards.
+        readings.append(Reading(Metric.HOST_CPU, min(1, max(0, 1 - (moved.cpu_idle + io_wait) / moved.cpu_total))))
+        readings.append(Reading(Metric.HOST_IO_WAIT, io_wait / moved.cpu_total))
+    if before.shows_disks and after.shows_disks and min(moved.read_bytes, moved.written_bytes) >= 0:
+        readings.append(Reading(Metric.DISK_READ, moved.read_bytes / seconds))
+        readings.append(Reading(Metric.DISK_WRITTEN, moved.written_bytes / seconds))
+    return readings
+
+
+def _shares(
+    uses: list[ProcessUse],
+    levels: dict[Metric, float],
+    delays: dict[Resource, Delay],
+    cpus: set[int],
+    cores: float,
+    memory: int,
+) -> dict[Resource, dict[ProcessUse, float]]:
+    """Each other process's part of whatever has run out and delays the server."""
+    others = [use for use in uses if not use.is_backend and use.pid != os.getpid()]
+    traffic = max(levels[Metric.DISK_READ] + levels[Metric.DISK_WRITTEN], MIN_IO_BYTES_PER_SECOND)
+    shares: dict[Resource, dict[ProcessUse, float]] = {}
+    if "disk I/O" in delays and levels[Metric.HOST_IO_WAIT] >= SATURATED_IO_WAIT:
+        shares["disk I/O"] = {use: (use.io_bytes_per_second or 0) / traffic for use in others}
+    if "memory" in delays and levels[Metric.HOST_MEMORY] >= SATURATED_MEMORY:
+        shares["memory"] = {use: use.resident_bytes / memory for use in others}
+    if "CPU" in delays and levels[Metric.HOST_CPU] >= SATURATED_CPU:
+        shares["CPU"] = {use: use.cpu_cores / cores for use in others if use.cpu_cores and _competes(use.pid, cpus)}
+    return shares
+
+
+def _hidden_rivals(uses: list[ProcessUse], shares: dict[Resource, dict[ProcessUse, float]]) -> list[BlindSpot]:
+    spots = []
+    if not counts_cpu_waits():
+        unseen = "Whether the server waits for a CPU is unseen, so no other program is blamed for that"
+        spots.append(BlindSpot(unseen, "run on a Linux kernel that has /proc/PID/schedstat."))
+    if "disk I/O" in shares and any(use.io_bytes_per_second is None and not use.is_backend for use in uses):
+        unseen = "The server waits for a busy disk, and other users' programs do not show how much of it they use"
+        spots.append(BlindSpot(unseen, "look with iotop, as root."))
+    return spots
 
 
 def _competes(pid: int, cpus: set[int]) -> bool:

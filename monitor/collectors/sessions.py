@@ -25,6 +25,7 @@ GROUPS_KEPT = 50
 ENGAGED_SECONDS = 0.1
 QUEUE_MEMORY_SECONDS = 10
 """Waiters with a lock_timeout leave and come back. It is still one queue."""
+_WORKERS = ("client backend", "parallel worker")
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,9 @@ class SessionCollector(Collector):
         (limit,) = self._limit_by_connection.values()
         seconds = min(abs(now - self._sampled_at), self.target.intervals.sessions_interval)
         self._sampled_at = now
+
+        workers = {s.pid: s.started_at or 0 for s in everyone if s.backend_type in _WORKERS and not s.is_own}
+        self.target.workers = workers if self.target.facts and self.target.facts.can_monitor else None
 
         watches = self.target.config.watches
         by_pid = {session.pid: session for session in everyone}

@@ -1,19 +1,21 @@
 """A program that competes with the server, and a file system that fills up."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from statistics import fmean
 
 from diagnosis.tools.probe import Probe
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.disks import MOUNTS, Mount
-from monitor.collectors.host import Outsider
+from monitor.collectors.host import Delay, Outsider
 from monitor.collectors.relations import RELATIONS
 from monitor.connection import Query
 from monitor.errors import CannotSee
 from monitor.signals import Sign
 
+STEADY_SHARE = 0.5
 FOREIGN = "files that are not the server's"
 
 
@@ -29,19 +31,25 @@ _CONTENTS_QUERY = Query("disk_contents", _Content)
 @dataclass(frozen=True)
 class Competitor(Observation):
     outsider: Outsider
-    """As last seen."""
-    readings: int
-    readings_since: int
-    """All of the host's, from the first in which it competed."""
+    """As last seen, with its mean share and delay."""
+    is_steady: bool
+    """It delayed the server in most readings from its first to its last, and not in just one of many."""
+    is_over: bool
+    """It has gone, or the server no longer waits for what it takes."""
 
     @property
     def summary(self) -> str:
-        outsider = self.outsider
+        outsider, delay = self.outsider, self.outsider.delay
         more = f" and {len(outsider.pids) - 1} more like it" if len(outsider.pids) > 1 else ""
-        return (
-            f"The host's {outsider.resource} has run out, and {outsider.name} (pid {self.subject.name}{more}), "
-            f"which is neither this server nor a client of it, takes {units.percent(outsider.share)}."
+        text = (
+            f"{outsider.name} (pid {self.subject.name}{more}), which is neither this server nor a client of it, "
+            f"{'took' if self.is_over else 'takes'} {units.percent(outsider.share)} of the host's {outsider.resource}."
         )
+        waits = (
+            f" Each second, the server's sessions {'waited' if self.is_over else 'wait'} "
+            f"{units.duration(delay.waiting)} for it, and run for {units.duration(delay.working)}."
+        )
+        return text + (waits if delay.waiting else "")
 
     @property
     def signs(self) -> frozenset[Sign]:
@@ -78,14 +86,28 @@ class MountState(Observation):
 
 @tool(ArtifactType.PROCESS)
 def inspect_process(probe: Probe, process: Artifact) -> Competitor:
-    """Shows what share of an exhausted CPU, disk or memory a program outside PostgreSQL takes, and how steadily."""
+    """Shows what share of an exhausted CPU, disk or memory another program takes, and how long sessions wait for it."""
     samples = probe.window.host
-    name = next((one.name for sample in samples for one in sample.outsiders if one.artifact == process), None)
-    seen = [(place, one) for place, sample in enumerate(samples) for one in sample.outsiders if one.name == name]
-    if not seen:
-        raise CannotSee("it competed for nothing that had run out")
-    last = max((one for place, one in seen if place == seen[-1][0]), key=lambda one: one.share)
-    found = Competitor(process, last, len({place for place, _ in seen}), len(samples) - seen[0][0])
+    named = [one for sample in samples for one in sample.outsiders if one.artifact == process]
+    if not named:
+        raise CannotSee("it took nothing that the server waited for")
+    worst = max(named, key=lambda one: one.share)
+    seen = {
+        place: one
+        for place, sample in enumerate(samples)
+        for one in sample.outsiders
+        if (one.name, one.resource) == (worst.name, worst.resource)
+    }
+    delays = [one.delay for one in seen.values()]
+    mean = replace(
+        seen[max(seen)],
+        share=fmean(one.share for one in seen.values()),
+        delay=Delay(fmean(delay.waiting for delay in delays), fmean(delay.working for delay in delays)),
+    )
+    is_steady = len(seen) >= max(min(2, len(samples)), STEADY_SHARE * (max(seen) - min(seen) + 1))
+    # One reading without it may be a pause in the server's work.
+    is_there = any(use.pid in mean.pids for use in samples[-1].processes)
+    found = Competitor(process, mean, is_steady, max(seen) < len(samples) - (2 if is_there else 1))
     probe.saw(process, found.summary)
     return found
 
