@@ -44,12 +44,11 @@ class Column:
 class Index:
     name: str
     bare_name: str
+    oid: int
     table_oid: int
     method: str
     keys: list[str]
     operator_classes: list[str]
-    orderings: list[str]
-    """Each key's direction and collation, only to compare with another's."""
     predicate: str | None
     is_valid: bool
     is_unique: bool
@@ -63,13 +62,10 @@ class Index:
     def is_partitioned(self) -> bool:
         return " ON ONLY " in self.definition
 
-    def covers(self, other: "Index") -> bool:
-        """Whether it serves every scan that the other does."""
-        width = len(other.keys)
-        is_alike = (self.table_oid, self.method, self.predicate) == (other.table_oid, other.method, other.predicate)
-        leading = self.keys[:width], self.operator_classes[:width], self.orderings[:width]
-        same_keys = leading == (other.keys, other.operator_classes, other.orderings)
-        return self.is_valid and is_alike and same_keys and " INCLUDE " not in other.definition
+    def is_copy_of(self, other: "Index") -> bool:
+        """Whether the other is valid, and the same in all but its name and its uniqueness."""
+        is_alike = self.definition.partition(" USING ")[2] == other.definition.partition(" USING ")[2]
+        return other.is_valid and self.table_oid == other.table_oid and is_alike
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,7 @@ DEFAULT_RULES = (
     Rule("WriteFlood", Metric.WRITE_FLOOD, "Inserts or deletes crowd out other work", above=0, hold=15),
     Rule("ChattyQueries", Metric.LOOPED_CALLS, "A statement is sent once for each row", above=300, hold=60),
     Rule("BufferChurn", Metric.BUFFER_TURNOVER, "The working set does not fit shared_buffers", above=0, hold=60),
-    Rule("UnusedIndexWrites", Metric.UNUSED_INDEX_WRITES, "Writes keep up unused indexes", above=20_000, hold=60),
+    Rule("UnusedIndexWrites", Metric.UNUSED_INDEX_WRITES, "Writes keep up needless indexes", above=20_000, hold=60),
     Rule("VacuumBehind", Metric.STUCK_DEAD_ROWS, "Dead rows pile up", above=20_000, hold=300),
     # Any at all: the server has already waited, and thrown somebody's work away.
     Rule("Deadlocks", Metric.DEADLOCKS, "Transactions deadlock", above=0, resolve_after=60),

@@ -57,7 +57,7 @@ class Metric(StrEnum):
     UNANALYZED_ROWS = "unanalyzed_rows", "Rows changed since their table was analysed", 10_000
     DEAD_SHARE = "dead_rows_ratio", "Share of a table's rows that are dead", 0.2
     STUCK_DEAD_ROWS = "stuck_dead_rows", "Dead rows of a table that autovacuum will not or cannot remove", 10_000
-    UNUSED_INDEX_WRITES = "unused_index_writes_per_second", "Entries written to indexes that are never scanned", 5000
+    UNUSED_INDEX_WRITES = "unused_index_writes_per_second", "Entries written to duplicate or unused indexes", 5000
     INVALID_INDEXES = "invalid_indexes", "1 for an invalid index that nobody is building", 0.5
     SEQUENCE_USED = "sequence_used_ratio", "Share used of a sequence's range, or of its narrowest column's", 0.1
     FREEZE_OVERDUE = "freeze_overdue_ratio", "Age of the oldest unfrozen id, over the age at which it is overdue", 0.2
@@ -82,7 +82,7 @@ class Metric(StrEnum):
     DISK_WRITTEN = "disk_written_bytes_per_second", "Written to the host's disks", 2**23
     POSTGRES_CPU = "postgres_cpu_cores", "Cores used by this server's processes", 0.5
     OUTSIDE_CPU = "outside_cpu_cores", "Cores used by every other process", 0.5
-    OUTSIDE_SHARE = "outside_share_ratio", "One other program's share of a CPU, disk or memory that has run out", 0.1
+    OUTSIDE_SHARE = "outside_share_ratio", "Another program's share of a CPU, disk or memory that clients wait for", 0.1
 
     LOG_ERRORS = "log_errors_per_second", "Errors in the server's log", 0.5
     CRASHES = "crashes", "Crashes of the server that its log has just shown", 0.5

@@ -34,8 +34,8 @@ def invalid_index(db):
 
 def redundant_indexes(db):
     db.run("CREATE TABLE events (id serial PRIMARY KEY, a int, b int, c int)")
-    for keys in ("a", "b", "c", "a, b", "b, c", "c, a", "a, c", "b, a"):
-        db.run(f"CREATE INDEX ON events ({keys})")
+    for _ in range(8):
+        db.run("CREATE INDEX ON events (b, c)")
     rows = "SELECT random() * 1e6, random() * 1e6, random() * 1e6 FROM generate_series(1, 200)"
     return db.load(f"INSERT INTO events (a, b, c) {rows}", clients=1, pause=0.005)
 

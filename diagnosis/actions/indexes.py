@@ -112,7 +112,7 @@ class DropIndexes(ActionData, frozen=True):
     table_oid: int
     indexes: tuple[KeptIndex, ...]
     are_needless: bool
-    """Each must then also still be unused on every server, or be covered by one that stays."""
+    """Each must then also still be unused on every server, or be a copy of one that stays."""
 
     def statements(self) -> list[str]:
         # A partitioned index cannot be dropped concurrently, and must not queue the table's users behind it.

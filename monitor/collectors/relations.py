@@ -1,7 +1,7 @@
 """Scans and writes of every table and index, in each watched database."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple
@@ -13,8 +13,9 @@ from monitor.collectors.base import SETTINGS, PerDatabaseCollector, Target
 from monitor.collectors.deltas import Deltas
 from monitor.collectors.horizon import HORIZON
 from monitor.connection import Query, Reader
-from monitor.errors import SwitchedOff
+from monitor.errors import BlindSpot, SwitchedOff
 from monitor.history import Stream
+from monitor.index_use import read_index_use, record_unscanned
 from monitor.signals import Metric, Reading, readings_for
 
 RELATIONS_KEPT = 200
@@ -22,6 +23,8 @@ NOTABLE_DEAD_ROWS, NOTABLE_DEAD_SHARE = 10_000, 0.2
 """Autovacuum's own default comes at a fifth."""
 STUCK_DEAD_SHARE = 0.3
 MANY_UNUSED_INDEXES = 3
+NOTABLE_ENTRIES_PER_SECOND = 3000
+RECORD_UNSCANNED_SECONDS = 3600
 
 
 class TableCounters(NamedTuple):
@@ -55,6 +58,8 @@ class IndexCounters(NamedTuple):
     rows_read: int
     table_oid: int
     is_unique: bool
+    shape: int | None = None
+    """The same for exact copies. None while it is invalid."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +98,8 @@ class _DatabaseDeltas:
     def __init__(self) -> None:
         self.tables: Deltas[TableCounters] = Deltas(_TABLE_COUNTERS, key=attrgetter("oid"))
         self.indexes: Deltas[IndexCounters] = Deltas(("scans", "rows_read"), key=attrgetter("oid"))
+        self.unscanned_recorded_at = -math.inf
+        self.blind_spots: list[BlindSpot] = []
         self._marks = np.empty(0, np.int64)
 
     def read(self, reader: Reader) -> tuple[list[TableCounters], list[IndexCounters]]:
@@ -146,11 +153,16 @@ class RelationCollector(PerDatabaseCollector):
 
     def collect(self, now: float) -> list[Reading]:
         self._deltas = {name: self._deltas.get(name) or _DatabaseDeltas() for name in self.target.databases()}
-        return super().collect(now)
+        readings = super().collect(now)
+        self.blind_spots = [*self.blind_spots, *(spot for own in self._deltas.values() for spot in own.blind_spots)]
+        return readings
 
     def read(self, database: str, now: float) -> list[Reading]:
         with self.target.server.read(database) as reader:
             tables, indexes = self._deltas[database].read(reader)
+            if abs(now - self._deltas[database].unscanned_recorded_at) >= RECORD_UNSCANNED_SECONDS:
+                record_unscanned(reader, self.target, database, now)
+                self._deltas[database].unscanned_recorded_at = now
         readings = [
             Reading(Metric.DEAD_ROWS, sum(table.dead_rows for table in tables)),
             Reading(Metric.UNANALYZED_ROWS, sum(table.unanalyzed_rows for table in tables)),
@@ -167,19 +179,41 @@ class RelationCollector(PerDatabaseCollector):
             busiest = RelationSlice(database, seconds, tuple(busy[:RELATIONS_KEPT]), tuple(scanned[:RELATIONS_KEPT]))
             self.target.history.append(RELATIONS, now, busiest)
         in_use = {table.oid for table in busy}
-        unused = Counter(i.table_oid for i in indexes if i.table_oid in in_use and not i.scans and not i.is_unique)
-        wasted = {
-            table.artifact(database): unused[table.oid] * (table.inserted + table.updated - table.hot_updated) / seconds
-            for table in busy
-            if unused[table.oid] >= MANY_UNUSED_INDEXES
-        }
         return [
             *readings,
             Reading(Metric.SEQUENTIAL_ROWS, sum(table.sequential_rows for table in busy) / seconds),
             Reading(Metric.INDEX_SCANS, sum(index.scans for index in scanned) / seconds),
-            *readings_for(Metric.UNUSED_INDEX_WRITES, wasted),
+            *readings_for(Metric.UNUSED_INDEX_WRITES, self._wasted_entries(database, busy, indexes, seconds)),
             *self._dead_rows(database, tables, in_use, now),
         ]
+
+    def _wasted_entries(
+        self, database: str, busy: list[TableCounters], indexes: list[IndexCounters], seconds: float
+    ) -> dict[Artifact, float]:
+        """Each second, in the indexes that are known to be needless."""
+        rates = {table.oid: (table.inserted + table.updated - table.hot_updated) / seconds for table in busy}
+        shapes: dict[int, dict[int, list[IndexCounters]]] = defaultdict(lambda: defaultdict(list))
+        for index in indexes:
+            if rates.get(index.table_oid) and index.shape is not None:
+                shapes[index.table_oid][index.shape].append(index)
+        wasted, use, unseen = {}, None, []
+        for table in (table for table in busy if table.oid in shapes):
+            groups, rate = shapes[table.oid].values(), rates[table.oid]
+            copies = sum(min(len(group) - 1, sum(not index.is_unique for index in group)) for group in groups)
+            unscanned = [group for group in groups if not any(index.scans or index.is_unique for index in group)]
+            if copies + len(unscanned) < MANY_UNUSED_INDEXES:
+                continue
+            if unscanned and use is None:
+                with self.target.server.read(database) as reader:
+                    use = read_index_use(reader, self.target, database)
+            unused = sum(any(one.oid in use.long_unscanned for one in group) for group in unscanned) if use else 0
+            if copies + unused >= MANY_UNUSED_INDEXES:
+                wasted[table.artifact(database)] = (copies + unused) * rate
+            elif use and (len(unscanned) - unused) * rate >= NOTABLE_ENTRIES_PER_SECOND:
+                doubt = f"Whether {table.name} needs all its indexes cannot be told, since {use.doubt}"
+                unseen.append(BlindSpot(doubt, "compare a week of idx_scan on the primary and on each standby."))
+        self._deltas[database].blind_spots = unseen[:1]
+        return wasted
 
     def _dead_rows(self, database: str, tables: list[TableCounters], in_use: set[int], now: float) -> list[Reading]:
         history = self.target.history

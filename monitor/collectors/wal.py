@@ -1,5 +1,6 @@
 """WAL, checkpoints, and how far behind the standbys and slots are."""
 
+import math
 from collections import deque
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -8,14 +9,17 @@ from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.base import Collector, Target
 from monitor.collectors.deltas import Deltas
 from monitor.connection import Query, Reader
-from monitor.history import Stream
+from monitor.history import History, Stream
 from monitor.signals import Metric, Reading, readings_for
 
 MIN_LAG_BYTES = 2**14
 """An idle primary still writes a record now and then, which a standby reports late."""
 PROMOTION_NEWS_SECONDS = 900
 POSITIONS_KEPT = 1000
+FIRST_TIMELINE = "00000001"
 _DEFAULT_BUDGET = 2**30
+_SIGHTINGS = "sighting"
+"""The kind of version that remembers the last hour in which there was a standby."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,10 @@ _CHECKPOINT_RATES = {
 }
 
 
+def last_standby_seen(history: History) -> float:
+    return float(history.version(_SIGHTINGS, "standby", math.inf) or -math.inf)
+
+
 class WalCollector(Collector):
     name = "wal"
     metrics = (
@@ -96,7 +104,7 @@ class WalCollector(Collector):
         self._deltas: Deltas[_Position] = Deltas(("written",))
         self._newest: deque[tuple[float, float]] = deque(maxlen=POSITIONS_KEPT)
         self._cut_off_since: float | None = None
-        self._timeline_starts: dict[str | None, float | None] = {None: None, "00000001": None}
+        self._timeline_starts: dict[str | None, float | None] = {None: None, FIRST_TIMELINE: None}
 
     def collect(self, now: float) -> list[Reading] | None:
         facts = self.target.known_facts()
@@ -119,6 +127,10 @@ class WalCollector(Collector):
         promoted_at = self._timeline_starts.get(facts.timeline)
         sample = WalSample(tuple(followers), budget or _DEFAULT_BUDGET, promoted_at, standbys is not None)
         self.target.history.append(WAL, now, sample)
+        subscribers = {slot.pid for slot in slots or () if slot.state == "logical"}
+        if any(standby.pid not in subscribers for standby in standbys or ()):
+            hours_end = str(math.ceil(now / 3600) * 3600)
+            self.target.history.keep_version(_SIGHTINGS, "standby", now, hours_end, is_only=True)
 
         readings = []
         if slots is not None:

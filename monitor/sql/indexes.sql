@@ -1,13 +1,12 @@
 SELECT format('%%I.%%I', n.nspname, c.relname) AS name,
        c.relname AS bare_name,
+       c.oid::bigint AS oid,
        i.indrelid::bigint AS table_oid,
        am.amname AS method,
        ARRAY(SELECT pg_get_indexdef(i.indexrelid, k, false) FROM generate_series(1, i.indnkeyatts) AS k) AS keys,
        ARRAY(SELECT o.opcname::text
              FROM unnest(i.indclass::oid[]) WITH ORDINALITY AS k(oid, place) JOIN pg_opclass AS o USING (oid)
              ORDER BY k.place) AS operator_classes,
-       ARRAY(SELECT k.option || ' ' || k.collation_oid
-             FROM unnest(i.indoption::int2[], i.indcollation::oid[]) AS k(option, collation_oid)) AS orderings,
        pg_get_expr(i.indpred, i.indrelid) AS predicate,
        i.indisvalid AS is_valid,
        i.indisunique AS is_unique,

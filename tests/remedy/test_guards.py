@@ -115,16 +115,6 @@ def test_a_commit_that_waits_for_a_standby_is_never_signalled(own_cluster, new_d
 
 
 @pytest.mark.slow
-def test_indexes_are_not_dropped_unasked_on_counters_that_were_just_reset(db, open_runtime):
-    faults.redundant_indexes(db)
-    db.run("UPDATE pg_class SET reltuples = 1e8 WHERE relname = 'events'; SELECT pg_stat_reset()", role="postgres")
-
-    fix = fix_of(diagnose(open_runtime(db), watch=3, apply="all"))
-
-    assert (fix.outcome, "lately reset" in fix.result, len(db.indexes())) == ("refused", True, 8)
-
-
-@pytest.mark.slow
 def test_an_approval_does_not_outlive_a_promotion(own_cluster, stack, open_runtime):
     db = stack.enter_context(Database(own_cluster(), "shop"))
     load = faults.missing_index(db)

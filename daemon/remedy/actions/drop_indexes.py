@@ -9,6 +9,7 @@ from diagnosis.actions.indexes import DropIndexes
 from monitor.catalog import Index, Table
 from monitor.connection import Reader
 from monitor.errors import Refused
+from monitor.index_use import read_index_use
 
 
 class DropIndexesRunner(Runner[DropIndexes]):
@@ -30,29 +31,17 @@ class DropIndexesRunner(Runner[DropIndexes]):
 
     def _require_needless(self, table: Table, family: tuple[Index, ...]) -> None:
         index, going = family[0], {kept.name for kept in self.action.indexes}
-        if any(other.covers(index) for other in table.indexes if other.root_name not in going):
+        if any(index.is_copy_of(other) for other in table.indexes if other.root_name not in going):
             return
-        if any(one.scans for one in family):
+        equals = [other for other in table.indexes if index.is_copy_of(other)]
+        alike = [*family, *(one for other in equals for one in table.family_of(other.name))]
+        if any(one.scans for one in alike):
             raise Refused(f"{index.name} has been scanned since the diagnosis: diagnose again.")
-        if self.admin.is_unasked and self._are_counters_new(table):
-            raise Refused(f"The scan counters were lately reset, so {index.name} may be in use: check, and approve.")
-        physical = """SELECT FROM pg_stat_replication AS r
-                      WHERE NOT EXISTS (SELECT FROM pg_replication_slots WHERE active_pid = r.pid AND plugin <> '')
-                      UNION ALL SELECT FROM pg_replication_slots WHERE slot_type = 'physical'"""
-        if self.admin.reader.run(physical):
-            raise Refused(f"A standby may scan {index.name}, and counts that itself: look there, and drop it by hand.")
-
-    def _are_counters_new(self, table: Table) -> bool:
-        """They began in the last week, after the table had got most of its rows. A crash restarts the checkpointer."""
-        with self.admin.watcher.target.server.read(self.action.database) as reader:
-            ((inserted, is_recent),) = reader.run(
-                """SELECT (SELECT sum(pg_stat_get_tuples_inserted(oid)) FROM unnest(%s::oid[]) AS oid),
-                          now() - interval '7 days' < greatest(
-                              (SELECT stats_reset FROM pg_stat_database WHERE datname = current_database()),
-                              (SELECT backend_start FROM pg_stat_activity WHERE backend_type = 'checkpointer'))""",
-                ([part.oid for part in table.parts],),
-            )
-        return bool(is_recent and inserted < sum(part.planner_rows for part in table.parts) / 2)
+        target = self.admin.watcher.target
+        with target.server.read(self.action.database) as reader:
+            use = read_index_use(reader, target, self.action.database)
+        if not any(one.oid in use.long_unscanned for one in alike):
+            raise Refused(f"{index.name} may be in use, since {use.doubt}: diagnose again.")
 
     def apply(self) -> None:
         for index in self.action.indexes:

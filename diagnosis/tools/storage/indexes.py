@@ -1,6 +1,5 @@
 """The indexes that a table has to keep up, and the state of one index."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 
 from diagnosis.offers.indexes import OUR_INDEX_NAME
@@ -14,6 +13,7 @@ from monitor.collectors.limits import INVALID_QUERY, InvalidIndex
 from monitor.connection import Query
 from monitor.data_reader import DataReader
 from monitor.errors import CannotSee
+from monitor.index_use import read_index_use
 from monitor.signals import Sign
 from profiler.graph import Edge
 from profiler.outline import written_relation
@@ -47,20 +47,31 @@ class WriteTarget(Observation):
 class IndexReview(Observation):
     table: Table
     count: int
-    needless: dict[str, tuple[Index, ...]]
-    """By name, each with its partitions' indexes: copies, prefixes of another, and those never scanned."""
+    copies: tuple[str, ...]
+    """Each is exactly like an older index, or one that enforces something."""
+    unused: tuple[str, ...]
+    """No server has scanned them for a week."""
+    undecided: int
+    """Those that show no scan, on counters that may have missed it."""
+    doubt: str
     writes_per_second: float
     """Of rows that every index has to take."""
-    covered: frozenset[str]
-    """Those of the needless that another index does the work of, on any server."""
-    has_standbys: bool
+
+    @property
+    def needless(self) -> tuple[str, ...]:
+        return (*self.copies, *self.unused)
+
+    @property
+    def verdict(self) -> str:
+        counts = {"duplicate another": len(self.copies), "have had no scan for a week or more": len(self.unused)}
+        found = " and ".join(f"{count} {words}" for words, count in counts.items() if count)
+        text = f"Of the {self.count} indexes of {self.table.relation.name}, {found or 'none is known to be needless'}."
+        doubt = f" Whether {self.undecided} of them are needed cannot be told, since {self.doubt}."
+        return text + (doubt if self.undecided else "")
 
     @property
     def summary(self) -> str:
-        return (
-            f"{len(self.needless)} of its {self.count} indexes are unused or covered by another. "
-            f"It takes {units.number(self.writes_per_second)} new row versions a second."
-        )
+        return f"{self.verdict} It takes {units.number(self.writes_per_second)} new row versions a second."
 
     @property
     def signs(self) -> frozenset[Sign]:
@@ -103,35 +114,41 @@ def find_write_target(probe: Probe, query: Artifact) -> WriteTarget:
 
 @tool(ArtifactType.TABLE)
 def review_indexes(probe: Probe, artifact: Artifact) -> IndexReview:
-    """Finds a table's indexes that serve no scan, constraint or foreign key, or that another index covers."""
+    """Finds a table's indexes that duplicate another, or that have served no scan for a week, and no key."""
     with probe.server(artifact.database) as reader:
         table = existing_table(reader, artifact, whole=True)
         foreign_keys = [set(key.columns) for key in reader.rows(_FOREIGN_KEYS_QUERY, oid=table.relation.oid)]
-    families: dict[str, list[Index]] = defaultdict(list)
-    for index in sorted(table.indexes, key=lambda index: index.name != index.root_name):
-        families[index.root_name].append(index)
-    needless: dict[str, tuple[Index, ...]] = {}
-    covered: set[str] = set()
-    for name, family in sorted(families.items(), key=lambda item: sum(index.scans for index in item[1])):
-        index = family[0]
-        others = [kept[0] for other, kept in families.items() if other != name and other not in needless]
-        is_unused = not any(one.scans for one in family)
+        use = read_index_use(reader, probe.target, artifact.database or probe.target.home_database)
+    roots = [index for index in table.indexes if index.name == index.root_name]
+    # Of equal indexes, the first in this order stays.
+    roots.sort(key=lambda index: (not index.enforces_something, not _is_ours(index), index.oid))
+    spare = [index for index in roots if not index.enforces_something and not _is_ours(index)]
+    copies = [index for index in spare if any(map(index.is_copy_of, roots[: roots.index(index)]))]
+    staying, unused, undecided = [index for index in roots if index not in copies], [], 0
+    for index in (index for index in spare if index not in copies):
+        # The planner picks any one of equal indexes.
+        alike = [one for root in roots if root is index or root.is_copy_of(index) for one in table.family_of(root.name)]
+        others = [other for other in staying if other is not index and other not in unused]
         serves_key = any(index.keys[0] in key and all(o.keys[0] not in key for o in others) for key in foreign_keys)
-        covered |= {name} if any(other.covers(index) for other in others) else set()
-        is_spare = (is_unused and not serves_key) or name in covered
-        if is_spare and not index.enforces_something and not OUR_INDEX_NAME.search(index.bare_name):
-            needless[name] = tuple(family)
+        if serves_key or any(one.scans for one in alike):
+            continue
+        if any(one.oid in use.long_unscanned for one in table.family_of(index.name)):
+            unused.append(index)
+        else:
+            undecided += 1
     oids = {part.oid for part in table.parts}
     writes = probe.window.table_rate(artifact.database, oids, lambda t: t.inserted + t.updated - t.hot_updated)
-    has_standbys = any(follower.state != "logical" for follower in probe.window.followers)
-    review = IndexReview(
-        artifact, table, len(families), needless, writes, frozenset(covered & set(needless)), has_standbys
-    )
+    copy_names, unused_names = (tuple(index.name for index in found) for found in (copies, unused))
+    review = IndexReview(artifact, table, len(roots), copy_names, unused_names, undecided, use.doubt, writes)
     probe.saw(artifact, review.summary)
     if (whole := table_artifact(table.relation, artifact.database)) != artifact:
         probe.lead(artifact, Edge.DERIVES_FROM, whole)
         probe.saw(whole, review.summary)
     return review
+
+
+def _is_ours(index: Index) -> bool:
+    return OUR_INDEX_NAME.search(index.bare_name) is not None
 
 
 @tool(ArtifactType.INDEX)

@@ -40,14 +40,14 @@ def weighed_down(stage: Stage, table: Table, writer: Traffic, extras: Sequence[s
 
 @fault("redundant_indexes", cores=0.5, is_fixable=True)
 def one_on_every_column(stage: Stage) -> Play:
-    """D-Bot's injection."""
-    fields = {f"field{number}": f"text = left(md5((n + {number})::text), 10)" for number in range(10)}
-    table = Table(stage, 100_000, owner=scattered(20_000), **fields)
+    """D-Bot's injection, made again and again: on a new server, only a duplicate can be shown to be needless."""
+    table = Table(stage, 100_000, owner=scattered(20_000), note=NOTE)
+    table.index_on(table.note)
     kept = table.index_on(table.owner)
     Traffic(stage, table.lookup(table.owner), one_of(20_000), clients=1)
     update = f"UPDATE {table} SET {table.owner} = {table.owner} + 1 WHERE {table.key} BETWEEN %s AND %s"
     writer = Traffic(stage, update, span_of(40, table.rows), pause=0.06)
-    yield from weighed_down(stage, table, writer, [getattr(table, field) for field in fields], kept)
+    yield from weighed_down(stage, table, writer, [table.key, table.owner, table.note] * 5, kept)
 
 
 @fault("redundant_indexes", cores=0.5, is_fixable=True)
@@ -63,12 +63,11 @@ def same_migration_run_again_and_again(stage: Stage) -> Play:
 
 @fault("redundant_indexes", cores=0.5, is_fixable=True)
 def overlapping_on_a_partitioned_table(stage: Stage) -> Play:
+    """Each repeats the columns of a unique index, which must stay."""
     table = Table(stage, 200_000, 3, owner=scattered(9000), amount=AMOUNT, created=MOMENT, note=NOTE)
-    owner, amount, created, note = table.owner, table.amount, table.created, table.note
+    owner, amount, created = table.owner, table.amount, table.created
     kept = stage.names.identifier()
     long_ago(stage, f"CREATE UNIQUE INDEX {kept} ON {table} ({owner}, {amount}, {created}, {table.key})")
     update = f"UPDATE {table} SET {amount} = {amount} + 1 WHERE {table.key} BETWEEN %s AND %s"
     writer = Traffic(stage, update, span_of(60, table.rows), pause=0.06)
-    prefixes = [owner, f"{owner}, {amount}", f"{owner}, {amount}, {created}"]
-    unread = [amount, f"{amount}, {owner}", f"{amount}, {created}", created, f"{created}, {owner}", note]
-    yield from weighed_down(stage, table, writer, [*prefixes, *unread, f"{note}, {owner}"], kept)
+    yield from weighed_down(stage, table, writer, [f"{owner}, {amount}, {created}, {table.key}"] * 10, kept)
