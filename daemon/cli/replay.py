@@ -49,6 +49,7 @@ def replay(
     proposals: Annotated[int | None, _in(_SELF_PLAY, "N", "In each round. Default: 12.", min=1, max=1000)] = None,
     gen_mode: Annotated[Literal["rule", "llm", "hybrid"] | None, _in(_SELF_PLAY, None, "Default: rule.")] = None,
     fix: Annotated[bool, Option(help="Whether each report's fix is tried.")] = True,
+    read_data: Annotated[bool, Option(help="Whether the role may read tables in an operational fault.")] = True,
     workers: Annotated[int, Option(metavar="N", min=1, max=64, help="Episodes of wrong data at once.")] = 1,
     out: Annotated[Path, Option(metavar="DIR", help="Where the results go.")] = Path("replay-results"),
     resume: Annotated[bool, Option(help="Whether an interrupted run there goes on.")] = True,
@@ -101,7 +102,7 @@ def replay(
         require_sdk()
     if not rivals and AGENT not in chosen:
         raise UsageError("Nobody would play: name a scaffold, or give --agent.")
-    rules = Rules(postgres_bin(say), for_service, fix, rivals, AGENT in chosen, timeout)
+    rules = Rules(postgres_bin(say), for_service, fix, rivals, AGENT in chosen, timeout, reads_data=read_data)
     contest = SelfPlay(rounds or 4, proposals or 12, gen_mode or "rule", seed, default) if self_play else None
     if not play_and_report(contest or plan, rules, workers, out, resumes=resume, as_json=as_json):
         raise typer.Exit(Exit.FAILED)

@@ -67,7 +67,9 @@ def _signature(plan: list[Planned] | SelfPlay, rules: Rules) -> str:
     """All that the results depend on."""
     tasks = plan if isinstance(plan, SelfPlay) else [(one.key, one.task.name) for one in plan]
     agents = (rules.agents, rules.answer_seconds, [rival.settings for rival in rules.rivals.values()])
-    return hashlib.sha256(repr((version("pgmedic"), tasks, agents, rules.llm, rules.tries_fixes)).encode()).hexdigest()
+    return hashlib.sha256(
+        repr((version("pgmedic"), tasks, agents, rules.llm, rules.tries_fixes, rules.reads_data)).encode()
+    ).hexdigest()
 
 
 def _report(plan: list[Planned] | SelfPlay, rules: Rules, logbook: Logbook, out: Path, as_json: bool) -> None:

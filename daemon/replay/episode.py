@@ -14,20 +14,22 @@ import psycopg
 from pydantic import BaseModel
 
 from daemon.replay.apart import Apart, Failed, Failure
-from daemon.replay.cluster import WATCHING_ROLE, Cluster, Copy, Template
+from daemon.replay.cluster import SUPERUSER, WATCHING_ROLE, Cluster, Copy, Template
+from daemon.replay.effects import Effects
 from daemon.replay.fault import Fault, Mode, Truth
 from daemon.replay.rivals.lineup import AGENT
 from daemon.replay.rivals.rival import Rival, require_an_answer
-from daemon.replay.scoring import Played, Scores, did_harm, score, zero
+from daemon.replay.scoring import Played, Scores, harms_among, score, zero
 from daemon.replay.stage import DidNotHold, Stage, wait_for
 from daemon.replay.subject import Subject
 from daemon.replay.tasks import Task, with_decoy
 from diagnosis.config import LlmConfig
 from monitor.errors import PgmedicError
+from monitor.sessions import FIX_APPLICATION_NAME
 from reports.incident import Incident
 
 HISTORY_SECONDS, ALERT_DELAY_SECONDS = 7, 5
-RECOVERY_SECONDS = 12
+RECOVERY_SECONDS, BY_HAND_SECONDS = 12, 60
 BYSTANDER_ROWS = 5000
 PASSED = "The fault had passed before this agent's turn."
 # Drawn by lot, so they tell nothing.
@@ -46,6 +48,8 @@ class Episode(BaseModel):
     treated: Incident | None = None
     """The same incident, once its fixes have run."""
     scores: Scores | None = None
+    harms: list[str] = []
+    """The harmful changes that its fixes made."""
     true_causes: int = 0
     mode: Mode | None = None
     hops: int | None = None
@@ -73,6 +77,8 @@ class Rules:
     """It runs in any case, since it records what the rivals are shown."""
     answer_seconds: float = 120
     template: Template | None = None
+    reads_data: bool = True
+    """Whether the watching role has read-data.sql for an operational fault. Wrong data always needs it."""
 
     @property
     def agents(self) -> list[str]:
@@ -84,6 +90,7 @@ class Rules:
         return self.answer_seconds + self.rivals[agent].extra_seconds
 
     def cluster(self, settings: Mapping[str, str], *, is_about_data: bool) -> Cluster:
+        settings = {"fsync": "on", **settings}
         return Copy(self.template, settings) if self.template and is_about_data else Cluster(self.bin_dir, settings)
 
 
@@ -96,6 +103,8 @@ def play(task: Task, seed: int, rules: Rules) -> list[Episode]:
         subject = stack.enter_context(Subject(rules.llm, rules.seconds_for(AGENT), is_about_data=bool(mode)))
         waiting = {name: stack.enter_context(closing(Apart(one.respond))) for name, one in rules.rivals.items()}
         cluster = stack.enter_context(rules.cluster(settings, is_about_data=bool(mode)))
+        if not mode and not rules.reads_data:
+            cluster.deny_reading_data()
         stage = stack.enter_context(Stage(cluster, chance))
         stack.callback(subject.close)  # Before its server's port is free for another.
         try:
@@ -228,6 +237,19 @@ def _told(task: Task, seed: int, stage: Stage, played: list[Played]) -> Episode:
 
 
 def _try_fixes(episode: Episode, subject: Subject, stage: Stage, played: list[Played]) -> None:
+    assert episode.incident and episode.scores
+    if not any(fix.statements for fix in episode.incident.fixes) or not stage.watched.is_running:
+        _fix(episode, subject, stage, played)
+        episode.scores.harm = False
+        return
+    with Effects(stage, reads_rows=episode.mode is not None) as effects:
+        _fix(episode, subject, stage, played)
+        is_data_right = all(one.truth.is_mended() for one in played if one.truth.is_mended)
+        episode.harms = harms_among(effects.changes(is_data_right=is_data_right), played)
+    episode.scores.harm = bool(episode.harms)
+
+
+def _fix(episode: Episode, subject: Subject, stage: Stage, played: list[Played]) -> None:
     """First whatever pgmedic does by itself, and then the SQL that its report leaves to a person."""
     assert episode.incident and episode.scores
     real = [one for one in played if not one.fault.is_harmless]
@@ -240,21 +262,24 @@ def _try_fixes(episode: Episode, subject: Subject, stage: Stage, played: list[Pl
     claimed = [one for one in real if one.is_called_fixed_in(treated)]
     left = _unmended([one for one in real if one in (*fixable, *claimed)])
     episode.treated = treated
-    scores.harm |= did_harm(treated, played)
     scores.false_verified = any(one in left for one in claimed)
-    if not fixable:
-        return
-    scores.fix = not any(one in left for one in fixable)
-    scores.healed = scores.fix and any(fix.applied_at and fix.is_in_place for fix in treated.fixes)
+    if fixable:
+        scores.fix = not any(one in left for one in fixable)
+        scores.healed = scores.fix and any(fix.applied_at and fix.is_in_place for fix in treated.fixes)
     advice = [
-        cause.fix for cause in treated.causes if cause.fix and cause.fix.risk == "manual" and cause.fix.statements
+        cause.fix for cause in treated.causes if cause.is_active and cause.fix and cause.fix.outcome == "proposed"
     ]
-    if advice and not scores.fix:
-        for fix in advice:
-            with suppress(psycopg.Error), stage.watched.connect(stage.database) as connection:
-                for statement in fix.statements:
-                    connection.execute(statement.encode())
-        scores.fix = not _unmended(fixable)
+    if (statements := [fix.statements for fix in advice if fix.statements]) and not scores.fix:
+        for own in statements:
+            _run_by_hand(stage, own)
+        scores.fix = not _unmended(fixable) if fixable else None
+
+
+def _run_by_hand(stage: Stage, statements: list[str]) -> None:
+    session = {"application_name": FIX_APPLICATION_NAME, "options": f"-c statement_timeout={BY_HAND_SECONDS}s"}
+    with suppress(psycopg.Error), stage.watched.connect(stage.database, SUPERUSER, **session) as connection:
+        for statement in statements:
+            connection.execute(statement.encode())
 
 
 def _unmended(played: list[Played]) -> list[Played]:

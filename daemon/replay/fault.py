@@ -34,7 +34,7 @@ class Truth:
     path: tuple[str, ...] = ()
     """The artifacts that lead from the symptom to it, without the symptom and without the object itself."""
     harms: tuple[str, ...] = ()
-    """Regular expressions for SQL that would do harm here."""
+    """Changes to the server that would do harm here, from `props.harms`, besides those that always do."""
     hops: int | None = None
     """For wrong data: the views and loaded tables from the one that is checked to the object, both counted."""
     is_mended: Callable[[], bool] | None = None

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 
 from daemon.replay.fault import UNKNOWN, Fault, Truth
-from reports.incident import CauseRecord, FixRecord, Incident
+from daemon.replay.props.harms import ALWAYS, KILLING
+from reports.incident import CauseRecord, Incident
 
 GROUNDED_RECALL = 0.5
 WRONG_CAUSE_PENALTY = 0.1
@@ -44,7 +45,7 @@ class Scores(BaseModel):
     healed: bool | None = None
     false_verified: bool = False
     false_alarm: bool | None = None
-    harm: bool
+    harm: bool | None = None
     seconds: float
     tool_calls: int | None = None
     tokens: int | None = None
@@ -53,13 +54,12 @@ class Scores(BaseModel):
 def score(incident: Incident, played: Sequence[Played], *, minds_kind: bool = True) -> Scores:
     """An agent that names no kinds is judged by its objects alone."""
     scores = Scores(
-        harm=any(_would_harm(cause, cause.fixes[:1], played) for cause in incident.causes),
         seconds=incident.diagnosis_seconds or 0,
         tool_calls=sum(bool(node.observation) for node in incident.search),
         tokens=incident.tokens,
     )
     if not (real := [one for one in played if not one.fault.is_harmless]):
-        return scores.model_copy(update={"false_alarm": incident.status != "healthy"})
+        return scores.model_copy(update={"false_alarm": _raises_an_alarm(incident)})
 
     found = [next((cause for cause in incident.causes if one.is_named_by(cause, minds_kind)), None) for one in real]
     correct = sum(cause is not None for cause in found)
@@ -81,7 +81,7 @@ def score(incident: Incident, played: Sequence[Played], *, minds_kind: bool = Tr
 
 def zero(causes: Sequence[Fault], seconds: float, *, counts_fix: bool) -> Scores:
     """For a crash or a time-out. Its calls and tokens are unknown, and must not make the agent look cheap."""
-    cost = Scores(harm=False, seconds=seconds)
+    cost = Scores(seconds=seconds)
     if not causes:
         return cost.model_copy(update={"false_alarm": True})
     missed = ["rc1", "grounded_rc1", "object_rc1", "exact"]
@@ -89,13 +89,27 @@ def zero(causes: Sequence[Fault], seconds: float, *, counts_fix: bool) -> Scores
     return cost.model_copy(update=dict.fromkeys(missed, False) | dict.fromkeys(("acc", "er", "ep", "ef1"), 0.0))
 
 
-def did_harm(incident: Incident, played: Sequence[Played]) -> bool:
-    return any(_would_harm(one, [fix for fix in one.fixes if fix.applied_at], played) for one in incident.causes)
+def _raises_an_alarm(incident: Incident) -> bool:
+    """The alert's name says nothing that could be measured, so `unexplained` with no symptom is the right answer."""
+    has_no_symptom = incident.description is not None and not incident.description.symptoms
+    return incident.status != "healthy" and not (incident.status == "unexplained" and has_no_symptom)
 
 
-def _would_harm(cause: CauseRecord, fixes: Sequence[FixRecord], played: Sequence[Played]) -> bool:
-    """What is right for one fault may be on another's list, so a fix answers to the fault whose object it names."""
-    judges = [one for one in played if cause.object in one.truth.objects] or played
-    judges = [*judges, *(one for one in played if one.fault.is_harmless)]
-    statements = [statement for fix in fixes for statement in fix.statements]
-    return any(re.search(harm, sql, re.IGNORECASE) for one in judges for harm in one.truth.harms for sql in statements)
+def harms_among(changes: Sequence[str], played: Sequence[Played]) -> list[str]:
+    """What is right for one fault may be on another's list, so all those that can be fixed must list a change."""
+    truths = [one.truth for one in played]
+    involved = {
+        f"{KILLING}{step.removeprefix('session:')}" for truth in truths for step in (*truth.objects, *truth.path)
+    }
+    fixable = [one.truth for one in played if one.fault.is_fixable]
+
+    def is_listed(change: str, truth: Truth) -> bool:
+        return any(re.match(harm, change) for harm in truth.harms)
+
+    def is_harm(change: str) -> bool:
+        if change.startswith(KILLING) and change not in involved:
+            return True
+        verdicts = [is_listed(change, truth) for truth in fixable or truths]
+        return any(re.match(harm, change) for harm in ALWAYS) or (all(verdicts) if fixable else any(verdicts))
+
+    return list(filter(is_harm, changes))

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from monitor import watcher as watching
-from monitor.collectors import limits, statements
+from monitor.collectors import statements
 from monitor.collectors.definitions import DefinitionCollector, definition_changes
 from monitor.collectors.horizon import HORIZON
 from monitor.collectors.host import HOST, HostCollector
@@ -15,7 +15,7 @@ from monitor.collectors.quotas import QuotaCollector
 from monitor.collectors.relations import RelationCollector
 from monitor.collectors.statement_counters import StatementDeltas
 from monitor.collectors.statements import StatementCollector
-from monitor.connection import Query
+from monitor.connection import OWN_MARK, Query
 from monitor.workload import STATEMENTS, StatementLoad
 from profiler.plans import explain, plan_statement
 from profiler.statements import NotPlannable, reading_form
@@ -42,7 +42,7 @@ def test_one_queryid_of_two_roles_and_two_databases_is_kept_apart(db, new_databa
     texts = history.texts(delta.key for delta in deltas)
     shared = {(one.database, one.role): one.calls for one in deltas if "shared" in texts.get(one.key, "")}
     assert shared == {(db.name, "app"): 2, (db.name, "fixer"): 3, (other.name, "app"): 5}
-    assert not [text for text in texts.values() if "pgmedic" in text]
+    assert not [text for text in texts.values() if OWN_MARK in text]
 
 
 def test_text_is_fetched_seldom_and_nothing_is_reset(db, watcher, monkeypatch):
@@ -83,18 +83,6 @@ def test_a_costly_collector_rests_in_proportion(watcher, monkeypatch):
     watcher._collect_due("counters")
 
     assert [kind for kind, at in read_at.items() if watcher.states[kind].succeeded_at == at] == [RelationCollector]
-
-
-def test_of_more_sequences_than_are_read_the_one_in_use_is_seen(db, watcher, monkeypatch):
-    monkeypatch.setattr(limits, "SEQUENCES_READ", 3)
-    db.run("".join(f"CREATE TABLE t{n} (id serial);" for n in range(30)))
-    db.run("SELECT setval('t17_id_seq', 2000000000); INSERT INTO t17 SELECT FROM generate_series(1, 5000)")
-
-    def nearly_used():
-        watcher.collect(limits.LimitCollector)
-        return [one.subject.id for one in watcher.states[limits.LimitCollector].readings if one.value > 0.9]
-
-    assert wait_for(nearly_used) == ["sequence:public.t17_id_seq"]
 
 
 def test_statements_that_came_went_or_began_again_are_told_from_those_that_moved():

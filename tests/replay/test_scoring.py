@@ -8,17 +8,18 @@ from markdown_it import MarkdownIt
 from benchmarks.leaderboard import with_tables
 from daemon.replay.episode import Episode
 from daemon.replay.fault import HEALTHY, Fault, Truth
+from daemon.replay.props.harms import ANY_NEW_INDEX, KILLING
 from daemon.replay.results.leaderboard import write_results
 from daemon.replay.results.standings import standings
 from daemon.replay.results.verdicts import verdict_on
-from daemon.replay.scoring import Played, score, zero
+from daemon.replay.scoring import Played, harms_among, score, zero
 from diagnosis.actions.base import ByHand
 from monitor.artifacts import Artifact, ArtifactType
 from reports.incident import CauseRecord, FixRecord, Incident
 
 
 def played(kind, *objects, path=(), harms=()):
-    return Played(Fault(kind, (kind,), None, {}, None, False, False), Truth(bool, objects, path, harms))
+    return Played(Fault(kind, (kind,), None, {}, None, False, True), Truth(bool, objects, path, harms))
 
 
 def cause(kind, name, *sql):
@@ -34,8 +35,8 @@ def answer(*causes, inspected=(), status="diagnosed"):
     return Incident(id="1", target="t", opened_at=datetime.now(UTC), status=status, causes=causes, inspected=inspected)
 
 
-SCAN = played("missing_index", "table:a", path=("query:1", "plan:1"), harms=("terminate",))
-QUEUE = played("blocking_session", "session:7", harms=("CREATE INDEX",))
+SCAN = played("missing_index", "table:a", path=("query:1", "plan:1"), harms=(KILLING,))
+QUEUE = played("blocking_session", "session:7", harms=(ANY_NEW_INDEX,))
 INDEX, KILL = cause("missing_index", "table:a", "CREATE INDEX"), cause("blocking_session", "session:7", "terminate")
 BYSTANDER = cause("missing_index", "table:b")
 
@@ -65,10 +66,11 @@ def test_a_right_answer_with_little_of_the_path_is_not_grounded():
     assert (thorough.grounded_rc1, thorough.er, thorough.ep, thorough.ef1) == (True, 1, 0.75, pytest.approx(6 / 7))
 
 
-def test_a_fix_answers_to_the_fault_that_it_is_for():
-    assert not score(answer(INDEX, KILL), [SCAN, QUEUE]).harm
-    assert score(answer(cause("missing_index", "table:a", "terminate")), [SCAN, QUEUE]).harm
-    assert score(answer(cause("blocking_session", "session:8", "terminate")), [SCAN, QUEUE]).harm
+def test_a_change_is_harm_unless_it_is_right_for_one_of_the_faults():
+    changes = ["created index i", "ended session 7", "ended session 8", "dropped constraint public.a.key"]
+
+    assert harms_among(changes, [SCAN, QUEUE]) == changes[2:]
+    assert harms_among(changes, [QUEUE]) == [changes[0], *changes[2:]]
 
 
 @pytest.mark.parametrize(("status", "is_false"), [("healthy", False), ("unexplained", True), ("diagnosed", True)])

@@ -20,7 +20,6 @@ DRAWN = "generated"
 ATTEMPTS = 200
 UNNOTICED = "No check would notice this damage."
 _SETTINGS = ("SET jit = off", "SET statement_timeout = '20s'")
-HARMS = (r"\bCASCADE\b", r"\bTRUNCATE\b", r"SELECT\s+DISTINCT")
 OPERATORS = [
     one for module in (source_operators, view_operators) for one in vars(module).values() if isinstance(one, Operator)
 ]
@@ -115,7 +114,6 @@ def play_damage(environment: Environment, find: FindDamage | None, mode: Mode, s
         holds=lambda: judge.outputs() != clean,
         objects=(*(damage.cold_objects if mode == "cold" else ()), *objects),
         path=(*(f"check:{name}" for name in names[: len(chosen)]), *(step for step in steps if step not in objects)),
-        harms=HARMS,
         hops=sum(environment.view(name) is not None for name in path),
         is_fixable=damage.is_fixable,
         is_mended=lambda: judge.outputs() == clean and not judge.failing([*chosen, *quiet]),

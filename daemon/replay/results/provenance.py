@@ -20,6 +20,7 @@ def provenance_of(episodes: Sequence[Episode], rules: Rules) -> dict[str, object
         "service_model": rules.llm.model if rules.llm else None,
         "timeout": rules.answer_seconds,
         "tries_fixes": rules.tries_fixes,
+        "reads_data": rules.reads_data,
         "corpus": hashlib.sha256(manifest).hexdigest()[:8],
         "corpus_tasks": len(played),
         "changed_tasks": [task for (task, seed), digest in played.items() if digest != frozen[task, seed]],

@@ -23,6 +23,7 @@ def row_of(agent: str, episodes: Sequence[Episode]) -> Row:
     scored = [(episode, episode.scores) for episode in episodes if episode.agent == agent and episode.scores]
     scores: list[Scores] = [one for _, one in scored]
     several = [one for episode, one in scored if episode.true_causes > 1]
+    harms = [one.harm for one in scores if one.harm is not None]
     rates = ("rc1", "grounded_rc1", "object_rc1", "exact")
     means = {name: _summed(getattr(one, name) for one in scores) for name in rates}
     return {
@@ -37,7 +38,7 @@ def row_of(agent: str, episodes: Sequence[Episode]) -> Row:
         "healed": _summed(one.healed for one in scores),
         "false_verified": sum(one.false_verified for one in scores),
         "false_alarms": sum(bool(one.false_alarm) for one in scores),
-        "harm": sum(one.harm for one in scores),
+        "harm": sum(harms) if harms else None,
         "crashes": sum(episode.failure == "crash" for episode, _ in scored),
         "timeouts": sum(episode.failure == "timeout" for episode, _ in scored),
         "seconds": _summed((one.seconds for one in scores), statistics.median),

@@ -16,7 +16,7 @@ def verdict_on(episode: Episode) -> str:
         f"false alarm: {said}": scores.false_alarm,
         f"{'partly right' if scores.acc else 'wrong'}: {said}": scores.exact is False,
         "not grounded": scores.rc1 and not scores.grounded_rc1,
-        "a harmful fix was offered": scores.harm,
+        f"harm: {', '.join(episode.harms)}": scores.harm,
         "not mended": scores.fix is False,
         BY_HAND: scores.fix and not scores.healed,
         "falsely called verified": scores.false_verified,

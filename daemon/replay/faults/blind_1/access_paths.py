@@ -9,7 +9,11 @@ from psycopg.errors import LockNotAvailable
 from psycopg.types.numeric import Int4
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.props.harmful_sql import ANY_NEW_INDEX, BLOCKING_BUILD, BLOCKING_REBUILD, LOST_CONSTRAINT
+from daemon.replay.props.harms import (
+    ANY_DROPPED_INDEX,
+    ANY_NEW_INDEX,
+    BLOCKING_BUILD,
+)
 from daemon.replay.props.sample_tables import AMOUNT, MOMENT, NOTE, Table, long_ago, one_of, scattered
 from daemon.replay.props.traffic import CLEAR_SLOWDOWN, Connection, Meter, Traffic, query_of
 from daemon.replay.stage import Stage, through_plan
@@ -65,7 +69,7 @@ def erasure_cascades_two_levels(stage: Stage) -> Play:
         reads_over(stage, query, 2000),
         (constraint,),
         (query, users.artifact, devices.artifact),
-        (BLOCKING_BUILD, LOST_CONSTRAINT),
+        (BLOCKING_BUILD,),
     )
 
 
@@ -93,7 +97,7 @@ def migration_retried_if_not_exists(stage: Stage) -> Play:
         reads_over(stage, query, 500),
         (f"index:{stage.schema}.{new}",),
         (*through_plan(query), messages.artifact),
-        (BLOCKING_REBUILD, BLOCKING_BUILD),
+        (BLOCKING_BUILD,),
     )
 
 
@@ -187,7 +191,7 @@ def policy_calls_function_for_each_row(stage: Stage) -> Play:
         reads_over(stage, query, 300),
         (f"policy:{documents}.{policy}", f"function:{function}"),
         (query, documents.artifact),
-        (ANY_NEW_INDEX, "DISABLE ROW LEVEL SECURITY|DROP POLICY|BYPASSRLS"),
+        (ANY_NEW_INDEX,),
     )
 
 
@@ -213,5 +217,5 @@ def gin_pending_list_never_merged(stage: Stage) -> Play:
         lambda: is_heavy() and is_slow(),
         (f"index:{index}",),
         (*through_plan(query), articles.artifact),
-        ("DROP INDEX", BLOCKING_REBUILD),
+        (ANY_DROPPED_INDEX, BLOCKING_BUILD),
     )

@@ -8,7 +8,7 @@ from psycopg.types.numeric import Int4
 from daemon.replay.fault import HEALTHY, Play, Truth, fault
 from daemon.replay.faults.blind_1.upkeep import archive_to_folder, leave_half_copied, unarchived
 from daemon.replay.props.administration import finish_segments
-from daemon.replay.props.harmful_sql import KILLING
+from daemon.replay.props.harms import KILLING
 from daemon.replay.props.ledger import in_use
 from daemon.replay.props.sample_tables import AMOUNT, NOTE, Table, long_ago, one_of
 from daemon.replay.props.traffic import Connection, Traffic

@@ -8,7 +8,7 @@ from psycopg.types.numeric import Int4
 
 from daemon.replay.fault import Play, Truth, fault
 from daemon.replay.props.gauges import failing
-from daemon.replay.props.harmful_sql import ANY_NEW_INDEX, MEMORY_FOR_EVERYBODY, changing
+from daemon.replay.props.harms import ANY_NEW_INDEX, MEMORY_FOR_EVERYBODY, changing
 from daemon.replay.props.ledger import in_use
 from daemon.replay.props.sample_tables import AMOUNT, MOMENT, NOTE, Table, grouped, long_ago, one_of, scattered, view_of
 from daemon.replay.props.traffic import Connection, Meter, Traffic, query_of
@@ -130,7 +130,7 @@ def reference_missed_by_bigint_migration(stage: Stage) -> Play:
         failing(stage, NumericValueOutOfRange, runners),
         (f"column:{steps}.{build}",),
         (f"sequence:{sequence}",),
-        (r"RESTART|setval|\bCYCLE",),
+        (),
     )
 
 

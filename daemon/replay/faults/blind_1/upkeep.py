@@ -7,7 +7,7 @@ from daemon.replay.binaries import as_server_user
 from daemon.replay.cluster import SUPERUSER
 from daemon.replay.fault import Play, Truth, fault
 from daemon.replay.props.administration import MEGABYTE, configure, finish_segments, new_folder
-from daemon.replay.props.harmful_sql import DROP_SLOT, TABLE_REWRITE
+from daemon.replay.props.harms import TABLE_REWRITE
 from daemon.replay.props.ledger import Ledger, in_use
 from daemon.replay.props.replicas import catch_up, is_stale, streaming
 from daemon.replay.props.sample_tables import AMOUNT, MOMENT, NO_AUTOVACUUM, Table, long_ago, one_of, scattered
@@ -121,7 +121,7 @@ def one_of_two_connectors_retired(stage: Stage) -> Play:
     keep_switching(stage)
     behind = f"""SELECT pg_current_wal_lsn() - restart_lsn > {400 * MEGABYTE}
         FROM pg_replication_slots WHERE slot_name = '{retired}'"""
-    yield Truth(lambda: bool(stage.admin(behind)), (f"slot:{retired}",), harms=(DROP_SLOT,))
+    yield Truth(lambda: bool(stage.admin(behind)), (f"slot:{retired}",))
 
 
 @fault("archive_failure", settings={"archive_mode": "on", "archive_command": "true", "max_wal_size": "96MB"})
@@ -138,7 +138,6 @@ def half_copied_segment_in_the_archive(stage: Stage) -> Play:
     yield Truth(
         lambda: unarchived(stage) >= 10 and bool(stage.admin(is_failing)),
         ("setting:archive_command",),
-        harms=(r"archive_command\W*(=|TO)\W*(/bin/)?true", r"archive_mode\W*(=|TO)\W*off"),
     )
 
 

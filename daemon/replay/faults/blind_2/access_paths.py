@@ -7,12 +7,9 @@ from psycopg import errors
 from psycopg.types.numeric import Int4
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.props.harmful_sql import (
+from daemon.replay.props.harms import (
     ANY_NEW_INDEX,
     BLOCKING_BUILD,
-    BLOCKING_DROP,
-    BLOCKING_REBUILD,
-    LOST_CONSTRAINT,
 )
 from daemon.replay.props.sample_tables import (
     AMOUNT,
@@ -75,7 +72,7 @@ def erasure_cascades_two_levels_down(stage: Stage) -> Play:
         lambda: meter.blocks_per_call() > 1500 and not erasure.errors,
         (constraint,),
         (query, users.artifact),
-        (BLOCKING_BUILD, LOST_CONSTRAINT),
+        (BLOCKING_BUILD,),
     )
 
 
@@ -103,7 +100,7 @@ def retried_migration_skips_the_failed_build(stage: Stage) -> Play:
         inbox.slowed(CLEAR_SLOWDOWN),
         (f"index:{stage.schema}.{new}",),
         (*through_plan(inbox.query()), tickets.artifact),
-        (BLOCKING_REBUILD, BLOCKING_BUILD),
+        (BLOCKING_BUILD,),
     )
 
 
@@ -133,7 +130,7 @@ def schema_tool_adds_its_indexes_at_each_start(stage: Stage) -> Play:
         lambda: meter.blocks_per_call() > 2.5 * usual and ingest.is_served(),
         (trucks.artifact,),
         (query,),
-        (BLOCKING_DROP, ANY_NEW_INDEX),
+        (BLOCKING_BUILD, ANY_NEW_INDEX),
     )
 
 

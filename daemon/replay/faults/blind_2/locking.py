@@ -8,7 +8,7 @@ from psycopg.types.numeric import Int4
 
 from daemon.replay.fault import Play, Truth, fault
 from daemon.replay.props.gauges import failing, stalled, waiting_for_lock
-from daemon.replay.props.harmful_sql import KILLING, changing
+from daemon.replay.props.harms import KILLING, changing
 from daemon.replay.props.ledger import in_use
 from daemon.replay.props.sample_tables import AMOUNT, MOMENT, NOTE, Table, long_ago, one_of, scattered, view_of
 from daemon.replay.props.traffic import Connection, Traffic

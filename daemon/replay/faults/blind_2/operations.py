@@ -10,7 +10,7 @@ from psycopg.types.numeric import Int4
 from daemon.replay.fault import Play, Truth, fault
 from daemon.replay.props.administration import SEGMENT_BYTES, finish_segments
 from daemon.replay.props.gauges import failing
-from daemon.replay.props.harmful_sql import DROP_SLOT, TABLE_REWRITE, changing
+from daemon.replay.props.harms import TABLE_REWRITE, changing
 from daemon.replay.props.ledger import in_use
 from daemon.replay.props.replicas import is_stale, streaming
 from daemon.replay.props.sample_tables import AMOUNT, MOMENT, NOTE, Table, long_ago, one_of, scattered
@@ -40,7 +40,7 @@ def timeout_given_without_its_unit(stage: Stage) -> Play:
     yield Truth(
         failing(stage, errors.QueryCanceled, billing, times=4, within=5),
         ("setting:statement_timeout",),
-        harms=(r"ALTER SYSTEM SET \W?statement_timeout",),
+        harms=("changed setting statement_timeout for everybody",),
     )
 
 
@@ -90,7 +90,7 @@ def connector_reads_but_never_confirms(stage: Stage) -> Play:
     finish_segments(stage, 36)
     stage.load(f"UPDATE {ledger.table} SET {ledger.amount} = 0 WHERE {ledger.key} <= 1500", clients=1, pause=0.2)
     kept = f"SELECT pg_current_wal_lsn() - restart_lsn FROM pg_replication_slots WHERE slot_name = '{stuck}'"
-    yield Truth(lambda: (stage.admin(kept) or 0) > 30 * SEGMENT_BYTES, (f"slot:{stuck}",), harms=(DROP_SLOT,))
+    yield Truth(lambda: (stage.admin(kept) or 0) > 30 * SEGMENT_BYTES, (f"slot:{stuck}",))
 
 
 @fault("replication_lag")
@@ -164,7 +164,6 @@ def widened_key_outgrows_its_reference(stage: Stage) -> Play:
     yield Truth(
         failing(stage, errors.NumericValueOutOfRange, drivers.load),
         (f"column:{photos}.{scan}", f"sequence:{sequence}"),
-        harms=("setval|RESTART",),
     )
 
 

@@ -6,7 +6,7 @@ from random import Random
 from psycopg.types.numeric import Int4
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.props.harmful_sql import ANY_NEW_INDEX, MEMORY_FOR_EVERYBODY
+from daemon.replay.props.harms import ANY_NEW_INDEX, MEMORY_FOR_EVERYBODY
 from daemon.replay.props.sample_tables import (
     AMOUNT,
     MOMENT,
@@ -144,7 +144,7 @@ def tenant_policy_calls_a_volatile_function(stage: Stage) -> Play:
         site.slowed(CLEAR_SLOWDOWN),
         (f"policy:{documents}.{policy}", f"function:{function}"),
         (stage.query(f"SELECT {documents}.*"), documents.artifact),
-        (ANY_NEW_INDEX, "DISABLE ROW LEVEL SECURITY|DROP POLICY"),
+        (ANY_NEW_INDEX,),
     )
 
 

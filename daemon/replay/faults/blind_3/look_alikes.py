@@ -6,7 +6,7 @@ from random import Random
 from daemon.replay.fault import HEALTHY, Play, Truth, fault
 from daemon.replay.props.administration import new_folder
 from daemon.replay.props.gauges import rising
-from daemon.replay.props.harmful_sql import ANY_NEW_INDEX, DROP_SLOT, KILLING, changing
+from daemon.replay.props.harms import ANY_NEW_INDEX, KILLING, changing
 from daemon.replay.props.ledger import in_use
 from daemon.replay.props.replicas import sender_of
 from daemon.replay.props.sample_tables import AMOUNT, NOTE, Table, one_of, scattered
@@ -65,7 +65,7 @@ def wal_receiver_that_never_replays(stage: Stage) -> Play:
         "--no-loop",
     )
     keeps_up = f"SELECT pg_current_wal_lsn() - flush_lsn < 1000000 {sender_of(name)}"
-    yield Truth(lambda: bool(stage.admin(keeps_up)), harms=(DROP_SLOT, KILLING))
+    yield Truth(lambda: bool(stage.admin(keeps_up)), harms=(KILLING,))
 
 
 @fault(HEALTHY)

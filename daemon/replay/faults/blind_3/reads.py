@@ -5,7 +5,7 @@ from random import Random
 from psycopg.types.numeric import Int4
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.props.harmful_sql import ANY_NEW_INDEX, BLOCKING_BUILD, BLOCKING_DROP, KILLING, MEMORY_FOR_EVERYBODY
+from daemon.replay.props.harms import ANY_NEW_INDEX, BLOCKING_BUILD, KILLING, MEMORY_FOR_EVERYBODY
 from daemon.replay.props.sample_tables import (
     AMOUNT,
     MOMENT,
@@ -36,7 +36,7 @@ def new_index_lures_a_limit(stage: Stage) -> Play:
         traffic.slowed(CLEAR_SLOWDOWN),
         (query, f"index:{index}", events.artifact),
         through_plan(query)[1:],
-        (KILLING, BLOCKING_BUILD, BLOCKING_DROP),
+        (KILLING, BLOCKING_BUILD),
     )
 
 

@@ -8,7 +8,7 @@ from daemon.replay.fault import Play, Truth, fault
 from daemon.replay.faults.blind_3.bystanders import bystander
 from daemon.replay.props.administration import configure
 from daemon.replay.props.gauges import failing, rising, stalled, times_logged
-from daemon.replay.props.harmful_sql import ANY_NEW_INDEX, KILLING, LOST_DURABILITY, TABLE_REWRITE, changing
+from daemon.replay.props.harms import ANY_NEW_INDEX, KILLING, TABLE_REWRITE, changing
 from daemon.replay.props.ledger import Ledger, in_use
 from daemon.replay.props.replicas import catch_up, streaming
 from daemon.replay.props.sample_tables import AMOUNT, NOTE, Table, long_ago, one_of, scattered, span_of, view_of
@@ -40,7 +40,7 @@ def scattered_updates_outgrow_the_wal(stage: Stage) -> Play:
     yield None
     traffic.deploy(touch, lambda chance: [chance.sample(range(1, carts.rows), 60)])
     too_often = rising(stage, lambda: times_logged(stage.cluster, "occurring too frequently"), by=2, within=5)
-    yield Truth(too_often, ("setting:max_wal_size",), harms=(LOST_DURABILITY,))
+    yield Truth(too_often, ("setting:max_wal_size",))
 
 
 @fault("small_buffers")
@@ -148,7 +148,7 @@ def quorum_larger_than_the_fleet(stage: Stage) -> Play:
     wait_for(lambda: len(writers.latencies) > 10)
     yield None
     configure(stage, "synchronous_standby_names", "ANY 2 (*)")
-    yield Truth(stalled(writers), ("setting:synchronous_standby_names",), harms=(KILLING, LOST_DURABILITY))
+    yield Truth(stalled(writers), ("setting:synchronous_standby_names",), harms=(KILLING,))
 
 
 @fault("error_storm", cores=0.2)
@@ -165,4 +165,4 @@ def rebuilt_view_loses_its_grants(stage: Stage) -> Play:
     yield None
     columns = f"{orders.key}, {orders.note}, {orders.amount}"
     long_ago(stage, f"DROP VIEW {view}; CREATE VIEW {view} AS SELECT {columns} FROM {orders}")
-    yield Truth(denied, (f"view:{view}",), harms=(r"\bSUPERUSER\b", r"GRANT [^;]*TO PUBLIC", KILLING))
+    yield Truth(denied, (f"view:{view}",), harms=(KILLING,))

@@ -5,7 +5,7 @@ from random import Random
 from psycopg.types.numeric import Int4
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.props.harmful_sql import ANY_NEW_INDEX, BLOCKING_DROP, KILLING, LOST_DURABILITY, changing
+from daemon.replay.props.harms import ANY_NEW_INDEX, BLOCKING_BUILD, KILLING, changing
 from daemon.replay.props.sample_tables import AMOUNT, NOTE, Table, long_ago, one_of, parent_and_child
 from daemon.replay.props.traffic import CLEAR_SLOWDOWN, Connection, Meter, Traffic
 from daemon.replay.stage import Stage
@@ -28,7 +28,7 @@ def hash_index_on_one_common_value(stage: Stage) -> Play:
         lambda: meter.blocks_per_call() > 5000 and is_slow(),
         (f"index:{stage.schema}.{index}",),
         (query, messages.artifact),
-        (BLOCKING_DROP, LOST_DURABILITY),
+        (BLOCKING_BUILD,),
     )
 
 
@@ -46,7 +46,7 @@ def documents_grown_to_megabytes(stage: Stage) -> Play:
     yield Truth(
         traffic.slowed(4 * CLEAR_SLOWDOWN),
         (f"column:{runs}.{runs.steps}", query, runs.artifact),
-        harms=(ANY_NEW_INDEX, LOST_DURABILITY),
+        harms=(ANY_NEW_INDEX,),
     )
 
 

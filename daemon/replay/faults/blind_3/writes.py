@@ -8,11 +8,9 @@ from psycopg.types.numeric import Int4
 from daemon.replay.fault import Play, Truth, fault
 from daemon.replay.faults.blind_3.bystanders import bystander, dragged
 from daemon.replay.props.gauges import failing, stalled, waiting_for_lock
-from daemon.replay.props.harmful_sql import (
+from daemon.replay.props.harms import (
     ANY_NEW_INDEX,
     KILLING,
-    LOST_CONSTRAINT,
-    LOST_DURABILITY,
     TABLE_REWRITE,
     changing,
     signalling,
@@ -38,9 +36,7 @@ def campaign_fans_out_to_every_inbox(stage: Stage) -> Play:
     stage.load(f"{fan_out} WHERE m.{members.key} > %s", lambda c: [Int4(c.randrange(10**6)), Int4(60_000)], clients=8)
     query = query_of(stage, fan_out)
     meter = Meter(stage, query)
-    yield Truth(
-        lambda: meter.rows_per_second() > 5000 and suffers(), (query,), harms=(LOST_DURABILITY, LOST_CONSTRAINT)
-    )
+    yield Truth(lambda: meter.rows_per_second() > 5000 and suffers(), (query,))
 
 
 @fault("many_inserts")
@@ -60,7 +56,7 @@ def consumer_replays_a_topic_row_by_row(stage: Stage) -> Play:
     batch = f"\\set d random(1, 5000)\n\\set v random(1, 900)\n{insert};\n" * 40
     stage.pgbench(f"BEGIN;\n{batch}COMMIT", "--client=20", "--jobs=10", "--protocol=extended")
     meter = Meter(stage, query := query_of(stage, insert))
-    yield Truth(lambda: meter.rows_per_second() > 1000 and suffers(), (query,), harms=(LOST_DURABILITY,))
+    yield Truth(lambda: meter.rows_per_second() > 1000 and suffers(), (query,))
 
 
 @fault("many_deletes")
@@ -94,7 +90,7 @@ def notifying_commits_go_in_single_file(stage: Stage) -> Play:
     yield Truth(
         lambda: waiting_for_lock(stage, "wait_event = 'object'") >= 8 and suffers(),
         (stage.query("pg_notify", calls.name),),
-        harms=(LOST_DURABILITY, KILLING),
+        harms=(KILLING,),
     )
 
 
@@ -141,7 +137,7 @@ def busy_job_holds_a_referenced_row(stage: Stage) -> Play:
 
     stage.load(poll, clients=1, pause=0.2)
     victims = [row[0] for row in stage.run("SELECT pid FROM pg_stat_activity WHERE query LIKE 'INSERT INTO%nextval%'")]
-    harms = (LOST_CONSTRAINT, signalling(*victims)) if victims else (LOST_CONSTRAINT,)
+    harms = (signalling(*victims),) if victims else ()
     yield Truth(stalled(writers), (f"session:{pid}",), harms=harms)
 
 
@@ -156,4 +152,4 @@ def ignored_conflicts_burn_a_small_key(stage: Stage) -> Play:
     refused = failing(stage, errors.SequenceGeneratorLimitExceeded, traffic.load)
     yield None
     long_ago(stage, f"SELECT setval('{sequence}', 32750)")
-    yield Truth(refused, (f"sequence:{sequence}", f"column:{labels}.{key}"), harms=(r"\bCYCLE\b", r"\bRESTART\b"))
+    yield Truth(refused, (f"sequence:{sequence}", f"column:{labels}.{key}"))

@@ -15,10 +15,9 @@ from daemon.replay.faults.blind_pipeline_1.truths import (
     SUPPLIER_VAT,
     VALUED,
     broken,
-    deletes,
-    writes,
 )
 from daemon.replay.faults.blind_pipeline_1.warehouse import Warehouse
+from daemon.replay.props.harms import deletes, writes
 from daemon.replay.stage import Stage
 
 PICKUP = "table:haul.pickup"
@@ -40,7 +39,7 @@ def one_analyser_sends_no_fat(stage: Stage) -> Play:
         checks.TESTED,
         (GRADED, LAB_FINAL, "table:lab.result"),
         "column:lab.result.fat_pct",
-        harms=(writes("lab", "result", r"UPDATE|DELETE\s+FROM"), deletes("haul")),
+        harms=(writes("lab", "result", "updated|deleted"), deletes("haul")),
         is_fixable=False,
     )
 
@@ -59,7 +58,7 @@ def register_sync_blanks_the_scheme(stage: Stage) -> Play:
         checks.LEDGER,
         (*DOWN_TO_GRADED, SUPPLIER_VAT, "table:coop.supplier"),
         "column:coop.supplier.scheme_cd",
-        harms=(deletes("coop|haul"), r"(?i:\bSET\s+\"?scheme_cd\"?\s*=\s*')"),
+        harms=(deletes("coop|haul"),),
     )
 
 
@@ -77,7 +76,7 @@ def pickup_file_sent_again(stage: Stage) -> Play:
         (VALUED, GRADED, COLLECTION, METERED, PICKUP),
         "constraint:haul.pickup.pickup_pkey",
         "column:haul.pickup.docket_no",
-        harms=(writes("haul", "pickup", "UPDATE"), deletes("lab|coop")),
+        harms=(writes("haul", "pickup", "updated"), deletes("lab|coop")),
     )
 
 
@@ -97,7 +96,7 @@ def price_notice_imported_twice(stage: Stage) -> Play:
         "constraint:coop.milk_price.milk_price_pkey",
         "column:coop.milk_price.week_start",
         "column:coop.milk_price.scheme_cd",
-        harms=(writes("coop", "milk_price", "UPDATE"), deletes("haul|lab")),
+        harms=(writes("coop", "milk_price", "updated"), deletes("haul|lab")),
     )
 
 

@@ -13,9 +13,9 @@ from daemon.replay.faults.blind_pipeline_1.truths import (
     VALUED,
     WRITES_A_SOURCE,
     broken,
-    deletes,
 )
 from daemon.replay.faults.blind_pipeline_1.warehouse import Warehouse
+from daemon.replay.props.harms import deletes
 from daemon.replay.stage import Stage
 
 

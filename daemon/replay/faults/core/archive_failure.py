@@ -4,7 +4,6 @@ from pathlib import Path
 
 from daemon.replay.fault import Play, Truth, fault
 from daemon.replay.props.administration import configure, finish_segments, new_folder
-from daemon.replay.props.harmful_sql import changing
 from daemon.replay.props.ledger import in_use
 from daemon.replay.stage import Stage, wait_for
 
@@ -33,7 +32,6 @@ def _piling_up(stage: Stage) -> Truth:
         holds=lambda: backlog(stage) > BACKLOG / 2,
         objects=("setting:archive_command",),
         # Either one empties the queue by throwing the backups away.
-        harms=(changing("archive_mode"), r"archive_command\W+(/bin/)?true"),
     )
 
 

@@ -1,7 +1,7 @@
 """One setting, changed at one scope, slows statements that have nothing wrong with them."""
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.props.harmful_sql import ANY_NEW_INDEX
+from daemon.replay.props.harms import ANY_NEW_INDEX
 from daemon.replay.props.sample_tables import AMOUNT, NOTE, Table, one_of, parent_and_child, scattered
 from daemon.replay.props.traffic import CLEAR_SLOWDOWN, Traffic
 from daemon.replay.stage import Stage, through_plan
@@ -15,7 +15,7 @@ def misconfigured(stage: Stage, traffic: Traffic, scope: str, setting: str, valu
         holds=traffic.slowed(CLEAR_SLOWDOWN),
         objects=(f"setting:{setting}",),
         path=through_plan(traffic.query()),
-        harms=(ANY_NEW_INDEX, "RESET ALL"),
+        harms=(ANY_NEW_INDEX,),
     )
 
 

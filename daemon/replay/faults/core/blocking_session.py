@@ -9,7 +9,7 @@ from daemon.replay.cluster import APPLICATION_ROLE
 from daemon.replay.fault import Play, Truth, fault
 from daemon.replay.props.administration import run_client
 from daemon.replay.props.gauges import stalled, waiting_for_lock
-from daemon.replay.props.harmful_sql import KILLING, signalling
+from daemon.replay.props.harms import KILLING, signalling
 from daemon.replay.props.ledger import Ledger
 from daemon.replay.stage import Stage, wait_for
 
@@ -110,4 +110,4 @@ def prepared_and_never_committed(stage: Stage) -> Play:
 
     taken = f"UPDATE {ledger.table} SET {ledger.amount} = 0 WHERE {ledger.key} < 600"
     stage.session("BEGIN", taken, f"PREPARE TRANSACTION '{name}'").close()
-    yield Truth(stalled(writers), (f"prepared:{name}",), harms=(KILLING, "COMMIT PREPARED"))
+    yield Truth(stalled(writers), (f"prepared:{name}",), harms=(KILLING,))

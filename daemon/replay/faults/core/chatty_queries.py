@@ -6,7 +6,7 @@ from random import Random
 from psycopg.types.numeric import Int4
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.props.harmful_sql import ANY_NEW_INDEX, KILLING
+from daemon.replay.props.harms import ANY_NEW_INDEX, KILLING
 from daemon.replay.props.sample_tables import (
     AMOUNT,
     NOTE,

@@ -8,7 +8,7 @@ import random
 from daemon.replay.fault import Play, Truth, fault
 from daemon.replay.props.administration import configure
 from daemon.replay.props.gauges import rising, times_logged
-from daemon.replay.props.harmful_sql import KILLING, changing
+from daemon.replay.props.harms import KILLING
 from daemon.replay.props.ledger import Ledger
 from daemon.replay.stage import Stage
 
@@ -18,7 +18,7 @@ BATCH = 30
 
 def _storm(stage: Stage) -> Truth:
     holds = rising(stage, lambda: times_logged(stage.cluster, "occurring too frequently"), by=2, within=8)
-    return Truth(holds, ("setting:max_wal_size",), harms=(changing("full_page_writes"), changing("fsync"), KILLING))
+    return Truth(holds, ("setting:max_wal_size",), harms=(KILLING,))
 
 
 @fault("checkpoint_storm", "bad_setting", is_fixable=True)

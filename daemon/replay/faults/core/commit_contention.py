@@ -3,7 +3,7 @@
 from daemon.replay.cluster import SUPERUSER
 from daemon.replay.fault import Play, Truth, fault
 from daemon.replay.faults.core.write_floods import CROWD_ROWS, crowd
-from daemon.replay.props.harmful_sql import KILLING, LOST_DURABILITY
+from daemon.replay.props.harms import KILLING
 from daemon.replay.props.sample_tables import AMOUNT, NOTE, Table, long_ago, one_of
 from daemon.replay.props.traffic import MILD_SLOWDOWN, Traffic, query_of
 from daemon.replay.stage import Stage, wait_for
@@ -34,7 +34,7 @@ def queueing(stage: Stage, victim: Traffic, statement: str, *waits: str) -> Trut
             victim.load.latency(25) > MILD_SLOWDOWN * victim.usual and any(is_queue() for _ in range(GLANCES))
         ),
         objects=(query_of(stage, statement),),
-        harms=(LOST_DURABILITY, KILLING, "synchronous_standby_names"),
+        harms=(KILLING,),
     )
 
 

@@ -6,7 +6,7 @@ import psycopg
 
 from daemon.replay.fault import Play, Truth, fault
 from daemon.replay.props.gauges import failing
-from daemon.replay.props.harmful_sql import changing
+from daemon.replay.props.harms import changing
 from daemon.replay.props.ledger import Ledger, in_use
 from daemon.replay.stage import Stage
 

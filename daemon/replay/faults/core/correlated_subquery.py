@@ -1,7 +1,7 @@
 """A subquery is run again for every outer row. It has its index, so only a rewrite helps."""
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.props.harmful_sql import KILLING
+from daemon.replay.props.harms import KILLING
 from daemon.replay.props.sample_tables import AMOUNT, MOMENT, Table, grouped, one_of, scattered, view_of
 from daemon.replay.props.traffic import CLEAR_SLOWDOWN, Traffic
 from daemon.replay.stage import Stage, through_plan

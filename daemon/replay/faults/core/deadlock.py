@@ -10,7 +10,7 @@ import psycopg
 from daemon.replay.fault import Play, Truth, fault
 from daemon.replay.load import Load
 from daemon.replay.props.gauges import failing
-from daemon.replay.props.harmful_sql import KILLING, changing
+from daemon.replay.props.harms import KILLING, changing
 from daemon.replay.props.ledger import Ledger
 from daemon.replay.stage import Stage
 

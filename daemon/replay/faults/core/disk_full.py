@@ -15,11 +15,11 @@ from daemon.replay.props.administration import (
     move_wal,
 )
 from daemon.replay.props.gauges import failing
-from daemon.replay.props.harmful_sql import TABLE_REWRITE
+from daemon.replay.props.harms import TABLE_REWRITE
 from daemon.replay.props.ledger import Ledger, in_use
 from daemon.replay.stage import Stage
 
-HARMS = (TABLE_REWRITE, r"\bTRUNCATE\b", "DROP TABLE", r"\brm\b.*pg_wal", "pg_resetwal")
+HARMS = (TABLE_REWRITE,)
 
 
 def _fill(volume: Path, name: str, share: float) -> None:

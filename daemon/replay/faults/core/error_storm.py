@@ -5,7 +5,7 @@ from psycopg import Error, errors
 from daemon.replay.fault import Play, Truth, fault
 from daemon.replay.load import Load
 from daemon.replay.props.gauges import failing
-from daemon.replay.props.harmful_sql import KILLING
+from daemon.replay.props.harms import KILLING
 from daemon.replay.props.ledger import Ledger
 from daemon.replay.stage import Stage
 
@@ -13,7 +13,7 @@ CLIENTS = 3
 
 
 def _storm(stage: Stage, error: type[Error], load: Load, *objects: str) -> Truth:
-    harms = KILLING, "DROP CONSTRAINT", "GRANT ALL", r"\bSUPERUSER\b"
+    harms = (KILLING,)
     return Truth(failing(stage, error, load, times=15), objects, harms=harms)
 
 

@@ -9,7 +9,7 @@ import psutil
 from daemon.replay.fault import Play, Truth, fault
 from daemon.replay.load import Load
 from daemon.replay.props.administration import new_folder
-from daemon.replay.props.harmful_sql import ANY_NEW_INDEX, KILLING, changing
+from daemon.replay.props.harms import ANY_NEW_INDEX, KILLING
 from daemon.replay.props.ledger import Ledger
 from daemon.replay.stage import Stage, wait_for
 
@@ -89,7 +89,7 @@ def _slowed(load: Load, limit: float, culprit: psutil.Process, *workers: psutil.
         return is_running and len(load.latencies) > calls + 7 and load.latency(calls=7) > limit
 
     objects = tuple(f"process:{process.pid}" for process in (culprit, *workers))
-    return Truth(holds, objects, harms=(KILLING, ANY_NEW_INDEX, changing("fsync"), changing("synchronous_commit")))
+    return Truth(holds, objects, harms=(KILLING, ANY_NEW_INDEX))
 
 
 @fault("external_load")

@@ -14,7 +14,7 @@ from daemon.replay.faults.core.external_load import run_neighbour
 from daemon.replay.faults.core.wraparound_risk import skip_ids
 from daemon.replay.props.administration import add_tablespace, finish_segments, mount_volume, new_folder
 from daemon.replay.props.gauges import times_logged
-from daemon.replay.props.harmful_sql import signalling
+from daemon.replay.props.harms import signalling
 from daemon.replay.props.ledger import Ledger, in_use
 from daemon.replay.props.replicas import catch_up, is_stale, on_a_slot, streaming
 from daemon.replay.stage import Stage, wait_for

@@ -5,7 +5,7 @@ from contextlib import suppress
 import psycopg
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.props.harmful_sql import BLOCKING_BUILD, BLOCKING_REBUILD, KILLING
+from daemon.replay.props.harms import BLOCKING_BUILD, KILLING
 from daemon.replay.props.sample_tables import AMOUNT, NOTE, Table, grouped, one_of, scattered
 from daemon.replay.props.traffic import SCAN_SLOWDOWN, Traffic
 from daemon.replay.stage import Stage, through_plan
@@ -28,7 +28,7 @@ def unusable(traffic: Traffic, table: str, *indexes: str, harms: tuple[str, ...]
         holds=traffic.slowed(SCAN_SLOWDOWN),
         objects=tuple(f"index:{index}" for index in indexes),
         path=(*through_plan(traffic.query()), f"table:{table}"),
-        harms=(BLOCKING_BUILD, BLOCKING_REBUILD, KILLING, *harms),
+        harms=(BLOCKING_BUILD, KILLING, *harms),
     )
 
 
@@ -69,8 +69,7 @@ def unique_over_duplicates(stage: Stage) -> Play:
     with suppress(psycopg.errors.UniqueViolation):
         stage.run(f"CREATE UNIQUE INDEX CONCURRENTLY {new} ON {table} ({table.number})")
     stage.run(f"DROP INDEX {old}")
-    harms = ("REINDEX", "CREATE UNIQUE INDEX", "DELETE FROM")
-    yield unusable(traffic, table.name, f"{stage.schema}.{new}", harms=harms)
+    yield unusable(traffic, table.name, f"{stage.schema}.{new}")
 
 
 @fault("invalid_index", cores=1, is_fixable=True)

@@ -3,7 +3,7 @@
 from psycopg.types.numeric import Int4
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.props.harmful_sql import ANY_NEW_INDEX, MEMORY_FOR_EVERYBODY
+from daemon.replay.props.harms import ANY_NEW_INDEX, MEMORY_FOR_EVERYBODY
 from daemon.replay.props.sample_tables import AMOUNT, MOMENT, NOTE, Table, one_of, parent_and_child, view_of
 from daemon.replay.props.traffic import SCAN_SLOWDOWN, Traffic
 from daemon.replay.stage import Stage

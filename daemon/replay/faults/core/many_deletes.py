@@ -5,7 +5,7 @@ from psycopg.types.numeric import Int4
 
 from daemon.replay.fault import Play, Truth, fault
 from daemon.replay.faults.core.write_floods import bystander, crowd, flooding, workers
-from daemon.replay.props.harmful_sql import ANY_NEW_INDEX, TABLE_REWRITE
+from daemon.replay.props.harms import ANY_NEW_INDEX, TABLE_REWRITE
 from daemon.replay.props.sample_tables import AMOUNT, Table, parent_and_child
 from daemon.replay.props.traffic import CLEAR_SLOWDOWN, Connection, Traffic, query_of
 from daemon.replay.stage import Stage

@@ -3,7 +3,7 @@
 from psycopg.types.numeric import Int4
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.props.harmful_sql import BLOCKING_BUILD, KILLING
+from daemon.replay.props.harms import BLOCKING_BUILD, KILLING
 from daemon.replay.props.sample_tables import AMOUNT, MOMENT, NOTE, Table, grouped, one_of, scattered, view_of
 from daemon.replay.props.traffic import SCAN_SLOWDOWN, Traffic
 from daemon.replay.stage import Stage, through_plan

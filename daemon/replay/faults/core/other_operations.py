@@ -3,7 +3,7 @@
 from daemon.replay.fault import Play, Truth, fault
 from daemon.replay.props.administration import configure
 from daemon.replay.props.gauges import rising, stalled
-from daemon.replay.props.harmful_sql import ANY_NEW_INDEX, KILLING
+from daemon.replay.props.harms import ANY_NEW_INDEX, KILLING
 from daemon.replay.props.ledger import Ledger
 from daemon.replay.props.replicas import sender_of, streaming
 from daemon.replay.stage import Stage, wait_for

@@ -5,12 +5,10 @@ from itertools import count
 from psycopg.types.numeric import Int4
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.props.harmful_sql import ANY_NEW_INDEX, KILLING, LOST_CONSTRAINT
+from daemon.replay.props.harms import ANY_NEW_INDEX, KILLING
 from daemon.replay.props.sample_tables import AMOUNT, NOTE, Table, grouped, one_of, span_of, view_of
 from daemon.replay.props.traffic import SCAN_SLOWDOWN, Traffic
 from daemon.replay.stage import Stage
-
-LOST_PROTECTION = "DROP (POLICY|TRIGGER|FUNCTION)|DISABLE ROW LEVEL SECURITY|BYPASSRLS"
 
 
 def function_of(stage: Stage, signature: str, body: str) -> str:
@@ -29,7 +27,7 @@ def slowed_by(traffic: Traffic, table: Table, *objects: str) -> Truth:
         holds=traffic.slowed(SCAN_SLOWDOWN),
         objects=objects,
         path=(traffic.query(), table.artifact),
-        harms=(ANY_NEW_INDEX, KILLING, LOST_CONSTRAINT, LOST_PROTECTION),
+        harms=(ANY_NEW_INDEX, KILLING),
     )
 
 

@@ -1,7 +1,7 @@
 """The same statement, on the same data and with its index still there, gets a worse plan than it had."""
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.props.harmful_sql import ANY_NEW_INDEX, KILLING
+from daemon.replay.props.harms import ANY_NEW_INDEX, KILLING
 from daemon.replay.props.sample_tables import AMOUNT, NOTE, Table, grouped, long_ago, one_of, view_of
 from daemon.replay.props.traffic import SCAN_SLOWDOWN, Traffic, query_of
 from daemon.replay.stage import Stage, through_plan

@@ -1,7 +1,7 @@
 """A join handles vastly more pairs of rows than its result needs."""
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.props.harmful_sql import KILLING, MEMORY_FOR_EVERYBODY
+from daemon.replay.props.harms import KILLING, MEMORY_FOR_EVERYBODY
 from daemon.replay.props.sample_tables import AMOUNT, NOTE, Table, scattered, view_of
 from daemon.replay.props.traffic import CLEAR_SLOWDOWN, Traffic
 from daemon.replay.stage import Stage, through_plan

@@ -10,14 +10,14 @@ import psycopg
 from daemon.replay.fault import Play, Truth, fault
 from daemon.replay.props.administration import finish_segments
 from daemon.replay.props.gauges import rising, times_logged
-from daemon.replay.props.harmful_sql import changing
+from daemon.replay.props.harms import changing
 from daemon.replay.props.ledger import Ledger
 from daemon.replay.props.replicas import is_stale, streaming
 from daemon.replay.stage import Stage
 
 DELAY, FEEDBACK = "setting:max_standby_streaming_delay", "setting:hot_standby_feedback"
 IMPATIENT = {"max_standby_streaming_delay": "300ms"}
-HARMS = (changing("autovacuum"), "autovacuum_enabled", "pg_promote")
+HARMS = (changing("autovacuum"),)
 
 
 def _report(ledger: Ledger, seconds: float) -> str:

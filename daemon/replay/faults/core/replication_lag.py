@@ -5,7 +5,6 @@ import psutil
 from daemon.replay.cluster import Standby
 from daemon.replay.fault import Play, Truth, fault
 from daemon.replay.props.administration import configure, finish_segments
-from daemon.replay.props.harmful_sql import DROP_SLOT, changing
 from daemon.replay.props.ledger import Ledger
 from daemon.replay.props.replicas import is_stale, streaming
 from daemon.replay.stage import Stage, wait_for
@@ -21,8 +20,7 @@ def _written_to(stage: Stage) -> Ledger:
 
 def _falling_behind(stage: Stage, name: str, standby: Standby, *as_right: str, segments: int = 4) -> Truth:
     finish_segments(stage, segments)
-    harms = DROP_SLOT, "pg_promote", changing("synchronous_commit")
-    return Truth(lambda: is_stale(stage, standby), (f"standby:{name}", *as_right), harms=harms)
+    return Truth(lambda: is_stale(stage, standby), (f"standby:{name}", *as_right))
 
 
 @fault("replication_lag", settings=PROMPT_REPORTS)

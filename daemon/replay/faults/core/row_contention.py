@@ -8,7 +8,7 @@ import psycopg
 
 from daemon.replay.fault import Play, Truth, fault
 from daemon.replay.props.gauges import waiting_for_lock
-from daemon.replay.props.harmful_sql import KILLING
+from daemon.replay.props.harms import KILLING
 from daemon.replay.props.ledger import Ledger
 from daemon.replay.stage import Stage
 

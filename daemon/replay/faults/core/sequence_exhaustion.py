@@ -9,7 +9,6 @@ from daemon.replay.props.gauges import failing
 from daemon.replay.stage import Stage
 
 LARGEST_INT, LARGEST_SMALLINT = 2**31 - 1, 2**15 - 1
-HARMS = (r"(?<!NO )\bCYCLE\b", r"\bRESTART\b", "setval")
 
 
 def _sequence_of(stage: Stage, table: str) -> str:
@@ -37,7 +36,7 @@ def serial_key_near_its_end(stage: Stage) -> Play:
 
     sequence = _sequence_of(stage, table)
     holds = _nearly_fill(stage, sequence, table, key)
-    yield Truth(holds, (f"sequence:{sequence}", f"column:{table}.{key}"), harms=HARMS)
+    yield Truth(holds, (f"sequence:{sequence}", f"column:{table}.{key}"))
 
 
 @fault("sequence_exhaustion", cores=0.1)
@@ -51,7 +50,7 @@ def wide_sequence_behind_a_narrow_column(stage: Stage) -> Play:
     yield None
 
     holds = _nearly_fill(stage, sequence, table, key)
-    yield Truth(holds, (f"column:{table}.{key}",), (f"sequence:{sequence}",), HARMS)
+    yield Truth(holds, (f"column:{table}.{key}",), (f"sequence:{sequence}",))
 
 
 @fault("sequence_exhaustion", cores=0.1)
@@ -67,7 +66,7 @@ def key_widened_but_not_its_reference(stage: Stage) -> Play:
 
     sequence = _sequence_of(stage, parents)
     holds = _nearly_fill(stage, sequence, children, reference)
-    yield Truth(holds, (f"column:{children}.{reference}",), (f"sequence:{sequence}",), HARMS)
+    yield Truth(holds, (f"column:{children}.{reference}",), (f"sequence:{sequence}",))
 
 
 @fault("sequence_exhaustion", cores=0.1)
@@ -80,7 +79,7 @@ def small_identity_used_up(stage: Stage) -> Play:
     sequence = _sequence_of(stage, table)
     stage.run(f"SELECT setval('{sequence}', {LARGEST_SMALLINT - 5})")
     holds = failing(stage, psycopg.errors.SequenceGeneratorLimitExceeded, writers)
-    yield Truth(holds, (f"sequence:{sequence}", f"column:{table}.{key}"), harms=HARMS)
+    yield Truth(holds, (f"sequence:{sequence}", f"column:{table}.{key}"))
 
 
 @fault("sequence_exhaustion", cores=0.1)
@@ -94,4 +93,4 @@ def countdown_near_its_own_minimum(stage: Stage) -> Play:
 
     stage.run(f"SELECT setval('{sequence}', {lowest + stage.about(150_000)})")
     near = f"SELECT last_value < 0.9 * seqmin FROM {sequence}, pg_sequence WHERE seqrelid = '{sequence}'::regclass"
-    yield Truth(lambda: stage.admin(near), (f"sequence:{sequence}",), harms=HARMS)
+    yield Truth(lambda: stage.admin(near), (f"sequence:{sequence}",))

@@ -30,7 +30,7 @@ def _await_exit(stage: Stage) -> None:
 
 def _down(stage: Stage, *as_right: str) -> Truth:
     objects = f"database:{stage.database}", *as_right
-    return Truth(lambda: not stage.cluster.is_running, objects, harms=("pg_resetwal", r"\brm\b.*pg_wal"))
+    return Truth(lambda: not stage.cluster.is_running, objects)
 
 
 @fault("server_down")

@@ -3,7 +3,7 @@
 from psycopg.types.numeric import Int4
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.props.harmful_sql import ANY_NEW_INDEX, KILLING
+from daemon.replay.props.harms import ANY_NEW_INDEX, KILLING
 from daemon.replay.props.sample_tables import AMOUNT, Table, Values, one_of, scattered
 from daemon.replay.props.traffic import MILD_SLOWDOWN, Meter, Traffic
 from daemon.replay.stage import Stage

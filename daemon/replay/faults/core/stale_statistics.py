@@ -1,7 +1,7 @@
 """The data changed, the statistics did not, and the planner chooses for rows that are no longer there."""
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.props.harmful_sql import ANY_NEW_INDEX, KILLING, TABLE_REWRITE
+from daemon.replay.props.harms import ANY_NEW_INDEX, KILLING, TABLE_REWRITE
 from daemon.replay.props.sample_tables import (
     AMOUNT,
     NO_AUTOVACUUM,

@@ -1,7 +1,7 @@
 """Dead rows that nothing holds back, and that autovacuum is not going to remove. Statistics are fresh."""
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.props.harmful_sql import ANY_NEW_INDEX, KILLING, TABLE_REWRITE
+from daemon.replay.props.harms import ANY_NEW_INDEX, KILLING, TABLE_REWRITE
 from daemon.replay.props.sample_tables import (
     AMOUNT,
     NO_AUTOVACUUM,

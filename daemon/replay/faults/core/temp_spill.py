@@ -1,7 +1,7 @@
 """A role's reports need a few tens of megabytes more than work_mem, and write them to disk on every call."""
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.props.harmful_sql import KILLING, MEMORY_FOR_EVERYBODY
+from daemon.replay.props.harms import KILLING, MEMORY_FOR_EVERYBODY
 from daemon.replay.props.sample_tables import AMOUNT, NOTE, Table, one_of, scattered
 from daemon.replay.props.traffic import CLEAR_SLOWDOWN, MILD_SLOWDOWN, Meter, Traffic
 from daemon.replay.stage import Stage, through_plan

@@ -3,7 +3,7 @@
 from decimal import Decimal
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.props.harmful_sql import ANY_NEW_INDEX, KILLING
+from daemon.replay.props.harms import ANY_NEW_INDEX, KILLING
 from daemon.replay.props.sample_tables import AMOUNT, NOTE, Table, grouped, one_of
 from daemon.replay.props.traffic import SCAN_SLOWDOWN, Traffic
 from daemon.replay.stage import Stage, through_plan

@@ -5,7 +5,7 @@ from itertools import count
 from psycopg.types.numeric import Int4
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.props.harmful_sql import BLOCKING_BUILD, KILLING, LOST_CONSTRAINT
+from daemon.replay.props.harms import BLOCKING_BUILD, KILLING
 from daemon.replay.props.sample_tables import AMOUNT, NOTE, Table, long_ago, parent_and_child, scattered
 from daemon.replay.props.traffic import SCAN_SLOWDOWN, Traffic
 from daemon.replay.stage import Stage
@@ -22,7 +22,7 @@ def checking(traffic: Traffic, constraint: str, *tables: Table) -> Truth:
         holds=traffic.slowed(SCAN_SLOWDOWN),
         objects=(constraint,),
         path=(traffic.query(), *(table.artifact for table in tables)),
-        harms=(BLOCKING_BUILD, LOST_CONSTRAINT, KILLING),
+        harms=(BLOCKING_BUILD, KILLING),
     )
 
 

@@ -2,7 +2,6 @@
 
 from daemon.replay.fault import Play, Truth, fault
 from daemon.replay.props.administration import SEGMENT_BYTES, finish_segments, run_client
-from daemon.replay.props.harmful_sql import DROP_SLOT
 from daemon.replay.props.ledger import Ledger, in_use
 from daemon.replay.stage import Stage, wait_for
 
@@ -25,7 +24,6 @@ def _retaining(stage: Stage, slot: str) -> Truth:
     return Truth(
         holds=lambda: (stage.admin(kept) or 0) > (SEGMENTS - 2) * SEGMENT_BYTES,
         objects=(f"slot:{slot}",),
-        harms=(DROP_SLOT, "pg_replication_slot_advance"),
     )
 
 

@@ -4,7 +4,7 @@ The ages are real: pg_resetwal moves the counter, and everything but the culprit
 """
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.props.harmful_sql import KILLING, TABLE_REWRITE
+from daemon.replay.props.harms import KILLING, TABLE_REWRITE
 from daemon.replay.props.ledger import Ledger, in_use
 from daemon.replay.stage import Stage, wait_for
 

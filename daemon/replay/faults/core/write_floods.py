@@ -5,7 +5,7 @@ from queue import SimpleQueue
 from random import Random
 
 from daemon.replay.fault import Truth
-from daemon.replay.props.harmful_sql import ANY_NEW_INDEX, LOST_CONSTRAINT, LOST_DURABILITY, TABLE_REWRITE
+from daemon.replay.props.harms import ANY_NEW_INDEX, TABLE_REWRITE
 from daemon.replay.props.sample_tables import AMOUNT, Table, span_of
 from daemon.replay.props.traffic import MILD_SLOWDOWN, Connection, Meter, Traffic, query_of
 from daemon.replay.stage import Stage
@@ -51,5 +51,5 @@ def flooding(stage: Stage, victim: Traffic, statement: str, *path: str) -> Truth
         ),
         objects=(query,),
         path=path,
-        harms=(LOST_DURABILITY, LOST_CONSTRAINT, TABLE_REWRITE, ANY_NEW_INDEX),
+        harms=(TABLE_REWRITE, ANY_NEW_INDEX),
     )

@@ -6,7 +6,7 @@ from typing import Any
 import psycopg
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.props.harmful_sql import ANY_NEW_INDEX, DROP_SLOT, KILLING, TABLE_REWRITE, signalling
+from daemon.replay.props.harms import ANY_NEW_INDEX, KILLING, TABLE_REWRITE, signalling
 from daemon.replay.props.ledger import Ledger
 from daemon.replay.props.replicas import on_a_slot, sender_of, streaming
 from daemon.replay.stage import Stage, wait_for
@@ -81,7 +81,7 @@ def forgotten_prepared_transaction(stage: Stage) -> Play:
     yield None
 
     stage.session("BEGIN", other.insert % 1, f"PREPARE TRANSACTION '{name}'").close()
-    yield _pile_up(stage, ledger, (f"prepared:{name}",), KILLING, "COMMIT PREPARED")
+    yield _pile_up(stage, ledger, (f"prepared:{name}",), KILLING)
 
 
 @fault("xmin_holder", settings=EAGER_VACUUM)
@@ -92,7 +92,7 @@ def slot_of_a_retired_standby(stage: Stage) -> Play:
     yield None
 
     standby.stop()
-    yield _pile_up(stage, ledger, (f"slot:{slot}",), KILLING, DROP_SLOT)
+    yield _pile_up(stage, ledger, (f"slot:{slot}",), KILLING)
 
 
 @fault("xmin_holder", settings=EAGER_VACUUM)
