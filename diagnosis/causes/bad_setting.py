@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from diagnosis.findings import CauseKind, Exhibit, Finding
+from diagnosis.findings import CauseKind, Exhibit, Finding, PlannedWork
 from diagnosis.fixes import by_hand
 from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
 from diagnosis.ledger import Ledger
@@ -101,6 +101,7 @@ def _spoiled_plans(ledger: Ledger, state: SettingState) -> Iterator[Finding]:
                 _finding(ledger, state, trial.subject, role, database, f"{trial.effect} {cost.toll}", load),
                 measure=StatementSpeedsUp.of(cost.statement),
                 exhibits=tuple(Exhibit(*plan) for plan in plans),
+                planned_work=PlannedWork(trial.rows_handled, cost.statement) if trial.rows_handled else None,
             )
 
 

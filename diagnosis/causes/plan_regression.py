@@ -69,6 +69,8 @@ def find_regressions(ledger: Ledger) -> Iterator[Finding]:
                 plans = (("Its plan before", before.shape), ("Its plan now", changes.shape_now)) if before else ()
                 yield replace(
                     _finding(cost, reason, _way_back(ledger, cost, changes)),
+                    # With no earlier plan to compare, more blocks may as well be more data.
+                    is_confirmed=bool(is_sure or changes.has_new_plan),
                     standing=Standing.SPECIFIC if is_sure and is_own_doing else Standing.CIRCUMSTANTIAL,
                     explains=_LOOK_ALIKES if is_sure and is_own_doing else (),
                     exhibits=tuple(Exhibit(*shown) for shown in plans),

@@ -13,7 +13,6 @@ from monitor.errors import CannotSee
 from monitor.signals import Sign
 from profiler.baseline import BASELINE_SECONDS
 from profiler.graph import Edge
-from profiler.plan_parts import rows_handled
 from profiler.plans import bears_on_plans, explain, steers_planner
 
 MIN_GAIN = 3
@@ -92,6 +91,8 @@ class SettingTrial(Observation):
     effect: str = "With every setting at its default, the plan would do as much work."
     shapes: tuple[tuple[str, ...], tuple[str, ...]] | None = None
     """Now, and at the defaults."""
+    rows_handled: float | None = None
+    """Now, where the comparison rests on the planner's estimates."""
 
     @property
     def summary(self) -> str:
@@ -143,21 +144,22 @@ def try_default_settings(probe: Probe, plan: Artifact) -> SettingTrial:
 
 def _replanned(reader: Reader, plan: Artifact, planned: PlannedStatement, tuned: dict[str, str]) -> SettingTrial | None:
     root, defaults = planned.plan.root, {name: value for name, value in tuned.items() if steers_planner(name)}
-    parts = [part for access in planned.accesses for part in access.table.parts]
-    sizes = {(part.schema, part.bare_name): max(part.planner_rows, part.live_rows) for part in parts}
 
     def gain(*names: str) -> tuple[float, tuple[str, ...]]:
         settings = planned.plan.settings | {name: defaults[name] for name in names}
         other = explain(reader, planned.plan.form.sql, settings)
-        return rows_handled(root, sizes) / rows_handled(other, sizes), other.shape()
+        return planned.rows_handled() / planned.rows_handled(other), other.shape()
 
     if not defaults or (best := gain(*defaults))[0] < MIN_GAIN or best[1] == root.shape():
         return None
     # Those whose return alone helps, or else those without whose return nothing does.
     needed = sorted((name for name in defaults if gain(name)[0] >= MIN_GAIN), key=lambda name: -gain(name)[0])
     needed = needed or [name for name in defaults if gain(*(defaults.keys() - {name}))[0] < MIN_GAIN] or [*defaults]
-    effect = f"With {' and '.join(needed)} at the default, the plan handles {units.number(best[0])} times fewer rows."
-    return SettingTrial(plan, tuple(map(setting_artifact, needed)), effect, (root.shape(), best[1]))
+    names, factor = " and ".join(needed), units.number(best[0])
+    effect = f"With {names} at the default, the planner estimates {factor} times fewer rows."
+    return SettingTrial(
+        plan, tuple(map(setting_artifact, needed)), effect, (root.shape(), best[1]), planned.rows_handled()
+    )
 
 
 def _overhead(
