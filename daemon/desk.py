@@ -19,6 +19,7 @@ from monitor.collectors.checks import CheckCollector
 from monitor.dbt import FileName
 from monitor.errors import PgmedicError, UsageError
 from monitor.signals import Metric
+from profiler.coverage import sees_every_rule
 from reports.incident import Incident
 from webhook.backend import Overview, TargetHealth, Verb
 
@@ -100,9 +101,10 @@ def _health_of(caretaker: Caretaker) -> TargetHealth:
     watcher, facts = caretaker.watcher, caretaker.watcher.target.facts
     levels = {reading.metric: reading.value for state in watcher.states.values() for reading in state.readings}
     firing = sorted({alert.name for alert in watcher.rules.firing()})
+    is_seen = sees_every_rule(watcher)
     return TargetHealth(
         name=caretaker.name,
-        health="down" if watcher.outage else "alerting" if firing else "healthy" if watcher.sees_sessions else "blind",
+        health="down" if watcher.outage else "alerting" if firing else "healthy" if is_seen else "blind",
         version=facts.version if facts else None,
         is_standby=facts.is_standby if facts else None,
         can_fix=caretaker.remedy.can_fix,

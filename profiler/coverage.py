@@ -46,6 +46,12 @@ def coverage_of(watcher: Watcher, window: Window, alerts: Sequence[Alert]) -> Co
     return Coverage(tuple(ruled_out), tuple(dict.fromkeys(questions)))
 
 
+def sees_every_rule(watcher: Watcher) -> bool:
+    """By each collector's newest readings."""
+    readings = [reading for state in watcher.states.values() for reading in state.readings]
+    return watcher.sees_sessions and not any(_unseen_rules(watcher, _denied_rules(watcher, readings)))
+
+
 def _denied_rules(watcher: Watcher, readings: list[Reading]) -> list[Rule]:
     """A reading with no subject speaks for the whole server, and is only taken if all of that was seen."""
     complete = {reading.metric for reading in readings if reading.subject is None}

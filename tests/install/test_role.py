@@ -107,6 +107,14 @@ def test_stale_statistics_are_found_and_no_index_is_offered(db, open_runtime):
     assert all(statement.startswith("ANALYZE") for statement in incident.causes[0].fix.statements)
 
 
+def test_a_tables_everyday_changes_are_not_blamed_for_its_missing_index(db, open_runtime):
+    db.run(f"{faults.ORDERS}; ALTER TABLE orders ADD state text DEFAULT 'done'; CREATE INDEX ON orders (state)")
+    db.run("ANALYZE orders; INSERT INTO orders SELECT n, n % 20000 FROM generate_series(200001, 210000) n")
+    db.load("SELECT * FROM orders WHERE state = 'done' AND customer = %s", lambda chance: [chance.randrange(20000)])
+
+    assert named(diagnose(open_runtime(db), watch=2.5)) == [("missing_index", "table:public.orders")]
+
+
 def test_a_scan_that_needs_its_rows_gets_no_index(db, open_runtime):
     db.run(f"{faults.ORDERS}; ALTER TABLE orders ADD state text DEFAULT 'done'; ANALYZE orders")
     db.load("SELECT sum(length(note)) FROM orders WHERE state = %s", lambda chance: ["done"])

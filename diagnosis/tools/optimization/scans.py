@@ -1,7 +1,7 @@
 """How a statement that cannot be planned reads its tables: from its text, the catalog and the scan counters."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from diagnosis.tools.optimization.indexes import MIN_PAGES, IndexTrial, lead_to_tables
 from diagnosis.tools.probe import Probe, table_artifact
@@ -15,12 +15,13 @@ from monitor.role_functions import column_shapes
 from monitor.signals import Sign
 from monitor.workload import StatementLoad
 from profiler.graph import Edge
+from profiler.index_design import SPARED_SHARE
 from profiler.lookups import Lookup, read_lookups
 from profiler.scan_counts import CountedLookup, Staleness, design_without_plan, rows_in
 from profiler.window import Window
 
 MAX_PARTS = 5
-REREAD_FACTOR = 3
+REREAD_FACTOR = 10
 SECONDS_PER_ROW = 0.000_003
 """Several times what it takes to read and join a row once, on a slow machine."""
 
@@ -75,13 +76,19 @@ def count_scans(probe: Probe, query: Artifact) -> ScanCounts:
     stale = {
         one.lookup.table.relation.oid: StaleTable(one.lookup.table, one.staleness, waste)
         for one in counted
-        if one.staleness and (waste := _rereading(statement, counted) or _index_passed_over(one, trials))
+        if one.staleness and (waste := _rereading(statement, one, counted) or _index_passed_over(one, trials))
     }
+    # With new statistics the indexes that are there may do.
+    trials = [_as_guess(trial) if trial.table.relation.oid in stale else trial for trial in trials]
     probe.saw(query)
     lead_to_tables(probe, query, trials)
     for one in stale.values():
         probe.lead(query, Edge.READS, table_artifact(one.table.relation, query.database), Sign.WRONG_ESTIMATE)
     return ScanCounts(query, tuple(trials), tuple(stale.values()))
+
+
+def _as_guess(trial: IndexTrial) -> IndexTrial:
+    return replace(trial, design=replace(trial.design, is_guess=True))
 
 
 def _rows_read_each_second(window: Window, database: str | None) -> Counter[int]:
@@ -106,23 +113,29 @@ def _counted(reader: Reader, lookup: Lookup, rates: Counter[int], statement: Sta
     )
 
 
-def _rereading(statement: StatementLoad, counted: list[CountedLookup]) -> str | None:
-    """As a nested loop does over rows that the planner took for few."""
-    tables = [one.lookup.table for one in counted]
-    pages, rows = sum(table.pages for table in tables), sum(rows_in(part) for table in tables for part in table.parts)
-    if not any(one.lookup.joins for one in counted):
+def _rereading(statement: StatementLoad, stale: CountedLookup, counted: list[CountedLookup]) -> str | None:
+    """As a nested loop does over new rows that the planner took for one."""
+    if not stale.lookup.joins or not stale.staleness:
         return None
-    if (blocks := statement.per_call.blocks) >= REREAD_FACTOR * max(pages, statement.per_call.rows, MIN_PAGES):
-        return f"a call reads {blocks:,.0f} blocks, where its tables have {pages:,}"
-    if statement.latency * statement.working_share >= SECONDS_PER_ROW * rows:
+    rows = sum(rows_in(part) for one in counted for part in one.lookup.table.parts)
+    read = max(sum(one.rows_read.values()) for one in counted)
+    # The counters are those of all statements, so this one's own blocks must agree.
+    if read >= REREAD_FACTOR * rows and statement.per_call.blocks >= sum(one.lookup.table.pages for one in counted):
+        return f"a call reads about {read:,.0f} rows of tables that have {rows:,.0f}"
+    # A loop over rows that are kept in memory shows in no counter.
+    could_dominate = stale.staleness.changed_rows**2 >= REREAD_FACTOR * rows
+    if could_dominate and statement.latency * statement.working_share >= SECONDS_PER_ROW * rows:
         return f"a call takes {units.duration(statement.latency)} to join tables of only {rows:,.0f} rows"
     return None
 
 
 def _index_passed_over(counted: CountedLookup, trials: list[IndexTrial]) -> str | None:
-    for trial in trials:
-        if trial.table is counted.lookup.table and trial.design.spares_most_rows:
-            entered = (index for index in trial.table.indexes_on(trial.part) if index.is_valid and not index.predicate)
-            if index := next((one for one in entered if one.keys[0] in trial.design.keys), None):
+    """One that would spare most of the rows by itself, or may, where the statistics say nothing of today's table."""
+    is_unknown = counted.staleness is not None and counted.staleness.column is None
+    for trial in (one for one in trials if one.table is counted.lookup.table and one.design.spares_most_rows):
+        for index in (one for one in trial.table.indexes_on(trial.part) if one.is_valid and not one.predicate):
+            tests = [condition for condition in counted.lookup.conditions if condition.key == index.keys[0]]
+            rows_left = counted.greatest_share(tests) * rows_in(trial.part)
+            if tests and (is_unknown or rows_left <= (1 - SPARED_SHARE) * trial.design.rows_read):
                 return f"a call reads about {trial.design.rows_read:,.0f} rows, although it could use {index.name}"
     return None
