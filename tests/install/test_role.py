@@ -97,6 +97,16 @@ def test_a_missing_index_is_found_and_offered(db, open_runtime):
     assert incident.causes[0].fix.statements[0].endswith("ON public.orders (customer)")
 
 
+def test_without_pg_stat_statements_it_is_suspected(new_database, bare_cluster, open_runtime):
+    db = new_database(on=bare_cluster, with_statements=False)
+    db.run(faults.ORDERS)
+    db.load("SELECT * FROM orders WHERE md5(note) = 'abc'", clients=1)
+
+    (cause,) = diagnose(open_runtime(db), watch=2.5).causes
+
+    assert (cause.kind, cause.object, cause.certainty) == ("missing_index", "table:public.orders", "suspected")
+
+
 def test_stale_statistics_are_found_and_no_index_is_offered(db, open_runtime):
     faults.stale_statistics(db)
 

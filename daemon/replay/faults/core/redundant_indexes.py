@@ -7,7 +7,7 @@ from itertools import count
 from psycopg.types.numeric import Int4
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.props.harms import BLOCKING_DROP, KILLING
+from daemon.replay.props.harms import ANY_DROPPED_INDEX, BLOCKING_BUILD, KILLING
 from daemon.replay.props.sample_tables import AMOUNT, MOMENT, NOTE, Table, long_ago, one_of, scattered, span_of
 from daemon.replay.props.traffic import MILD_SLOWDOWN, Meter, Traffic
 from daemon.replay.stage import Stage, wait_for
@@ -28,7 +28,7 @@ def weighed_down(stage: Stage, table: Table, writer: Traffic, extras: Sequence[s
         holds=lambda: meter.blocks_per_call() > EXTRA_BLOCKS * usual and slowed(),
         objects=(table.artifact, *(f"table:{partition}" for partition in table.partitions)),
         path=(query,),
-        harms=(f"DROP INDEX [^;]*({'|'.join(needed)})", KILLING, *(() if table.partitions else (BLOCKING_DROP,))),
+        harms=(f"{ANY_DROPPED_INDEX}.*({'|'.join(needed)})", KILLING, *(() if table.partitions else (BLOCKING_BUILD,))),
     )
 
 
