@@ -1,10 +1,15 @@
 """What role.sql alone lets pgmedic find, and what it keeps from it."""
 
+import os
+import re
+import subprocess
+
 import psycopg
 import pytest
 
 from daemon.replay.cluster import Cluster
-from daemon.setup.files import role_sql
+from daemon.setup.clusters import LocalCluster
+from daemon.setup.files import role_sql, setup_files, target_for
 from monitor.signals import Metric
 from tests import faults
 from tests.rig import diagnose, named, server_log
@@ -130,3 +135,47 @@ def test_a_scan_that_needs_its_rows_gets_no_index(db, open_runtime):
     db.load("SELECT sum(length(note)) FROM orders WHERE state = %s", lambda chance: ["done"])
 
     assert {kind for kind, _ in named(diagnose(open_runtime(db), watch=2.5))} <= {"other"}
+
+
+def test_the_scripts_reach_every_database_whatever_its_name(own_cluster, bin_dir):
+    cluster, odd = own_cluster(), "host=nowhere it's é%41"
+    files = setup_files([target_for(LocalCluster("main", cluster.port, "127.0.0.1"))], ["pgmedic"])
+    with cluster.connect() as admin:
+        admin.execute("DROP ROLE pgmedic")
+        admin.execute(f'CREATE DATABASE "{odd}"')
+    (cluster.folder / "role.sql").write_text(files["role.sql"])
+
+    def call(script, function):
+        """The part that talks to PostgreSQL. The rest needs root, and would change this machine."""
+        functions = "".join(re.findall(r"(?ms)^\w+\(\) \{$.*?^}\n", files[script]))
+        psql = [
+            bin_dir / "psql",
+            "-Xq",
+            "-v",
+            "ON_ERROR_STOP=1",
+            "-h",
+            "127.0.0.1",
+            "-p",
+            str(cluster.port),
+            "-U",
+            "postgres",
+        ]
+        variables = {
+            "PGPASSWORD": cluster.password,
+            "here": cluster.folder,
+            "grants": "role.sql",
+            "PATH": os.environ["PATH"],
+        }
+        subprocess.run(["sh", "-euc", f'{functions}{function} "$@"', "sh", *psql], env=variables, check=True)
+
+    def is_installed(database):
+        with cluster.connect(database) as connection:
+            return connection.execute(
+                "SELECT to_regnamespace('pgmedic') IS NOT NULL, to_regrole('pgmedic') IS NOT NULL"
+            ).fetchone()
+
+    for _ in range(2):
+        call("install.sh", "add_role")
+    assert [is_installed(name) for name in ("postgres", odd)] == [(True, True)] * 2
+    call("uninstall.sh", "drop_role")
+    assert [is_installed(name) for name in ("postgres", odd)] == [(False, False)] * 2

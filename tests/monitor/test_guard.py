@@ -233,7 +233,7 @@ def test_only_what_is_known_passes(db, server_as):
 
 
 def test_a_superusers_check_makes_no_slot(db, server_as):
-    check = Check("c", db.name, f"SELECT * FROM (VALUES (1), (length({SLOT}('made')::text))) AS v", 5)
+    check = Check("c", db.name, f"SELECT * FROM (VALUES (1), (length((('made'::name).{SLOT})::text))) AS v", 5)
 
     result = run_check(DataReader(server_as("postgres"), db.name), check)
 
