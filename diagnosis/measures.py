@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 from monitor.artifacts import Artifact
 from monitor.checks import Check
 from monitor.workload import StatementLoad
+from profiler.pipeline.census import Census
 from profiler.pipeline.substitution import Substitution
 
 
@@ -47,6 +48,10 @@ class ChecksPass(BaseModel, frozen=True):
     """Those that a user reported. They must come out as the rehearsal does."""
     rehearsal: Substitution
     """What the repair amounts to, for a role that cannot write."""
+    counts: tuple[Census, Census] | None = None
+    """Without the repair and with it, at the diagnosis, which found a reason for each loss between the two."""
+    moves_values: bool = True
+    """False for a rename, after which there is nothing to count."""
 
 
 class ErrorsStop(BaseModel, frozen=True):

@@ -6,7 +6,10 @@ from profiler.pipeline.suspicions import Suspicion
 
 
 def _advice(found: Suspicion) -> str:
-    return f"choose which row to keep for each key of {found.relation}, since they differ, and then make the key unique"
+    return (
+        f"look at the rows of {found.relation} that share a key, since they differ. If only one can be right, keep "
+        "that and make the key unique. If all are valid, aggregate them where they are joined"
+    )
 
 
 KIND = pipeline_kind(

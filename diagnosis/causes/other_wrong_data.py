@@ -1,4 +1,4 @@
-"""A definition changed in some other way, a table lost rows, or a column holds texts that its readers cannot cast."""
+"""A definition changed in some other way, a table lost rows, values were edited, or texts cannot be cast."""
 
 from diagnosis.pipeline.verdicts import EXAMINE_COLUMNS, EXAMINE_DEFINITIONS, pipeline_kind
 from monitor.signals import Flaw
@@ -14,7 +14,7 @@ def _advice(found: Suspicion) -> str:
 KIND = pipeline_kind(
     "other",
     content="Follow a change upstream to the moment that the check began to fail.",
-    flaws=(Flaw.EXPRESSION, Flaw.LOST_ROWS, Flaw.FORMAT),
+    flaws=(Flaw.EXPRESSION, Flaw.LOST_ROWS, Flaw.FORMAT, Flaw.EDITED),
     steps=(*EXAMINE_DEFINITIONS, *EXAMINE_COLUMNS),
     advice=_advice,
     avoid="loosen the check to match.",

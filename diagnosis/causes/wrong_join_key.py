@@ -6,6 +6,8 @@ from profiler.pipeline.suspicions import Suspicion
 
 
 def _advice(found: Suspicion) -> str:
+    if found.shared_key:
+        return f"aggregate the rows of {found.relation} before {found.culprit.id} joins them, and delete none of them"
     return f"correct the join in {found.culprit.id}"
 
 

@@ -33,6 +33,8 @@ def choose(explanations: list[Explanation], concern: Concern) -> list[Choice]:
         if one.trial.suspicion.flaw is not Flaw.LOST_ROWS or one.trial.suspicion.relation not in parents
     ]
     held = [one for one in held if not any(_is_needless(one, other, concern) for other in explanations)]
+    if any(_is_new(one) and not one.trial.doubt and one.trial.proof(concern) >= Proof.COVERS for one in held):
+        held = [one for one in held if not one.trial.is_unchanged]
     standing = [one for one in held if not any(_only_shows(one, other, concern) for other in held)]
     if not (ranked := sorted(standing, key=lambda one: _rank(one, concern), reverse=True)):
         return []
@@ -47,7 +49,7 @@ def choose(explanations: list[Explanation], concern: Concern) -> list[Choice]:
 def settles(one: Explanation, concern: Concern) -> bool:
     """Whether the search may stop looking into the symptom."""
     trial = one.trial
-    if trial.suspicion.alternative or _is_slight(one, concern):
+    if trial.suspicion.alternative or _is_slight(one, concern) or trial.is_unchanged:
         return False
     is_new = trial.suspicion.grade is Grade.NEW and not _only_finds_the_rows(one)
     is_explained = trial.best_proof is Proof.BACKED_AND_CLEARS or is_new
@@ -62,7 +64,7 @@ def _partial_causes(ranked: list[Explanation], concern: Concern) -> list[Choice]
         best_of_each = [one for one in best_of_each if _is_new(one) or _is_rebuild(one)]
 
     def is_confirmed(one: Explanation) -> bool:
-        if one.trial.suspicion.alternative or _is_slight(one, concern):
+        if one.trial.doubt or one.trial.suspicion.alternative or _is_slight(one, concern):
             return False
         # Any edit changes the figures, and with no check, nothing says which of several was the mistake.
         if concern.sort == "report" and one.trial.is_redefinition:
@@ -88,6 +90,8 @@ def _is_contested(best: Explanation, equals: list[Explanation], proof: Proof) ->
     own = best.trial.suspicion
     rests_on_its_trial = proof is Proof.CLEARS or (best.trial.is_redefinition and not _is_new(best))
     rivals = (one.trial.suspicion for one in equals if one.trial.suspicion.culprit != own.culprit)
+    if any(_is_edit(one) for one in equals) and not _is_new(best):
+        return True
     return rests_on_its_trial and any(
         other.grade >= own.grade and other.prior > own.prior - CLOSE_PRIORS for other in rivals
     )
@@ -97,7 +101,7 @@ def _is_doubted(one: Explanation, proof: Proof) -> bool:
     trial, suspicion = one.trial, one.trial.suspicion
     is_doubtful_edit = proof is Proof.CLEARS and trial.is_redefinition and bool(trial.variant and trial.variant.doubt)
     is_guessed_batch = suspicion.grade is Grade.GUESS and suspicion.flaw in _OF_A_BATCH
-    return is_doubtful_edit or is_guessed_batch or _only_finds_the_rows(one) or bool(suspicion.alternative)
+    return is_doubtful_edit or is_guessed_batch or bool(trial.doubt or suspicion.alternative)
 
 
 def _repairs_otherwise(other: Explanation, best: Explanation) -> bool:
@@ -109,6 +113,10 @@ def _repairs_otherwise(other: Explanation, best: Explanation) -> bool:
 
 def _is_new(one: Explanation) -> bool:
     return one.trial.suspicion.grade is Grade.NEW
+
+
+def _is_edit(one: Explanation) -> bool:
+    return one.trial.suspicion.flaw is Flaw.EDITED
 
 
 def _is_known(one: Explanation) -> bool:
@@ -137,6 +145,7 @@ def _rank(one: Explanation, concern: Concern) -> tuple[float, ...]:
     # Stored values that are wrong come before a definition that would have hidden them.
     return (
         proof,
+        not _is_edit(one),
         _only_lags(one),
         suspicion.grade,
         not trial.is_redefinition,
@@ -161,7 +170,9 @@ def _only_shows(one: Explanation, other: Explanation, concern: Concern) -> bool:
     """Whether `one` is just where the damage that `other` found comes to light."""
     own, source = one.trial.suspicion, other.trial.suspicion
     is_upstream = own.relation != source.relation and own.relation in concern.upstream.carrying(source.relation)
-    if source.grade < Grade.STRONG or one.trial.is_redefinition or own.culprit.type is ArtifactType.CONSTRAINT:
+    if source.grade < Grade.STRONG or _is_edit(other) or other.trial.is_unchanged:
+        return False
+    if one.trial.is_redefinition or own.culprit.type is ArtifactType.CONSTRAINT:
         return False
     if (
         source.set_aside == (own.parent[0] if own.parent else own.relation)
@@ -169,6 +180,8 @@ def _only_shows(one: Explanation, other: Explanation, concern: Concern) -> bool:
     ):
         return True
     if _is_rebuild(one):  # A copy that was right differs from a source that has since gone wrong.
+        if is_upstream and _is_new(other) and other.trial.is_redefinition and concern in other.trial.cleared:
+            return not other.trial.doubt and own.relation not in other.trial.substitution.rebuilt
         is_of_rows = not other.trial.is_redefinition and not _is_rebuild(other)
         is_felt = source.flaw is Flaw.LOST_ROWS or other.trial.effects[concern] >= Effect.COVERS
         lacks_only_copies = (

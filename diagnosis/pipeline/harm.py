@@ -1,6 +1,7 @@
 """What is wrong, since when, by how much, and what else reads it."""
 
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from diagnosis.findings import Harm
@@ -16,11 +17,16 @@ from profiler.pipeline.suspicions import Nature, Rebuilding, RowChange
 SECONDS = 8
 
 
-def seen_in(pipeline: Pipeline, concern: Concern, relation: str) -> Dataset:
-    """Of the relations that the symptom reads, the one that the fault reaches by the longest way."""
+def seen_in(pipeline: Pipeline, concern: Concern, trial: Trial) -> Dataset:
+    """Of the relations that the symptom reads and the trial changes, the one that the fault reaches by the longest way.
+
+    A reference table may once have been filled from the faulty view, and still be right.
+    """
     direct = pipeline.lineage.parse(concern.check.query).datasets
-    reached = [name for name in concern.upstream.carrying(relation) if name in direct]
-    return direct[max(reached, key=lambda name: len(pipeline.lineage.upstream((), [name]).relations))]
+    reached = [name for name in concern.upstream.carrying(trial.suspicion.relation) if name in direct]
+    as_stored = replace(trial.substitution, rebuilt=trial.variant.substitution.rebuilt if trial.variant else ())
+    changed = [name for name in reached if pipeline.substituter.is_touched(direct[name], as_stored)]
+    return direct[max(changed or reached, key=lambda name: len(pipeline.lineage.upstream((), [name]).relations))]
 
 
 def count_bad_rows(pipeline: Pipeline, trial: Trial) -> tuple[int, str | None] | None:
@@ -41,7 +47,7 @@ def count_bad_rows(pipeline: Pipeline, trial: Trial) -> tuple[int, str | None] |
 
 def harm_of(pipeline: Pipeline, trial: Trial, concern: Concern, bad_rows: tuple[int, str | None] | None) -> Harm:
     relation = trial.suspicion.relation
-    output = seen_in(pipeline, concern, relation)
+    output = seen_in(pipeline, concern, trial)
     fields = _affected(concern, trial, output)
     named = (
         f"{', '.join(field.quoted for field in fields[:3])} in {output.name}"

@@ -2,15 +2,20 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
+from diagnosis.pipeline.survival import Assessor, Survival
 from monitor.checks import Check, CheckResult, run_check
 from monitor.errors import CannotSee
+from monitor.signals import Flaw
+from profiler.pipeline.batches import EVERY_ROW
 from profiler.pipeline.case import Concern, Pipeline
+from profiler.pipeline.census import Loss
+from profiler.pipeline.past import is_as_when_healthy
 from profiler.pipeline.substitution import Substitution
-from profiler.pipeline.suspicions import Grade, Nature, Redefinition, Suspicion, Variant
+from profiler.pipeline.suspicions import Grade, Nature, Redefinition, Renaming, Suspicion, Variant
 
 MOST_ROWS = 0.9
 FEWER_ROWS = 0.95
@@ -48,7 +53,12 @@ class Trial:
     """Other repairs of the same suspicion that clear as much."""
     broken: tuple[str, ...] = ()
     """Checks that pass now, and would not."""
-    drops_rows: bool = False
+    survival: Survival | None = None
+    """None where it was not counted."""
+    is_unchanged: bool = False
+    """What it corrects was the same in the last healthy snapshot."""
+    only_fits_bounds: bool = False
+    """It changes every row for the sake of a few, and the checks would pass with wrong figures too."""
     rests_on_guesses: bool = False
     """It went through a load with unproved guesses in it, so even the right correction may not clear a check."""
 
@@ -56,10 +66,49 @@ class Trial:
     def cleared(self) -> list[Concern]:
         return [concern for concern, effect in self.effects.items() if effect is Effect.CLEARS]
 
+    @property
+    def losses(self) -> tuple[Loss, ...]:
+        return self.survival.losses if self.survival else ()
+
+    @property
+    def doubt(self) -> str | None:
+        """Why it has not passed, whatever the checks say. Only a trial with no doubt confirms a cause."""
+        if self.losses:
+            return str(self.losses[0])
+        if self.variant and self.variant.nature is Nature.EXCLUSION:
+            return "leaving rows out only shows where they are"
+        if self.is_unchanged:
+            return "it was the same while all was well"
+        if self.only_fits_bounds:
+            return "the check would pass with wrong figures too"
+        is_guess = self.suspicion.grade < Grade.STRONG or self.is_guessed_edit
+        return "what else it changes could not be counted" if is_guess and self.survival is None else None
+
+    @property
+    def is_guessed_edit(self) -> bool:
+        correction = self.variant.correction if self.variant else None
+        return isinstance(correction, Redefinition) and not correction.is_restoring
+
+    @property
+    def _only_hides_the_symptom(self) -> bool:
+        """Then it is no reason even to suspect its object."""
+        losses, is_exclusion = self.losses, self.variant and self.variant.nature is Nature.EXCLUSION
+        if any(loss.what == "comparisons" and loss.is_total for loss in losses):
+            return True
+        if self.only_fits_bounds and (self.is_unchanged or self.suspicion.grade < Grade.STRONG):
+            return True
+        if self.is_guessed_edit or self.is_unchanged:
+            return bool(losses)
+        is_grave = any(loss.what == "values" or loss.is_total for loss in losses)
+        return is_grave and bool(is_exclusion or self.suspicion.grade < Grade.STRONG)
+
     def proof(self, concern: Concern) -> Proof:
         suspicion, variant, effect = self.suspicion, self.variant, self.effects.get(concern, Effect.NONE)
         is_backed, is_of_rows = suspicion.grade >= Grade.STRONG, not self.is_redefinition
         if concern not in self.effects or (concern.sort == "statement" and not is_backed):
+            return Proof.NONE
+        # Rows are edited all day, and any edit changes some figure.
+        if self._only_hides_the_symptom or (suspicion.flaw is Flaw.EDITED and effect is not Effect.CLEARS):
             return Proof.NONE
         if concern.sort == "report":
             is_sure = is_backed and (is_of_rows or bool(variant and variant.is_known))
@@ -82,9 +131,9 @@ class Trial:
         return Proof.ON_THE_PATH if is_unseen and is_fresh and is_inexact else Proof.NONE
 
     def _proof_by_clearing(self, variant: Variant) -> Proof:
-        grade, is_dropping = self.suspicion.grade, self.drops_rows or variant.nature is Nature.EXCLUSION
-        if grade >= Grade.STRONG:
-            return Proof.BACKED_AND_ISOLATED if variant.nature is Nature.EXCLUSION else Proof.BACKED_AND_CLEARS
+        grade, is_dropping = self.suspicion.grade, bool(self.losses) or variant.nature is Nature.EXCLUSION
+        if grade >= Grade.STRONG and not (is_dropping and self.is_redefinition):
+            return Proof.BACKED_AND_ISOLATED if is_dropping else Proof.BACKED_AND_CLEARS
         if self.broken or (grade is Grade.GUESS and (self.rivals or is_dropping)):
             return Proof.NONE
         return Proof.CLEARS_BY_DROPPING_ROWS if is_dropping else Proof.CLEARS
@@ -110,17 +159,17 @@ class Bench:
         return time.monotonic() > self._deadline
 
     def run(self, check: Check, substitution: Substitution) -> CheckResult:
-        """A stand-in has no statistics, and the planner may take it for one row. On small tables, hashing is safe."""
         reader, query = self._pipeline.lineage.reader, self._pipeline.substituter.rewritten(check.query, substitution)
-        with reader.without_nested_loops() if self._pipeline.is_small else nullcontext():
+        with self._pipeline.planning():
             return run_check(reader, check, query)
 
     def test(self, suspicion: Suspicion) -> Trial:
         concerns = self._pipeline.concerns_of(suspicion.relation)
-        untested = Trial(suspicion, None, Substitution(), dict.fromkeys(concerns, Effect.UNTESTED))
+        effects = dict.fromkeys(concerns, Effect.UNTESTED)
+        untested = Trial(suspicion, None, Substitution(), effects, is_unchanged=suspicion.was_there)
         trials: list[Trial] = []
         for variant in suspicion.variants:
-            cleared = [trial for trial in trials if trial.cleared]
+            cleared = [trial for trial in trials if trial.cleared and not trial.losses]
             is_rival = variant.nature is Nature.REPAIR and not any(t.variant and t.variant.is_known for t in cleared)
             if (cleared and not is_rival) or len(cleared) > 1:
                 break
@@ -148,17 +197,34 @@ class Bench:
         whole = variant.substitution | Substitution(rebuilt=tuple(rebuilt))
         is_unproved = any(one and one.is_unproved for one in map(self._pipeline.substituter.rebuild_of, rebuilt))
         trial = Trial(suspicion, variant, whole, effects, rests_on_guesses=is_unproved)
+        if trial.best_proof is Proof.NONE:
+            return trial
+        trial = self._assessed(trial, variant)
         if variant.nature is not Nature.REPAIR or trial.best_proof is Proof.NONE:
             return trial
-        try:
-            drops_rows = _may_hide_the_fault(trial) and (self._empties(trial) or self._only_drops_rows(trial))
-        except CannotSee:  # The symptom may be that the view cannot be read as it is.
-            drops_rows = True
-        if drops_rows:
-            trial = replace(
-                trial, drops_rows=True, suspicion=replace(suspicion, grade=min(suspicion.grade, Grade.WEAK))
-            )
         return replace(trial, broken=tuple(self._broken_by(trial.substitution)))
+
+    def _assessed(self, trial: Trial, variant: Variant) -> Trial:
+        """With what else it changes, and how it compares with the last healthy snapshot."""
+        suspicion, survival, only_fits_bounds = trial.suspicion, None, False
+        assessor = Assessor(self._pipeline, suspicion, variant, trial.substitution, trial.cleared)
+        if not isinstance(variant.correction, Renaming):  # That moves no value.
+            with suppress(CannotSee):
+                survival = assessor.survival([one for one, effect in trial.effects.items() if effect > Effect.UNTESTED])
+        is_unchanged = suspicion.was_there
+        if suspicion.flaw is Flaw.STALENESS:  # A silence grows, though it had begun by then.
+            is_unchanged &= bool(survival and survival.losses) and not suspicion.is_stopped_feed
+        compared = survival.before.comparisons if survival else {}
+        are_few = bool(trial.cleared) and all(
+            2 * one.result.rows < compared.get(one.check.name, 0) for one in trial.cleared
+        )
+        if trial.is_guessed_edit:
+            is_unchanged = is_as_when_healthy(self._pipeline, suspicion.relation) and not suspicion.set_aside
+            is_measured = suspicion.grade >= Grade.STRONG and (suspicion.flaw is Flaw.JOIN or suspicion.set_aside)
+            only_fits_bounds = are_few and not is_measured and not assessor.checks_know_the_figures()
+        elif suspicion.grade is Grade.GUESS and suspicion.where == EVERY_ROW:
+            only_fits_bounds = are_few
+        return replace(trial, survival=survival, is_unchanged=is_unchanged, only_fits_bounds=only_fits_bounds)
 
     def _ways_to(self, concern: Concern, suspicion: Suspicion, change: Substitution) -> Iterator[Substitution]:
         """With what is stored on the way left as it is, and then with that built afresh."""
@@ -202,33 +268,6 @@ class Bench:
             self._controls[concern, rebuilt] = self.run(concern.check, Substitution(rebuilt=rebuilt))
         return self._controls[concern, rebuilt]
 
-    def _empties(self, trial: Trial) -> bool:
-        """A check passes whatever is wrong once a relation that it reads has no rows."""
-        lineage = self._pipeline.lineage
-        for name in {name for concern in trial.cleared for name in lineage.parse(concern.check.query).datasets}:
-            has_rows = Check(name, lineage.database, f"SELECT 1 FROM {name} LIMIT 1", lineage.target.data.check_timeout)
-            if self.run(has_rows, trial.substitution).verdict == "passed" and self.run(has_rows, Substitution()).rows:
-                return True
-        return False
-
-    def _only_drops_rows(self, trial: Trial) -> bool:
-        """It gives fewer rows or values, and giving none at all would clear the same checks."""
-        relation, lineage = trial.suspicion.relation, self._pipeline.lineage
-        wanted = [column for column in self._pipeline.wanted(relation) if column in lineage.dataset(relation).columns]
-        counts = ", ".join(
-            ["count(*)", *(f"count({lineage.dataset(relation).columns[name].quoted})" for name in wanted)]
-        )
-        query, seconds = f"SELECT {counts} FROM {relation}", lineage.target.data.check_timeout
-        (before,), (after,) = (
-            lineage.reader.guarded(self._pipeline.substituter.rewritten(query, s), seconds)
-            for s in (Substitution(), trial.substitution)
-        )
-        if all(now >= earlier for earlier, now in zip(before, after, strict=True)):
-            return False
-        empty = f"SELECT * FROM ({trial.substitution.definitions[relation]}) AS nothing WHERE false"
-        emptied = trial.substitution | Substitution(definitions={relation: empty})
-        return all(self.run(concern.check, emptied).verdict == "passed" for concern in trial.cleared)
-
     def _broken_by(self, substitution: Substitution) -> Iterator[str]:
         target = self._pipeline.lineage.target
         for check in target.checks():
@@ -244,14 +283,6 @@ class Bench:
                     continue
 
 
-def _may_hide_the_fault(trial: Trial) -> bool:
-    """An edit that is guessed, or an old version that the checks never passed with, may just filter bad rows out."""
-    if trial.variant is None or not isinstance(edit := trial.variant.correction, Redefinition):
-        return False
-    is_unvouched = edit.is_restoring and trial.suspicion.grade < Grade.NEW and bool(trial.cleared)
-    return is_unvouched or not trial.variant.is_known
-
-
 def _worth(trial: Trial) -> tuple[int, ...]:
     nature = trial.variant.nature if trial.variant else 0
-    return trial.best_proof, len(trial.cleared), not trial.broken, sum(trial.effects.values()), nature
+    return trial.best_proof, not trial.losses, len(trial.cleared), not trial.broken, sum(trial.effects.values()), nature

@@ -5,12 +5,28 @@ WITH columns AS (
            coalesce(nullif(t.typbasetype, 0), t.oid)::regtype::text AS base
     FROM pg_attribute AS a JOIN pg_type AS t ON t.oid = a.atttypid
     WHERE a.attrelid = to_regclass(%(name)s) AND a.attnum > 0 AND NOT a.attisdropped
+), operators AS (
+    -- Every use of one. The text of USING, NULLIF, IS DISTINCT FROM and CASE x WHEN does not say which it is.
+    SELECT o.oid, o.oprnamespace
+    FROM pg_rewrite AS r, regexp_matches(r.ev_action::text, ':opnos? (?:\(o )?(\d+(?: \d+)*)', 'g') AS m,
+         unnest(string_to_array(m[1], ' ')::oid[]) AS used (oid) JOIN pg_operator AS o ON o.oid = used.oid
+    WHERE r.ev_class = to_regclass(%(name)s) AND r.ev_type = '1'
 )
 SELECT jsonb_build_object(
     'oid', c.oid::bigint, 'name', format('%%I.%%I', n.nspname, c.relname), 'schema', n.nspname, 'bare_name', c.relname,
     'kind', c.relkind, 'options', coalesce(c.reloptions, '{}'),
     'definition', CASE WHEN c.relkind IN ('v', 'm') THEN rtrim(pg_get_viewdef(c.oid, true), ';') END,
     'rule_digest', (SELECT hashtextextended(ev_action, 0)::text FROM pg_rewrite WHERE ev_class = c.oid AND ev_type = '1'),
+    'bindings', ARRAY(
+        SELECT oid::regoperator::text COLLATE "C" FROM operators
+        UNION ALL
+        SELECT DISTINCT d.refobjid::regprocedure::text
+        FROM pg_rewrite AS r
+        JOIN pg_depend AS d ON (d.classid, d.objid, d.refclassid) = ('pg_rewrite'::regclass, r.oid, 'pg_proc'::regclass)
+        WHERE r.ev_class = c.oid AND r.ev_type = '1' ORDER BY 1),
+    'operator_schemas', ARRAY(
+        SELECT DISTINCT oprnamespace::regnamespace::text FROM operators
+        WHERE oprnamespace <> 'pg_catalog'::regnamespace ORDER BY 1),
     'has_side_effects', c.relhassubclass AND c.relkind = 'r'
         OR EXISTS (SELECT FROM pg_rewrite WHERE ev_class = c.oid AND ev_type IN ('2', '4'))
         OR EXISTS (SELECT FROM pg_trigger WHERE NOT tgisinternal AND tgenabled <> 'D'

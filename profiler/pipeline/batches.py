@@ -22,6 +22,7 @@ EDGE_ROWS = 100
 WHOLE_GROUP_ROWS = 5
 NEAR_ROWS = 3
 MAX_SENDERS = 20
+EVERY_ROW = "TRUE"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SAFE_INTEGER = 2**53
 
@@ -110,7 +111,7 @@ def label_sql(sample: RowSample, field: Field, label: str) -> str:
 
 
 def every_row(sample: RowSample) -> Batch:
-    return Batch("TRUE", np.ones(len(sample), bool), "every row")
+    return Batch(EVERY_ROW, np.ones(len(sample), bool), "every row")
 
 
 def newest_write(sample: RowSample) -> Batch | None:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
@@ -13,11 +13,14 @@ from monitor.checks import Check, CheckResult, run_check
 from monitor.collectors.base import Target
 from monitor.errors import BlindSpot, CannotSee
 from monitor.signals import DATA_METRICS, Flaw
-from profiler.pipeline.edits.draft import Draft
+from profiler.pipeline.edits.draft import Draft, name_of
+from profiler.pipeline.edits.joins import keyed_joins
 from profiler.pipeline.failed_statements import check_for, is_worth_tracing
-from profiler.pipeline.lineage import Lineage, Upstream
+from profiler.pipeline.lineage import Lineage, Step, Upstream
 from profiler.pipeline.mentions import reported_outputs
 from profiler.pipeline.oddities import find_oddities
+from profiler.pipeline.parsing import Ref
+from profiler.pipeline.profiles import Oddity
 from profiler.pipeline.snapshots import Snapshot, Snapshots
 from profiler.pipeline.substitution import Substituter
 from profiler.pipeline.surveys import expectations_of, upstream_of
@@ -41,6 +44,8 @@ class Concern:
     check: Check
     sort: Sort
     lineage: Lineage
+    named: tuple[Ref, ...] = ()
+    """The columns that a user's report names."""
 
     @cached_property
     def result(self) -> CheckResult:
@@ -58,6 +63,11 @@ class Concern:
         is_about_values = self.sort == "report" or self.result.verdict == "broken"
         return upstream_of(self.lineage, self.lineage.parse(self.check.query), with_outputs=is_about_values)
 
+    def names_an_empty_column(self, table: str, found: Suspicion | Oddity) -> bool:
+        """A column with no value at all stands out only if the user's complaint is about that very column."""
+        is_empty = found.flaw is Flaw.NULLS and found.share == 1
+        return is_empty and any(self.lineage.origins(ref)[-1] == (table, found.column) for ref in self.named)
+
 
 def _is_fresh(result: CheckResult) -> bool:
     return time.time() - result.at - result.seconds < FRESH_SECONDS
@@ -72,6 +82,8 @@ class Pipeline:
     suspicions: dict[Artifact, list[Suspicion]] = field(default_factory=dict)
     """Raised by one tool about the artifact that it looked at, for another to test."""
     drafts: dict[str, Draft | None] = field(default_factory=dict)
+    counts: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """By query, so that each trial need not count the unchanged data again."""
     _oddities: dict[str, list[Suspicion]] = field(default_factory=dict)
 
     @cached_property
@@ -85,13 +97,13 @@ class Pipeline:
     @cached_property
     def is_small(self) -> bool:
         """All that the symptoms depend on."""
-        oids = [self.lineage.dataset(name).oid for one in self.concerns_of() for name in one.upstream.relations]
-        ((pages,),) = self.lineage.reader.own(
-            """SELECT sum(relpages) FROM pg_class WHERE oid = ANY (%s::oid[])
-                  OR oid IN (SELECT inhrelid FROM pg_inherits WHERE inhparent = ANY (%s::oid[]))""",
-            (oids, oids),
+        return (
+            self.lineage.pages_in(name for one in self.concerns_of() for name in one.upstream.relations) <= SMALL_PAGES
         )
-        return bool((pages or 0) <= SMALL_PAGES)
+
+    def planning(self) -> AbstractContextManager[None]:
+        """A stand-in has no statistics, and the planner may take it for one row. On small tables, hashing is safe."""
+        return self.lineage.reader.without_nested_loops() if self.is_small else nullcontext()
 
     def concerns_of(self, relation: str | None = None) -> list[Concern]:
         """Those that hold, can be traced, and depend on it."""
@@ -140,11 +152,34 @@ class Pipeline:
             is_vouched = self.is_vouched_for(relation)
             self._oddities[relation] = [
                 replace(one, grade=min(one.grade, Grade.WEAK)) if one.was_there and is_vouched else one
-                for one in find_oddities(subject)
+                for one in map(self._in_context, find_oddities(subject))
                 # A loaded table that has stopped is behind its inputs, or they have stopped, and both are tested.
                 if one.flaw is not Flaw.STALENESS or not self.substituter.rebuild_of(relation)
             ]
         return self._oddities[relation]
+
+    def _in_context(self, found: Suspicion) -> Suspicion:
+        """What a table's own rows cannot say about it."""
+        lineage = self.lineage
+        if any(concern.names_an_empty_column(found.relation, found) for concern in self.concerns_of()):
+            return replace(found, grade=max(found.grade, Grade.STRONG))
+        if not found.shared_key or (step := self._joining_on(found.relation, found.shared_key)) is None:
+            return found
+        key = lineage.dataset(found.relation).listed(found.shared_key)
+        summary = (
+            f"{name_of(step)} joins {found.relation} on {key} as if that were unique. "
+            "Some values of it have several different rows, so the join multiplies rows."
+        )
+        return replace(found, flaw=Flaw.JOIN, culprit=step.artifact, summary=summary, variants=found.variants[1:])
+
+    def _joining_on(self, relation: str, key: tuple[str, ...]) -> Step | None:
+        carrying = (name for concern in self.concerns_of(relation) for name in concern.upstream.carrying(relation))
+        for step in filter(None, map(self.lineage.step, carrying)):
+            for keyed in keyed_joins(step.parsed) if step.parsed else ():
+                refs = (step.parsed.passed_on(right) for _, right, _ in keyed.keys if step.parsed)
+                if {self.lineage.origins(ref)[-1] for ref in refs if ref} == {(relation, column) for column in key}:
+                    return step
+        return None
 
 
 @dataclass
@@ -171,9 +206,9 @@ class Case:
             gaps.append(str(BlindSpot(unseen, "diagnose again once these causes are mended.")))
         return gaps
 
-    def add(self, artifact: Artifact, check: Check, sort: Sort) -> None:
+    def add(self, artifact: Artifact, check: Check, sort: Sort, named: tuple[Ref, ...] = ()) -> None:
         pipeline = self.pipeline(check.database)
-        pipeline.concerns.append(Concern(artifact, check, sort, pipeline.lineage))
+        pipeline.concerns.append(Concern(artifact, check, sort, pipeline.lineage, named))
 
 
 def open_case(target: Target, window: Window, symptoms: Sequence[Symptom], report: str | None) -> Case:
@@ -206,4 +241,5 @@ def _add_reported_outputs(case: Case, report: str) -> None:
         lineage = case.pipeline(database).lineage
         with suppress(CannotSee), lineage.reader.connected():
             for output in reported_outputs(lineage, report):
-                case.add(output.dataset.artifact(database), output.check, "report")
+                named = tuple((output.dataset.name, column) for column in output.named)
+                case.add(output.dataset.artifact(database), output.check, "report", named)

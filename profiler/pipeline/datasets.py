@@ -1,12 +1,13 @@
 """Tables and views, as the catalog defines them."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
 from monitor.artifacts import Artifact, ArtifactType
-from monitor.connection import Query
+from monitor.connection import Query, Reader
 from monitor.data_reader import DataReader
 
 Family = Literal["integer", "number", "time", "text", "flag", "json", "other"]
@@ -62,6 +63,10 @@ class Dataset:
     fields: tuple[Field, ...]
     keys: tuple[Key, ...]
     depends_on: tuple[tuple[str, str | None], ...]
+    bindings: tuple[str, ...] | None = None
+    """The operators, once for each use, and the functions that a view's text stood for. None in an older record."""
+    operator_schemas: tuple[str, ...] = ()
+    """Quoted: those of its operators that are not built in."""
 
     @property
     def is_table(self) -> bool:
@@ -104,7 +109,7 @@ _DEPENDENTS_QUERY = Query("dependent_views", _Value)
 _LISTING_QUERY = Query("user_relations", Listed)
 
 
-def read_dataset(reader: DataReader, name: str) -> Dataset | None:
+def read_dataset(reader: DataReader | Reader, name: str) -> Dataset | None:
     return next((_DATASET.validate_python(row.value) for row in reader.rows(_DATASET_QUERY, name=name)), None)
 
 
@@ -114,6 +119,11 @@ def views_reading(reader: DataReader, name: str) -> list[str]:
 
 def list_relations(reader: DataReader) -> list[Listed]:
     return reader.rows(_LISTING_QUERY)
+
+
+def hides_operators(definition: str) -> bool:
+    """Whether the server's text of a view has a comparison whose operator only the search_path decides."""
+    return bool(re.search(r"\bUSING \(|\bIS DISTINCT FROM\b|\bNULLIF\(|\bCASE (?!\s|WHEN)|\) IN \( SELECT", definition))
 
 
 def quoted(name: str) -> str:

@@ -104,7 +104,15 @@ class Upstream:
 class Lineage:
     """For one database, and one thread."""
 
-    def __init__(self, target: Target, database: str, loads: list[RecordedLoad] | None = None) -> None:
+    def __init__(
+        self,
+        target: Target,
+        database: str,
+        loads: list[RecordedLoad] | None = None,
+        *,
+        max_relations: float = MAX_RELATIONS,
+    ) -> None:
+        self.max_relations = max_relations
         self.target, self.database, self.reader = target, database, DataReader(target.server, database)
         self.project = target.dbt.project()
         self.gaps: dict[str, str] = {}
@@ -138,6 +146,11 @@ class Lineage:
             meant = [full for full, is_visible in found if is_visible or len(found) == 1]
             self._found[schema, name] = self.dataset_if_any(meant[0]) if meant else None
         return self._found[schema, name]
+
+    @cached_property
+    def search_path(self) -> list[str]:
+        """The quoted schemas in which the watching role's queries look names up."""
+        return [name for (name,) in self.reader.own("SELECT quote_ident(unnest(current_schemas(true)))")]
 
     @cached_property
     def listing(self) -> list[Listed]:
@@ -217,8 +230,8 @@ class Lineage:
                 found.graph.add_edge(ref, source)
                 if (entry := (source, is_value and gives_value)) not in queue:
                     queue.append(entry)
-            if len(self._steps) > MAX_RELATIONS:
-                raise CannotSee(f"it depends on more than {MAX_RELATIONS} relations")
+            if len(self._steps) > self.max_relations:
+                raise CannotSee(f"it depends on more than {self.max_relations} relations")
         return found
 
     def _sources_of(self, ref: Ref) -> Iterator[tuple[Ref, bool]]:
@@ -255,10 +268,26 @@ class Lineage:
         graph.add_node(relation)
         queue = [relation]
         for name in queue:
-            for reader in self.readers(name) if len(queue) < MAX_RELATIONS else ():
+            if len(queue) > self.max_relations:
+                self.gaps[relation] = (
+                    f"{relation} is read by more than {self.max_relations} relations, "
+                    "and only the nearest were looked at."
+                )
+                break
+            for reader in self.readers(name):
                 queue += [] if reader in graph else [reader]
                 graph.add_edge(name, reader)
         return graph
+
+    def pages_in(self, relations: Iterable[str]) -> int:
+        """With their partitions, as the planner last saw them."""
+        oids = [self.dataset(name).oid for name in relations]
+        ((pages,),) = self.reader.own(
+            """SELECT sum(relpages) FROM pg_class WHERE oid = ANY (%s::oid[])
+                  OR oid IN (SELECT inhrelid FROM pg_inherits WHERE inhparent = ANY (%s::oid[]))""",
+            (oids, oids),
+        )
+        return int(pages or 0)
 
     def artifact(self, relation: str) -> Artifact:
         return self.dataset(relation).artifact(self.database)

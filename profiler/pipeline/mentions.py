@@ -29,7 +29,8 @@ _FILLERS = {"by", "per", "of", "the", "at", "on", "in", "is", "to", "for", "and"
 @dataclass(frozen=True)
 class ReportedOutput:
     dataset: Dataset
-    columns: tuple[str, ...]
+    named: tuple[str, ...]
+    """The columns that the report names."""
     check: Check
     """Its rows and sums by period. It is no test, only something to see a difference in."""
 
@@ -53,12 +54,14 @@ def _is_said(column: str, said: set[str]) -> bool:
     return bool(words) and 2 * len(words & said) >= len(words) and not looks_like_a_key(column)
 
 
+def _is_spelled(name: str, report: str) -> bool:
+    return bool(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", report, re.IGNORECASE))
+
+
 def _score(relation: Listed, report: str, said: set[str]) -> float:
     words = set(subject_words(relation.bare_name)) - _FILLERS
     heard, has_column = len(words & said), any(_is_said(column, said) for column in relation.columns)
-    is_spelled = len(words_of(relation.bare_name)) > 1 and re.search(
-        rf"(?<!\w){re.escape(relation.bare_name)}(?!\w)", report, re.IGNORECASE
-    )
+    is_spelled = len(words_of(relation.bare_name)) > 1 and _is_spelled(relation.bare_name, report)
     is_derived = relation.kind in "vm"
     if not (
         is_spelled or relation.name in report or (words and 2 * heard >= len(words)) or (has_column and is_derived)
@@ -76,7 +79,11 @@ def _output(lineage: Lineage, dataset: Dataset, report: str, said: set[str]) -> 
     own_words = set(words_of(dataset.bare_name)) if dataset.bare_name in report else set()
     named = [field for field in dataset.fields if field.family != "time" and _is_said(field.name, said - own_words)]
     measures = [field for field in dataset.fields if field.is_numeric and not looks_like_a_key(field.name)]
-    shown = named if any(field.is_numeric for field in named) else [*named, *measures]
+    # A key's words are common ones, so only its exact name counts.
+    spelled = [field for field in dataset.fields if "_" in field.name and _is_spelled(field.name, report)]
+    named += [field for field in spelled if field not in named and looks_like_a_key(field.name)]
+    is_precise = any(field.is_numeric or field in spelled for field in named)
+    shown = named if is_precise else [*named, *measures]
     period = next((field for field in dataset.fields if field.family == "time"), None)
     totals = [
         f"round(sum({f.quoted}::numeric), 4)" if f.is_numeric else f"sum(hashtext({f.quoted}::text))" for f in shown
@@ -84,7 +91,7 @@ def _output(lineage: Lineage, dataset: Dataset, report: str, said: set[str]) -> 
     day = f"{period.quoted}::date" if period else "NULL::date"
     query = f"SELECT {', '.join([day, 'count(*)', *totals])} FROM {dataset.name}{_within(period, report)} GROUP BY 1"
     check = Check(dataset.name, lineage.database, query, lineage.target.data.check_timeout)
-    return ReportedOutput(dataset, tuple(field.name for field in shown), check)
+    return ReportedOutput(dataset, tuple(field.name for field in named), check)
 
 
 def _within(period: Field | None, report: str) -> str:

@@ -55,10 +55,14 @@ def earlier_definition(pipeline: Pipeline, relation: str) -> tuple[Definition, G
     return None
 
 
+def is_as_when_healthy(pipeline: Pipeline, relation: str) -> bool:
+    healthy, step = pipeline.healthy(relation), pipeline.lineage.step(relation)
+    return bool(healthy and step and healthy.definition.text == step.text)
+
+
 def has_proved_itself(pipeline: Pipeline, relation: str) -> bool:
     """The checks that now fail have passed with its definition just as it is."""
-    healthy, step = pipeline.healthy(relation), pipeline.lineage.step(relation)
-    return bool(healthy and step and pipeline.is_vouched_for(relation) and healthy.definition.text == step.text)
+    return is_as_when_healthy(pipeline, relation) and pipeline.is_vouched_for(relation)
 
 
 def _redefined(pipeline: Pipeline, relation: str) -> Iterator[Suspicion]:

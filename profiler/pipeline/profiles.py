@@ -8,9 +8,10 @@ import numpy as np
 
 from monitor.row_keys import KeyHasher
 from monitor.signals import Flaw
-from profiler.pipeline.samples import Numbers, RowSample
+from profiler.pipeline.samples import Mask, Numbers, RowSample
 from profiler.pipeline.suspicions import Grade
 
+GROWTH, LEAST_GROWTH = 1.5, 0.002
 KEPT_ROWS, KEPT_NEWEST_ROWS = 300, 100
 _SPELLINGS = (str, str.lower, str.upper, str.title, str.strip)
 """A key that was respelled in every row can be found again only from its new spelling."""
@@ -67,8 +68,19 @@ class TableProfile:
         known = dict(zip(self.identities, self.kept.get(column, ()), strict=False))
         return [known.get(identity) for identity in sample.identities]
 
+    def is_as_it_was(self, sample: RowSample, column: str, rows: Mask) -> bool:
+        """Whether any of those rows were kept, and all of these still hold what they held."""
+        old, new = self.numbers_as_they_were(sample, column)[rows], sample.numbers[column][rows]
+        is_kept = ~np.isnan(old)
+        return bool(is_kept.any() and (old[is_kept] == new[is_kept]).all())
+
     def numbers_as_they_were(self, sample: RowSample, column: str) -> Numbers:
         return np.array([None if isinstance(v, str) else v for v in self.as_they_were(sample, column)], float)
+
+
+def has_grown(share: float, earlier: float) -> bool:
+    """By more than sampling and ordinary new rows would make it."""
+    return share > GROWTH * earlier + LEAST_GROWTH
 
 
 def magnitudes(values: Numbers) -> Numbers:

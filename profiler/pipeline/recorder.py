@@ -11,6 +11,7 @@ from monitor.checks import Check
 from monitor.collectors.base import Collector, Target
 from monitor.collectors.definitions import relation_digests
 from monitor.errors import BlindSpot, CannotSee, StoreError
+from profiler.pipeline.census import Tally, tally_query
 from profiler.pipeline.edits import contradictions
 from profiler.pipeline.edits.draft import Draft
 from profiler.pipeline.lineage import Lineage
@@ -22,6 +23,7 @@ from profiler.pipeline.surveys import Expectations, upstream_of
 
 BUSY_SHARE = 0.005
 OTHER_DEFINITIONS_SECONDS = 0.5
+COUNTED_PAGES, COUNTING_SECONDS = 2048, 0.5
 
 
 class DataRecorder(Collector):
@@ -146,4 +148,14 @@ def _snapshot(
         oddities = tuple(Oddity(one.flaw, one.column, one.grade, one.share, one.was_there, one.prior) for one in found)
         profile = profile_of(subject.sample, columns, oddities, lineage.target.history.hasher)
     is_odd = bool(step and step.parsed and contradictions(Draft(lineage, step, step.parsed, columns)))
-    return Snapshot(at, Definition.of(dataset, step), checks, profile, is_odd)
+    return Snapshot(at, Definition.of(dataset, step), checks, profile, is_odd, _tally(lineage, relation))
+
+
+def _tally(lineage: Lineage, relation: str) -> Tally | None:
+    """Counting reads every row, so it is only for a relation that is made from small tables."""
+    with suppress(CannotSee):
+        if lineage.pages_in(lineage.upstream((), [relation]).relations) <= COUNTED_PAGES:
+            query, columns = tally_query(lineage, relation)
+            ((rows, *values),) = lineage.reader.guarded(query, COUNTING_SECONDS)
+            return Tally(rows, dict(zip(columns, values, strict=True)))
+    return None

@@ -158,7 +158,7 @@ def read_sample(
             identity_sql(table),
             "t.xmin::text::float8",
             "hashtextextended(ROW(t.*)::text, 0)::float8",
-            *map(_as_plain_value, fields),
+            *(plain_value(field, f"t.{field.quoted}") for field in fields),
             *(link.is_orphan(table) for link in links),
         ]
     )
@@ -211,10 +211,11 @@ def _is_number(field: Field) -> bool:
     return field.is_numeric or field.family == "time"
 
 
-def _as_plain_value(field: Field) -> str:
+def plain_value(field: Field, value: str) -> str:
+    """SQL for a value of that column, as a sample holds it."""
     if field.family == "time":
-        return f"extract(epoch FROM t.{field.quoted})::float8"
-    return f"t.{field.quoted}::float8" if field.is_numeric else f"left(t.{field.quoted}::text, {TEXT_LENGTH})"
+        return f"extract(epoch FROM {value})::float8"
+    return f"{value}::float8" if field.is_numeric else f"left({value}::text, {TEXT_LENGTH})"
 
 
 def _finite(values: Sequence[float | None]) -> Numbers:

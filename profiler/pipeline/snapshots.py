@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import TypeAdapter
 
 from monitor.history import History
+from profiler.pipeline.census import Tally
 from profiler.pipeline.datasets import Dataset
 from profiler.pipeline.lineage import Step
 from profiler.pipeline.profiles import TableProfile
@@ -39,6 +40,8 @@ class Snapshot:
     """Those that depend on it. In a healthy snapshot, those of them that then passed."""
     profile: TableProfile | None = None
     contradicts_itself: bool = False
+    tally: Tally | None = None
+    """None where counting would have cost too much."""
 
 
 _DEFINITION, _SNAPSHOT = TypeAdapter(Definition), TypeAdapter(Snapshot)

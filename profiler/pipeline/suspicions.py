@@ -117,6 +117,8 @@ class Variant:
     """Evidence apart from the trial says that this is how it was."""
     doubt: str | None = None
     """Why the result may not be exactly right, even if every check passes."""
+    is_proved: bool = False
+    """Its values stand in another column or table that agrees in every undamaged row, or a key forbids the copies."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,6 +146,8 @@ class Suspicion:
     """The table that a definition should no longer read, so that nothing about it is a fault."""
     alternative: str | None = None
     """Another story that fits the same facts, and that no trial can rule out. The cause then stays suspected."""
+    shared_key: tuple[str, ...] = ()
+    """Rows that differ, and may all be valid, share these columns. What expects only one of them is at fault."""
 
     @property
     def is_stopped_feed(self) -> bool:
@@ -151,9 +155,16 @@ class Suspicion:
 
 
 def changing(
-    words: str, nature: Nature, change: RowChange, *, is_known: bool = False, doubt: str | None = None
+    words: str,
+    nature: Nature,
+    change: RowChange,
+    *,
+    is_known: bool = False,
+    doubt: str | None = None,
+    is_proved: bool = False,
 ) -> Variant:
-    return Variant(words, nature, change.substitution, change if nature is Nature.REPAIR else None, is_known, doubt)
+    correction = change if nature is Nature.REPAIR else None
+    return Variant(words, nature, change.substitution, correction, is_known, doubt, is_proved)
 
 
 def without_rows(table: Dataset, where: str) -> Variant:

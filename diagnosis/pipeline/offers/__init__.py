@@ -25,6 +25,10 @@ from profiler.pipeline.suspicions import (
 _FULL_REFRESH_LOSES = (
     "A full refresh loses whatever incremental models hold that their sources no longer do: copy them first."
 )
+_KEPT_IN_THE_SESSION = (
+    "A new table would stop the subscribers of {}, so this SQL keeps the originals in a temporary one: "
+    "copy that to a file before you end the session."
+)
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,10 @@ def offer_for(pipeline: Pipeline, trial: Trial) -> Offer:
         plan.doubt(trial.variant.doubt)
     plan.doubt("more than one correction makes the checks pass", when=trial.rivals)
     plan.doubt(f"check {', '.join(trial.broken)} would then fail", when=trial.broken)
-    plan.doubt("it leaves rows out, which may only hide the fault", when=trial.drops_rows)
+    if trial.doubt:
+        plan.doubt(trial.doubt)
+    is_renaming = trial.variant and isinstance(trial.variant.correction, Renaming)
+    plan.doubt("what else it changes could not be counted", when=trial.survival is None and not is_renaming)
     plan.doubt("no check says what the right figures are", when=outputs and not trial.cleared)
     plan.doubt("alone it does not make the check pass", when=not trial.cleared)
     is_guessed = trial.suspicion.grade < Grade.STRONG and not (trial.variant and trial.variant.is_known)
@@ -54,10 +61,20 @@ def offer_for(pipeline: Pipeline, trial: Trial) -> Offer:
         fix = by_hand(f"put it right by hand, since no repair could be prepared ({failure})", "none.", EXPECT)
     if fix and plan.refreshes_in_full:
         fix = replace(fix, cost=f"{fix.cost} {_FULL_REFRESH_LOSES}")
+    if fix and plan.publication and fix.action.statements():
+        fix = replace(fix, cost=f"{fix.cost} {_KEPT_IN_THE_SESSION.format(plan.publication)}")
     checks = tuple(concern.check for concern in trial.cleared or proven if concern.sort != "report")
     # A stand-in's SQL can hold rows' keys, and nothing is rehearsed where there is no repair.
     rehearsal = plan.rehearsal if fix else Substitution()
-    measure = ChecksPass(database=plan.lineage.database, checks=checks, outputs=outputs, rehearsal=rehearsal)
+    counts = (trial.survival.before, trial.survival.after) if trial.survival and fix else None
+    measure = ChecksPass(
+        database=plan.lineage.database,
+        checks=checks,
+        outputs=outputs,
+        rehearsal=rehearsal,
+        counts=counts,
+        moves_values=not is_renaming,
+    )
     return Offer(measure, (fix,) if fix else (), tuple(plan.exhibits))
 
 
@@ -72,7 +89,7 @@ def _fix(plan: Plan) -> Fix | None:
         case Redefinition(old, new, is_restoring):
             verb = "restore" if is_restoring else "correct"
             return redefine(
-                plan, {plan.dataset.name: (old, new)}, f"{verb} the definition of", may_be_meant=is_restoring
+                plan, {plan.dataset.name: (old, new)}, f"{verb} the definition of", is_restoring=is_restoring
             )
         case Relabelling() as labels:
             return map_labels(plan, labels)

@@ -10,6 +10,7 @@ from diagnosis.fixes import Fix, by_hand
 from diagnosis.pipeline.offers.plan import EXPECT, SECONDS, Plan
 from diagnosis.pipeline.patches import carried_over, diff
 from diagnosis.pipeline.trials import Bench
+from profiler.pipeline.datasets import hides_operators
 from profiler.pipeline.edits.draft import Draft, joined
 from profiler.pipeline.lineage import Step
 from profiler.pipeline.oddities.labels import relabelled
@@ -17,29 +18,51 @@ from profiler.pipeline.parsing import replaced
 from profiler.pipeline.past import earlier_definition
 from profiler.pipeline.renames import users_of_name
 from profiler.pipeline.substitution import Substitution
-from profiler.pipeline.suspicions import Redefinition, Relabelling
+from profiler.pipeline.suspicions import Relabelling
 
 _WHOLE_NUMBERS = ("smallint", "integer", "bigint")
 
 
-def redefine(plan: Plan, texts: dict[str, tuple[str, str]], verb: str, *, may_be_meant: bool = False) -> Fix:
+def redefine(plan: Plan, texts: dict[str, tuple[str, str]], verb: str, *, is_restoring: bool = False) -> Fix:
     steps = {name: plan.step_of(name) for name in texts}
-    caution = " Whoever changed it may have meant to: ask them." if may_be_meant else ""
+    caution = " Whoever changed it may have meant to: ask them." if is_restoring else ""
     if any(step.model or step.output.kind != "v" for step in steps.values()):
-        patches = [_patch(plan, steps[name], *pair) for name, pair in texts.items()]
+        patches = [_patch(plan, steps[name], *pair, is_restoring=is_restoring) for name, pair in texts.items()]
         caution += "".join(f" Check it first, since {doubt}." for doubt in plan.doubts[:1])
         return by_hand(
             "; ".join(patches), f"a change that its owner must make.{caution}", "the checks pass once it is built."
         )
     views = []
     for name, (old, new) in texts.items():
-        plan.exhibits.append(Exhibit(f"The change to {name}", diff(old, new, name)))
-        views.append(
-            ViewChange(name=name, options=steps[name].output.options, old=old, new=_fitted(plan, steps[name], new))
-        )
+        if is_restoring:
+            plan.exhibits.append(Exhibit(f"The change to {name}, which the fix takes back", diff(new, old, name)))
+        else:
+            plan.exhibits.append(Exhibit(f"The proposed correction of {name}", diff(old, new, name)))
+        views.append(_view_change(plan, steps[name], old, new, is_restoring=is_restoring))
     oids = {name: step.output.oid for name, step in steps.items()}
     action = ReplaceViews(database=plan.lineage.database, oids=oids, views=tuple(views))
     return plan.finish(action, f"{verb} {', '.join(texts)}", f"readers of the view wait for one transaction.{caution}")
+
+
+def _view_change(plan: Plan, step: Step, old: str, new: str, *, is_restoring: bool) -> ViewChange:
+    view = step.output
+    earlier = earlier_definition(plan.pipeline, view.name) if is_restoring else None
+    meant = earlier[0].dataset if earlier else view
+    if meant.bindings is None:
+        read = (plan.lineage.dataset_if_any(name) for name, _ in meant.depends_on)
+        has_own_types = any("." in field.type for dataset in read if dataset for field in dataset.fields)
+        is_unknown = has_own_types and hides_operators(new) and not view.operator_schemas
+        plan.doubt("the record of its earlier definition does not say which operators that used", when=is_unknown)
+    return ViewChange(
+        name=view.name,
+        options=view.options,
+        old=old,
+        new=_fitted(plan, step, new),
+        old_path=view.operator_schemas,
+        new_path=(view if meant.bindings is None else meant).operator_schemas,
+        old_bindings=view.bindings,
+        new_bindings=(meant.bindings or ()) if earlier else (),
+    )
 
 
 def _fitted(plan: Plan, step: Step, text: str) -> str:
@@ -59,20 +82,20 @@ def _fitted(plan: Plan, step: Step, text: str) -> str:
     return replaced(text, edit or ())
 
 
-def _patch(plan: Plan, step: Step, old: str, new: str) -> str:
+def _patch(plan: Plan, step: Step, old: str, new: str, *, is_restoring: bool = False) -> str:
     """A model belongs to dbt, which would undo a direct repair in its next run."""
     name, model = step.output.name, step.model
     if model is None:
-        plan.exhibits.append(Exhibit(f"The change to {step.artifact.id}", diff(old, new, name)))
+        plan.exhibits.append(Exhibit(f"The proposed correction of {step.artifact.id}", diff(old, new, name)))
         then = "drop and create it again" if step.output.definition else f"build {name} again"
         return f"change {step.artifact.id} as shown under Root cause, and {then}"
-    correction = plan.trial.variant.correction if plan.trial.variant else None
-    is_restoring = isinstance(correction, Redefinition) and correction.is_restoring
     earlier = earlier_definition(plan.pipeline, name) if is_restoring else None
     raw = earlier[0].raw_code if earlier else carried_over(old, new, model.raw_code)
     path, command = model.original_file_path, plan.build_command(model)
     if raw in (None, model.raw_code):
-        plan.exhibits.append(Exhibit(f"The change to the SQL that {path} compiles to", diff(old, new, name)))
+        plan.exhibits.append(
+            Exhibit(f"The proposed correction of the SQL that {path} compiles to", diff(old, new, name))
+        )
     if raw == model.raw_code:
         plan.lineage.gaps[name] = (
             f"{name} has changed and {path} has not: "

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import networkx as nx
 
-from diagnosis.actions.repairs import DataRepair
+from diagnosis.actions.repairs import DataRepair, making_private
 from diagnosis.findings import Exhibit
 from diagnosis.fixes import Fix
 from diagnosis.pipeline.patches import FULL_REFRESH, build_command
@@ -17,6 +17,7 @@ from profiler.pipeline.datasets import Dataset
 from profiler.pipeline.lineage import Step
 from profiler.pipeline.parsing import replaced
 from profiler.pipeline.rebuilding import compare
+from profiler.pipeline.side_effects import publication_of_new_tables
 from profiler.pipeline.substitution import Substitution
 
 SECONDS = 10
@@ -35,6 +36,8 @@ class Plan:
         """What is left for a person to do."""
         self.exhibits: list[Exhibit] = []
         self.refreshes_in_full = False
+        self.publication: str | None = None
+        """One that would send a table of originals to subscribers."""
 
     def doubt(self, reason: str, *, when: object = True) -> None:
         if when:
@@ -66,6 +69,9 @@ class Plan:
         """
         lineage, reached, stored = self.lineage, set(changed), []
         graph = nx.compose_all([lineage.downstream(name) for name in changed])
+        self.doubt(
+            "too many relations read it to find all that store its rows", when=len(graph) > lineage.max_relations
+        )
         for name in nx.topological_sort(graph) if nx.is_directed_acyclic_graph(graph) else list(graph):
             dataset, step, is_needed = lineage.dataset(name), lineage.step(name), name in self.rehearsal.rebuilt
             if name in changed or step is None or reached.isdisjoint(graph.predecessors(name)):
@@ -99,7 +105,11 @@ class Plan:
         ((rows, newest),) = self.lineage.reader.own(count, seconds=SECONDS)
         mark = hashlib.sha256(f"{where} {rows} {newest}".encode()).hexdigest()[:6]
         name = f"pgmedic_{mark}_{table.bare_name}".encode()[:_NAME_BYTES].decode(errors="ignore")
-        return rows, f"{self.lineage.quote(table.schema)}.{self.lineage.quote(name)}"
+        with self.lineage.reader.connected() as reader:
+            publication = publication_of_new_tables(reader, table.oid)
+        self.publication = self.publication or publication
+        self.doubt(f"publication {publication} would send the saved originals to its subscribers", when=publication)
+        return rows, f"{'pg_temp' if publication else self.lineage.quote(table.schema)}.{self.lineage.quote(name)}"
 
     def rebuilding(self, stored: Dataset, where: str = "true") -> list[str]:
         if stored.kind == "m" or (rebuild := self.pipeline.substituter.rerun_of(stored.name)) is None:
@@ -109,6 +119,7 @@ class Plan:
         _, saved = self.originals_of(stored, f"{stored.name} AS t", where)
         return [
             f"CREATE TABLE IF NOT EXISTS {saved} AS SELECT * FROM {stored.name} WHERE {where}",
+            making_private(saved),
             f"DELETE FROM {stored.name} WHERE {where}",
             f"INSERT INTO {stored.name} ({columns}) SELECT * FROM {fresh} WHERE {where}",
         ]

@@ -5,11 +5,13 @@ from dataclasses import replace
 from diagnosis.actions.repairs import RefreshViews, RepairRows, SetAsideCopies
 from diagnosis.fixes import Fix, by_hand
 from diagnosis.pipeline.offers.plan import EXPECT, SECONDS, Plan
+from diagnosis.pipeline.offers.proof import copies_are_proved, values_are_proved
 from monitor import units
 from profiler.pipeline.datasets import quoted
 from profiler.pipeline.oddities.copies import later_copies
 from profiler.pipeline.rebuilding import compare
 from profiler.pipeline.samples import identity_of
+from profiler.pipeline.side_effects import application_code
 from profiler.pipeline.suspicions import Deduplication, Rebuilding, RowChange
 
 
@@ -22,6 +24,9 @@ def _counted(plan: Plan, source: str, where: str) -> tuple[int, str]:
     plan.doubt(
         f"{table.name} has triggers, rules or children, whose effects cannot be rehearsed", when=table.has_side_effects
     )
+    with lineage.reader.connected() as reader:
+        for call in application_code(reader, [table.oid])[:1]:
+            plan.doubt(f"{call}, which must not run with the fixing role's rights")
     plan.doubt(f"{table.name} belongs to dbt", when=node and node.resource_type != "source")
     return rows, saved
 
@@ -39,6 +44,8 @@ def change_rows(plan: Plan, change: RowChange) -> Fix:
     )
     if key not in table.unique_keys and plan.lineage.reader.own(repeated, seconds=SECONDS):
         return by_hand(title, f"work by hand, since {listed} does not tell the table's rows apart.", EXPECT)
+    if not plan.doubts and not values_are_proved(plan, change):
+        plan.doubt("the new values are only plausible: no snapshot, other column or exact check shows them to be right")
     plan.doubt("a foreign key refers to that column", when=set(table.referenced) & set(change.values))
     fields = {table.columns[name]: value for name, value in change.values.items()}
     action = RepairRows(
@@ -62,6 +69,8 @@ def set_aside(plan: Plan, found: Deduplication) -> Fix:
     exact, every = (later_copies(table, found.key, only_exact=only_exact) for only_exact in (True, False))
     rows, saved = _counted(plan, f"{table.name} AS t", f"(t.tableoid, t.ctid) IN ({exact})")
     title, cost = f"move {units.counted(rows, 'exact duplicate')} out of {table.name}", f"they are kept in {saved}."
+    if not plan.doubts and not copies_are_proved(plan):
+        plan.doubt("no key, snapshot or total shows that rows which are alike cannot both be valid")
     if dropped is None:
         cost += f" With no unique key on {table.listed(found.key)}, it can happen again."
     elif plan.lineage.reader.own(f"SELECT count(*) FROM ({every}) AS later", seconds=SECONDS)[0][0] > rows:

@@ -75,6 +75,8 @@ def _stands_out(pipeline: Pipeline, concern: Concern, relation: str, oddity: Odd
     if oddity.flaw is Flaw.STALENESS and _ABOUT_THE_PRESENT.search(concern.check.query):
         columns = pipeline.lineage.dataset(relation).columns
         return any(f.family == "time" and (relation, name) in concern.upstream.values for name, f in columns.items())
+    if concern.names_an_empty_column(relation, oddity):
+        return True
     has_stopped = oddity.flaw is Flaw.STALENESS and oddity.prior >= STOPPED_FEED
     return (oddity.grade >= Grade.STRONG or has_stopped) and not (
         oddity.was_there and pipeline.is_vouched_for(relation)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from diagnosis.tools.probe import Probe
 from diagnosis.tools.registry import Observation, tool
 from monitor.artifacts import Artifact, ArtifactType, relation_of
-from monitor.signals import Sign, Signal
+from monitor.signals import Flaw, Sign, Signal
 from profiler.pipeline.case import Pipeline
 from profiler.pipeline.edits import contradictions
 from profiler.pipeline.failed_statements import MISSING_COLUMN
@@ -60,7 +60,7 @@ def profile(probe: Probe, column: Artifact) -> Examination:
         ]
         probe.saw(pipeline.lineage.artifact(table.name))
         probe.saw(column)
-        stands_out = any(one.grade >= Grade.STRONG for one in found)
+        stands_out = any(one.grade >= Grade.STRONG and one.flaw is not Flaw.EDITED for one in found)
         return _raised(pipeline, column, [one for one in found if one.grade > Grade.GUESS or not stands_out])
 
 

@@ -51,7 +51,10 @@ def outcome_of(trial: Trial) -> str:
         what = f"check {concern.check.name}" if concern.sort == "check" else "the statement"
         runs_again = concern.result.verdict == "broken" and trial.effects[concern] is Effect.COVERS
         result = f"{what} {'can run again' if runs_again else _OUTCOMES[trial.effects[concern]]}"
-    return f"With {trial.variant.words}, {result}."
+    doubt = (
+        f" That is no proof, since {trial.doubt}." if trial.doubt and trial.effects[concern] > Effect.UNTESTED else ""
+    )
+    return f"With {trial.variant.words}, {result}.{doubt}"
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,7 @@ def put_on_trial(probe: Probe, pipeline: Pipeline, subject: Artifact, suspicions
             trial.best_proof is Proof.BACKED_AND_CLEARS
             and len(trial.cleared) == len(trial.effects)
             and trial.suspicion.grade > suspicion.grade
+            and trial.suspicion.flaw is not Flaw.EDITED
             for trial in tried
         ):
             break
@@ -122,20 +126,23 @@ def _with_witnesses(probe: Probe, pipeline: Pipeline, bench: Bench, trial: Trial
         or (max(trial.effects.values(), default=0) >= Effect.TOUCHES and suspicion.grade > Grade.GUESS)
         or suspicion.grade >= Grade.STRONG
     )
-    if (
-        suspicion.flaw not in _HAS_RIGHT_VALUES
-        or not (suspicion.column and suspicion.where)
-        or is_settled
-        or not is_promising
-    ):
+    if suspicion.flaw not in _HAS_RIGHT_VALUES or not (suspicion.column and suspicion.where) or not is_promising:
         return trial
     lineage = pipeline.lineage
     witnesses, read = find_witnesses(lineage, lineage.dataset(suspicion.relation), suspicion.column, suspicion.where)
     for name in read:
         probe.saw(lineage.artifact(name))
     variants = tuple(
-        changing(f"the values from {one.words}", Nature.REPAIR, one.change, is_known=True, doubt=one.doubt)
+        changing(
+            f"the values from {one.words}",
+            Nature.REPAIR,
+            one.change,
+            is_known=True,
+            doubt=one.doubt,
+            is_proved=not one.doubt,
+        )
         for one in witnesses
+        if not (is_settled and one.doubt)
     )
     witnessed = bench.test(replace(suspicion, variants=variants)) if variants else trial
     return witnessed if witnessed.best_proof >= trial.best_proof else trial
@@ -151,7 +158,7 @@ def _explanation(probe: Probe, pipeline: Pipeline, trial: Trial) -> Explanation 
         edge = Edge.CONSTRAINS if suspicion.culprit.type is ArtifactType.CONSTRAINT else Edge.DERIVES_FROM
         probe.lead(own, edge, suspicion.culprit)
     probe.saw(suspicion.culprit, f"{suspicion.summary} {outcome_of(trial)}")
-    output, depth = seen_in(pipeline, concern, suspicion.relation), len(concern.upstream.carrying(suspicion.relation))
+    output, depth = seen_in(pipeline, concern, trial), len(concern.upstream.carrying(suspicion.relation))
     return Explanation(
         trial, output.name, depth, harm_of(pipeline, trial, concern, bad_rows), offer_for(pipeline, trial)
     )

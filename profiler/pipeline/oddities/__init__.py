@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from monitor.signals import Flaw
 from profiler.pipeline.oddities.copies import find_copies
+from profiler.pipeline.oddities.edited import find_edited_values
 from profiler.pipeline.oddities.formats import find_misfits
 from profiler.pipeline.oddities.gaps import find_heir, find_lost_rows, find_nulls, find_orphans, find_placeholders
 from profiler.pipeline.oddities.labels import find_new_labels
@@ -11,6 +12,7 @@ from profiler.pipeline.oddities.scale import find_crossed_values, find_rescaling
 from profiler.pipeline.oddities.standstill import find_standstill
 from profiler.pipeline.oddities.subject import Subject
 from profiler.pipeline.oddities.times import find_shift
+from profiler.pipeline.profiles import has_grown
 from profiler.pipeline.suspicions import Grade, Suspicion
 
 _OF_A_COLUMN = (
@@ -24,7 +26,6 @@ _OF_A_COLUMN = (
     find_misfits,
 )
 _OF_A_TABLE = (find_copies, find_crossed_values, find_standstill, find_lost_rows)
-GROWTH, LEAST_GROWTH = 1.5, 0.002
 
 
 def find_oddities(subject: Subject) -> list[Suspicion]:
@@ -32,24 +33,29 @@ def find_oddities(subject: Subject) -> list[Suspicion]:
     found = [one for find in _OF_A_COLUMN for field in sampled if len(subject.sample) for one in find(subject, field)]
     found += (one for find in _OF_A_TABLE for one in find(subject))
     crossed = {one.column for one in found if one.flaw is Flaw.NAMES}
-    return [_dated(subject, one) for one in found if one.flaw is not Flaw.SCALE or one.column not in crossed]
+    found = [_dated(subject, one) for one in found if one.flaw is not Flaw.SCALE or one.column not in crossed]
+    explained = {one.column for one in found if one.grade >= Grade.STRONG and not one.was_there}
+    return found + [
+        one for field in sampled if field.name not in explained for one in find_edited_values(subject, field)
+    ]
 
 
 def _dated(subject: Subject, found: Suspicion) -> Suspicion:
     before = subject.before
-    is_comparable = before and (found.column is None or found.column in before.looked_at)
-    if before is None or not is_comparable or found.grade in (Grade.GUESS, Grade.NEW):
+    if before is None or found.grade in (Grade.GUESS, Grade.NEW):
         return found
     if found.parent and not _was_linked(subject, found.column or "", found.parent):
         return found
     was_there = any(
         (old.flaw, old.column) == (found.flaw, found.column)
         and old.grade >= found.grade
-        and found.share <= GROWTH * old.share + LEAST_GROWTH
-        and (found.flaw not in (Flaw.SCALE, Flaw.SHIFT) or old.share <= GROWTH * found.share + LEAST_GROWTH)
+        and not has_grown(found.share, old.share)
+        and (found.flaw not in (Flaw.SCALE, Flaw.SHIFT) or not has_grown(old.share, found.share))
         for old in before.oddities
     )
-    return replace(found, was_there=was_there, grade=found.grade if was_there else Grade.NEW)
+    if was_there:
+        return replace(found, was_there=True)
+    return replace(found, grade=Grade.NEW) if found.column is None or found.column in before.looked_at else found
 
 
 def _was_linked(subject: Subject, column: str, parent: tuple[str, str]) -> bool:

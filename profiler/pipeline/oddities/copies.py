@@ -1,6 +1,5 @@
 """Rows that are there more than once."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.signals import Flaw
-from profiler.pipeline.batches import find_run
+from profiler.pipeline.batches import MIN_ROWS, find_run
 from profiler.pipeline.datasets import Dataset, Key
 from profiler.pipeline.naming import looks_like_a_batch, looks_like_a_key, own_key
 from profiler.pipeline.oddities.subject import Subject
@@ -18,6 +17,7 @@ from profiler.pipeline.suspicions import Deduplication, Grade, Nature, Suspicion
 
 MIN_DISTINCT = 0.45
 """Of the rows: a key of a table that was loaded twice over still reaches it."""
+MOSTLY_DISTINCT = 0.8
 MIN_AGREEMENT = 0.7
 MIN_CONTENT_COLUMNS = 2
 
@@ -101,36 +101,64 @@ def _natural_keys(subject: Subject) -> list[tuple[str, ...]]:
     return usable
 
 
-def _grade_of(subject: Subject, columns: tuple[str, ...]) -> Grade | None:
-    sample = subject.sample
-    keys = _keys_of(sample, columns)
-    counts = Counter(key for key in keys if None not in key)
-    is_identity = columns in ((own_key(subject.table),), *(key.columns for key in subject.former_keys))
-    if len(counts) == counts.total():
-        return (
-            Grade.GUESS if counts and not sample.is_whole and (is_identity or not subject.table.unique_keys) else None
-        )
-    if len(counts) < MIN_DISTINCT * counts.total() and not is_identity:
-        return None
-    firsts: dict[tuple[object, ...], int] = {}
-    pairs = [(firsts[k], place) for place, k in enumerate(keys) if k in counts and firsts.setdefault(k, place) != place]
+def _is_declared(subject: Subject, columns: tuple[str, ...]) -> bool:
+    """A former key, or a check, says that they are unique."""
+    return set(columns) in map(set, (*(key.columns for key in subject.former_keys), *subject.expected_unique))
+
+
+def _repeats(sample: RowSample, columns: tuple[str, ...]) -> list[tuple[int, int]]:
+    """Each row that repeats a key, after the first row that had it."""
+    keys, firsts = _keys_of(sample, columns), dict[tuple[object, ...], int]()
+    return [
+        (firsts[k], place) for place, k in enumerate(keys) if None not in k and firsts.setdefault(k, place) != place
+    ]
+
+
+def _agreement(sample: RowSample, columns: tuple[str, ...], repeats: list[tuple[int, int]]) -> float:
+    """The share of their other values that rows with the same key have in common."""
     contents = (name for name in (*sample.numbers, *sample.texts) if not _is_bookkeeping(sample, name))
     others = [sample.values(name) for name in contents if name not in columns]
-    agreement = np.mean(
-        [values[one] == values[other] for values in others for one, other in pairs[:500]]
-        or [not subject.table.unique_keys]
-    )
-    if is_identity or agreement >= MIN_AGREEMENT:
+    alike = [values[one] == values[other] for values in others for one, other in repeats[:500]]
+    return float(np.mean(alike or [not sample.table.unique_keys]))
+
+
+def _grade_of(subject: Subject, columns: tuple[str, ...]) -> Grade | None:
+    sample = subject.sample
+    total, repeats = sum(None not in key for key in _keys_of(sample, columns)), _repeats(sample, columns)
+    was_a_key = columns in (key.columns for key in subject.former_keys)
+    is_identity = was_a_key or columns == (own_key(subject.table),)
+    if not repeats:
+        return Grade.GUESS if total and not sample.is_whole and (is_identity or not subject.table.unique_keys) else None
+    distinct = 1 - len(repeats) / total
+    if distinct < MIN_DISTINCT and not is_identity:
+        return None
+    if was_a_key or _agreement(sample, columns, repeats) >= MIN_AGREEMENT:
         return Grade.STRONG
-    return (
-        Grade.WEAK
-        if columns in (*subject.joined_on, *subject.expected_unique) and len(counts) > 0.8 * counts.total()
-        else None
-    )
+    # The rows differ. A column may be named like their key, and yet be only a part of it.
+    is_repeat = np.isin(np.arange(len(sample)), [place for _, place in repeats]).astype(float)
+    if is_identity and (
+        _is_declared(subject, columns) or (distinct >= MIN_DISTINCT and find_run(sample, is_repeat, only_up=True))
+    ):
+        return Grade.STRONG
+    is_relied_on = is_identity or columns in (*subject.joined_on, *subject.expected_unique)
+    return Grade.WEAK if is_relied_on and distinct > MOSTLY_DISTINCT else None
+
+
+def _refers_to_a_parent(subject: Subject, key: tuple[str, ...]) -> bool:
+    """Rows that have an identity of their own may well share their parent."""
+    sample = subject.sample
+    references = [
+        *((link.column,) for link in sample.orphans),
+        *(one.columns for one in subject.table.keys if one.parent),
+    ]
+    return key in references and bool(sample.identity) and sample.identity != key
 
 
 def _suspicion(subject: Subject, key: tuple[str, ...], grade: Grade, dropped: Key | None) -> Suspicion:
     table, sample = subject.table, subject.sample
+    repeats = _repeats(sample, key) if all(map(sample.has, key)) else []
+    is_declared = dropped is not None or _is_declared(subject, key)
+    are_copies = is_declared or (len(repeats) >= MIN_ROWS and _agreement(sample, key, repeats) == 1)
 
     def without(copies: str) -> Substitution:
         is_copy = f"EXISTS (SELECT FROM ({copies}) AS later WHERE (later.part, later.place) = (t.tableoid, t.ctid))"
@@ -138,8 +166,15 @@ def _suspicion(subject: Subject, key: tuple[str, ...], grade: Grade, dropped: Ke
 
     exact, every = later_copies(table, key, only_exact=True), later_copies(table, key, only_exact=False)
     variants = [
-        Variant("the exact copies left out", Nature.REPAIR, without(exact), Deduplication(key, dropped), is_known=True),
-        Variant("one row for each key", Nature.STAND_IN, without(every)),
+        Variant(
+            "the exact copies left out",
+            Nature.REPAIR,
+            without(exact),
+            Deduplication(key, dropped),
+            is_known=True,
+            is_proved=is_declared or key == (own_key(table),),
+        ),
+        Variant("one row for each key", Nature.STAND_IN, without(every), is_known=are_copies),
     ]
     keys = _keys_of(sample, key) if all(map(sample.has, key)) else []
     summary = f"{table.name} has more than one row for some values of {table.listed(key)}."
@@ -153,6 +188,9 @@ def _suspicion(subject: Subject, key: tuple[str, ...], grade: Grade, dropped: Ke
         1 - len(set(keys)) / len(keys) if keys else 0,
         prior=0.7,
     )
+    are_children = not are_copies and _refers_to_a_parent(subject, key)
+    if are_children and not any(sample.hashes[one] == sample.hashes[other] for one, other in repeats):
+        return replace(found, shared_key=key)
     if dropped is None:
         return found
     summary = f"{summary} {dropped.name}, which forbade that, has been dropped."

@@ -11,6 +11,7 @@ from profiler.pipeline.batches import MIN_ROWS, find_run
 from profiler.pipeline.datasets import Dataset, Field
 from profiler.pipeline.naming import looks_like_a_key
 from profiler.pipeline.oddities.subject import Subject
+from profiler.pipeline.profiles import has_grown
 from profiler.pipeline.samples import Link, Mask, RowSample
 from profiler.pipeline.substitution import Substitution
 from profiler.pipeline.suspicions import Grade, Nature, RowChange, Suspicion, Variant, changing, without_rows
@@ -26,6 +27,8 @@ def extent_of(subject: Subject, field: Field, flags: Mask, where: str) -> tuple[
     """The grade, the bad rows, and words for how they lie."""
     if not flags.any():
         return Grade.GUESS, where, "in rows that the sample missed"
+    if flags.all():
+        return Grade.WEAK, where, "in every row"
     run = find_run(subject.sample, flags.astype(float), [field.name], only_up=True)
     if run is None or run.inside < MIN_CONCENTRATION * run.outside:
         return Grade.WEAK, where, f"in {units.percent(subject.sample.share(flags))} of its rows, old and new alike"
@@ -41,6 +44,10 @@ def find_nulls(subject: Subject, field: Field) -> Iterator[Suspicion]:
     if not field.is_nullable or (sample.is_whole and not nulls.any()):
         return
     grade, where, words = extent_of(subject, field, nulls, f"t.{field.quoted} IS NULL")
+    before, was_there = subject.before, False
+    if before and field.name in before.nulls and field.name not in before.looked_at and nulls.any():
+        was_there = not has_grown(sample.share(nulls), before.nulls[field.name])
+        grade = grade if was_there else Grade.NEW
     usual = f"(SELECT {field.quoted} FROM {table.name} WHERE {field.quoted} IS NOT NULL LIMIT 1)"
     if nulls.all():
         usual = {"integer": "1", "number": "1", "time": "now()", "flag": "false"}.get(field.family, "'?'")
@@ -49,7 +56,8 @@ def find_nulls(subject: Subject, field: Field) -> Iterator[Suspicion]:
     if grade >= Grade.STRONG and looks_like_a_key(field.name) and not nulls.all():
         variants.insert(1, _with_many_keys(table, field, where))
     summary = f"{subject.name_of(field)} is NULL {words}."
-    yield subject.suspicion(Flaw.NULLS, grade, field, summary, variants, where, sample.share(nulls), prior=0.3)
+    found = subject.suspicion(Flaw.NULLS, grade, field, summary, variants, where, sample.share(nulls), prior=0.3)
+    yield replace(found, was_there=was_there)
 
 
 def _with_many_keys(table: Dataset, field: Field, where: str) -> Variant:

@@ -1,5 +1,6 @@
 """Numbers that are in another unit than the rest, or in each other's column."""
 
+import re
 from collections.abc import Iterator
 from decimal import Decimal
 from itertools import combinations
@@ -59,9 +60,25 @@ def find_rescaling(subject: Subject, field: Field) -> Iterator[Suspicion]:
         yield subject.suspicion(Flaw.SCALE, grade, field, summary, variants, batch.where, sample.share(batch.rows))
         return
     for batch in filter(None, [newest_write(sample), every_row(sample)]):
-        variants = [_undoing(subject, field, batch, f, is_high) for f in GUESSED_FACTORS for is_high in (True, False)]
+        if subject.before and subject.before.is_as_it_was(sample, field.name, batch.rows):
+            continue
+        values = sample.numbers[field.name][batch.rows]
+        guesses = ((f, is_high) for f in GUESSED_FACTORS for is_high in (True, False))
+        variants = [
+            _undoing(subject, field, batch, f, is_high)
+            for f, is_high in guesses
+            if not is_high or _divides(field, values, f)
+        ]
         summary = f"{subject.name_of(field)} seems to be in another unit in {batch.words}."
         yield subject.suspicion(Flaw.SCALE, Grade.GUESS, field, summary, variants, batch.where)
+
+
+def _divides(field: Field, values: Numbers, factor: str) -> bool:
+    """With nothing rounded away. Enough rounding makes any two totals agree."""
+    scale = re.fullmatch(r"numeric\(\d+,(\d+)\)", field.type)
+    if field.family != "integer" and not scale:
+        return True
+    return not (np.round(np.nan_to_num(values) * 10.0 ** int(scale[1] if scale else 0)) % float(factor)).any()
 
 
 _Finding = tuple[Grade, Batch, float, float]

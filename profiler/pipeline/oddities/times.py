@@ -54,6 +54,8 @@ def find_shift(subject: Subject, field: Field) -> Iterator[Suspicion]:
         return
     sizes = [*(range(HOUR, 15 * HOUR, HOUR) if field.type != "date" else ()), DAY, 2 * DAY, 7 * DAY, MONTH, YEAR]
     batch = newest_write(sample) or every_row(sample)
+    if subject.before and subject.before.is_as_it_was(sample, field.name, batch.rows):
+        return
     variants = [v for size in sizes for sign in (1, -1) for v in _undoing(subject, field, batch, sign * size)]
     summary = f"{subject.name_of(field)} seems to be shifted in {batch.words}."
     yield subject.suspicion(Flaw.SHIFT, Grade.GUESS, field, summary, variants, batch.where)
