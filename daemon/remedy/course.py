@@ -52,6 +52,11 @@ def _reason(failure: Exception) -> str:
     return str(failure).rstrip(".")
 
 
+def _outcome_of(verdict: Verdict, *, is_harmful: bool) -> Outcome:
+    """A fix is verified only if its symptom is measurably better, and nothing was lost or made worse to get there."""
+    return "unchanged" if is_harmful else verdict.outcome
+
+
 class Course:
     def __init__(self, practice: Practice, incident_id: str, number: int, fix: FixRecord, progress: Progress) -> None:
         self.incident_id, self.number, self.fix = incident_id, number, fix
@@ -146,19 +151,22 @@ class Course:
         fix.after, fix.must_reconnect = verdict.after, list(verdict.must_reconnect)
         fix.was_in_vain = verdict.outcome == "unchanged"
         reason = " ".join(filter(None, [remark, verdict.reason]))
-        if fix.side_effect:
-            reason += f" But {fix.side_effect}."
-        elif not fix.was_in_vain:
-            self._conclude(verdict.outcome, reason + self._caveat())
+        if harm := fix.side_effect or verdict.loss:
+            reason += f" But {harm}."
+        outcome = _outcome_of(verdict, is_harmful=bool(harm))
+        is_measured_later = bool(verdict.must_reconnect) or verdict.only_prevents
+        if outcome == "verified" or (outcome == "unmeasurable" and is_measured_later):
+            self._conclude(outcome, reason + self._caveat())
             return
         if fix.is_foreign or not fix.undo:
-            self._conclude("unchanged", reason)
+            self._conclude(outcome, reason)
             return
         again = f" To keep it at that price, approve fix {fix.at_its_price().id}." if fix.side_effect else ""
+        why = ", since it could not be checked" if outcome == "unmeasurable" else ""
         try:
-            self.undo(f"{reason} The fix was taken back.{again}")
+            self.undo(f"{reason} The fix was taken back{why}.{again}")
         except Refused as refusal:
-            self._conclude("unchanged", f"{reason} {refusal}")
+            self._conclude(outcome, f"{reason} {refusal}")
 
     def _caveat(self) -> str:
         if self.fix.accepted_side_effect:

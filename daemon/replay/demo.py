@@ -33,18 +33,21 @@ _SHOP = f"""
     CREATE INDEX orders_by_customer ON orders (customer_id);
     ANALYZE orders;
 
-    CREATE TABLE payments (id int PRIMARY KEY, state text, amount numeric(12, 2), paid_at timestamptz);
+    CREATE TABLE payments (
+        id int PRIMARY KEY, state text, amount numeric(12, 2), paid_at timestamptz,
+        fee numeric(12, 2), payout numeric(12, 2));
     INSERT INTO payments
         SELECT n, CASE WHEN n % 20 = 0 THEN 'refunded' ELSE 'settled' END, 5 + n * 37 % 19500 / 100.0,
                date_trunc('day', now()) - ({PAYMENTS} - n + 1) * interval '5 min'
         FROM generate_series(1, {PAYMENTS}) n;
+    UPDATE payments SET fee = round(0.25 + amount * 0.014, 2), payout = amount - round(0.25 + amount * 0.014, 2);
     CREATE VIEW settled_payments AS SELECT id, amount, paid_at FROM payments WHERE state = 'settled';
     CREATE VIEW daily_revenue AS SELECT paid_at::date AS day, sum(amount) AS revenue FROM settled_payments GROUP BY 1;
     CREATE VIEW weekly_revenue AS
         SELECT date_trunc('week', day)::date AS week, sum(revenue) AS revenue FROM daily_revenue GROUP BY 1"""
 _CHECK = {"name": "revenue_is_plausible", "sql": "SELECT week FROM weekly_revenue WHERE revenue > 500000"}
 _BATCH_IN_CENTS = """
-    INSERT INTO payments SELECT id + 300, state, amount * 100, paid_at + interval '1 day'
+    INSERT INTO payments SELECT id + 300, state, amount * 100, paid_at + interval '1 day', fee, payout
     FROM payments WHERE id > (SELECT max(id) - 300 FROM payments)"""
 
 
@@ -77,6 +80,7 @@ def run_demo(llm: LlmConfig | None, progress: Progress) -> list[Incident]:
         progress(f"The shop's own clock says {_recent_latency(load)} a page again.")
 
         progress("Now a payment provider sends a day's amounts in cents, three views away from the weekly report.")
+        progress("Each payment's fee and payout are still right, and add up to what its amount should be.")
         shop.execute(_BATCH_IN_CENTS)
         # As `daemon diagnose` would. An alert so soon after the first would join its incident.
         wrong_data = runtime.store.get(runtime.handle(Diagnose(target="demo", watch=1), progress))

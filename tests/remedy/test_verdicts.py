@@ -100,7 +100,8 @@ def test_load_that_stops_in_the_middle_of_the_measurement_verifies_nothing(db, o
     db.in_background(stop_the_load)
     fix = fix_of(act(runtime, "approve", incident))
 
-    assert (fix.outcome, "calls)" in fix.before, fix.after, len(db.indexes())) == ("unmeasurable", True, "no calls", 1)
+    assert (fix.outcome, "calls)" in fix.before, fix.after, len(db.indexes())) == ("undone", True, "no calls", 0)
+    assert "could not be checked" in fix.result
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from daemon.remedy.actions.base import Runner
+from daemon.remedy.rights import on_owners_path
 from diagnosis.actions.upkeep import Analyze
 from monitor.connection import Reader
 from monitor.errors import QueryFailed
@@ -12,6 +13,8 @@ LOCK_SECONDS = 5
 
 
 class AnalyzeRunner(Runner[Analyze]):
+    fires_event_triggers = False
+
     def recheck(self) -> None:
         for name, oid in self.action.table_oids.items():
             self.require_table(name, oid, or_database_owner=True)
@@ -24,7 +27,8 @@ class AnalyzeRunner(Runner[Analyze]):
         return "ANALYZE has run" if reader.run(analysed, (since, list(action.table_oids.values())))[0][0] else None
 
     def apply(self) -> None:
-        for statement in self.action.statements():
-            # A table that it may not analyse is skipped with a warning, and no error.
-            if warnings := self.admin.execute(statement, lock_seconds=LOCK_SECONDS):
+        for oid, statement in zip(self.action.table_oids.values(), self.action.statements(), strict=True):
+            with on_owners_path(self.admin, oid):
+                warnings = self.admin.execute(statement, lock_seconds=LOCK_SECONDS)
+            if warnings:  # A table that it may not analyse is skipped with a warning, and no error.
                 raise QueryFailed(warnings[0], "01000")

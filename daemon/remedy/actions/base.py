@@ -3,9 +3,10 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Generic, TypeVar
+from typing import ClassVar, Generic, TypeVar
 
 from daemon.remedy.admin import Admin
+from daemon.remedy.rights import require_no_event_trigger, require_safe_owner
 from monitor.connection import Reader
 
 Data = TypeVar("Data")
@@ -15,6 +16,7 @@ Data = TypeVar("Data")
 class Runner(ABC, Generic[Data]):
     action: Data
     admin: Admin
+    fires_event_triggers: ClassVar[bool] = True
 
     @abstractmethod
     def recheck(self) -> None:
@@ -41,6 +43,10 @@ class Runner(ABC, Generic[Data]):
         return None
 
     def require_table(self, name: str, oid: int, *, or_database_owner: bool = False) -> None:
+        self.admin.set(jit="off")  # Compiling a recursive query over the catalog takes seconds.
         self.admin.require_primary()
         self.admin.require_table(name, oid, or_database_owner=or_database_owner)
         self.admin.require_unprotected(oid)
+        require_safe_owner(self.admin, oid)
+        if self.fires_event_triggers:
+            require_no_event_trigger(self.admin)

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from daemon.remedy.actions.analyze import LOCK_SECONDS
 from daemon.remedy.actions.base import Runner
+from daemon.remedy.rights import on_owners_path
 from diagnosis.actions.upkeep import CreateStatistics
 from monitor.connection import Reader
 from monitor.errors import Refused
@@ -22,7 +23,8 @@ class CreateStatisticsRunner(Runner[CreateStatistics]):
             self.admin.execute_or_refuse(
                 create, f"GRANT CREATE ON SCHEMA {self.action.quoted_schema} TO {self.admin.facts.role};"
             )
-            self.admin.execute(analyze, lock_seconds=LOCK_SECONDS)
+            with on_owners_path(self.admin, self.action.table_oid):
+                self.admin.execute(analyze, lock_seconds=LOCK_SECONDS)
 
     def undo(self) -> None:
         self.admin.execute(self.action.undo()[0], lock_seconds=LOCK_SECONDS, is_cleanup=True)

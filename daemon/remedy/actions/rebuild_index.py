@@ -6,6 +6,7 @@ from datetime import datetime
 from daemon.remedy.actions.base import Runner
 from daemon.remedy.actions.index_work import drop_remains, require_room, table_named, validity_of
 from daemon.remedy.admin import PATIENT_LOCK_SECONDS
+from daemon.remedy.rights import on_owners_path
 from diagnosis.actions.indexes import RebuildIndex
 from monitor.collectors.limits import INVALID_QUERY
 from monitor.connection import Reader
@@ -29,7 +30,8 @@ class RebuildIndexRunner(Runner[RebuildIndex]):
         require_room(self.admin, [table.relation], index.keys)
 
     def apply(self) -> None:
-        self.admin.execute(self.action.statements()[0], lock_seconds=PATIENT_LOCK_SECONDS)
+        with on_owners_path(self.admin, self.action.table_oid):
+            self.admin.execute(self.action.statements()[0], lock_seconds=PATIENT_LOCK_SECONDS)
 
     def recover(self) -> bool:
         action = self.action

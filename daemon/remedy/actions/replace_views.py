@@ -1,34 +1,65 @@
-"""Replaces views, and never over somebody else's later change."""
+"""Replaces views with what they are meant to mean, and never over somebody else's later change."""
+
+from collections import Counter
 
 from daemon.remedy.actions.transaction import TransactionRunner
+from daemon.remedy.rights import require_no_code_in_literals
 from diagnosis.actions.repairs import ReplaceViews, ViewChange
 from monitor.errors import Refused
+from profiler.pipeline.datasets import Dataset, read_dataset
 
 
 class ReplaceViewsRunner(TransactionRunner[ReplaceViews]):
     def recheck(self) -> None:
         super().recheck()
         for view in self.action.views:
-            if self._state(view) != (view.old, list(view.options)):
+            found = self._read(view)
+            is_same = view.old_bindings in (None, found.bindings)
+            if (found.definition, found.options) != (view.old, view.options) or not is_same:
                 raise Refused(f"{view.name} has been changed since the diagnosis: diagnose again.")
 
     def recover(self) -> bool:
-        return any(self._state(view)[0] != view.old for view in self.action.views)
+        return any(self._read(view).definition != view.old for view in self.action.views)
+
+    def change(self) -> None:
+        # The text does not say which operator USING or NULLIF means. Only putting it in shows what the server takes.
+        found = [self._state(view) for view in self.action.views]
+        self._replace(self.action.reversal())
+        for view, state in zip(self.action.views, found, strict=True):
+            if self._state(view)[1:] != state[1:]:
+                raise Refused(f"An undo could not give {view.name} its present operators back: change it by hand.")
+        self._replace(self.action.changes())
+        for view in self.action.views:
+            if lacking := Counter(view.new_bindings) - Counter(self._read(view).bindings):
+                raise Refused(
+                    f"The restored {view.name} would no longer use {min(lacking)}, so it was rolled back: "
+                    "restore it from its own source."
+                )
 
     def reverse(self) -> None:
         # The server spells a definition in its own way, so the only way to recognise ours is to put it in again.
         found = [self._state(view) for view in self.action.views]
-        self.run(self.action.changes(), is_cleanup=True)
+        self._replace(self.action.changes(), is_cleanup=True)
         for view, state in zip(self.action.views, found, strict=True):
             if self._state(view) != state:
                 raise Refused(
                     f"{view.name} has been changed since the fix, and an undo would lose that: do it by hand."
                 )
-        super().reverse()
+        self._replace(self.action.reversal(), is_cleanup=True)
+        for view in self.action.views:
+            if view.old_bindings not in (None, self._read(view).bindings):
+                raise Refused(f"An undo would give {view.name} other operators than it had: do it by hand.")
 
-    def _state(self, view: ViewChange) -> tuple[str, list[str]]:
-        spelled = (
-            "SELECT rtrim(pg_get_viewdef(oid, true), ';'), coalesce(reloptions, '{}') FROM pg_class WHERE oid = %s::oid"
-        )
-        definition, options = self.admin.reader.run(spelled, (self.action.oids[view.name],))[0]
-        return definition, options
+    def _replace(self, statements: list[str], *, is_cleanup: bool = False) -> None:
+        require_no_code_in_literals(self.admin, statements)
+        self.run(statements, is_cleanup=is_cleanup)
+        self.admin.reader.set("search_path", "pg_catalog")
+
+    def _read(self, view: ViewChange) -> Dataset:
+        if (found := read_dataset(self.admin.reader, view.name)) is None:
+            raise Refused(f"{view.name} no longer exists.")
+        return found
+
+    def _state(self, view: ViewChange) -> tuple[object, ...]:
+        found = self._read(view)
+        return found.definition, found.options, found.bindings

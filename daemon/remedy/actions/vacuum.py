@@ -2,11 +2,14 @@
 
 from daemon.remedy.actions.analyze import LOCK_SECONDS
 from daemon.remedy.actions.base import Runner
+from daemon.remedy.rights import on_owners_path
 from diagnosis.actions.upkeep import Vacuum
 from monitor.errors import Refused
 
 
 class VacuumRunner(Runner[Vacuum]):
+    fires_event_triggers = False
+
     def recheck(self) -> None:
         action = self.action
         self.admin.require_primary()
@@ -22,5 +25,6 @@ class VacuumRunner(Runner[Vacuum]):
     def apply(self) -> None:
         # Ten times as fast as autovacuum, and still with pauses.
         self.admin.set(vacuum_cost_delay="2ms", vacuum_cost_limit="2000")
-        for statement in self.action.statements():
-            self.admin.execute(statement, lock_seconds=LOCK_SECONDS)
+        for oid, statement in zip(self.action.table_oids.values() or [0], self.action.statements(), strict=True):
+            with on_owners_path(self.admin, oid):
+                self.admin.execute(statement, lock_seconds=LOCK_SECONDS)

@@ -18,10 +18,16 @@ PAUSE_SECONDS = 0.25
 
 @dataclass(frozen=True)
 class Verdict:
+    """What a meter saw of its own symptom. Whether the fix is verified is for `Course` to say."""
+
     outcome: Literal["verified", "unchanged", "unmeasurable"]
     reason: str
     after: str | None = None
     must_reconnect: tuple[str, ...] = ()
+    loss: str | None = None
+    """The data that went with the symptom."""
+    only_prevents: bool = False
+    """Its offer said that there would be nothing to measure yet."""
 
 
 class Meter(ABC, Generic[Data]):

@@ -1,4 +1,4 @@
-"""Do the checks that failed pass, and do all the others still?
+"""Do the checks that failed pass, do all the others still, and are all rows and values still there?
 
 They run only as the watching role, which cannot see into the repair's transaction. So before it, each is rehearsed with
 the repair substituted, and after it each is run for real.
@@ -17,17 +17,52 @@ from monitor.collectors.log import NEWS_SECONDS
 from monitor.data_reader import DataReader
 from monitor.errors import CannotSee, Refused
 from monitor.signals import Metric
+from profiler.pipeline.census import Census, CensusTaker, Loss
 from profiler.pipeline.lineage import Lineage
 from profiler.pipeline.substitution import Substituter
 from profiler.window import Window
 
 _WELL = ("passed", "warned")
+BUSY_SLACK = 0.01
+"""Of the rows, by which a count may move while others are writing."""
 
 
 class CheckMeter(Meter[ChecksPass]):
     watches_workload = False
     _before: dict[Check, CheckResult]
     _rehearsed: dict[Check, CheckResult]
+    _counts: tuple[Census, Census] | None
+    """Without the repair, and with it rehearsed."""
+    _slack = 0.0
+
+    def _census_taker(self) -> CensusTaker:
+        measure, lineage = self.measure, Lineage(self.watcher.target, self.measure.database)
+        return CensusTaker(Substituter(lineage), measure.checks, measure.rehearsal, outputs=measure.outputs)
+
+    def _count_before(self) -> None:
+        self._counts = None
+        if not self.measure.moves_values:
+            return
+        taker = self._census_taker()
+        with taker.lineage.reader.connected():
+            first, rehearsed, now = (taker.count(is_changed=is_changed) for is_changed in (False, True, False))
+        self._counts, self._slack = (now, rehearsed), 0 if first == now else BUSY_SLACK
+        justified = taker.losses(*self.measure.counts) if self.measure.counts else []
+        for loss in taker.losses(now, rehearsed, self._slack):
+            if not any(loss == one and loss.is_total == one.is_total for one in justified):
+                raise Refused(f"In a rehearsal of the repair, {loss}, so nothing was changed: diagnose again.")
+
+    def _loss(self) -> Loss | None:
+        """What is gone that was there before, and that the rehearsal kept."""
+        if not self.measure.moves_values:
+            return None
+        if self._counts is None:
+            raise CannotSee("What the data held before it is not on record.")
+        taker = self._census_taker()
+        with taker.lineage.reader.connected():
+            now = taker.count(is_changed=False, is_strict=True)
+        since_before, since_rehearsal = (taker.losses(earlier, now, self._slack) for earlier in self._counts)
+        return next((loss for loss in since_before if loss in since_rehearsal), None)
 
     def _concerned(self, lineage: Lineage) -> list[Check]:
         """Its own, and every other that the repair can reach."""
@@ -69,11 +104,13 @@ class CheckMeter(Meter[ChecksPass]):
             raise Refused(
                 f"In a rehearsal of the repair, check {failing} did not pass, so nothing was changed: diagnose again."
             )
+        self._count_before()
         return self._figure(self._before)
 
     def recall(self) -> str:
         """What the other checks said before is lost, so only its own are judged."""
         self._before, self._rehearsed = self._run([*self.measure.checks, *self.measure.outputs]), {}
+        self._counts = self.measure.counts
         return f"{units.counted(len(self.measure.checks), 'check')} failing"
 
     def _failing(self, results: dict[Check, CheckResult]) -> str | None:
@@ -106,7 +143,8 @@ class CheckMeter(Meter[ChecksPass]):
                     "unmeasurable", f"No check covers {output.name}, and it has moved on since the rehearsal.", figure
                 )
         what = "The checks pass." if self.measure.checks else "The reported figures are now as in the rehearsal."
-        return Verdict("verified", what, figure)
+        loss = self._loss()
+        return Verdict("verified", what, figure, loss=str(loss) if loss else None)
 
     def shows_in(self, window: Window) -> bool:
         """What only a user could see stays open until a fix is verified."""

@@ -10,4 +10,4 @@ class LaterMeter(Meter[ShowsLater]):
         return "not measured"
 
     def after(self, within: float, holdovers: Holdovers) -> Verdict:
-        return Verdict("unmeasurable", f"It is in place. Its effect shows {self.measure.when}.")
+        return Verdict("unmeasurable", f"It is in place. Its effect shows {self.measure.when}.", only_prevents=True)
