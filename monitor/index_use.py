@@ -78,8 +78,8 @@ def _missed_time(counters: _Counters, target: Target, now: float) -> str | None:
     if facts.timeline != FIRST_TIMELINE and not (facts.is_timeline_known and wal and wal.promoted_at):
         return "it is not known when this server became the primary"
     ages = {
-        "the scan counters were reset": counters.reset_seconds_ago,
         "this server became the primary": now - wal.promoted_at if wal and wal.promoted_at else None,
+        "the scan counters were reset": counters.reset_seconds_ago,
         "the server's counters began": counters.begun_seconds_ago or 0,
     }
     young = ((event, age) for event, age in ages.items() if age is not None and age < UNUSED_AFTER_SECONDS)

@@ -81,3 +81,17 @@ def test_rows_that_were_dead_before_a_transaction_began_are_bloat(db, runtime):
     assert runnable_now(incident) == ["vacuum public.stock"]
     db.run("VACUUM stock")
     assert wait_for(lambda: db.ask(DEAD) == 0)
+
+
+def test_a_table_that_is_mostly_empty_room_is_found_with_role_sql_alone(db, open_runtime):
+    db.run(TABLE)
+    db.run("DELETE FROM stock WHERE id % 10 <> 0")
+    wait_for(lambda: db.ask(DEAD) > 0)
+    db.run("VACUUM ANALYZE stock")
+    db.cluster.deny_reading_data()
+    db.callback(db.run, "GRANT pg_read_all_data TO pgmedic", role="postgres")
+
+    incident = diagnosed(db, open_runtime(db))
+
+    assert named(incident) == [("table_bloat", "table:public.stock")]
+    assert "live rows fill" in incident.causes[0].summary

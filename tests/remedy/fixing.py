@@ -1,8 +1,14 @@
 """The fixing role's connection, for a test of one action."""
 
 import threading
+from pathlib import Path
 
 from daemon.remedy.admin import Errand, open_admin
+
+
+def install_fixing_role(db):
+    script = (Path(__file__).parents[2] / "deploy/fixing-role.sql").read_text()
+    db.run(script.replace("pgmedic_fixer", "fixer"), role="postgres")
 
 
 def admin_of(runtime, database=None):

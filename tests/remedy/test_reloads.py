@@ -1,6 +1,5 @@
 """A fix never loads somebody else's edit of the configuration."""
 
-from pathlib import Path
 
 import pytest
 
@@ -8,10 +7,9 @@ from daemon.remedy.actions.set_setting import SetSettingRunner
 from daemon.replay.cluster import Cluster
 from diagnosis.actions.settings import SetSetting
 from monitor.errors import Refused
-from tests.remedy.fixing import admin_of
+from tests.remedy.fixing import admin_of, install_fixing_role
 from tests.rig import wait_for
 
-FIXING_ROLE = Path(__file__).parents[2] / "deploy/fixing-role.sql"
 ACTION = SetSetting(name="work_mem", scope=None, value="8MB", was=None, shown="8192", shown_before="4096")
 FILES = {"extra/own.conf": "", "extra/more/one.conf": "", "friends": "app\n"}
 
@@ -61,13 +59,9 @@ def runner(db, open_runtime, stack):
     return of_role
 
 
-def install(db):
-    db.run(FIXING_ROLE.read_text().replace("pgmedic_fixer", "fixer"), role="postgres")
-
-
 @pytest.mark.parametrize("role", ["fixer", "postgres"])
 def test_every_file_with_a_pending_edit_stops_the_reload(db, runner, role):
-    install(db)
+    install_fixing_role(db)
     fix = runner(role)
     fix.recheck()
     edited = ["pg_hba.conf", "pg_ident.conf", "postgresql.auto.conf", *FILES]
@@ -81,7 +75,7 @@ def test_every_file_with_a_pending_edit_stops_the_reload(db, runner, role):
 
 
 def test_an_undo_waits_for_a_pending_edit_too(db, runner):
-    install(db)
+    install_fixing_role(db)
     fix = runner("fixer")
     fix.apply()
     edit(db, "pg_hba.conf")

@@ -5,6 +5,7 @@ import pytest
 from monitor.facts import read_facts
 from reports.markdown import render_report
 from tests import faults
+from tests.remedy.fixing import install_fixing_role
 from tests.rig import act, diagnose, named
 
 LOOKUP = "SELECT * FROM orders WHERE id = %s"
@@ -66,6 +67,8 @@ def test_the_servers_setting_needs_its_grants_and_no_pending_edit(db, open_runti
     incident = diagnose(weak, apply="all")
     assert "GRANT EXECUTE ON FUNCTION pg_reload_conf() TO fixer;" in fix_of(incident).result
     db.run("GRANT EXECUTE ON FUNCTION pg_reload_conf() TO fixer", role="postgres")
+    assert "run fixing-role.sql" in fix_of(act(weak, "approve", incident)).result
+    install_fixing_role(db)
     assert "GRANT ALTER SYSTEM ON PARAMETER" in fix_of(act(weak, "approve", incident)).result
 
     runtime = open_runtime(db, target=as_superuser)
