@@ -52,6 +52,7 @@ class Admin:
         """By the last statement."""
         self.set(search_path="pg_catalog", standard_conforming_strings="on", client_min_messages="warning")
         self._limit(BRIEF_LOCK_SECONDS, BRIEF_WORK_SECONDS)
+        self.set(jit="off")  # Compiling a recursive query over the catalog takes seconds.
         # If we hang or our host is lost, a repair must not keep its locks.
         self.set(idle_in_transaction_session_timeout=f"{BRIEF_WORK_SECONDS}s")
         # If we are killed, the server then stops our statement too. Not every platform has it.

@@ -68,7 +68,9 @@ def _partial_causes(ranked: list[Explanation], concern: Concern) -> list[Choice]
             return False
         # Any edit changes the figures, and with no check, nothing says which of several was the mistake.
         if concern.sort == "report" and one.trial.is_redefinition:
-            return len(best_of_each) == 1
+            suspicion = one.trial.suspicion
+            is_measured = suspicion.flaw in (Flaw.JOIN, Flaw.FILTER) or suspicion.set_aside
+            return len(best_of_each) == 1 and bool(is_measured or not one.trial.is_guessed_edit)
         # Merging any two labels changes the figures.
         if one.trial.suspicion.flaw is Flaw.LABELS and not (_is_new(one) or _is_known(one)):
             return False

@@ -5,16 +5,17 @@ import pytest
 from tests.pipeline.shop import BUILD, MATCHES_BANK, TABLE, look, open_shop, rows_of
 from tests.rig import named
 
-# The column fare_id is not the one that its name describes best, and is right as it is.
+# By its name, fare_zone_ref could as well be made from old_fare_zone_ref. It is right as it is.
 FARES = """
     CREATE TABLE fares (zone text PRIMARY KEY, cents int);
     INSERT INTO fares SELECT 'Z' || n, 90 + 70 * n FROM generate_series(1, 6) AS n;
-    CREATE TABLE rides (id text, card_id text, zone text);
+    CREATE TABLE rides (id text, card_id text, zone text, old_fare_zone_ref text DEFAULT 'none');
     INSERT INTO rides SELECT md5('r' || n), md5('c' || n % 170), 'Z' || 1 + n * 5 % 13 % 6
         FROM generate_series(1, 400) AS n;
     CREATE TABLE cards AS SELECT card_id AS id, sum(cents) AS debited FROM rides JOIN fares USING (zone) GROUP BY 1;
-    CREATE VIEW clean_rides AS SELECT id AS ride_id, card_id, zone AS fare_id FROM rides;
-    CREATE VIEW priced AS SELECT r.card_id, f.cents FROM clean_rides AS r LEFT JOIN fares AS f ON f.zone = r.fare_id;
+    CREATE VIEW clean_rides AS SELECT id AS ride_id, card_id, zone AS fare_zone_ref FROM rides;
+    CREATE VIEW priced AS
+        SELECT r.card_id, f.cents FROM clean_rides AS r LEFT JOIN fares AS f ON f.zone = r.fare_zone_ref;
     CREATE VIEW statements AS SELECT c.id, c.debited, p.due FROM cards AS c
         LEFT JOIN (SELECT card_id, sum(cents) AS due FROM priced GROUP BY 1) AS p ON p.card_id = c.id"""
 # A recipe's key has two columns, the first of which is named like a key of its own.
@@ -24,7 +25,8 @@ BAKERY = """
         FROM generate_series(1, 15) AS i, generate_series(1, 6) AS c WHERE (i + c) % 2 = 0;
     CREATE TABLE bakes (id int, oven text, cake text);
     INSERT INTO bakes SELECT n, 'O' || n % 4, 'C' || 1 + n % 6 FROM generate_series(1, 500) AS n;
-    CREATE VIEW batches AS SELECT b.id AS bake_id, b.oven AS station_id, w.weight FROM bakes AS b
+    CREATE VIEW clean_bakes AS SELECT id AS bake_id, oven AS station_id, cake FROM bakes;
+    CREATE VIEW batches AS SELECT b.bake_id, b.station_id, w.weight FROM clean_bakes AS b
         LEFT JOIN (SELECT cake, sum(grams) AS weight FROM recipes GROUP BY 1) AS w ON w.cake = b.cake"""
 PARCELS = """
     CREATE TABLE parcels (id int, postage int);

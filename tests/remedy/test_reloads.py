@@ -1,6 +1,5 @@
 """A fix never loads somebody else's edit of the configuration."""
 
-
 import pytest
 
 from daemon.remedy.actions.set_setting import SetSettingRunner

@@ -43,7 +43,6 @@ class Runner(ABC, Generic[Data]):
         return None
 
     def require_table(self, name: str, oid: int, *, or_database_owner: bool = False) -> None:
-        self.admin.set(jit="off")  # Compiling a recursive query over the catalog takes seconds.
         self.admin.require_primary()
         self.admin.require_table(name, oid, or_database_owner=or_database_owner)
         self.admin.require_unprotected(oid)

@@ -72,7 +72,6 @@ class TransactionRunner(Runner[Repair]):
                 self.run([statement], is_cleanup=is_cleanup)
 
     def _require_relations(self) -> None:
-        self.admin.set(jit="off")
         self.admin.require_primary()
         for name, oid in self.action.oids.items():
             self.admin.require_table(name, oid)

@@ -8,7 +8,7 @@ from sqlglot import exp
 
 from monitor.signals import Flaw
 from profiler.pipeline.edits.draft import Draft, Edit, joined
-from profiler.pipeline.naming import likeness, looks_like_a_key, words_of
+from profiler.pipeline.naming import likeness, looks_like_a_key, name_the_same_thing, words_of
 from profiler.pipeline.parsing import Replacement
 from profiler.pipeline.suspicions import Grade, Suspicion
 
@@ -61,6 +61,9 @@ def _better_source(draft: Draft, select: exp.Select, name: str, column: exp.Colu
         for other, ref in draft.columns_in(source).items()
         if own and (field := draft.field_at(ref)) and field.is_comparable_with(own)
         if alias == column.table or not looks_like_a_key(other)
+        # That two names end in "id" says nothing.
+        if not looks_like_a_key(name)
+        or name_the_same_thing(("", name), (draft.parsed.datasets[ref[0]].bare_name, other))
     ]
     score, _, best = max(fitting, default=(0, False, ("", "")))
     is_told_by_its_table = looks_like_a_key(name) and words_of(column.name) == ["id"]
