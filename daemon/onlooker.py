@@ -1,5 +1,6 @@
 """Looks at a target beside its recorder, without the state folder's lock."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -14,6 +15,9 @@ from monitor.rules import configured_rules
 from monitor.watcher import Watcher
 from profiler.pipeline.lineage import Lineage
 from profiler.pipeline.outlines import LineageOutline, outline_of_object
+
+MAX_LOADS = 500
+"""As in loading_statements.sql."""
 
 
 @contextmanager
@@ -40,8 +44,10 @@ def lineage_of(
         target = watcher.target
         if (database := database or target.home_database) not in target.databases():
             raise UsageError(f"That database is not watched: choose from {', '.join(target.databases())}.")
-        lineage = Lineage(target, database)
+        lineage = Lineage(target, database, max_relations=math.inf)
         with lineage.reader.connected():
-            outline = outline_of_object(lineage, name)
+            outline, load_count = outline_of_object(lineage, name), len(lineage.loads)
     unseen = ["Without pg_stat_statements, no INSERT … SELECT is seen."] if target.statements_home is None else []
+    if load_count >= MAX_LOADS:
+        unseen.append(f"Only the {MAX_LOADS} most frequent INSERT … SELECT statements were read.")
     return outline, [str(gap) for gap in (*unseen, *lineage.gaps.values(), *target.dbt.gaps())]
