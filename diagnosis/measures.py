@@ -97,6 +97,11 @@ class ConnectionsFit(BaseModel, frozen=True):
     old_limit: int
 
 
+class OutsideLoadEnds(BaseModel, frozen=True):
+    type: Literal["outside_load_ends"] = "outside_load_ends"
+    program: str
+
+
 class ShowsLater(BaseModel, frozen=True):
     """For a fix that prevents, and so is never verified."""
 
@@ -114,6 +119,7 @@ Measure = Annotated[
     | HorizonMoves
     | IndexTurnsValid
     | ConnectionsFit
+    | OutsideLoadEnds
     | ShowsLater,
     Field(discriminator="type"),
 ]

@@ -6,6 +6,7 @@ from diagnosis.findings import CauseKind, Finding, advice
 from diagnosis.fixes import by_hand
 from diagnosis.knowledge.chunks import Chunk, Step
 from diagnosis.ledger import Ledger
+from diagnosis.measures import OutsideLoadEnds
 from diagnosis.tools.host.resources import Competitor
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric
@@ -46,6 +47,7 @@ def find_competitors(ledger: Ledger) -> Iterator[Finding]:
             is_confirmed=True,
             impact=outsider.delay.waiting * outsider.share,
             is_over=found.is_over,
+            measure=OutsideLoadEnds(program=outsider.name),
             # It explains slowness alone, and whatever it explains is dropped. So it explains none of the other causes.
             ranks_last=True,
             fixes=(by_hand(title, "its own work is late.", "statements get their usual speed back at once."),),

@@ -10,6 +10,7 @@ from daemon.remedy.measures.connections_fit import ConnectionMeter
 from daemon.remedy.measures.errors_stop import ErrorMeter
 from daemon.remedy.measures.horizon_moves import HorizonMeter
 from daemon.remedy.measures.index_turns_valid import ValidityMeter
+from daemon.remedy.measures.outside_load_ends import OutsideLoadMeter
 from daemon.remedy.measures.queue_clears import QueueMeter
 from daemon.remedy.measures.shows_later import LaterMeter
 from daemon.remedy.measures.statement_speeds_up import LatencyMeter
@@ -22,6 +23,7 @@ from diagnosis.measures import (
     HorizonMoves,
     IndexTurnsValid,
     Measure,
+    OutsideLoadEnds,
     QueueClears,
     ShowsLater,
     StatementSpeedsUp,
@@ -36,6 +38,7 @@ _METERS: dict[type, type[Meter[Any]]] = {
     ErrorsStop: ErrorMeter,
     HorizonMoves: HorizonMeter,
     IndexTurnsValid: ValidityMeter,
+    OutsideLoadEnds: OutsideLoadMeter,
     QueueClears: QueueMeter,
     ShowsLater: LaterMeter,
     StatementSpeedsUp: LatencyMeter,

@@ -1,0 +1,19 @@
+"""Does the server still wait for what another program takes?"""
+
+from daemon.remedy.measures.base import Meter, Verdict
+from daemon.remedy.measures.holdovers import Holdovers
+from diagnosis.measures import OutsideLoadEnds
+from monitor.signals import Metric
+from profiler.window import Window
+
+
+class OutsideLoadMeter(Meter[OutsideLoadEnds]):
+    def recall(self) -> str:
+        return f"sessions wait for what {self.measure.program} takes"
+
+    def after(self, within: float, holdovers: Holdovers) -> Verdict:
+        return Verdict("unmeasurable", "Only the program's owner can end its load.")
+
+    def shows_in(self, window: Window) -> bool:
+        is_measured = any(reading.metric is Metric.OUTSIDE_SHARE for _, reading in window.readings)
+        return not is_measured or any(one.name == self.measure.program for s in window.host for one in s.outsiders)
