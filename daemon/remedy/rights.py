@@ -13,6 +13,8 @@ from monitor.guard.rules import Guard, Purpose
 from profiler.pipeline.side_effects import application_code
 
 _BY_HAND = "run the fix's SQL by hand, as the application's role"
+_SWITCHES_IN_BUILDS_FROM = 140003
+"""Before this, CREATE INDEX did some of its work as whoever gave the command."""
 
 
 def _refusal(reason: object, whose: str = "the fixing role's") -> Refused:
@@ -62,6 +64,24 @@ def require_no_code_on_write(admin: Admin, table: int, reading: str) -> None:
         raise _refusal(str(failure).rstrip(".")) from None
 
 
+def require_safe_expressions(admin: Admin, table: int, reading: str, search_path: str) -> None:
+    """For those of a new index, which `reading` selects. They are parsed as us, and then run as the table's owner."""
+    require_no_code_in_literals(admin, [reading])
+    is_privileged = admin.reader.run(
+        """SELECT FROM pg_class AS c JOIN pg_roles AS r ON r.oid = c.relowner
+           WHERE c.oid = %s::oid AND (r.rolsuper OR r.rolname = session_user)""",
+        (table,),
+    )
+    if is_privileged or admin.facts.version_number < _SWITCHES_IN_BUILDS_FROM:
+        admin.reader.fixing_role = admin.facts.role
+        try:
+            with admin.reader.attempt(undo=True):
+                admin.reader.set("search_path", search_path)
+                Guard(Purpose.RUN).require(admin.reader, reading)
+        except NotAllowed as failure:
+            raise _refusal(str(failure).rstrip("."), "a superuser's or the fixing role's") from None
+
+
 def require_no_code_in_literals(admin: Admin, definitions: Iterable[str]) -> None:
     """Creating a view reads its literals, and that runs the checks of a domain inside an array or a row."""
     types = admin.reader.run(
@@ -93,6 +113,13 @@ def on_owners_path(admin: Admin, relation: int) -> Iterator[None]:
            FROM pg_settings WHERE name = 'search_path'""",
         (relation,),
     )
+    with on_path(admin, path):
+        yield
+
+
+@contextmanager
+def on_path(admin: Admin, path: str) -> Iterator[None]:
+    """None of our own queries may run inside: the application could shadow a function or an operator that they use."""
     admin.set(search_path=path)
     try:
         yield

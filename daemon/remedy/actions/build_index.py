@@ -5,6 +5,7 @@ from datetime import datetime
 from daemon.remedy.actions.base import Runner
 from daemon.remedy.actions.index_work import drop_remains, require_room, table_named
 from daemon.remedy.admin import PATIENT_LOCK_SECONDS
+from daemon.remedy.rights import on_path, require_safe_expressions
 from diagnosis.actions.indexes import BuildIndex, NewIndex
 from monitor.catalog import Index, Table
 from monitor.connection import Reader
@@ -26,6 +27,10 @@ class BuildIndexRunner(Runner[BuildIndex]):
             types = {column.bare_name: column.type for column in table.columns.values()} if table else {}
             if table is None or not action.column_types.items() <= types.items():
                 raise Refused(f"The columns of {index.table} have changed since the diagnosis: diagnose again.")
+            if action.search_path:
+                keys = ", ".join(key.removesuffix(" DESC").removesuffix(" text_pattern_ops") for key in action.keys)
+                reading = f"SELECT {keys} FROM ONLY {index.table}"
+                require_safe_expressions(self.admin, index.table_oid, reading, action.search_path)
             namesakes = [other for other in table.indexes if other.name == index.qualified_name]
             if others := _equal_indexes(action, table) or namesakes:
                 raise Refused(f"{index.table} now has such an index, {others[0].name}, so none was added.")
@@ -37,15 +42,20 @@ class BuildIndexRunner(Runner[BuildIndex]):
         require_room(self.admin, parts, action.keys)
 
     def apply(self) -> None:
-        if self.action.search_path:
-            self.admin.set(search_path=self.action.search_path)
-        for index in self.action.parts:
-            self.admin.execute(self.action.create(index), lock_seconds=PATIENT_LOCK_SECONDS)
-        for statement in self.action.adoption():
-            self.admin.execute_briefly_locking(statement)
-        # The planner knows nothing of an expression's values until the next ANALYZE.
-        for statement in self.action.analyses():
-            self.admin.execute(statement, lock_seconds=PATIENT_LOCK_SECONDS)
+        action = self.action
+        # An expression is spelled for the application's search_path.
+        with on_path(self.admin, action.search_path or "pg_catalog"):
+            for index in action.parts:
+                self.admin.execute(action.create(index), lock_seconds=PATIENT_LOCK_SECONDS)
+            for statement in action.adoption():
+                self.admin.execute_briefly_locking(statement)
+        self._analyze()
+
+    def _analyze(self, *, is_cleanup: bool = False) -> None:
+        """The planner knows nothing of an expression's values until the next ANALYZE."""
+        with on_path(self.admin, self.action.search_path or "pg_catalog"):
+            for statement in self.action.analyses():
+                self.admin.execute(statement, lock_seconds=PATIENT_LOCK_SECONDS, is_cleanup=is_cleanup)
 
     def undo(self) -> None:
         self.admin.require_primary()
@@ -61,8 +71,7 @@ class BuildIndexRunner(Runner[BuildIndex]):
         if not all(map(self._validity, self.action.indexes)):
             self.undo()
             return False
-        for statement in self.action.analyses():
-            self.admin.execute(statement, lock_seconds=PATIENT_LOCK_SECONDS, is_cleanup=True)
+        self._analyze(is_cleanup=True)
         return True
 
     @staticmethod
