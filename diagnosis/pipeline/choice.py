@@ -172,6 +172,11 @@ def _only_shows(one: Explanation, other: Explanation, concern: Concern) -> bool:
     """Whether `one` is just where the damage that `other` found comes to light."""
     own, source = one.trial.suspicion, other.trial.suspicion
     is_upstream = own.relation != source.relation and own.relation in concern.upstream.carrying(source.relation)
+    if _is_rebuild(one) and is_upstream and other.trial.is_redefinition and concern in other.trial.cleared:
+        # The stored rows are just what the other definition gives, so they are the reference.
+        is_left_as_stored = own.relation not in other.trial.substitution.rebuilt
+        if is_left_as_stored and not other.trial.doubt and (_is_new(other) or own.alternative):
+            return True
     if source.grade < Grade.STRONG or _is_edit(other) or other.trial.is_unchanged:
         return False
     if one.trial.is_redefinition or own.culprit.type is ArtifactType.CONSTRAINT:
@@ -182,8 +187,6 @@ def _only_shows(one: Explanation, other: Explanation, concern: Concern) -> bool:
     ):
         return True
     if _is_rebuild(one):  # A copy that was right differs from a source that has since gone wrong.
-        if is_upstream and _is_new(other) and other.trial.is_redefinition and concern in other.trial.cleared:
-            return not other.trial.doubt and own.relation not in other.trial.substitution.rebuilt
         is_of_rows = not other.trial.is_redefinition and not _is_rebuild(other)
         is_felt = source.flaw is Flaw.LOST_ROWS or other.trial.effects[concern] >= Effect.COVERS
         lacks_only_copies = (

@@ -154,7 +154,8 @@ def _snapshot(
 def _tally(lineage: Lineage, relation: str) -> Tally | None:
     """Counting reads every row, so it is only for a relation that is made from small tables."""
     with suppress(CannotSee):
-        if lineage.pages_in(lineage.upstream((), [relation]).relations) <= COUNTED_PAGES:
+        inputs = lineage.upstream((), [relation]).relations
+        if all(lineage.dataset(name).kind != "f" for name in inputs) and lineage.pages_in(inputs) <= COUNTED_PAGES:
             query, columns = tally_query(lineage, relation)
             ((rows, *values),) = lineage.reader.guarded(query, COUNTING_SECONDS)
             return Tally(rows, dict(zip(columns, values, strict=True)))

@@ -54,7 +54,10 @@ def with_a_filter_on_usage(db, open_runtime, definition, path="public"):
 
 @pytest.mark.parametrize(
     "definition",
-    [USAGE, USAGE.replace("USING (mail)", "ON v.mail IS NOT DISTINCT FROM p.mail")],
+    [
+        USAGE,
+        pytest.param(USAGE.replace("USING (mail)", "ON v.mail IS NOT DISTINCT FROM p.mail"), marks=pytest.mark.slow),
+    ],
     ids=["using", "is not distinct"],
 )
 def test_a_restored_view_and_its_undo_still_ignore_case(db, open_runtime, definition):
@@ -80,16 +83,17 @@ def test_a_view_that_no_search_path_can_give_again_is_left_alone(db, open_runtim
     assert (fix.outcome, "operators" in fix.result, rows_of(db, "usage")) == ("refused", True, filtered)
 
 
-@pytest.mark.parametrize("scope", ["ALL TABLES", 'TABLES IN SCHEMA "Raw"'])
+@pytest.mark.parametrize("scope", ["ALL TABLES", pytest.param('TABLES IN SCHEMA "Raw"', marks=pytest.mark.slow)])
 def test_originals_are_never_published(db, diagnosed, scope):
     if "SCHEMA" in scope and db.ask("SELECT current_setting('server_version_num')::int") < 150000:
         pytest.skip("It came with PostgreSQL 15.")
     (runtime, incident), damaged = diagnosed, rows_of(db)
     db.run(f"CREATE PUBLICATION feed FOR {scope}", role="postgres")
 
-    refused, advice = fix_after(runtime, incident), look(runtime, apply="all").causes[0].fix
-
+    refused = fix_after(runtime, incident)
     assert (refused.outcome, "feed" in refused.result) == ("refused", True)
+
+    advice = look(runtime, apply="all").causes[0].fix
     assert (advice.risk, "feed" in advice.cost, rows_of(db)) == ("manual", True, damaged)
     by_hand = db.session(*advice.statements)
     published = by_hand.execute("SELECT tablename FROM pg_publication_tables WHERE tablename LIKE 'pgmedic%'")

@@ -7,6 +7,8 @@ import zlib
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 from monitor.config import HistoryConfig
 from monitor.history import HistoryFile
 from tests.pipeline.shop import BUILD, MATCHES_BANK, TABLE, look
@@ -58,6 +60,7 @@ def test_no_key_is_in_a_snapshot_a_repair_or_a_report(db, open_runtime, state_di
     assert (secret.stat().st_mode & 0o777, stored.count(secret.read_bytes().lower())) == (0o600, 1)
 
 
+@pytest.mark.slow
 def test_without_its_secret_a_snapshot_makes_no_key_look_new(db, open_runtime, state_dir):
     db.run(MEMBERS)
     with closing(open_runtime(db, target={"checks": CHECKS})) as runtime:

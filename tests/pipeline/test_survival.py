@@ -35,7 +35,7 @@ PARCELS = """
     INSERT INTO complaints SELECT n, n * 7, 'late', 'mail', 'north', 'DE' FROM generate_series(1, 40) AS n;
     CREATE VIEW billing AS SELECT p.id AS parcel_id, p.postage, c.reason
         FROM parcels AS p LEFT JOIN complaints AS c ON c.parcel_id = p.id"""
-both_ways = pytest.mark.parametrize("warm", [True, False], ids=["warm", "cold"])
+both_ways = pytest.mark.parametrize("warm", [True, pytest.param(False, marks=pytest.mark.slow)], ids=["warm", "cold"])
 
 
 @pytest.fixture
@@ -76,6 +76,7 @@ def test_an_emptied_column_is_blamed_and_not_a_key_of_two_columns(after, warm):
     assert blamed(incident) == [("column:public.bakes.oven", "confirmed" if warm else "suspected")]
 
 
+@pytest.mark.slow
 @both_ways
 def test_a_key_of_two_columns_does_not_explain_a_report_about_figures(after, warm):
     check, report = "SELECT FROM batches WHERE weight IS NULL", "the weight in batches looks too high"
@@ -118,18 +119,24 @@ def test_one_outlier_is_no_reason_to_filter_or_rescale_a_view(db, after, warm):
     assert db.ask("SELECT max(depth) FROM depths") == 700
 
 
-def test_a_filter_is_shown_as_added_and_the_reference_table_is_not_called_wrong(db, open_runtime):
-    db.run(f"{BUILD}; TRUNCATE bank")
-    db.run("INSERT INTO bank SELECT * FROM daily_revenue")
+@both_ways
+def test_a_filter_is_shown_as_added_and_the_reference_table_is_not_called_wrong(db, open_runtime, warm):
+    db.run(BUILD)
+    for statement in ("TRUNCATE bank", "INSERT INTO bank SELECT * FROM daily_revenue") * 2:
+        db.run(statement)
     runtime = open_runtime(db, target={"checks": [{"name": "matches_bank", "sql": MATCHES_BANK}]})
-    assert look(runtime).status == "healthy"
+    assert not warm or look(runtime).status == "healthy"
     db.run("""CREATE OR REPLACE VIEW sales AS SELECT p.order_id, p.amount, p.placed_at, c.country
               FROM paid AS p JOIN "Raw".customers AS c ON c.id = p."customerId" WHERE c.country <> 'FR'""")
 
     (cause,) = look(runtime).causes
 
     assert (cause.object, cause.certainty) == ("view:public.sales", "confirmed")
-    assert [line[0] for line in cause.exhibits[0].lines if "'FR'" in line] == ["+"]
+    shown = (
+        cause.exhibits[0].title.partition(" public")[0],
+        [line[0] for line in cause.exhibits[0].lines if "'FR'" in line],
+    )
+    assert shown == (("The change to", ["+"]) if warm else ("The proposed correction of", ["-"]))
     assert cause.harm.what.startswith("revenue in public.daily_revenue.")
 
 
@@ -160,6 +167,7 @@ def test_a_factor_that_only_brings_values_within_bounds_is_advice(db, open_runti
     ],
     ids=["an exact total", "another column"],
 )
+@pytest.mark.slow
 def test_with_proof_the_same_repair_runs(db, after, check, proof):
     in_cents = f'UPDATE {TABLE} SET "Amount %" = "Amount %" * 100 WHERE id > 1100'
 

@@ -30,9 +30,11 @@ class ReplaceViewsRunner(TransactionRunner[ReplaceViews]):
                 raise Refused(f"An undo could not give {view.name} its present operators back: change it by hand.")
         self._replace(self.action.changes())
         for view in self.action.views:
-            if lacking := Counter(view.new_bindings) - Counter(self._read(view).bindings):
+            used = self._read(view).bindings or ()
+            strange = set(used) - {*view.new_bindings, *(view.old_bindings or ())} if view.new_bindings else set()
+            if differing := strange | set(Counter(view.new_bindings) - Counter(used)):
                 raise Refused(
-                    f"The restored {view.name} would no longer use {min(lacking)}, so it was rolled back: "
+                    f"The restored {view.name} would not use {min(differing)} as it did, so it was rolled back: "
                     "restore it from its own source."
                 )
 
