@@ -34,7 +34,7 @@ def _pile_up(stage: Stage, ledger: Ledger, holders: tuple[str, ...], *harms: str
     """Hours of the table's usual updates, in a few seconds."""
     stage.run(f"""
         DO $$ BEGIN FOR n IN 1..{stage.about(TRANSACTIONS)} LOOP
-            {ledger.update % f"1 + n % {ledger.rows}"}; COMMIT;
+            {ledger.update % f"1 + n % {ledger.rows}"}; SET LOCAL synchronous_commit = off; COMMIT;
         END LOOP; END $$""")
     counters = f"FROM pg_stat_user_tables WHERE relid = '{ledger.table}'::regclass"
 
