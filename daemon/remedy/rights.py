@@ -12,6 +12,11 @@ from monitor.errors import CannotSee, NotAllowed, Refused
 from monitor.guard.rules import Guard, Purpose
 from profiler.pipeline.side_effects import application_code
 
+_COMMAND_TAGS = [
+    "ALTER INDEX", "ALTER TABLE", "CREATE INDEX", "CREATE STATISTICS", "CREATE TABLE", "CREATE TABLE AS", "CREATE VIEW",
+    "DROP INDEX", "DROP STATISTICS", "DROP TABLE", "REFRESH MATERIALIZED VIEW", "REINDEX", "REVOKE",
+]  # fmt: skip
+"""Of all that a fix or its undo can run."""
 _BY_HAND = "run the fix's SQL by hand, as the application's role"
 _SWITCHES_IN_BUILDS_FROM = 140003
 """Before this, CREATE INDEX did some of its work as whoever gave the command."""
@@ -47,7 +52,8 @@ def require_no_event_trigger(admin: Admin) -> None:
         """SELECT quote_ident(e.evtname), p.proowner::bigint
            FROM pg_event_trigger AS e JOIN pg_proc AS p ON p.oid = e.evtfoid
            WHERE e.evtenabled <> 'D' AND e.evtevent IN ('ddl_command_start', 'ddl_command_end', 'sql_drop')
-             AND NOT p.prosecdef"""
+             AND NOT p.prosecdef AND coalesce(e.evttags && %s::text[], true)""",
+        (_COMMAND_TAGS,),
     ):
         if _lacks_rights_of(admin, author, own):
             raise _refusal(f"the event trigger {name}")
