@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 WITH_MODELS := .venv/with-models
+# The quick tests mostly wait for a server, so there are more workers than cores.
+PARALLEL := --numprocesses 3 --dist worksteal
 
 .PHONY: demo test test-all test-models experts lint docs benchmark corpus leaderboard footprint clean
 
@@ -9,7 +11,7 @@ demo: $(READY)
 	@$(BIN)/daemon demo
 
 test: $(READY)
-	$(BIN)/pytest -m "not slow and not models"
+	$(BIN)/pytest $(PARALLEL) -m "not slow and not models"
 
 test-all: $(READY)
 	$(BIN)/pytest -m "not models"

@@ -140,6 +140,7 @@ class Caretaker:
         began = time.monotonic()
         progress(f"Watching {self.name} for {request.watch:g} s.")
         since, _ = self.watcher.watch(request.watch, self._stop)
+        self.watcher.reach_every_database(self._stop)
         if checks := self.watcher.target.checks():
             progress(f"Running {units.counted(len(checks), 'data check')}.")
         self._look_at_data(request.user_report)

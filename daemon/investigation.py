@@ -155,7 +155,7 @@ def conclude(incident: Incident, diagnosis: Diagnosis) -> None:
     elif incident.review:
         incident.blind_spots.insert(0, NOT_RECORDED)
     incident.status = _status_of(incident, {advice.finding.culprit for advice in diagnosis.advice})
-    questions = incident.description.coverage.open_questions if incident.description else ()
+    questions = incident.description.unchecked if incident.description else ()
     if incident.status == "unexplained" and (_is_blind(incident) or (questions and not incident.alerts)):
         incident.next_check = (
             " ".join(incident.blind_spots) if incident.could_see else next(iter(incident.blind_spots), None)
@@ -172,7 +172,7 @@ def _status_of(incident: Incident, harmless: Collection[Artifact] = ()) -> Statu
         return "fixing"
     if any(cause.rejection is None for cause in incident.causes):
         return "diagnosed"
-    has_questions = incident.description is None or incident.description.coverage.open_questions
+    has_questions = incident.description is None or incident.description.unchecked
     return "unexplained" if _has_symptom(incident, harmless) or has_questions or _is_blind(incident) else "healthy"
 
 

@@ -36,8 +36,10 @@ add_role() {
     else
         names=$(databases "$@")
         for name in $names; do
-            for file in $grants; do "$@" -d "postgresql:///$name" <"$here/$file"; done
+            "$@" -d "postgresql:///$name" <"$here/role.sql" ||
+                echo "role.sql failed in one database, which sudo daemon doctor will name if that hides anything." >&2
         done
+        for file in $grants; do "$@" -d postgres <"$here/$file"; done
     fi
 }
 add_role runuser -u postgres -- psql -X -q -v ON_ERROR_STOP=1 -h /var/run/postgresql -p 5432

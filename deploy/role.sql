@@ -2,7 +2,7 @@
 -- Run this as an administrator in each database to be watched. It is safe to run again.
 -- The role has no password: on the database host, the system user pgmedic logs in by peer authentication.
 -- For another host, give it one in psql with \password pgmedic
-BEGIN;
+BEGIN READ WRITE;
 SET LOCAL search_path = pg_catalog, pg_temp;
 
 DO $$

@@ -110,7 +110,7 @@ def run_check(reader: DataReader, check: Check, query: str | None = None) -> Che
 def _problem_of(failure: CannotSee, check: Check) -> str:
     reason, cure = str(failure).rstrip("."), "correct its SQL."
     if isinstance(failure, NotAllowed):
-        cure = "make it one SELECT over the data alone."
+        cure = "rewrite it without that. docs/security.md says what a check may do."
     elif not isinstance(failure, QueryFailed):
         cure = f"let the role into database {check.database}."
     elif failure.sqlstate == "57014":

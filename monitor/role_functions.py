@@ -8,6 +8,8 @@ from monitor.connection import Query, Reader
 
 SEQUENCES_AT_ONCE = 1000
 """Each one read is locked until the transaction ends."""
+RUN_ROLE_SQL = "run role.sql, from `daemon init`, in that database, and make the DSN's role a member of pgmedic."
+OWNER_CANNOT_READ = "grant pg_read_all_data, or the tables' owner, to the administrator who ran role.sql."
 
 
 @dataclass(frozen=True)

@@ -183,11 +183,6 @@ class RuleEngine:
                     starts_at = breach.alert.starts_at + timedelta(seconds=step)
                     breach.alert = breach.alert.model_copy(update={"starts_at": starts_at})
 
-    def in_breach(self) -> list[Alert]:
-        """Pending as well as firing."""
-        with self._turn:
-            return [breach.alert for breach in self._breaches.values()]
-
     def firing(self) -> list[Alert]:
         with self._turn:
             return [breach.alert for breach in self._breaches.values() if breach.is_firing]

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 from monitor.alerts import Alert
 from monitor.clock import ClockWatch
 from monitor.collectors.archive import ArchiveCollector
-from monitor.collectors.base import RETRY_FAILED_SECONDS, Collector, Target
+from monitor.collectors.base import RETRY_FAILED_SECONDS, Collector, PerDatabaseCollector, Target
 from monitor.collectors.databases import DatabaseCollector
 from monitor.collectors.definitions import DefinitionCollector
 from monitor.collectors.disks import DiskCollector
@@ -65,6 +65,7 @@ COLLECTORS: tuple[type[Collector], ...] = (
 _NEED_NO_SERVER = (HostCollector, DiskCollector, LogCollector, PrometheusCollector)
 COSTLY_SECONDS = 0.03
 LONGEST_REST_SECONDS = 600
+ALL_DATABASES_SECONDS = 60
 WATCH_SAMPLES = 20
 """A short watch samples sessions more often, to have enough to go on."""
 
@@ -150,6 +151,15 @@ class Watcher:
             stop.wait(max(0, deadline - time.monotonic()))
         self.collect()
         return since, time.time()
+
+    def reach_every_database(self, stop: threading.Event) -> None:
+        """A round leaves the quiet ones for later, and a one-off diagnosis has no later."""
+        deadline = time.monotonic() + ALL_DATABASES_SECONDS
+        for state in self.states.values():
+            while isinstance(state.collector, PerDatabaseCollector) and state.collector.waiting:
+                if self.outage or state.failure or stop.is_set() or time.monotonic() > deadline:
+                    return
+                self._collect(state)
 
     def sessions_now(self) -> SessionSample:
         """A fresh sample, or the reason why there is none."""

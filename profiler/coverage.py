@@ -1,13 +1,20 @@
 """What was measured and is fine, and what was asked about and was not. "Healthy" rests on this alone."""
 
+import re
+import socket
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
+
+import psutil
 
 from monitor.alerts import Alert
 from monitor.collectors.disks import DiskCollector
 from monitor.collectors.host import HostCollector
+from monitor.collectors.limits import LimitCollector
 from monitor.collectors.log import LogCollector
 from monitor.collectors.prometheus import PrometheusCollector
+from monitor.config import TargetConfig
+from monitor.connection import address_of
 from monitor.rules import Rule
 from monitor.signals import DATA_METRICS, Metric, Reading
 from monitor.watcher import Watcher
@@ -19,15 +26,14 @@ BUSY_RATIO = 0.7
 """The packs alert from 70% or 80% of the CPU, the memory, a disk or the connections."""
 _OPTIONAL_SOURCES = (HostCollector, DiskCollector, LogCollector, PrometheusCollector)
 _CAPACITIES = (Metric.HOST_CPU, Metric.HOST_MEMORY, Metric.DISK_USED, Metric.CONNECTIONS_USED)
+_OF_THE_HOST = (Metric.HOST_CPU, Metric.HOST_MEMORY, Metric.HOST_IO_WAIT, Metric.DISK_USED)
+_PER_DATABASE = frozenset(LimitCollector.metrics)
 _OF_STANDBYS = (Metric.REPLICATION_DELAY, Metric.REPLICATION_LAG)
 
 
-@dataclass(frozen=True)
-class Coverage:
-    ruled_out: tuple[str, ...] = ()
-    """The rules that were measured, and did not hold."""
-    open_questions: tuple[str, ...] = ()
-    """A sentence for each reason why the server cannot be called healthy, though no rule may hold."""
+class Coverage(NamedTuple):
+    ruled_out: tuple[str, ...]
+    unchecked: tuple[str, ...]
 
 
 def coverage_of(watcher: Watcher, window: Window, alerts: Sequence[Alert]) -> Coverage:
@@ -88,6 +94,10 @@ def _question_left_by(alert: Alert, watcher: Watcher, readings: list[Reading], d
         return f"pgmedic has no measurement of what {alert.name} is about."
     if (database := alert.labels.get("datname")) and target.facts and database not in target.databases():
         return f"{alert.name} is about a database that is not watched."
+    if not own and _names_another_server(alert, target.config, metrics):
+        return f"{alert.name} has the labels of another server or host."
+    if not database and not _PER_DATABASE.isdisjoint(metrics) and (closed := _closed_databases(watcher)):
+        return f"{alert.name} may be about database {closed[0]}, which could not be entered."
     for metric in metrics:
         asked = [reading for reading in readings if reading.metric is metric and _is_meant(reading, alert)]
         if not asked or any(rule.metric is metric for rule in denied):
@@ -96,6 +106,24 @@ def _question_left_by(alert: Alert, watcher: Watcher, readings: list[Reading], d
         if not own and (odd := [reading for reading in asked if not _is_fine(reading, rules)]):
             return f"{alert.name} may be right: {metric} was {metric.show(max(one.value for one in odd))}."
     return None
+
+
+def _names_another_server(alert: Alert, config: TargetConfig, metrics: Sequence[Metric]) -> bool:
+    """With one target, every alert is routed to it. `instance` is an exporter's address, which only proves the host."""
+    if any(alert.labels.get(label, value) != value for label, value in config.match.items() if label != "instance"):
+        return True
+    host = _host_in(alert.labels.get("instance", ""))
+    if "instance" in config.match:
+        return host not in ("", _host_in(config.match["instance"]))
+    addresses = (one.address for own in psutil.net_if_addrs().values() for one in own)
+    names = ("", "localhost", config.name, address_of(config.dsn), socket.gethostname())
+    return metrics[0] in _OF_THE_HOST and host not in (*addresses, *map(_host_in, names))
+
+
+def _host_in(address: str) -> str:
+    """An IP address, or the first part of a name."""
+    host = re.sub(r":\d+$", "", address).strip("[]").lower()
+    return host if re.fullmatch(r"[\d.]+|.*:.*", host) else host.partition(".")[0]
 
 
 def _is_meant(reading: Reading, alert: Alert) -> bool:
@@ -109,5 +137,7 @@ def _is_fine(reading: Reading, rules: Sequence[Rule]) -> bool:
     """Whoever raised the alert has a line of their own, so the reading must be well under ours."""
     if reading.metric in _CAPACITIES:
         return reading.value < BUSY_RATIO
+    if reading.metric in _PER_DATABASE:  # An object has a reading of its own once it is halfway to its limit.
+        return reading.subject is None
     lines = [rule for rule in (*rules, *HINTS) if rule.metric is reading.metric]
     return not any(line.holds(reading) for line in lines) if lines else reading.value < reading.metric.noise_floor

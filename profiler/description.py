@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from monitor.alerts import Alert
@@ -15,7 +15,7 @@ from monitor.redaction import without_literals
 from monitor.signals import DATA_METRICS, Metric, alert_signal, error_signal, wait_signal
 from monitor.watcher import Watcher
 from profiler.baseline import BASELINE_SECONDS, Deviation, find_deviations
-from profiler.coverage import Coverage, coverage_of
+from profiler.coverage import coverage_of
 from profiler.pipeline.snapshots import Snapshots
 from profiler.symptoms import HINTS, Symptom, find_symptoms, may_be_about_data
 from profiler.topics import metrics_named_by
@@ -106,7 +106,10 @@ class Description:
     past_fixes: tuple[PastFix, ...]
     changed_definitions: tuple[DefinitionChange, ...] = ()
     hints: tuple[Symptom, ...] = ()
-    coverage: Coverage = field(default_factory=Coverage)
+    unchecked: tuple[str, ...] = ()
+    """Each reason why the server cannot be called healthy, though no rule may hold."""
+    ruled_out: tuple[str, ...] = ()
+    """The rules that were measured, and did not hold."""
 
     def symptom_signals(self) -> list[str]:
         """Those that say what the incident is about: its alerts, the rules that hold, and its errors."""
@@ -145,7 +148,7 @@ def describe(
         symptoms = [symptom for symptom in symptoms if symptom.metric not in DATA_METRICS]
     held = {symptom.rule for symptom in symptoms}
     severities = [alert.severity for alert in alerts] + [r.severity for r in watcher.rules.rules if r.name in held]
-    deviations = find_deviations(window)
+    deviations, coverage = find_deviations(window), coverage_of(watcher, window, alerts)
     return Description(
         target=watcher.target.config.name,
         since=datetime.fromtimestamp(window.since, UTC),
@@ -179,7 +182,8 @@ def describe(
             )
         )[-CHANGES_KEPT:],
         hints=tuple(find_symptoms(window, HINTS)),
-        coverage=coverage_of(watcher, window, alerts),
+        unchecked=coverage.unchecked,
+        ruled_out=coverage.ruled_out,
     )
 
 

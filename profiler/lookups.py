@@ -13,6 +13,9 @@ from profiler.conditions import MIRRORED, TESTS, Condition, Test
 from profiler.statements import parseable
 
 MAX_TABLES = 12
+UNCOUNTED_LIST = "= ANY"
+"""The operator of a comparison with an array whose length is not in the text."""
+_INTEGER_TYPES = ("smallint", "integer", "bigint")
 _TEXT_TYPES = ("text", "character varying")
 
 
@@ -139,10 +142,16 @@ class _Walker:
         narrowed = _lookups_of(scope, aliases)
         for conjunct in _conjuncts(condition):
             self._subqueries(conjunct, scope, ctes)
-            if not _note(conjunct, scope, narrowed):
+            if self._is_volatile(conjunct) or not _note(conjunct, scope, narrowed):
                 self.loses_rows = True
                 for key in _keys_in(conjunct, scope):
                     key.lookup.has_other_conditions = True
+
+    def _is_volatile(self, expression: Node) -> bool:
+        """It is worked out anew for each row, so no index can be asked for it."""
+        names = _calls_in(expression)
+        volatile = "SELECT FROM pg_proc WHERE proname = ANY (%s::name[]) AND provolatile = 'v'"
+        return bool(names and self._reader.run(volatile, (names,)))
 
     def _subqueries(self, expression: Node, scope: _Scope, ctes: dict[str, _Outputs]) -> None:
         for link in parser.outermost(expression, "SubLink"):
@@ -152,9 +161,7 @@ class _Walker:
     def _outputs(self, select: Node, scope: _Scope) -> _Outputs:
         targets = [(one.res_target.name, parser.unwrapped(one.res_target.val)) for one in select.target_list]
         calls = [call for _, value in targets for call in parser.outermost(value, "FuncCall")]
-        names = [
-            parser.words(n.funcname)[-1] for call in calls for n in parser.walk(call) if parser.type_of(n) == "FuncCall"
-        ]
+        names = [name for call in calls for name in _calls_in(call)]
         not_one_for_one = (
             "SELECT FROM pg_proc WHERE proname = ANY (%s::name[]) AND (prokind IN ('a', 'w') OR proretset)"
         )
@@ -176,6 +183,17 @@ class _Walker:
             else:
                 outputs[name or parser.words(value.fields)[-1]] = _key(value, scope)
         return outputs
+
+
+def _calls_in(node: Node) -> list[str]:
+    return [parser.words(one.funcname)[-1] for one in parser.walk(node) if parser.type_of(one) == "FuncCall"]
+
+
+def _is_fraction(wrapped: Node) -> bool:
+    node = parser.unwrapped(wrapped)
+    if parser.type_of(node) == "TypeCast":
+        return parser.words(node.type_name.names)[-1] in ("numeric", "float4", "float8")
+    return parser.type_of(node) == "A_Const" and not node.fval.fval.lstrip("-").isdigit() and node.HasField("fval")
 
 
 def _lookups_of(scope: _Scope, aliases: set[str]) -> set[Lookup]:
@@ -235,6 +253,9 @@ def _note(conjunct: Node, scope: _Scope, narrowed: set[Lookup]) -> bool:
     for side, others, test, operator, count in _readings(conjunct):
         key = _key(side, scope)
         if key and key.lookup in narrowed and not any(_keys_in(other, scope) for other in others):
+            # The server would cast the column to meet it.
+            if key.lookup.table.columns[key.column].type in _INTEGER_TYPES and any(map(_is_fraction, others)):
+                return False
             key.lookup.conditions.append(_condition(key, test, operator, count))
             return True
     return False
@@ -258,7 +279,8 @@ def _readings(conjunct: Node) -> Iterator[tuple[Node, list[Node], Test, str, int
                     if operator in MIRRORED:
                         yield right, [left], TESTS[MIRRORED[operator]], MIRRORED[operator], 1
                 case "AEXPR_IN" | "AEXPR_OP_ANY" if operator == "=":
-                    yield left, [right], Test.EQUAL, "= ANY", max(1, len(right.list.items))
+                    count = len(right.list.items) or len(right.a_array_expr.elements)
+                    yield left, [right], Test.EQUAL, "IN" if count else UNCOUNTED_LIST, count or 1
                 case "AEXPR_BETWEEN":
                     yield left, [right], Test.RANGE, ">=", 1
                 case "AEXPR_LIKE" if operator == "~~" and (pattern := _string(parser.unwrapped(right))):

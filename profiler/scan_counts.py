@@ -20,7 +20,7 @@ from profiler.index_design import (
     choose_keys,
     design_of,
 )
-from profiler.lookups import Lookup
+from profiler.lookups import UNCOUNTED_LIST, Lookup
 
 MIN_CHANGED_ROWS = 200
 """The planner is often out by fewer, and still chooses well."""
@@ -68,7 +68,11 @@ class CountedLookup:
 
     def greatest_share(self, conditions: Sequence[Condition]) -> float:
         """Whatever the values, and however the columns depend on each other."""
-        known = [(c, shape) for c in conditions if c.test is Test.EQUAL and (shape := self.shape(c))]
+        known = [
+            (c, shape)
+            for c in conditions
+            if c.test is Test.EQUAL and c.operator != UNCOUNTED_LIST and (shape := self.shape(c))
+        ]
         shares = (c.lookups * max(self._usual_share(c), *shape.common_shares[:1], 0) for c, shape in known)
         return min([1.0, *shares])
 

@@ -13,7 +13,10 @@ class _Topic:
     """For a name in lower case, with nothing but its letters."""
     metrics: tuple[Metric, ...]
     words: str = ""
-    """A name that has no others, but for the neutral ones, asks just what those metrics measure."""
+    """A name that has no others, but for the neutral ones, asks just what those metrics measure.
+
+    None where the packs ask for a share or a single table, and the metrics are totals or begin higher.
+    """
 
 
 _NEUTRAL_WORDS = {
@@ -35,9 +38,8 @@ _TOPICS = (
         (Metric.FREEZE_OVERDUE,),
         "wrap warp around wraparound xid age transaction id",
     ),
-    # Room that vacuum has freed is bloat too, and is not measured.
-    _Topic("bloat|dead(tup|row)|vacc?u+m", (Metric.DEAD_SHARE,), "dead tuples rows"),
-    _Topic("analy[sz]", (Metric.UNANALYZED_ROWS,), "table tables not auto analyzed analysed"),
+    _Topic("bloat|dead(tup|row)|vacc?u+m", (Metric.DEAD_SHARE,)),
+    _Topic("analy[sz]", (Metric.UNANALYZED_ROWS,)),
     _Topic("slot", (Metric.SLOT_OVER_BUDGET, Metric.SLOT_RETAINED), "replication slot lag retains retained wal size"),
     _Topic("archiv", (Metric.ARCHIVE_STUCK,), "wal last archive archiver archiving failed failing stuck time"),
     _Topic("promot|failover|switchover|rolechange", (Metric.JUST_PROMOTED,)),
@@ -61,11 +63,11 @@ _TOPICS = (
         "idle in long running transaction transactions xact",
     ),
     _Topic("conn(ection|usage)", (Metric.CONNECTIONS_USED,), "conn connection connections max running out used"),
-    _Topic("rollback", (Metric.ROLLBACKS,), "rollback rollbacks"),
-    _Topic("statementtimeout", (Metric.LOG_ERRORS,), "statement timeout"),
+    _Topic("rollback", (Metric.ROLLBACKS,)),
+    _Topic("statementtimeout", (Metric.LOG_ERRORS,)),
     _Topic("slowquer|quer(y|ies)slow", (Metric.SLOW_STATEMENT_LOAD,), "slow query queries"),
     _Topic("checkpoint", (Metric.FORCED_CHECKPOINTS,), "checkpoint checkpoints requested forced frequent"),
-    _Topic("cachehit", (Metric.BLOCKS_READ, Metric.BUFFER_TURNOVER), "cache hit low"),
+    _Topic("cachehit", (Metric.BLOCKS_READ, Metric.BUFFER_TURNOVER)),
     _Topic("temp(file|byte)", (Metric.TEMP_BYTES,), "temp file files bytes"),
     _Topic("sequence", (Metric.SEQUENCE_USED,), "sequence sequences exhaustion exhausted running out"),
     _Topic("qps|commitrate", (Metric.COMMITS,)),

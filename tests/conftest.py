@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 
 import pytest
+from filelock import FileLock
 
 from daemon.replay.binaries import postgres_bin
 from daemon.replay.cluster import Cluster, free_port
@@ -35,8 +36,10 @@ def own_surroundings(monkeypatch, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def bin_dir():
-    return postgres_bin(print)
+def bin_dir(request):
+    # It may have to install them, which two workers must not do at once.
+    with FileLock(request.config.cache.mkdir("postgres") / "lock"):
+        return postgres_bin(print)
 
 
 @pytest.fixture(scope="session")
@@ -48,9 +51,10 @@ def cluster(bin_dir):
 @pytest.fixture(scope="session")
 def dbt_program(request):
     folder = request.config.cache.mkdir("dbt")
-    if not (folder / "bin/dbt").exists():
-        venv.create(folder, with_pip=True, clear=True)
-        subprocess.run([folder / "bin/pip", "install", "--quiet", *DBT], check=True)
+    with FileLock(folder.with_suffix(".lock")):
+        if not (folder / "bin/dbt").exists():
+            venv.create(folder, with_pip=True, clear=True)
+            subprocess.run([folder / "bin/pip", "install", "--quiet", *DBT], check=True)
     return folder / "bin/dbt"
 
 

@@ -72,6 +72,8 @@ def find_missing_indexes(ledger: Ledger) -> Iterator[Finding]:
                     f"{units.counted(design.rows_read, 'row')} to find "
                     f"{'an estimated ' if design.is_guess else ''}{max(1, design.rows_needed):,.0f}."
                 )
+                if via == query:
+                    reason += " Its plan was not seen: the index helps only if the value has the column's own type."
                 fix = index_offer(design, state.table, via.database, search_path)
                 yield replace(
                     slow_statement(cost, f"Queries on {name} are slow for want of an index", reason, fix, via=via),

@@ -170,6 +170,11 @@ class PerDatabaseCollector(Collector):
         self._last: dict[str, list[Reading]] = {}
         self._failures: dict[str, BlindSpot] = {}
 
+    @property
+    def waiting(self) -> int:
+        """How many databases it has not read yet."""
+        return len(self._turns.keys() - self._last.keys())
+
     def collect(self, now: float) -> list[Reading]:
         deadline, busiest = time.monotonic() + ROUND_SECONDS, self._busiest()
         self._turns = {name: self._turns.get(name, 0) for name in self.target.databases()}
@@ -181,8 +186,8 @@ class PerDatabaseCollector(Collector):
             if database not in busiest and time.monotonic() > deadline:
                 break
         unseen = [self._failures[name] for name in databases if name in self._failures]
-        if unreached := [name for name in databases if name not in self._last]:
-            left = f"The {self.name} of {units.counted(len(unreached), 'quiet database')} wait for their turn"
+        if self.waiting:
+            left = f"The {self.name} of {units.counted(self.waiting, 'quiet database')} wait for their turn"
             unseen.append(BlindSpot(left, "keep the service running, or narrow include_databases."))
         self.blind_spots = unseen
         readings = [reading for own in self._last.values() for reading in own]

@@ -9,6 +9,7 @@ from monitor.collectors.sequences import SEQUENCES_QUERY, SequenceId, SequenceUs
 from monitor.connection import Query
 from monitor.errors import BlindSpot, QueryFailed
 from monitor.history import Stream
+from monitor.role_functions import OWNER_CANNOT_READ, RUN_ROLE_SQL, has_role_functions
 from monitor.signals import Metric, Reading, readings_for
 
 NOTABLE_RATIO = 0.5
@@ -105,5 +106,7 @@ class LimitCollector(PerDatabaseCollector):
             return []
         if hidden:
             unseen = f"The position of {units.counted(hidden, 'sequence')} in database {database} is hidden"
-            self._unseen_sequences[database] = BlindSpot(unseen, "run role.sql, from `daemon init`, in that database.")
+            with self.target.server.read(database) as reader:
+                cure = OWNER_CANNOT_READ if has_role_functions(reader) else RUN_ROLE_SQL
+            self._unseen_sequences[database] = BlindSpot(unseen, cure)
         return sequences

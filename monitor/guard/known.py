@@ -20,7 +20,11 @@ _MONITORING = re.compile(
     |pg_(stat_get_\w+|(total_relation|relation|table|indexes|database|tablespace)_size|lock_status|blocking_pids|backend_pid
         |prepared_xact|postmaster_start_time|conf_load_time|show_all_settings|is_in_recovery|is_wal_replay_paused
         |current_(wal_\w*lsn|snapshot)|last_wal_\w+_lsn|last_xact_replay_timestamp|partition_(ancestors|tree)
-        |get_(replication_slots|userbyid|expr|serial_sequence|(index|constraint|trigger|view|partkey)def)
+        |get_(replication_slots|userbyid|expr|serial_sequence|publication_tables|keywords|function_\w+|statisticsobjdef\w*
+            |(index|constraint|trigger|view|partkey|rule|function|partition_constraint)def|wal_replay_pause_state)
+        |available_extension(s|_versions)|control_(checkpoint|init|recovery|system)|cursor|prepared_statement
+        |(describe|identify)_object|index(am|_column)?_has_property|relation_file(node|path)|tablespace_location
+        |xact_commit_timestamp|last_committed_xact|walfile_name|ls_(waldir|archive_statusdir|tmpdir)
         |\w+_is_visible|has_role|is_other_temp_schema|my_temp_schema|sequence_last_value|timezone_(names|abbrevs)
         |(relation|column)_is_updatable|options_to_table|encoding_to_char
         |size_(pretty|bytes)|wal_lsn_diff|indexam_progress_phasename)""",

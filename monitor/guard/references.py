@@ -37,8 +37,8 @@ _MAY_GIVE_CONSTANTS = {"RangeSubselect", "RangeFunction", "RangeTableFunc", "Jso
 
 
 class Name(NamedTuple):
-    sort: Literal["function", "attribute", "operator", "type", "relation"]
-    """In `x.f`, the attribute f may be a column, or a function that is called on x."""
+    sort: Literal["function", "attribute", "column", "operator", "type", "relation"]
+    """In `x.f`, f may be a function that is called on x. It is a column where x is a row, and else an attribute."""
     schema: str | None
     name: str
     takes_column: bool = False
@@ -83,20 +83,23 @@ def _parsed(text: str) -> list[Node]:
 def _references(trees: Iterable[Node]) -> References:
     nodes = [node for tree in trees for node in parser.walk(tree)]
     types = set(map(parser.type_of, nodes))
-    has_only_tables = types.isdisjoint(_MAY_GIVE_CONSTANTS)
     # USING, IN, a simple CASE and the like compare with whichever = is on the search_path.
-    names = {Name("operator", None, "="), *(name for node in nodes for name in _names_in(node, has_only_tables))}
+    names = {Name("operator", None, "="), *(name for node in nodes for name in _names_in(node, types))}
     return References(frozenset(names), types <= _READING_NODES, "SubLink" in types)
 
 
-def _names_in(node: Node, has_only_tables: bool) -> Iterator[Name]:
+def _names_in(node: Node, types: set[str]) -> Iterator[Name]:
     match parser.type_of(node):
         case "ColumnRef":
-            yield from (Name("attribute", None, word) for word in parser.words(node.fields)[1:][-1:])
+            # A function in FROM can give a bare value.
+            for word in parser.words(node.fields)[1:][-1:]:
+                yield Name("attribute" if "RangeFunction" in types else "column", None, word)
         case "A_Indirection":
             yield from (Name("attribute", None, word) for word in parser.words(node.indirection))
         case "FuncCall":
-            takes_column = has_only_tables and any(argument.HasField("column_ref") for argument in node.args)
+            takes_column = types.isdisjoint(_MAY_GIVE_CONSTANTS) and any(
+                one.HasField("column_ref") for one in node.args
+            )
             yield Name("function", *_qualified(node.funcname), takes_column)
         case "RangeTableSample":
             yield Name("function", *_qualified(node.method))

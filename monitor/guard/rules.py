@@ -126,6 +126,8 @@ class _Inspection:
                 self._judge_relation(one)
             elif not self._is_known(one):
                 self._judge_function(one)
+            elif one.extension:
+                self._follow_extension(one)
 
     def _judge_relation(self, relation: _Reached) -> None:
         is_masked = relation.is_from_system_view and relation.name in _MASKED_BY_SYSTEM_VIEWS
@@ -164,7 +166,7 @@ class _Inspection:
         if self._purpose is Purpose.PLAN:
             return f"planning it could run the application's function {function.name}()"
         if self._is_privileged:
-            return f"it calls {function.name}(), and an application's code is never run with this role's rights"
+            return f"it calls {function.name}(), and an application's code is never run with such rights"
         return f"it calls {function.name}(), and only a check may run an application's code"
 
     def _follow_body(self, function: _Reached, *, is_run: bool) -> None:
@@ -179,4 +181,16 @@ class _Inspection:
                 self._not_trusted(function) if body.only_reads else f"it calls {function.name}(), which writes"
             )
         names = [name for name in body.names if is_run or name.sort != "relation"]
-        self._judge(self._reach(names, None, "run" if is_run else "planned"))
+        # What a SECURITY DEFINER function calls has its owner's rights.
+        inside = _Inspection(self._reader, self._purpose, True) if is_run and function.changes_session else self
+        inside._judge(self._reach(names, None, "run" if is_run else "planned"))
+
+    def _follow_extension(self, function: _Reached) -> None:
+        """Its own code is trusted, but an application can overload the names in a body of SQL."""
+        if function.body is not None and (function.oid, True) not in self._followed:
+            self._followed.add((function.oid, True))
+            for one in self._reach(body_references(function.body).names, None, "run"):
+                if one.sort == "function" and one.extension:
+                    self._follow_extension(one)
+                elif one.sort == "function" and not one.is_built_in:
+                    self._judge([one])

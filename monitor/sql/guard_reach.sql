@@ -14,11 +14,20 @@ WITH RECURSIVE named AS (
     SELECT found.class, found.oid, CASE WHEN found.class IN ('function', 'relation') THEN x.use ELSE 'run' END, false
     FROM named AS x, searched, LATERAL (
         SELECT 'function' AS class, oid, pronamespace AS namespace FROM pg_proc
-        WHERE proname = x.name AND (x.sort = 'function' OR x.sort = 'attribute' AND pronargs > 0 AND pronargs - pronargdefaults <= 1)
+        WHERE proname = x.name AND CASE x.sort
+            WHEN 'function' THEN true
+            WHEN 'attribute' THEN pronargs > 0 AND pronargs - pronargdefaults <= 1
+            WHEN 'column' THEN pronargs - pronargdefaults <= 1 AND EXISTS (
+                SELECT FROM pg_type AS t
+                WHERE t.oid IN (proargtypes[0], provariadic)
+                  AND (t.typtype IN ('c', 'd', 'p') OR EXISTS (
+                      SELECT FROM pg_cast JOIN pg_type AS s ON s.oid = castsource
+                      WHERE casttarget = t.oid AND castcontext = 'i' AND s.typtype = 'c')))
+            END
         UNION ALL
         -- A call can also be a cast to the type of that name.
         SELECT 'type', oid, typnamespace FROM pg_type
-        WHERE typname = x.name AND (x.sort = 'type' OR x.sort IN ('function', 'attribute') AND typrelid = 0) AND oid >= 16384
+        WHERE typname = x.name AND (x.sort = 'type' OR x.sort IN ('function', 'attribute', 'column') AND typrelid = 0) AND oid >= 16384
         UNION ALL
         SELECT 'operator', oid, oprnamespace FROM pg_operator WHERE oprname = x.name AND x.sort = 'operator' AND oid >= 16384
         UNION ALL
@@ -63,7 +72,10 @@ WITH RECURSIVE named AS (
                    CASE WHEN e.is_of_one_row AND m[3] IS NOT NULL THEN 'per_row' ELSE e.use END AS use
             FROM regexp_matches(
                 e.tree,
-                ':(relid|funcid|aggfnoid|winfnoid|tsmhandler) (\d+)( :funcresulttype [^{}]*:args \((?:\{RELABELTYPE :arg )?\{VAR)?',
+                -- The third group is a first argument that is a column, or a built-in function of that column alone.
+                ':(relid|funcid|aggfnoid|winfnoid|tsmhandler) (\d+)( :funcresulttype [^{}]*:args \((?:'
+                '(?:\{RELABELTYPE :arg )?\{VAR'
+                '|\{FUNCEXPR :funcid \d{1,4} [^{}]*:args \((?:\{RELABELTYPE :arg )?\{VAR[^{}]*\}(?:[^{}]*\})?\)))?',
                 'g') AS m
             UNION
             SELECT CASE refclassid WHEN 'pg_type'::regclass THEN 'type' ELSE 'operator' END, refobjid, 'run' FROM pg_depend

@@ -3,6 +3,7 @@
 import pytest
 
 from monitor.alerts import parse_body
+from monitor.collectors import base
 from monitor.signals import Metric
 from profiler.coverage import sees_every_rule
 from profiler.topics import metrics_that_answer
@@ -76,6 +77,8 @@ def test_an_alert_is_answered_only_by_a_reading_of_its_own_subject(db, open_runt
         "not watched": status_after(runtime, "PostgresDeadlocks", datname="postgres"),
         "disk_used_ratio, which could not": status_after(runtime, "HostOutOfDiskSpace", mountpoint="/mnt/backups"),
         "replication_delay_seconds, which could not": status_after(runtime, "PostgresReplicationLag"),
+        "another server or host": status_after(runtime, "HostOutOfMemory", instance="web-7.example.org:9100"),
+        "no measurement": status_after(runtime, "PostgresqlTooManyDeadTuples", relname="big"),
     }
     for _ in range(3):
         db.session("BEGIN")
@@ -83,7 +86,7 @@ def test_an_alert_is_answered_only_by_a_reading_of_its_own_subject(db, open_runt
 
     for reason, incident in unanswered.items():
         assert incident.status == "unexplained"
-        assert reason in " ".join(incident.description.coverage.open_questions)
+        assert reason in " ".join(incident.description.unchecked)
 
 
 def test_with_no_alert_a_denied_reading_prevents_it_and_a_missing_log_does_not(
@@ -91,7 +94,7 @@ def test_with_no_alert_a_denied_reading_prevents_it_and_a_missing_log_does_not(
 ):
     runtime = open_runtime(db, target={"log_path": str(tmp_path / "nowhere")})
     calm = diagnose(runtime, watch=0.3)
-    assert (calm.status, "ErrorStorm" in calm.description.coverage.ruled_out) == ("healthy", False)
+    assert (calm.status, "ErrorStorm" in calm.description.ruled_out) == ("healthy", False)
     assert sees_every_rule(runtime.caretakers["prod"].watcher)
 
     closed = new_database()
@@ -100,8 +103,17 @@ def test_with_no_alert_a_denied_reading_prevents_it_and_a_missing_log_does_not(
     db.callback(db.run, "GRANT pg_read_all_data TO pgmedic", role="postgres")
     blind = diagnose(runtime, watch=0.3)
 
+    assert status_after(runtime, "PostgresqlSequenceExhaustion").status == "unexplained"
     report = render_report(blind)
     assert blind.status == "unexplained"
     assert "SlotRetainsWal could not be taken" in report and f"database {closed.name} could not be read" in report
     assert not sees_every_rule(runtime.caretakers["prod"].watcher)
-    assert "SlotRetainsWal" not in blind.description.coverage.ruled_out
+    assert "SlotRetainsWal" not in blind.description.ruled_out
+
+
+def test_a_one_off_diagnosis_reads_every_database(db, new_database, open_runtime, monkeypatch):
+    monkeypatch.setattr(base, "ROUND_SECONDS", 0)
+    for _ in range(4):
+        new_database()
+
+    assert diagnose(open_runtime(db), watch=0).status == "healthy"

@@ -130,6 +130,29 @@ def test_a_tables_everyday_changes_are_not_blamed_for_its_missing_index(db, open
     assert named(diagnose(open_runtime(db), watch=2.5)) == [("missing_index", "table:public.orders")]
 
 
+def test_a_list_of_unseen_length_confirms_no_index(db, open_runtime):
+    db.run(faults.ORDERS)
+    db.load("SELECT sum(id) FROM orders WHERE customer = ANY (%s::int[])", lambda chance: [list(range(19000))])
+
+    assert "confirmed" not in [cause.certainty for cause in diagnose(open_runtime(db), watch=2.5).causes]
+
+
+def test_an_administrator_who_cannot_read_is_told_what_to_grant(db, open_runtime):
+    db.run("CREATE SEQUENCE s")
+    db.run(
+        f"CREATE ROLE admin_of_{db.name} CREATEROLE; ALTER DATABASE {db.name} SET default_transaction_read_only = on",
+        role="postgres",
+    )
+    db.run(
+        role_sql().replace(
+            "COMMIT;", f"ALTER FUNCTION pgmedic.sequence_positions OWNER TO admin_of_{db.name}; COMMIT;"
+        ),
+        role="postgres",
+    )
+
+    assert "to the administrator who ran role.sql" in " ".join(diagnose(open_runtime(db), watch=0).blind_spots)
+
+
 def test_a_scan_that_needs_its_rows_gets_no_index(db, open_runtime):
     db.run(f"{faults.ORDERS}; ALTER TABLE orders ADD state text DEFAULT 'done'; ANALYZE orders")
     db.load("SELECT sum(length(note)) FROM orders WHERE state = %s", lambda chance: ["done"])

@@ -187,6 +187,7 @@ def test_a_call_is_found_in_every_position_of_a_query_and_of_a_view(db, server_a
             "CREATE CAST (t AS int) WITH FUNCTION f(t) AS IMPLICIT",
             "SELECT abs(t) FROM t",
         ),
+        ("CREATE CAST (t AS int) WITH INOUT AS IMPLICIT", "SELECT t.@ FROM t"),
         ("CREATE AGGREGATE g(int) (sfunc = int4pl, stype = int, finalfunc = @)", "SELECT g(a) FROM t"),
         ("ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON t USING (@(a)::bool)", "TABLE t"),
     ],
@@ -194,18 +195,23 @@ def test_a_call_is_found_in_every_position_of_a_query_and_of_a_view(db, server_a
 def test_a_call_is_followed_through_the_catalog(db, server_as, setup, query):
     server = server_as()
     db.run(setup.replace("@", "int4abs"))
-    assert refusal(server, query) is None
+    assert refusal(server, query.replace("@", "int4abs")) is None
     db.run("DROP SCHEMA public CASCADE; CREATE SCHEMA public; CREATE TABLE t (a int, b text)")
     db.run(setup.replace("@", "pg_cancel_backend"))
-    assert "pg_cancel_backend()" in refusal(server, query)
+    assert "pg_cancel_backend()" in refusal(server, query.replace("@", "pg_cancel_backend"))
 
 
 def test_only_what_is_known_passes(db, server_as):
     db.run("CREATE EXTENSION citext; CREATE EXTENSION tablefunc; CREATE EXTENSION pg_trgm", role="postgres")
     db.run("CREATE TABLE people (mail citext); CREATE VIEW hashes AS SELECT passwd FROM pg_shadow")
     db.run(f"CREATE FUNCTION as_owner() RETURNS int SECURITY DEFINER {TELLTALE.format(1)}")
+    db.run(f"CREATE FUNCTION inner_code() RETURNS int {TELLTALE.format(1)}")
+    db.run("CREATE FUNCTION wrap() RETURNS int SECURITY DEFINER RETURN inner_code()", role="postgres")
+    db.run(f"CREATE FUNCTION b(int) RETURNS int SECURITY DEFINER {TELLTALE.format(1)}")
     server = server_as()
     refused = {
+        "SELECT wrap()": "inner_code()",
+        "SELECT n.b FROM abs(1) AS n": "b()",
         "SELECT table_to_xml('pg_authid', true, true, '')": "table_to_xml()",
         "SELECT txid_current()": "txid_current()",
         "SELECT * FROM crosstab('SELECT 1') AS c (a int)": "crosstab()",
@@ -225,6 +231,7 @@ def test_only_what_is_known_passes(db, server_as):
         "SELECT * FROM pg_stat_activity, pg_locks, pg_stat_user_tables, pg_roles, pg_user, pg_stat_statements",
         "SELECT * FROM information_schema.columns, information_schema.tables, pg_settings, pg_replication_slots",
         "SELECT now() - interval '1 day', date_trunc('day', now())::date, to_char(now(), 'DD'), md5(b) FROM t",
+        "SELECT t.b, pg_get_functiondef(1) FROM t, pg_publication_tables, pg_available_extensions, pg_rules, pg_views",
         " UNION ALL ".join(["SELECT 1"] * 2000),
     ]
 
@@ -266,6 +273,12 @@ PLANNING_RUNS = {
     "a view": ("CREATE VIEW v AS SELECT * FROM t WHERE a = f(1)", "SELECT FROM v"),
     "an inlined function": ("CREATE FUNCTION g(n int) RETURNS int RETURN n + f(1)", "SELECT g(a) FROM t"),
     "an index": ("CREATE INDEX ON t (a) WHERE a > f(1)", "SELECT FROM t"),
+    "an index whose column drops out": ("CREATE INDEX ON t (f(coalesce(1, a)))", "SELECT FROM t"),
+    "an extension's body": (
+        """CREATE FUNCTION g(int, float8) RETURNS float8 IMMUTABLE RETURN f(1);
+           CREATE OPERATOR * (leftarg = int, rightarg = float8, function = g)""",
+        "SELECT FROM t WHERE a > sec_to_gc(5)",
+    ),
     "statistics": ("CREATE STATISTICS s ON (a + f(1)) FROM t", "SELECT FROM t"),
     "a child's check": ("CREATE TABLE u (CHECK (a > f(1))) INHERITS (t)", "SELECT FROM t WHERE a = 1"),
     "a domain": ("CREATE DOMAIN d AS int CHECK (f(VALUE) > 0)", "SELECT '{1}'::d[]"),
@@ -284,6 +297,8 @@ def plan(server, db, text):
 
 @pytest.mark.parametrize(("setup", "query"), PLANNING_RUNS.values(), ids=PLANNING_RUNS)
 def test_a_statement_whose_planning_runs_an_applications_code_is_not_planned(db, server_as, setup, query):
+    if "sec_to_gc" in query:
+        db.run("CREATE EXTENSION earthdistance CASCADE", role="postgres")
     db.run(f"CREATE FUNCTION f(int) RETURNS int {TELLTALE.format(1)}; {setup}")
     notices, session = [], db.session("SET client_min_messages = log")
     session.add_notice_handler(lambda notice: notices.append(notice.message_primary))
@@ -299,7 +314,7 @@ def test_code_that_planning_leaves_alone_is_no_obstacle(db, server_as):
     db.run(f"""CREATE FUNCTION f(int) RETURNS int {TELLTALE.format(1)};
                CREATE FUNCTION each_time() RETURNS int LANGUAGE plpgsql AS 'BEGIN RETURN f(1); END';
                CREATE FUNCTION doubled(n int) RETURNS int IMMUTABLE RETURN 2 * n;
-               CREATE INDEX ON t (f(a)); ALTER TABLE t ADD CHECK (f(a) > 0); CREATE SEQUENCE s""")
+               CREATE INDEX ON t (f(a), f(length(b))); ALTER TABLE t ADD CHECK (f(a) > 0); CREATE SEQUENCE s""")
 
     assert plan(server_as(), db, "SELECT each_time(), nextval('s') FROM t WHERE f(a) = doubled(2)").root.cost > 0
 

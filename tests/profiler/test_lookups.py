@@ -17,6 +17,7 @@ CASES = {
     "SELECT count(*) FROM o WHERE doc ->> 'k' = $1 AND at BETWEEN $2 AND $3": ["o doc ->> 'k' at"],
     "SELECT * FROM o WHERE id = 1 OR open": ["o"],
     "SELECT * FROM o WHERE id::text = $1 AND mail LIKE '%a' AND at IS NULL": ["o at"],
+    'SELECT * FROM o WHERE id = (random() * 9)::int AND "Owner" = 5.0 AND at = now()::date': ["o at"],
     "SELECT key FROM v WHERE address = lower($1)": ["o open lower(mail) !"],
     "SELECT * FROM o WHERE open ORDER BY at DESC LIMIT 5": ["o open /at DESC"],
     "SELECT * FROM (SELECT * FROM o LIMIT 9) AS s WHERE id = 1": ["o"],

@@ -22,7 +22,7 @@ from profiler.window import Window
 
 MAX_PARTS = 5
 REREAD_FACTOR = 10
-SECONDS_PER_ROW = 0.000_003
+SLOW_JOIN_SECONDS_PER_ROW = 0.000_003
 """Several times what it takes to read and join a row once, on a slow machine."""
 
 
@@ -124,7 +124,7 @@ def _rereading(statement: StatementLoad, stale: CountedLookup, counted: list[Cou
         return f"a call reads about {read:,.0f} rows of tables that have {rows:,.0f}"
     # A loop over rows that are kept in memory shows in no counter.
     could_dominate = stale.staleness.changed_rows**2 >= REREAD_FACTOR * rows
-    if could_dominate and statement.latency * statement.working_share >= SECONDS_PER_ROW * rows:
+    if could_dominate and statement.latency * statement.working_share >= SLOW_JOIN_SECONDS_PER_ROW * rows:
         return f"a call takes {units.duration(statement.latency)} to join tables of only {rows:,.0f} rows"
     return None
 
