@@ -80,7 +80,10 @@ class LogEntry:
             return "a message that is not in English" + (f", with SQLSTATE {self.sqlstate}" if self.sqlstate else "")
         if raised := _RAISED.search(self.context):
             return f"a message raised by {raised[1]}"
-        return "a message raised by a function" if self.sqlstate == "P0001" else without_values(self.message)
+        if self.sqlstate == "P0001":
+            return "a message raised by a function"
+        # The place in the statement moves with its values, and would make one error look like many.
+        return without_values(re.sub(r" at character \d+$", "", self.message))
 
     @property
     def is_crash(self) -> bool:

@@ -141,14 +141,15 @@ def test_hypopg_is_asked_where_it_is_installed(db, open_runtime):
     # The second time shows that no hypothetical index stayed on the connection.
     for incident in (diagnose(runtime), diagnose(runtime)):
         assert named(incident) == [("missing_index", "table:public.orders")]
-        assert "With a hypothetical one" in incident.causes[0].evidence_steps[-1].seen
+        assert "With one, the planner estimates" in incident.causes[0].evidence_steps[-1].seen
 
 
-def test_row_security_is_a_blind_spot_and_no_guess(db, open_runtime):
+def test_row_security_is_a_blind_spot_and_the_counters_stand_in(db, open_runtime):
     faults.missing_index(db)
     db.run("ALTER TABLE orders ENABLE ROW LEVEL SECURITY")
 
-    incident = diagnose(open_runtime(db))
+    incident = diagnose(open_runtime(db), watch=2.5)
 
-    assert (incident.status, incident.causes) == ("unexplained", [])
-    assert "BYPASSRLS" in incident.next_check
+    assert named(incident) == [("missing_index", "table:public.orders")]
+    assert "Its plan was not seen" in incident.causes[0].summary
+    assert "BYPASSRLS" in " ".join(incident.blind_spots)

@@ -11,13 +11,13 @@ pytestmark = pytest.mark.slow
 def test_with_pg_monitor_alone_and_no_extension_or_log(own_cluster, new_database, open_runtime):
     cluster = own_cluster(shared_preload_libraries="", autovacuum="off")
     db = new_database(on=cluster, with_statements=False)
-    db.run("REVOKE pg_read_all_data FROM pgmedic", role="postgres")
+    db.run("REVOKE pg_read_all_data FROM pgmedic; DROP SCHEMA pgmedic CASCADE", role="postgres")
     db.run("CREATE SEQUENCE nearly_over MAXVALUE 100 START 95; SELECT nextval('nearly_over')")
     runtime = open_runtime(db, target={"log_path": str(cluster.folder / "nowhere")})
     for _ in range(3):
         calm = diagnose(runtime, watch=0.3)
     assert "ERROR" not in server_log(cluster)
-    for cure in ("GRANT pg_read_all_data", "CREATE EXTENSION pg_stat_statements", "log_path"):
+    for cure in ("GRANT pg_read_all_data", "CREATE EXTENSION pg_stat_statements", "log_path", "role.sql"):
         assert cure in " ".join(calm.blind_spots)
 
     holder = faults.lock_queue(db).holder_pid
