@@ -72,7 +72,7 @@ class Assessor:
         variant = self._variant
         if variant.nature is not Nature.REPAIR or not variant.is_known or self._suspicion.grade is not Grade.NEW:
             return False
-        if loss.what == "comparisons":
+        if loss.what == "comparisons" or self._suspicion.flaw is Flaw.COPIES:
             return False
         healthy, tally = self._healthy_tally(loss.place), after.tallies[loss.place]
         if loss.column is None:
@@ -87,8 +87,8 @@ class Assessor:
 
     def _drops_only_surplus_rows(self) -> bool:
         suspicion, variant = self._suspicion, self._variant
-        if suspicion.flaw is Flaw.COPIES and variant.is_known and suspicion.grade >= Grade.STRONG:
-            return True
+        if suspicion.flaw is Flaw.COPIES:  # Two sales can be alike in every column.
+            return variant.is_proved or (variant.is_known and self.checks_miss_rows())
         if variant.nature is not Nature.REPAIR:
             return False
         # What a stored result holds beyond its inputs is weighed when the suspicion is raised.

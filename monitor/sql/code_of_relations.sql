@@ -57,6 +57,7 @@ SELECT DISTINCT t.place, p.proname::text AS name, p.oid < 16384 AS is_built_in, 
        p.provolatile = 'i' OR p.oid < 16384 AND EXISTS (
            SELECT FROM pg_operator WHERE oprcode = p.oid AND oid < 16384
            UNION ALL SELECT FROM pg_cast WHERE castfunc = p.oid AND oid < 16384) AS only_computes,
+       'cstring'::regtype = ANY (p.proargtypes) AS takes_raw_text,
        (CASE WHEN p.oid < 16384 OR x.extension IS NOT NULL THEN t.owner ELSE p.proowner END)::bigint AS author
 FROM trees AS t, regexp_matches(t.tree, ':(?:funcid|opfuncid|aggfnoid|winfnoid) (\d+)', 'g') AS m
 JOIN pg_proc AS p ON p.oid = m[1]::oid

@@ -57,16 +57,27 @@ class CensusTaker:
     """Counts what lies between a change and some checks, with the change substituted or as things are."""
 
     def __init__(
-        self, substituter: Substituter, checks: Iterable[Check], change: Substitution, *, outputs: Iterable[Check] = ()
+        self,
+        substituter: Substituter,
+        checks: Iterable[Check],
+        change: Substitution,
+        *,
+        outputs: Iterable[Check] = (),
+        with_all_readers: bool = False,
     ) -> None:
-        """`outputs` are queries whose rows are results, and not failures."""
+        """`outputs` are queries whose rows are results, and not failures.
+
+        `with_all_readers` also counts the views downstream that no check reads.
+        """
         self._substituter, self.lineage, self._change = substituter, substituter.lineage, change
         self._checks, self._lists_of_failures = list(checks), set[str]()
         self._conditions = {check: list(self._tests_in(parse(check.query), change)) for check in self._checks}
         read = [name for check in (*self._checks, *outputs) for name in self.lineage.parse(check.query).datasets]
+        changed = (*change.changed, *change.rebuilt) if with_all_readers else ()
+        readers = [reader for name in changed for reader in self.lineage.downstream(name)]
         self._relations = [
             name
-            for name in self.lineage.upstream((), read).relations
+            for name in dict.fromkeys([*self.lineage.upstream((), read).relations, *readers])
             if name not in self._lists_of_failures and substituter.is_touched(self.lineage.dataset(name), change)
         ]
 

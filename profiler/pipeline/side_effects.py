@@ -14,12 +14,15 @@ class Call:
     is_built_in: bool
     extension: str | None
     only_computes: bool
+    takes_raw_text: bool
     author: int
     """The role that decides what it does."""
 
     @property
     def is_harmless(self) -> bool:
         """An application's own function can do anything, whatever it is declared as."""
+        if self.takes_raw_text or self.name == "pg_input_is_valid":  # Either can be told to run any domain's checks.
+            return False
         if self.extension:
             return self.only_computes or is_known_in_extension(self.extension, self.name)
         return self.is_built_in and (self.only_computes or is_known_built_in(self.name))

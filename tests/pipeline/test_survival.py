@@ -174,3 +174,32 @@ def test_with_proof_the_same_repair_runs(db, after, check, proof):
     incident = after(f"{BUILD}; {proof}", check, in_cents, warm=False)
 
     assert (incident.causes[0].fix.outcome, db.run(MATCHES_BANK)) == ("verified", [])
+
+
+def test_sales_that_are_alike_are_not_taken_for_copies(db, after):
+    schema = """CREATE TABLE till AS SELECT date '2025-01-01' + n / 20 AS day, 'item ' || n % 20 AS item,
+                    100 + n % 20 AS cents FROM generate_series(0, 599) AS n;
+                CREATE VIEW takings AS SELECT day, sum(cents) AS cents FROM till GROUP BY 1"""
+    busy_day = """INSERT INTO till SELECT '2025-01-31', 'item ' || n * n % 17, 100 + n * n % 17
+                  FROM generate_series(1, 70) AS n"""
+
+    incident = after(schema, "SELECT FROM takings WHERE cents > 5000", busy_day, warm=True)
+
+    assert "confirmed" not in dict(blamed(incident)).values()
+    assert db.ask("SELECT count(*) FROM till") == 670
+
+
+def test_a_view_is_not_restored_under_a_reader_that_no_check_covers(db, after):
+    widened = f"""CREATE OR REPLACE VIEW paid WITH (security_barrier) AS
+                      SELECT id AS order_id, "customerId", "Amount %" AS amount, placed_at FROM {TABLE};
+                  CREATE VIEW refunds AS SELECT o.id, p.amount
+                      FROM {TABLE} AS o LEFT JOIN paid AS p ON p.order_id = o.id WHERE o.status = 'void'"""
+
+    (cause,) = after(BUILD, MATCHES_BANK, widened, warm=True).causes
+
+    assert (cause.object, cause.fix.risk, "public.refunds.amount" in cause.fix.cost) == (
+        "view:public.paid",
+        "manual",
+        True,
+    )
+    assert db.ask("SELECT count(amount) FROM refunds") == 120

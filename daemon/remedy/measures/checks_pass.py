@@ -37,7 +37,9 @@ class CheckMeter(Meter[ChecksPass]):
 
     def _census_taker(self) -> CensusTaker:
         measure, lineage = self.measure, Lineage(self.watcher.target, self.measure.database)
-        return CensusTaker(Substituter(lineage), measure.checks, measure.rehearsal, outputs=measure.outputs)
+        return CensusTaker(
+            Substituter(lineage), measure.checks, measure.rehearsal, outputs=measure.outputs, with_all_readers=True
+        )
 
     def _count_before(self) -> None:
         self._counts = None

@@ -9,8 +9,10 @@ from diagnosis.pipeline.offers.definitions import map_labels, redefine, rename
 from diagnosis.pipeline.offers.plan import EXPECT, Plan
 from diagnosis.pipeline.offers.rows import change_rows, rebuild, set_aside
 from diagnosis.pipeline.trials import Proof, Trial
+from monitor.checks import Check
 from monitor.errors import CannotSee
 from profiler.pipeline.case import Pipeline
+from profiler.pipeline.census import Census, CensusTaker
 from profiler.pipeline.substitution import Substitution
 from profiler.pipeline.suspicions import (
     Deduplication,
@@ -66,7 +68,9 @@ def offer_for(pipeline: Pipeline, trial: Trial) -> Offer:
     checks = tuple(concern.check for concern in trial.cleared or proven if concern.sort != "report")
     # A stand-in's SQL can hold rows' keys, and nothing is rehearsed where there is no repair.
     rehearsal = plan.rehearsal if fix else Substitution()
-    counts = (trial.survival.before, trial.survival.after) if trial.survival and fix else None
+    counts = None
+    if fix and fix.risk != "manual" and not is_renaming:
+        fix, counts = _with_other_readers(plan, fix, checks)
     measure = ChecksPass(
         database=plan.lineage.database,
         checks=checks,
@@ -76,6 +80,28 @@ def offer_for(pipeline: Pipeline, trial: Trial) -> Offer:
         moves_values=not is_renaming,
     )
     return Offer(measure, (fix,) if fix else (), tuple(plan.exhibits))
+
+
+def _with_other_readers(plan: Plan, fix: Fix, checks: tuple[Check, ...]) -> tuple[Fix, tuple[Census, Census] | None]:
+    """The trial counted the way to the checks. A view beside it may rely on what the repair takes away."""
+    pipeline, trial = plan.pipeline, plan.trial
+    assert trial.survival and trial.variant, "a repair that was not counted is advice"
+    try:
+        taker = CensusTaker(pipeline.substituter, checks, plan.rehearsal, with_all_readers=True)
+        with pipeline.planning():
+            before, after = (taker.count(is_changed=is_so, known=pipeline.counts) for is_so in (False, True))
+    except CannotSee:
+        return fix.as_advice("not all that reads it could be counted"), None
+    on_the_way = taker.losses(trial.survival.before, trial.survival.after)
+    losses = [loss for loss in taker.losses(before, after) if loss not in on_the_way]
+    drops_surplus_rows = any(loss.what == "rows" for loss in on_the_way)
+    has_proved_values = isinstance(trial.variant.correction, RowChange | Rebuilding)
+    for loss in losses:
+        if loss.what == "values" or not (has_proved_values or (drops_surplus_rows and not loss.is_total)):
+            return fix.as_advice(str(loss)), None
+    if shrinking := ", ".join(dict.fromkeys(loss.place for loss in losses)):
+        fix = replace(fix, cost=f"{fix.cost} There will also be fewer rows in {shrinking}.")
+    return fix, (before, after)
 
 
 def _fix(plan: Plan) -> Fix | None:

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from diagnosis.pipeline.offers.plan import SECONDS, Plan
-from diagnosis.pipeline.survival import Assessor, all_pass, nudged
+from diagnosis.pipeline.survival import all_pass, nudged
 from profiler.pipeline.profiles import TableProfile
 from profiler.pipeline.samples import identity_sql, plain_value
-from profiler.pipeline.suspicions import Grade, RowChange
+from profiler.pipeline.suspicions import RowChange
 from profiler.pipeline.witnesses import MIN_AGREEING
 
 
@@ -18,15 +18,6 @@ def values_are_proved(plan: Plan, change: RowChange) -> bool:
     return bool(healthy and healthy.profile and _gives_what_they_held(plan, change, healthy.profile)) or _is_pinned(
         plan, change
     )
-
-
-def copies_are_proved(plan: Plan) -> bool:
-    """Two sales can be alike in every column. A key, the healthy snapshot or a total must show these to be one."""
-    trial = plan.trial
-    assert trial.variant is not None, "only a variant has a correction"
-    if trial.variant.is_proved or trial.suspicion.grade is Grade.NEW:
-        return True
-    return Assessor(plan.pipeline, trial.suspicion, trial.variant, trial.substitution, trial.cleared).checks_miss_rows()
 
 
 def _gives_what_they_held(plan: Plan, change: RowChange, profile: TableProfile) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from diagnosis.actions.repairs import RefreshViews, RepairRows, SetAsideCopies
 from diagnosis.fixes import Fix, by_hand
 from diagnosis.pipeline.offers.plan import EXPECT, SECONDS, Plan
-from diagnosis.pipeline.offers.proof import copies_are_proved, values_are_proved
+from diagnosis.pipeline.offers.proof import values_are_proved
 from monitor import units
 from profiler.pipeline.datasets import quoted
 from profiler.pipeline.oddities.copies import later_copies
@@ -69,8 +69,6 @@ def set_aside(plan: Plan, found: Deduplication) -> Fix:
     exact, every = (later_copies(table, found.key, only_exact=only_exact) for only_exact in (True, False))
     rows, saved = _counted(plan, f"{table.name} AS t", f"(t.tableoid, t.ctid) IN ({exact})")
     title, cost = f"move {units.counted(rows, 'exact duplicate')} out of {table.name}", f"they are kept in {saved}."
-    if not plan.doubts and not copies_are_proved(plan):
-        plan.doubt("no key, snapshot or total shows that rows which are alike cannot both be valid")
     if dropped is None:
         cost += f" With no unique key on {table.listed(found.key)}, it can happen again."
     elif plan.lineage.reader.own(f"SELECT count(*) FROM ({every}) AS later", seconds=SECONDS)[0][0] > rows:

@@ -159,6 +159,10 @@ def _suspicion(subject: Subject, key: tuple[str, ...], grade: Grade, dropped: Ke
     repeats = _repeats(sample, key) if all(map(sample.has, key)) else []
     is_declared = dropped is not None or _is_declared(subject, key)
     are_copies = is_declared or (len(repeats) >= MIN_ROWS and _agreement(sample, key, repeats) == 1)
+    # A name is not enough: the column must also tell all rows apart that differ.
+    is_a_key = is_declared or (
+        key == (own_key(table),) and bool(repeats) and _agreement(sample, key, repeats) == 1 and len(table.fields) > 1
+    )
 
     def without(copies: str) -> Substitution:
         is_copy = f"EXISTS (SELECT FROM ({copies}) AS later WHERE (later.part, later.place) = (t.tableoid, t.ctid))"
@@ -172,9 +176,9 @@ def _suspicion(subject: Subject, key: tuple[str, ...], grade: Grade, dropped: Ke
             without(exact),
             Deduplication(key, dropped),
             is_known=True,
-            is_proved=is_declared or key == (own_key(table),),
+            is_proved=is_a_key,
         ),
-        Variant("one row for each key", Nature.STAND_IN, without(every), is_known=are_copies),
+        Variant("one row for each key", Nature.STAND_IN, without(every), is_known=are_copies, is_proved=is_a_key),
     ]
     keys = _keys_of(sample, key) if all(map(sample.has, key)) else []
     summary = f"{table.name} has more than one row for some values of {table.listed(key)}."
