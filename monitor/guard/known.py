@@ -45,15 +45,20 @@ _OF_EXTENSIONS = {
 _CHANGING = ("nextval", "setval", "set_config", "ts_stat", "ts_rewrite")
 
 
-def is_known_built_in(name: str) -> bool:
+def is_known(name: str, *, is_built_in: bool, extension: str | None, only_computes: bool, takes_raw_text: bool) -> bool:
+    """An application's own function never is: it can do anything, whatever it is declared as."""
+    if takes_raw_text or name == "pg_input_is_valid":  # Either can be told to run any domain's checks.
+        return False
+    return bool(is_built_in or extension) and (only_computes or _is_listed(name, extension))
+
+
+def _is_listed(name: str, extension: str | None) -> bool:
+    if extension:
+        return extension in _OF_EXTENSIONS and bool(_OF_EXTENSIONS[extension].fullmatch(name))
     return bool(_ORDINARY.fullmatch(name) or _MONITORING.fullmatch(name))
-
-
-def is_known_in_extension(extension: str, name: str) -> bool:
-    return extension in _OF_EXTENSIONS and bool(_OF_EXTENSIONS[extension].fullmatch(name))
 
 
 def reaches_into_the_server(name: str) -> bool:
     """By its name alone, for where there is no server to ask. The guard still has the last word."""
     is_the_servers = name.startswith(("pg_", "lo_")) or "_to_xml" in name or name in _CHANGING
-    return is_the_servers and not is_known_built_in(name) and not is_known_in_extension("pg_stat_statements", name)
+    return is_the_servers and not _is_listed(name, None) and not _is_listed(name, "pg_stat_statements")

@@ -7,7 +7,7 @@ from typing import Literal
 
 from monitor.connection import Query, Reader
 from monitor.errors import NotAllowed
-from monitor.guard.known import is_known_built_in, is_known_in_extension
+from monitor.guard.known import is_known
 from monitor.guard.references import Name, body_references, query_references
 
 _Use = Literal["run", "planned", "per_row"]
@@ -139,16 +139,18 @@ class _Inspection:
             raise NotAllowed(f"it reads the foreign table {relation.name}, and so reaches outside the database")
 
     def _is_known(self, function: _Reached) -> bool:
-        if function.takes_raw_text or (function.volatility == "v" and self._purpose is Purpose.SAMPLE):
+        if function.volatility == "v" and self._purpose is Purpose.SAMPLE:
             return False
-        # Its type is given as text, so that the checks of a domain by that name cannot be followed.
-        if function.name == "pg_input_is_valid":
-            return function.is_built_in and self._trusts_application
-        if function.is_built_in:
-            return function.volatility == "i" or function.is_operator_or_cast or is_known_built_in(function.name)
-        if function.extension:
-            return function.volatility == "i" or is_known_in_extension(function.extension, function.name)
-        return function.kind == "a"  # What an aggregate calls is judged by itself.
+        if function.name == "pg_input_is_valid" and function.is_built_in:  # It may run a domain's checks.
+            return self._trusts_application
+        # What an aggregate calls is judged by itself.
+        return function.kind == "a" or is_known(
+            function.name,
+            is_built_in=function.is_built_in,
+            extension=function.extension,
+            only_computes=function.volatility == "i" or function.is_operator_or_cast,
+            takes_raw_text=bool(function.takes_raw_text),
+        )
 
     def _judge_function(self, function: _Reached) -> None:
         is_left_alone = function.use == "per_row" or (function.use == "planned" and function.volatility == "v")

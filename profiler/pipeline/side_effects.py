@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from monitor.connection import Query, Reader
-from monitor.guard.known import is_known_built_in, is_known_in_extension
+from monitor.guard.known import is_known
 
 
 @dataclass(frozen=True)
@@ -20,12 +20,13 @@ class Call:
 
     @property
     def is_harmless(self) -> bool:
-        """An application's own function can do anything, whatever it is declared as."""
-        if self.takes_raw_text or self.name == "pg_input_is_valid":  # Either can be told to run any domain's checks.
-            return False
-        if self.extension:
-            return self.only_computes or is_known_in_extension(self.extension, self.name)
-        return self.is_built_in and (self.only_computes or is_known_built_in(self.name))
+        return is_known(
+            self.name,
+            is_built_in=self.is_built_in,
+            extension=self.extension,
+            only_computes=self.only_computes,
+            takes_raw_text=self.takes_raw_text,
+        )
 
     def __str__(self) -> str:
         return f"{self.place} calls {self.name}()"

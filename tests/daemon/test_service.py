@@ -50,7 +50,7 @@ def test_a_busy_but_healthy_server_opens_no_incident(db, bin_dir, start_service,
 
     assert load.poll() is None
     assert service.incidents() == []
-    service.http("/webhook", alert_body("HighLoad"))
+    service.http("/webhook", alert_body("DatabaseSlow"))
     incident = service.wait_for(lambda incident: incident.diagnosed_at)
     assert (incident.status, incident.causes) == ("healthy", [])
 
