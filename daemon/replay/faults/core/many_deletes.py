@@ -30,8 +30,9 @@ def most_of_a_table_at_once(stage: Stage) -> Play:
     )
 
 
-@fault("many_deletes")
+@fault("many_deletes", "commit_contention")
 def crowd_expires_a_row_at_a_time(stage: Stage) -> Play:
+    """Each row is committed on its own, so the crowd really does queue for the WAL flush."""
     victim, table = bystander(stage), Table(stage, 900_000, 2, amount=AMOUNT)
     yield None
 

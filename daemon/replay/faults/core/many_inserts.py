@@ -13,9 +13,9 @@ def insertion_into(stage: Stage, table: Table, *values: str) -> str:
     return f"INSERT INTO {table} VALUES (DEFAULT, {', '.join(values)})"
 
 
-@fault("many_inserts")
+@fault("many_inserts", "commit_contention")
 def crowd_on_a_small_table(stage: Stage) -> Play:
-    """D-Bot's injection."""
+    """D-Bot's injection. Each row is committed on its own."""
     victim, table = bystander(stage), Table(stage, CROWD_ROWS, first=NOTE, second=NOTE, created=MOMENT)
     insert = insertion_into(stage, table, *["substr(md5(random()::text), 1, 8)"] * 2, "now()")
     yield None
@@ -40,8 +40,9 @@ def import_row_by_row_in_transactions(stage: Stage) -> Play:
     yield flooding(stage, victim, insert)
 
 
-@fault("many_inserts")
+@fault("many_inserts", "commit_contention")
 def events_into_partitions(stage: Stage) -> Play:
+    """Each row is committed on its own, so the crowd really does queue for the WAL flush."""
     victim, table = bystander(stage), Table(stage, 40_000, 8, created=MOMENT, body="jsonb = to_jsonb(n)")
     insert = insertion_into(stage, table, "clock_timestamp()", "jsonb_build_object('v', :reading::int)")
     yield None
