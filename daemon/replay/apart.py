@@ -42,14 +42,25 @@ class Apart(Generic[Order, Result]):
         self.pipe, theirs = context.Pipe()
         self._leads_a_group, self._seconds, self.deadline = leads_a_group, 0.0, 0.0
         self._process = context.Process(target=self._serve, args=(work, theirs))
-        self._process.start()
+        # Python drops an exception that is raised in one of its fork hooks, so a Ctrl-C has to wait.
+        interrupts: list[int] = []
+        self._on_interrupt = signal.getsignal(signal.SIGINT)
+        signal.signal(signal.SIGINT, lambda number, _: interrupts.append(number))
+        try:
+            self._process.start()
+        finally:
+            signal.signal(signal.SIGINT, self._on_interrupt)
         theirs.close()
+        if interrupts:
+            self.kill()
+            signal.raise_signal(signal.SIGINT)
 
     def _serve(self, work: Callable[[Order], Result], pipe: Connection) -> None:
         gc.freeze()  # What was inherited is the parent's to close.
         self.pipe.close()
         if self._leads_a_group:
             os.setsid()
+        signal.signal(signal.SIGINT, self._on_interrupt)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(EOFError, ConnectionError, KeyboardInterrupt):
             outcome = _outcome(work, pipe.recv())
