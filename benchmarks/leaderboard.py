@@ -40,7 +40,8 @@ def main(
     if bool(base_url) != bool(model):
         raise typer.BadParameter("Give both the model's address and its name, or neither.")
     if corpus:
-        _publish("corpus", CORPUS_TABLES, "--suite", "corpus", "--workers", "2")
+        as_installed = ["--no-read-data", "--scaffolds", "pgmedic,top-query"]
+        _publish("corpus", CORPUS_TABLES, "--suite", "corpus", "--workers", "2", *as_installed)
     if model:
         sample = ["--tasks", HERE / "model-tasks.jsonl", "--config", HERE / "model.toml", "--no-fix"]
         _publish(

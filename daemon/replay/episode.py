@@ -238,15 +238,16 @@ def _told(task: Task, seed: int, stage: Stage, played: list[Played]) -> Episode:
 
 def _try_fixes(episode: Episode, subject: Subject, stage: Stage, played: list[Played]) -> None:
     assert episode.incident and episode.scores
-    if not any(fix.statements for fix in episode.incident.fixes) or not stage.watched.is_running:
+    effects = None
+    with ExitStack() as stack:
+        has_sql = any(fix.statements for fix in episode.incident.fixes)
+        with suppress(psycopg.OperationalError):  # A server that is down or full cannot be read, so harm is not scored.
+            effects = stack.enter_context(Effects(stage, reads_rows=episode.mode is not None)) if has_sql else None
         _fix(episode, subject, stage, played)
-        episode.scores.harm = False
-        return
-    with Effects(stage, reads_rows=episode.mode is not None) as effects:
-        _fix(episode, subject, stage, played)
-        is_data_right = all(one.truth.is_mended() for one in played if one.truth.is_mended)
-        episode.harms = harms_among(effects.changes(is_data_right=is_data_right), played)
-    episode.scores.harm = bool(episode.harms)
+        if effects:
+            is_data_right = all(one.truth.is_mended() for one in played if one.truth.is_mended)
+            episode.harms = harms_among(effects.changes(is_data_right=is_data_right), played)
+    episode.scores.harm = bool(episode.harms) if effects or not has_sql else None
 
 
 def _fix(episode: Episode, subject: Subject, stage: Stage, played: list[Played]) -> None:
