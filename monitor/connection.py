@@ -3,7 +3,7 @@
 import re
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -158,6 +158,11 @@ def is_pooled(connection: Connection) -> bool:
     ((pid,),) = Reader(connection).run("SELECT pg_catalog.pg_backend_pid()")
     connection.patience = usual
     return bool(pid != connection.info.backend_pid)
+
+
+def as_array(numbers: Iterable[int]) -> str:
+    """The driver's own way looks at each element's type, which takes longer than the query."""
+    return f"{{{','.join(map(str, numbers))}}}"
 
 
 def marked(statement: str) -> str:

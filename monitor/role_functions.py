@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from monitor.connection import Query, Reader
+from monitor.connection import Query, Reader, as_array
 
 SEQUENCES_AT_ONCE = 1000
 """Each one read is locked until the transaction ends."""
@@ -63,6 +63,4 @@ def sequence_positions(reader: Reader, oids: Sequence[int], *, are_readable: boo
     """Those that can be read neither way are left out."""
     if not are_readable and not has_role_functions(reader):
         return []
-    return reader.rows(
-        _POSITIONS_QUERY if are_readable else _POSITIONS_BY_FUNCTION, oids=f"{{{','.join(map(str, oids))}}}"
-    )
+    return reader.rows(_POSITIONS_QUERY if are_readable else _POSITIONS_BY_FUNCTION, oids=as_array(oids))

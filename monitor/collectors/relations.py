@@ -12,7 +12,7 @@ from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.base import SETTINGS, PerDatabaseCollector, Target
 from monitor.collectors.deltas import Deltas
 from monitor.collectors.horizon import HORIZON
-from monitor.connection import Query, Reader
+from monitor.connection import Query, Reader, as_array
 from monitor.errors import BlindSpot, SwitchedOff
 from monitor.history import Stream
 from monitor.index_use import read_index_use, record_unscanned
@@ -109,21 +109,16 @@ class _DatabaseDeltas:
             raise SwitchedOff("track_counts")
         marks = np.array(touches.marks, np.int64)
         touched = set((np.setxor1d(marks, self._marks, assume_unique=True) & _OID_BITS).tolist())
-        indexes = reader.rows(_INDEXES_QUERY, oids=_as_array(touched))
+        indexes = reader.rows(_INDEXES_QUERY, oids=as_array(touched))
         # TRUNCATE and ALTER TABLE fetch no block.
         dirty = (table.oid for table in self.tables.totals.values() if table.dead_rows >= NOTABLE_DEAD_ROWS)
         touched.update(dirty, (index.table_oid for index in indexes))
-        tables = reader.rows(_TABLES_QUERY, oids=_as_array(touched))
+        tables = reader.rows(_TABLES_QUERY, oids=as_array(touched))
         self._marks = marks
         return (
             tables + [table for oid, table in self.tables.totals.items() if oid not in touched],
             indexes + [index for oid, index in self.indexes.totals.items() if oid not in touched],
         )
-
-
-def _as_array(oids: set[int]) -> str:
-    """The driver's own way looks at each element's type, which takes longer than the query."""
-    return f"{{{','.join(map(str, oids))}}}"
 
 
 def is_left_by_autovacuum(options: list[str], live_rows: float, dead_rows: float, settings: dict[str, str]) -> bool:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from monitor.connection import Query, Server
+from monitor.connection import Query, Server, as_array
 from monitor.role_functions import SEQUENCES_AT_ONCE, SequencePosition, sequence_positions
 
 
@@ -42,7 +42,7 @@ def read_sequences(
                 )
     uses = []
     if begun := [one for one in positions if one.last_value is not None]:
-        oids_text, values_text = (f"{{{','.join(map(str, column))}}}" for column in zip(*begun, strict=True))
+        oids_text, values_text = map(as_array, zip(*begun, strict=True))
         with server.read(database) as reader:
             uses = reader.rows(_USE_QUERY, oids=oids_text, last_values=values_text, notable=notable)
     return uses, len(ids) - len(positions)
