@@ -20,7 +20,7 @@ test-models: $(WITH_MODELS)
 	$(BIN)/pytest -m models
 
 experts: $(WITH_MODELS)
-	$(BIN)/daemon experts --rebuild --state-dir .venv/no-documents --out diagnosis/experts/roster.json
+	$(BIN)/daemon experts --rebuild --state-dir .venv/no-documents --out diagnosis/knowledge/experts/roster.json
 
 lint: $(READY)
 	$(BIN)/ruff check .

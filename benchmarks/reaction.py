@@ -10,9 +10,9 @@ from pathlib import Path
 
 from daemon.replay.binaries import postgres_bin
 from daemon.replay.cluster import Cluster, free_port
-from daemon.runtime import Runtime
+from daemon.service.runtime import Runtime
 from tests import faults
-from tests.rig import PROGRAM, Database, configure, diagnose, http_with_token, wait_for
+from tests.harness import PROGRAM, Database, configure, diagnose, http_with_token, wait_for
 
 RUNS = 5
 

@@ -13,17 +13,17 @@ from pydantic_core import ErrorDetails
 
 from daemon.notifications.config import NotificationConfig
 from daemon.remedy.config import FixesConfig
-from daemon.selectors import Expected
+from daemon.silences.selectors import Expected
 from diagnosis.config import LlmConfig, SearchConfig
-from monitor.alerts import MAX_LABEL_LENGTH
+from monitor.alerting.alerts import MAX_LABEL_LENGTH
+from monitor.alerting.rules import configured_rules
 from monitor.collectors.base import Target
 from monitor.config import DataConfig, Dsn, HistoryConfig, MonitorConfig, RuleConfig, Section, TargetConfig
-from monitor.connection import Server, role_of
-from monitor.credentials import Login, read_text
-from monitor.dbt import DbtFiles
+from monitor.data.dbt import DbtFiles
+from monitor.db.connection import Server, role_of
+from monitor.db.credentials import Login, read_text
 from monitor.errors import UsageError
-from monitor.history import History
-from monitor.rules import configured_rules
+from monitor.history.store import History
 from webhook.config import ServerConfig
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, HttpUrl, model_validator
 
 from monitor.config import Duration, Interval, Section
-from monitor.credentials import checked_token, read_token
+from monitor.db.credentials import checked_token, read_token
 from monitor.errors import UsageError
 
 Part = Literal["knowledge", "tree", "experts", "offline"]

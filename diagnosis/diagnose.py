@@ -5,21 +5,21 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from diagnosis.agent.reasoner import LlmReasoner
+from diagnosis.causes.findings import cause_kinds
 from diagnosis.config import LlmConfig, SearchConfig
-from diagnosis.experts.conclusion import Diagnosis, conclude
-from diagnosis.experts.panel import Panel
-from diagnosis.experts.roster import Expert, generalist, seated, shipped_roster
-from diagnosis.findings import cause_kinds
 from diagnosis.knowledge.chunks import TRIAGE, Chunk
+from diagnosis.knowledge.experts.roster import Expert, generalist, seated, shipped_roster
+from diagnosis.knowledge.matching.matchers import Matcher
 from diagnosis.knowledge.retrieval import KnowledgeBase
-from diagnosis.ledger import Ledger
-from diagnosis.matching.matchers import Matcher
-from diagnosis.models.calls import CallLog
-from diagnosis.models.endpoint import Endpoint, ModelFailed
-from diagnosis.reasoners.llm import LlmReasoner
-from diagnosis.reasoners.offline import OfflineReasoner
-from diagnosis.reasoners.protocol import Reasoner
+from diagnosis.model_api.calls import CallLog
+from diagnosis.model_api.endpoint import Endpoint, ModelFailed
+from diagnosis.search.conclusion import Diagnosis, conclude
 from diagnosis.search.inquiry import Inquiry
+from diagnosis.search.offline_reasoner import OfflineReasoner
+from diagnosis.search.panel import Panel
+from diagnosis.search.reasoner import Reasoner
+from diagnosis.tools.ledger import Ledger
 from diagnosis.tools.probe import Scene
 from monitor.artifacts import Artifact
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from daemon.setup.clusters import LocalCluster
 from daemon.setup.files import NAMES, setup_files, target_for
-from diagnosis.findings import CauseKind, cause_kinds, cause_modules
+from diagnosis.causes.findings import CauseKind, cause_kinds, cause_modules
 from monitor import units
-from monitor.rules import DEFAULT_RULES, Rule
+from monitor.alerting.rules import DEFAULT_RULES, Rule
 from monitor.signals import DATA_METRICS, Metric, Sign
 
 _MODULES = {id(module.KIND): module for module in cause_modules()}

@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, TypeVar
 
-from monitor.alerts import Alert
-from monitor.clock import ClockWatch
+from monitor.alerting.alerts import Alert
+from monitor.alerting.rules import Rule, RuleEngine
 from monitor.collectors.archive import ArchiveCollector
 from monitor.collectors.base import RETRY_FAILED_SECONDS, Collector, PerDatabaseCollector, Target
+from monitor.collectors.clock import ClockWatch
 from monitor.collectors.databases import DatabaseCollector
 from monitor.collectors.definitions import DefinitionCollector
 from monitor.collectors.disks import DiskCollector
@@ -30,9 +31,8 @@ from monitor.collectors.settings import SettingCollector
 from monitor.collectors.statements import StatementCollector
 from monitor.collectors.wal import CheckpointCollector, WalCollector
 from monitor.errors import BlindSpot, CannotSee, PgmedicError, QueryFailed, StoreError, Unreachable
-from monitor.rules import Rule, RuleEngine
-from monitor.sessions import SESSIONS, SessionSample
 from monitor.signals import Metric, Reading
+from monitor.workload.sessions import SESSIONS, SessionSample
 
 if TYPE_CHECKING:
     from apscheduler.schedulers.base import BaseScheduler

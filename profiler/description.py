@@ -5,20 +5,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from monitor.alerts import Alert
+from monitor.alerting.alerts import Alert
 from monitor.collectors.definitions import DefinitionChange, definition_changes
 from monitor.collectors.settings import TUNED_SETTINGS
 from monitor.config import SEVERITY_ORDER, Severity
-from monitor.facts import ServerFacts
-from monitor.history import Change
-from monitor.redaction import without_literals
+from monitor.db.facts import ServerFacts
+from monitor.history.store import Change
 from monitor.signals import DATA_METRICS, Metric, alert_signal, error_signal, wait_signal
+from monitor.sql.redaction import without_literals
 from monitor.watcher import Watcher
-from profiler.baseline import BASELINE_SECONDS, Deviation, find_deviations
-from profiler.coverage import coverage_of
-from profiler.pipeline.snapshots import Snapshots
-from profiler.symptoms import HINTS, Symptom, find_symptoms, may_be_about_data
-from profiler.topics import metrics_named_by
+from profiler.baselines.deviations import BASELINE_SECONDS, Deviation, find_deviations
+from profiler.data.profiles.snapshots import Snapshots
+from profiler.symptoms.alert_topics import metrics_named_by
+from profiler.symptoms.coverage import coverage_of
+from profiler.symptoms.detection import HINTS, Symptom, find_symptoms, may_be_about_data
 from profiler.window import Window
 
 TOP_COUNT = 5

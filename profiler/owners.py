@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from urllib.parse import unquote
 
 from monitor.artifacts import Artifact, ArtifactType
-from monitor.redaction import comments_in
-from monitor.sessions import Session
-from monitor.workload import StatementLoad
+from monitor.sql.redaction import comments_in
+from monitor.workload.sessions import Session
+from monitor.workload.statements import StatementLoad
 from profiler.description import shown_sql
 from profiler.window import Window
 

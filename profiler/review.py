@@ -8,20 +8,20 @@ from datetime import UTC, datetime
 from itertools import pairwise
 from statistics import fmean
 
+from monitor.alerting.rules import Rule
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.base import Target
 from monitor.collectors.definitions import definition_changes
 from monitor.collectors.prometheus import PrometheusCollector
 from monitor.collectors.sessions import SessionCollector
 from monitor.collectors.settings import TUNED_SETTINGS
-from monitor.history import History
-from monitor.rules import Rule
-from monitor.sessions import SESSIONS
+from monitor.history.store import History
 from monitor.signals import Metric
-from monitor.workload import STATEMENTS
+from monitor.workload.sessions import SESSIONS
+from monitor.workload.statements import STATEMENTS
 from profiler.description import shown_sql
 from profiler.owners import Owner, owner_of
-from profiler.symptoms import Symptom, find_symptoms
+from profiler.symptoms.detection import Symptom, find_symptoms
 from profiler.window import MAX_READINGS, Window, read_metrics
 
 DAY_SECONDS = 86400

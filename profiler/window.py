@@ -7,18 +7,18 @@ from functools import cached_property
 from monitor.artifacts import Artifact
 from monitor.collectors.base import Collector
 from monitor.collectors.checks import CheckCollector
-from monitor.collectors.host import HOST, HostSample
 from monitor.collectors.log import LOG
 from monitor.collectors.pressure import PressureCollector
 from monitor.collectors.relations import RELATIONS, TableCounters
 from monitor.collectors.wal import WAL, Follower
-from monitor.history import History, Sample, Stream
+from monitor.history.store import History, Sample, Stream
+from monitor.host.samples import HOST, HostSample
 from monitor.logs.parse import LogEntry
-from monitor.pressure import Pressure
-from monitor.sessions import SESSIONS, LockQueue, SessionSample
 from monitor.signals import Metric, Reading
 from monitor.watcher import COLLECTORS
-from monitor.workload import MAX_SESSION_SAMPLES, StatementLoad, workload_of
+from monitor.workload.pressure import Pressure
+from monitor.workload.sessions import SESSIONS, LockQueue, SessionSample
+from monitor.workload.statements import MAX_SESSION_SAMPLES, StatementLoad, workload_of
 
 _MEASURING: tuple[type[Collector], ...] = (*COLLECTORS, CheckCollector)
 MAX_READINGS = 900

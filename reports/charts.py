@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import pairwise
 
-from monitor.history import History
+from monitor.history.store import History
 from monitor.signals import Metric
-from profiler.series import Series, read_series
+from profiler.baselines.series import Series, read_series
 from reports.incident import Incident
 from reports.timeline import onset_of
 

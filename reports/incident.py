@@ -6,20 +6,20 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from diagnosis.experts.panel import Remark
-from diagnosis.findings import Exhibit, Harm
-from diagnosis.fixes import Action, Risk
-from diagnosis.knowledge.citations import Citation
-from diagnosis.measures import Measure
-from diagnosis.models.calls import Usage
-from monitor.alerts import Alert
+from diagnosis.exhibits import Exhibit, Harm
+from diagnosis.fixes.fix import Action, Risk
+from diagnosis.fixes.measures import Measure
+from diagnosis.model_api.calls import Usage
+from diagnosis.search.citations import Citation
+from diagnosis.search.panel import Remark
+from monitor.alerting.alerts import Alert
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.config import SEVERITY_ORDER, Severity
 from monitor.errors import NotFound, Refused, UsageError
+from profiler.baselines.series import Series
 from profiler.description import Description
 from profiler.owners import Owner
 from profiler.review import Review
-from profiler.series import Series
 
 Status = Literal["queued", "diagnosing", "diagnosed", "fixing", "resolved", "healthy", "unexplained", "failed"]
 Outcome = Literal["proposed", "applying", "verified", "unchanged", "undone", "unmeasurable", "refused", "failed"]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import networkx as nx
 
-from profiler.pipeline.outlines import LineageOutline
+from profiler.data.lineage.outlines import LineageOutline
 from reports.escaping import as_mermaid_label, printable
 
 MAX_DEPTH = 25

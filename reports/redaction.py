@@ -7,8 +7,8 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from monitor.alerts import OBJECT_LABELS, OWN_LABEL, Alert
-from monitor.redaction import shared_words, without_literals, without_passwords, words_without_values
+from monitor.alerting.alerts import OBJECT_LABELS, OWN_LABEL, Alert
+from monitor.sql.redaction import shared_words, without_literals, without_passwords, words_without_values
 from profiler.owners import Owner
 from reports.incident import CauseRecord, Incident
 

@@ -1,6 +1,6 @@
 """The critical alerts of an incident that its causes give no reason to think explained."""
 
-from profiler.topics import metrics_named_by
+from profiler.symptoms.alert_topics import metrics_named_by
 from reports.incident import Incident
 
 

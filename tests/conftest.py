@@ -12,10 +12,10 @@ from filelock import FileLock
 
 from daemon.replay.binaries import postgres_bin
 from daemon.replay.cluster import Cluster, free_port
-from daemon.runtime import Runtime
-from daemon.service import Service
+from daemon.service.loops import Service
+from daemon.service.runtime import Runtime
+from tests.harness import ANY_HOST, PROGRAM, Database, RunningService, configure, http_with_token, wait_for
 from tests.receiver import Receiver
-from tests.rig import ANY_HOST, PROGRAM, Database, RunningService, configure, http_with_token, wait_for
 from tests.scripted_model import ScriptedModel
 
 _database_numbers = itertools.count()

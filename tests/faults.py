@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tests.rig import wait_for
+from tests.harness import wait_for
 
 ORDERS = """
     CREATE TABLE orders (id int PRIMARY KEY, customer int, note text);

@@ -11,7 +11,7 @@ import pytest
 
 from daemon.replay.binaries import as_server_user
 from daemon.replay.cluster import free_port
-from tests.rig import http, wait_for
+from tests.harness import http, wait_for
 
 
 def program(*names):

@@ -7,15 +7,15 @@ from contextlib import closing
 import pytest
 from pydantic import SecretStr
 
-from daemon.store import IncidentStore
-from diagnosis.learning.documents import as_markdown
-from diagnosis.learning.learn import learn
-from diagnosis.learning.library import Library
-from monitor.alerts import parse_body
-from monitor.credentials import Login
-from monitor.dbt import DbtFiles
+from daemon.store.incidents import IncidentStore
+from diagnosis.knowledge.learning.documents import as_markdown
+from diagnosis.knowledge.learning.learn import learn
+from diagnosis.knowledge.learning.library import Library
+from monitor.alerting.alerts import parse_body
+from monitor.data.dbt import DbtFiles
+from monitor.db.credentials import Login
 from monitor.errors import Unreachable, UsageError
-from tests.rig import command
+from tests.harness import command
 
 RUNBOOK = "# Locks\n\nRun `SELECT * FROM {}`.\n"
 UNREADABLE = pytest.mark.parametrize(

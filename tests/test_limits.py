@@ -5,12 +5,12 @@ import json
 import pytest
 
 from daemon.config import validate_config
-from diagnosis.learning.documents import MAX_BYTES, read_bytes
-from monitor import alerts
+from diagnosis.knowledge.learning.documents import MAX_BYTES, read_bytes
+from monitor.alerting import alerts
 from monitor.errors import TooLarge, UsageError
 from monitor.logs.parse import MAX_LINE_LENGTH, parse_log
-from profiler.syntax import MAX_SQL_DEPTH, MAX_SQL_LENGTH, Unparsed, parse_statements
-from tests.rig import command
+from profiler.statements.syntax import MAX_SQL_DEPTH, MAX_SQL_LENGTH, Unparsed, parse_statements
+from tests.harness import command
 
 
 @pytest.mark.parametrize(

@@ -9,17 +9,17 @@ from datetime import UTC, datetime
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from monitor import redaction
-from monitor.alerts import Alert, build_body, parse_body
-from monitor.commands import command_of
+from monitor.alerting.alerts import Alert, build_body, parse_body
 from monitor.errors import UsageError
 from monitor.logs.follow import LogFollower
 from monitor.logs.parse import parse_log
+from monitor.sql import redaction
+from monitor.sql.classification import command_of
 from monitor.units import parse_duration
-from profiler.conditions import conjuncts
-from profiler.outline import outline_of
-from profiler.routines import names_called
-from profiler.statements import NotPlannable, reading_form
+from profiler.plans.conditions import conjuncts
+from profiler.statements.named_objects import outline_of
+from profiler.statements.reading_form import NotPlannable, reading_form
+from profiler.statements.routines import names_called
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 

@@ -6,7 +6,7 @@ import psycopg
 import pytest
 
 from tests import faults
-from tests.rig import QUICK_TOML, command, http, wait_for
+from tests.harness import QUICK_TOML, command, http, wait_for
 
 pytestmark = pytest.mark.slow
 

@@ -7,14 +7,14 @@ from flask import Blueprint, Response, request, url_for
 from flask.typing import ResponseReturnValue
 from pydantic import BaseModel, ValidationError
 
-from monitor.dbt import MAX_FILE_BYTES, FileName
+from monitor.data.dbt import MAX_FILE_BYTES, FileName
 from monitor.errors import UsageError
 from reports.html import render_export
 from reports.incident import Handling, HandlingVerb
 from reports.markdown import render_report
 from reports.redaction import for_export
+from webhook.access import caller
 from webhook.backend import Actions, Filter, Incidents, Verb
-from webhook.gate import caller
 
 DEFAULT_PAGE, MAX_PAGE = 50, 500
 

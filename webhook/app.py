@@ -5,12 +5,12 @@ from flask.typing import ResponseReturnValue
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, generate_latest
 from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
 
-from monitor.alerts import MAX_BODY_BYTES, parse_body
+from monitor.alerting.alerts import MAX_BODY_BYTES, parse_body
 from monitor.errors import NotFound, PgmedicError, Refused, StoreError, TooLarge, UsageError
 from reports.html import content_policy
+from webhook.access import Gate
 from webhook.api import api_routes
 from webhook.backend import Actions, Incidents
-from webhook.gate import Gate
 from webhook.pages import error_page, page_routes
 
 _STATUS_OF = {NotFound: 404, TooLarge: 413, UsageError: 400, Refused: 409, StoreError: 503}

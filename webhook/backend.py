@@ -6,8 +6,8 @@ from typing import Literal, Protocol, get_args
 
 from pydantic import BaseModel
 
-from monitor.alerts import Alert
-from monitor.dbt import FileName
+from monitor.alerting.alerts import Alert
+from monitor.data.dbt import FileName
 from monitor.errors import UsageError
 from monitor.signals import Metric
 from reports.incident import ONGOING, Handling, Incident, Status

@@ -7,9 +7,9 @@ from flask.typing import ResponseReturnValue
 
 from reports.html import render_page
 from reports.incident import Handling, HandlingVerb
+from webhook.access import Gate, caller, login_name
 from webhook.api import DEFAULT_PAGE, asked_filter, next_page
 from webhook.backend import STATUS_CHOICES, Actions, Filter, Incidents, Verb
-from webhook.gate import Gate, caller, login_name
 
 OPEN_SHOWN = 20
 

@@ -11,7 +11,7 @@ from waitress import wasyncore
 from waitress.channel import HTTPChannel
 from waitress.server import BaseWSGIServer, create_server
 
-from monitor.alerts import MAX_BODY_BYTES
+from monitor.alerting.alerts import MAX_BODY_BYTES
 from monitor.errors import UsageError
 from webhook.config import ServerConfig
 

@@ -13,7 +13,7 @@ import psutil
 from daemon.replay.binaries import postgres_bin
 from daemon.replay.cluster import Cluster
 from daemon.replay.load import Load
-from tests.rig import PROGRAM, Database, http_with_token, wait_for
+from tests.harness import PROGRAM, Database, http_with_token, wait_for
 
 TABLES, STATEMENTS = 10_000, 5_000
 MEGABYTE = 10**6

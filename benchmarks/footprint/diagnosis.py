@@ -7,7 +7,7 @@ from datetime import datetime
 
 from benchmarks.footprint.bench import STATEMENTS, TABLES, Daemon, catalog_of
 from tests import faults
-from tests.rig import Database, alert_body, command, wait_for
+from tests.harness import Database, alert_body, command, wait_for
 
 RUNS = 7
 _FAULTS = {"blocking_session": faults.lock_queue, "missing_index": faults.missing_index}

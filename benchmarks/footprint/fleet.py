@@ -8,7 +8,7 @@ from benchmarks.footprint.bench import Daemon, cpu_seconds, resident_megabytes
 from daemon.replay.binaries import postgres_bin
 from daemon.replay.cluster import Cluster
 from tests import faults
-from tests.rig import Database, frozen, processes_of, wait_for
+from tests.harness import Database, frozen, processes_of, wait_for
 
 TARGETS, SECONDS = 20, 60
 _LONGEST_GAP = """

@@ -8,11 +8,11 @@ from contextlib import closing
 import psutil
 
 from benchmarks.footprint.bench import Daemon, catalog_of, megabytes_in, resident_megabytes
-from daemon.retention import prune
-from daemon.runtime import Runtime
-from monitor.alerts import parse_body
+from daemon.service.runtime import Runtime
+from daemon.store.retention import prune
+from monitor.alerting.alerts import parse_body
 from tests import faults
-from tests.rig import Database, alert_body, configure, diagnose, wait_for
+from tests.harness import Database, alert_body, configure, diagnose, wait_for
 
 SOAK_MINUTES, REPORT_MINUTES = 30, 5
 # Bounds that half an hour reaches. The defaults would take weeks, which `simulated_month` covers.

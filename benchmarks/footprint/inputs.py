@@ -10,14 +10,14 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from daemon.store import IncidentStore
-from diagnosis.learning.documents import as_markdown
-from diagnosis.learning.sections import section_tree
-from monitor import redaction
-from monitor.alerts import parse_body
+from daemon.store.incidents import IncidentStore
+from diagnosis.knowledge.learning.documents import as_markdown
+from diagnosis.knowledge.learning.sections import section_tree
+from monitor.alerting.alerts import parse_body
 from monitor.logs.parse import parse_log
-from profiler.routines import names_called
-from profiler.statements import reading_form
+from monitor.sql import redaction
+from profiler.statements.reading_form import reading_form
+from profiler.statements.routines import names_called
 
 _LOGGED = "2026-01-31 03:02:11.500 UTC [7] ERROR:  "
 # Each has made a pattern of ours backtrack.

@@ -13,8 +13,8 @@ from benchmarks.footprint.bench import STATEMENTS, TABLES, Daemon, catalog_of, c
 from daemon.replay.binaries import postgres_bin
 from daemon.replay.cluster import WATCHING_ROLE, Cluster
 from tests import faults
+from tests.harness import Database, http, wait_for
 from tests.peers import Peers
-from tests.rig import Database, http, wait_for
 
 SETTLING_SECONDS, MEASURED_SECONDS, SCRAPE_SECONDS = 20, 1200, 10
 """Long enough for the collectors that rest longest to come round twice."""

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from monitor import units
 from monitor.decoding import decoded
-from monitor.redaction import without_passwords
+from monitor.sql.redaction import without_passwords
 from reports.escaping import printable
 
 

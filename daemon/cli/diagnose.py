@@ -15,7 +15,7 @@ from daemon.cli.times import past_window
 from monitor.errors import UsageError
 
 if TYPE_CHECKING:
-    from monitor.alerts import Alert
+    from monitor.alerting.alerts import Alert
     from reports.incident import Incident
 
 MAX_WATCH_SECONDS = 3600
@@ -44,8 +44,8 @@ def diagnose(
     Exit status: 0 healthy, 1 causes found, 2 bad usage, 3 server not seen, 4 unexplained, 5 pgmedic failed.
     """
     from daemon.cli.dispatch import dispatch
-    from daemon.requests import MAX_SYMPTOM_LENGTH, Diagnose
-    from daemon.store import IncidentStore
+    from daemon.incidents.requests import MAX_SYMPTOM_LENGTH, Diagnose
+    from daemon.store.incidents import IncidentStore
     from reports.markdown import render_report
 
     start_logging(logging.ERROR)
@@ -81,7 +81,7 @@ def diagnose(
 
 
 def _read_alerts(path: Path) -> "list[Alert]":
-    from monitor.alerts import MAX_BODY_BYTES, parse_body
+    from monitor.alerting.alerts import MAX_BODY_BYTES, parse_body
 
     try:
         with path.open("rb") as file:

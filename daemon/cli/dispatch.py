@@ -6,9 +6,9 @@ from contextlib import closing
 
 from daemon.cli.console import say
 from daemon.config import Config
-from daemon.lock import FolderLock
-from daemon.requests import Request, RequestQueue
-from daemon.store import IncidentStore
+from daemon.incidents.requests import Request, RequestQueue
+from daemon.store.incidents import IncidentStore
+from daemon.store.lock import FolderLock
 from monitor.errors import PgmedicError
 
 POLL_SECONDS = 0.1
@@ -47,7 +47,7 @@ def _leave_with_holder(request: Request, config: Config, lock: FolderLock) -> st
 
 
 def _do_here(request: Request, config: Config, command: tuple[str, str]) -> str:
-    from daemon.runtime import Runtime
+    from daemon.service.runtime import Runtime
 
     with closing(Runtime(config, command, threading.Event())) as runtime:
         return runtime.handle(request, say)

@@ -37,10 +37,10 @@ def experts(
     as_json: options.AsJson = False,
 ) -> None:
     """List the experts, with their knowledge and tools."""
-    from daemon.knowledge import ROSTER_FILE, Knowledge
+    from daemon.incidents.knowledge import ROSTER_FILE, Knowledge
     from diagnosis.diagnose import built_in_chunks
-    from diagnosis.experts.clustering import cluster_experts
-    from diagnosis.experts.roster import ROSTER
+    from diagnosis.knowledge.experts.clustering import cluster_experts
+    from diagnosis.knowledge.experts.roster import ROSTER
 
     start_logging(logging.ERROR)
     state = options.Sources(config_file, None, None, state_dir).load(needs_target=False).state_dir
@@ -69,8 +69,8 @@ def train(
 ) -> None:
     """Fine-tune the matching of tools on replayed episodes, compare it with the others, and install the winner."""
     from daemon.replay.examples import read_examples
-    from diagnosis.matching.matchers import FOLDER
-    from diagnosis.matching.training import KS, compare, install
+    from diagnosis.knowledge.matching.matchers import FOLDER
+    from diagnosis.knowledge.matching.training import KS, compare, install
 
     start_logging(logging.ERROR)
     folder = options.Sources(config_file, None, None, state_dir).load(needs_target=False).state_dir / FOLDER

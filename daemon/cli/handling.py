@@ -86,7 +86,7 @@ def export(
     as_json: options.AsJson = False,
 ) -> None:
     """Write an incident as one redacted HTML file, and its JSON, for a colleague or a vendor."""
-    from daemon.store import IncidentStore
+    from daemon.store.incidents import IncidentStore
     from reports.html import render_export
     from reports.redaction import for_export, shared_json
 

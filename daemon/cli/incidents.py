@@ -14,7 +14,7 @@ from daemon.cli.console import Exit, say_if_cut, show, show_either, show_json, s
 from monitor.errors import NotFound, Refused, UsageError
 
 if TYPE_CHECKING:
-    from daemon.model_calls import ModelCall
+    from daemon.store.model_calls import ModelCall
     from reports.incident import Incident
 
 CauseNumber = Annotated[int | None, Argument(metavar="[N]", help="The cause's number, if there are several.")]
@@ -35,8 +35,8 @@ def incidents(
     as_json: options.AsJson = False,
 ) -> None:
     """List the newest incidents, or print one's report."""
-    from daemon.model_calls import ModelCalls
-    from daemon.store import IncidentStore
+    from daemon.store.incidents import IncidentStore
+    from daemon.store.model_calls import ModelCalls
     from reports.markdown import render_report
     from webhook.backend import Filter
 
@@ -136,8 +136,8 @@ def reject(
 ) -> None:
     """Withdraw a cause, and search again without it. Its fix never runs unasked again."""
     from daemon.cli.dispatch import dispatch
-    from daemon.requests import Act
-    from daemon.store import IncidentStore
+    from daemon.incidents.requests import Act
+    from daemon.store.incidents import IncidentStore
     from reports.markdown import render_report
 
     start_logging(logging.ERROR)
@@ -162,9 +162,9 @@ def _act(
     as_json: bool,
 ) -> None:
     from daemon.cli.dispatch import dispatch
+    from daemon.incidents.requests import Act
     from daemon.remedy.approvals import approvable, undoable
-    from daemon.requests import Act
-    from daemon.store import IncidentStore
+    from daemon.store.incidents import IncidentStore
 
     start_logging(logging.ERROR)
     config = sources.load(needs_target=False)

@@ -17,8 +17,8 @@ from monitor.errors import UsageError
 from reports.escaping import printable
 
 if TYPE_CHECKING:
-    from diagnosis.learning.learn import Lesson
-    from diagnosis.learning.library import Library
+    from diagnosis.knowledge.learning.learn import Lesson
+    from diagnosis.knowledge.learning.library import Library
 
 LISTED = 20
 
@@ -39,11 +39,11 @@ def learn(
     model: options.Model = None,
 ) -> None:
     """Turn runbooks and manuals into knowledge. A running service uses it from its next diagnosis."""
-    from daemon.model_calls import ModelCalls
-    from daemon.store import IncidentStore
-    from diagnosis.learning import learn as learning
-    from diagnosis.learning.library import Library
-    from diagnosis.models.endpoint import Endpoint
+    from daemon.store.incidents import IncidentStore
+    from daemon.store.model_calls import ModelCalls
+    from diagnosis.knowledge.learning import learn as learning
+    from diagnosis.knowledge.learning.library import Library
+    from diagnosis.model_api.endpoint import Endpoint
 
     start_logging(logging.ERROR)
     if not paths and not list_only:

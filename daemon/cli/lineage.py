@@ -22,7 +22,7 @@ def lineage(
     as_json: options.AsJson = False,
 ) -> None:
     """Print what an object reads, and what reads it."""
-    from daemon.onlooker import lineage_of
+    from daemon.service.passive_watcher import lineage_of
     from reports.lineage import as_data, as_mermaid, as_tree
 
     start_logging(logging.ERROR)

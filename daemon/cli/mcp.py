@@ -26,15 +26,15 @@ def mcp(
 ) -> None:
     """Serve the read-only tools and the incidents to an assistant, by MCP over standard input and output."""
     if attach:
-        from daemon.agents.relay import relay
+        from daemon.mcp.relay import relay
 
         with suppress(KeyboardInterrupt):
             relay(attach)
         return
     require_sdk()
-    from daemon.agents.assistant import INSTRUCTIONS, Assistant
-    from daemon.agents.mcp_server import serve
     from daemon.cli.dispatch import dispatch
+    from daemon.mcp.assistant import INSTRUCTIONS, Assistant
+    from daemon.mcp.server import serve
 
     start_logging(logging.ERROR)
     sources = options.Sources(config_file, dsn, None, state_dir)

@@ -12,7 +12,7 @@ from monitor.units import AmbiguousDuration, parse_duration
 
 if TYPE_CHECKING:
     from daemon.config import Config
-    from daemon.mutes import Mute
+    from daemon.silences.mutes import Mute
 
 LONGEST = timedelta(days=90)
 
@@ -71,7 +71,7 @@ def _length(text: str) -> timedelta:
 def _new_mute(scope: dict[str, list[str]], reason: str, until: datetime) -> "Mute":
     from pydantic import ValidationError
 
-    from daemon.mutes import Mute
+    from daemon.silences.mutes import Mute
 
     try:
         return Mute.model_validate(scope | {"reason": reason, "until": until, "by": user_name()})
@@ -82,9 +82,9 @@ def _new_mute(scope: dict[str, list[str]], reason: str, until: datetime) -> "Mut
 
 def _doubt(new: "Mute", config: "Config") -> None:
     """A mute with a typo would only look quiet."""
-    from daemon.filing import UNMATCHED
-    from daemon.selectors import fits
-    from monitor.rules import configured_rules
+    from daemon.silences.selectors import fits
+    from daemon.store.filing import UNMATCHED
+    from monitor.alerting.rules import configured_rules
 
     names = [target.name for target in config.targets]
     if names and not fits([*names, UNMATCHED], new.target):

@@ -15,7 +15,7 @@ from monitor.errors import UsageError
 
 if TYPE_CHECKING:
     from daemon.config import Config
-    from daemon.store import IncidentStore
+    from daemon.store.incidents import IncidentStore
 
 SYSTEM_CONFIG = Path("/etc/pgmedic/pgmedic.toml")
 _SERVER_VARIABLES = ("PGHOST", "PGHOSTADDR", "PGPORT", "PGDATABASE", "PGSERVICE")
@@ -101,7 +101,7 @@ class Sources:
             raise UsageError(f"{self.file} is for the user {config.user}: run this with sudo.")
 
     def store(self) -> "closing[IncidentStore]":
-        from daemon.store import IncidentStore
+        from daemon.store.incidents import IncidentStore
 
         state = self.load(needs_target=False).state_dir
         # Pausing or muting in a folder that no service uses would only look safe.
@@ -111,7 +111,7 @@ class Sources:
 
     def _add_target(self, raw: dict[str, Any], needs_target: bool) -> None:
         from daemon.config import checked_dsn
-        from monitor.connection import address_of
+        from monitor.db.connection import address_of
 
         is_in_environment = not self.file and any(map(os.environ.get, _SERVER_VARIABLES))
         dsn = "" if self.dsn is None and is_in_environment and (needs_target or self.admin_dsn) else self.dsn
@@ -127,7 +127,7 @@ class Sources:
 
     def command(self, *, is_service: bool) -> tuple[str, str]:
         """The program and options with which a report's reader gets back here. A running service needs no DSN."""
-        from monitor.connection import without_secrets
+        from monitor.db.connection import without_secrets
 
         options = {
             "--config": self.file and self.file.absolute(),

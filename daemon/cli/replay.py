@@ -60,9 +60,9 @@ def replay(
 ) -> None:
     """Score pgmedic and other agents on benchmark faults, each in a throwaway server."""
     from daemon.cli.replay_run import play_and_report
+    from daemon.replay.agents.selection import AGENT, ablated, default_scaffolds, outside_agents, rivals_of
     from daemon.replay.binaries import postgres_bin
     from daemon.replay.episode import Rules
-    from daemon.replay.rivals.lineup import AGENT, ablated, default_scaffolds, outside_agents, rivals_of
     from daemon.replay.selfplay.rounds import SelfPlay
 
     start_logging(logging.ERROR)

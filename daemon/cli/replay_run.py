@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from daemon.cli.console import say, show
+from daemon.replay.checkpoint import Checkpoint
 from daemon.replay.episode import Episode, Rules
-from daemon.replay.logbook import Logbook
 from daemon.replay.results.leaderboard import write_results
 from daemon.replay.results.provenance import provenance_of
 from daemon.replay.results.verdicts import verdict_on
@@ -18,7 +18,7 @@ from daemon.replay.runner import Runner
 from daemon.replay.selfplay.rounds import SelfPlay
 from daemon.replay.specs import write_specs
 from daemon.replay.tasks import Planned
-from monitor.redaction import without_passwords
+from monitor.sql.redaction import without_passwords
 from reports.escaping import printable
 
 
@@ -45,7 +45,7 @@ def play_and_report(
         bar.update(counter, advance=1, refresh=True)
         tell(f"{bar.tasks[0].completed:.0f}/{total} {planned.task.name}: {verdict_on(episodes[0])}")
 
-    with closing(Logbook(out, _signature(plan, rules), resumes=resumes)) as logbook:
+    with closing(Checkpoint(out, _signature(plan, rules), resumes=resumes)) as logbook:
         if logbook.episodes:
             say(f"Going on from {len(logbook.episodes)} of {total} episodes.")
         try:
@@ -72,7 +72,7 @@ def _signature(plan: list[Planned] | SelfPlay, rules: Rules) -> str:
     ).hexdigest()
 
 
-def _report(plan: list[Planned] | SelfPlay, rules: Rules, logbook: Logbook, out: Path, as_json: bool) -> None:
+def _report(plan: list[Planned] | SelfPlay, rules: Rules, logbook: Checkpoint, out: Path, as_json: bool) -> None:
     if isinstance(plan, SelfPlay):
         episodes, rounds = [one for results in plan.played for played in results for one in played], plan.summary()
         write_specs(plan.losses, out / "losses.jsonl")

@@ -28,9 +28,9 @@ def run(
 ) -> None:
     """Run the service: record, alert, diagnose, notify, and fix what is allowed. SIGHUP reloads the configuration."""
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Until there is something to reload.
-    from daemon.interpreter import tune_for_service
-    from daemon.lock import FolderLock
-    from daemon.supervisor import Supervisor
+    from daemon.service.interpreter import tune_for_service
+    from daemon.service.supervisor import Supervisor
+    from daemon.store.lock import FolderLock
 
     tune_for_service()
     start_logging(logging.INFO)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from daemon.notifications import paging
 from daemon.notifications.config import NotificationConfig
 from daemon.notifications.messages import Message
-from monitor.credentials import read_secret
+from monitor.db.credentials import read_secret
 from monitor.errors import UsageError
 
 if TYPE_CHECKING:

@@ -10,15 +10,15 @@ import psycopg
 
 from daemon.progress import Progress
 from daemon.remedy.guards import Guards
-from diagnosis.actions.base import Reach
+from diagnosis.fixes.actions.base import Reach
 from monitor import units
 from monitor.collectors.disks import MOUNTS, DiskCollector, mount_holding
-from monitor.connection import Connection, Reader, connect, is_pooled, marked, translated_errors
-from monitor.credentials import Login
+from monitor.db.connection import Connection, Reader, connect, is_pooled, marked, translated_errors
+from monitor.db.credentials import Login
+from monitor.db.facts import read_facts
 from monitor.errors import CannotSee, QueryFailed, Refused, StoreError
-from monitor.facts import read_facts
-from monitor.sessions import FIX_APPLICATION_NAME
 from monitor.watcher import Watcher
+from monitor.workload.sessions import FIX_APPLICATION_NAME
 
 BRIEF_LOCK_SECONDS = 1
 """For a lock that others would queue behind."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from daemon.remedy.config import ApplyMode
-from diagnosis.fixes import Risk
+from diagnosis.fixes.fix import Risk
 from monitor.errors import Refused
 from reports.incident import CauseRecord, FixRecord, Incident
 

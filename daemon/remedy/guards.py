@@ -4,11 +4,11 @@ import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from daemon.quiet import Quiet
 from daemon.remedy.config import FixesConfig
-from daemon.selectors import is_listed, spellings_of
-from daemon.store import IncidentStore
-from diagnosis.actions.base import EVERY_TABLE, Reach
+from daemon.silences.selectors import is_listed, spellings_of
+from daemon.silences.silencer import Silencer
+from daemon.store.incidents import IncidentStore
+from diagnosis.fixes.actions.base import EVERY_TABLE, Reach
 from monitor import units
 from monitor.errors import Refused
 from reports.incident import CauseRecord, FixRecord, Incident
@@ -18,7 +18,7 @@ PAUSED = "fixes were paused by {}, until somebody runs the command resume"
 
 
 class Guards:
-    def __init__(self, target: str, config: FixesConfig, store: IncidentStore, quiet: Quiet) -> None:
+    def __init__(self, target: str, config: FixesConfig, store: IncidentStore, quiet: Silencer) -> None:
         self._target, self._config, self._store, self._quiet = target, config, store, quiet
 
     def protection_of(self, reach: Reach) -> str | None:

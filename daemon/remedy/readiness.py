@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from daemon.remedy.admin import POOLER_CURE
-from monitor.connection import APPLICATION_NAME, Reader, connect, is_pooled
-from monitor.credentials import Login
+from monitor.db.connection import APPLICATION_NAME, Reader, connect, is_pooled
+from monitor.db.credentials import Login
+from monitor.db.facts import ServerFacts, read_facts
 from monitor.errors import BlindSpot
-from monitor.facts import ServerFacts, read_facts
 
 _OTHER_OWNERS = """
     SELECT DISTINCT c.relowner::regrole::text FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from daemon.remedy.admin import Admin
-from monitor.connection import Query
+from monitor.db.connection import Query
 from monitor.errors import QueryFailed, Refused
 
 

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from daemon.remedy.admin import Admin
+from monitor.db.guard.rules import Guard, Purpose
 from monitor.errors import CannotSee, NotAllowed, Refused
-from monitor.guard.rules import Guard, Purpose
-from profiler.pipeline.side_effects import application_code
+from profiler.data.corrections.side_effects import application_code
 
 _COMMAND_TAGS = [
     "ALTER INDEX", "ALTER TABLE", "CREATE INDEX", "CREATE STATISTICS", "CREATE TABLE", "CREATE TABLE AS", "CREATE VIEW",

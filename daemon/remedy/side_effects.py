@@ -11,7 +11,7 @@ from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.statements import StatementCollector
 from monitor.watcher import Watcher
-from monitor.workload import STATEMENTS, StatementCounters
+from monitor.workload.statements import STATEMENTS, StatementCounters
 
 SLICE_SECONDS, SLICES, CONFIRMING_SLICES = 1.0, 3, 4
 MIN_SLICES, MIN_CALLS = 2, 4

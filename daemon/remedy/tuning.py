@@ -5,15 +5,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from daemon.progress import Progress
-from diagnosis.actions.settings import Knob, SetSetting
+from diagnosis.fixes.actions.settings import Knob, SetSetting
 from monitor import units
-from monitor.connection import Reader
+from monitor.db.connection import Reader
+from monitor.db.guard.rules import Guard, Purpose
 from monitor.errors import CannotSee, Refused
-from monitor.guard.rules import Guard, Purpose
-from monitor.redaction import parameter_numbers
+from monitor.sql.redaction import parameter_numbers
 from monitor.watcher import Watcher
-from profiler.outline import outline_of
-from profiler.plans import Plan, adopt, plan_statement
+from profiler.plans.explain import Plan, adopt, plan_statement
+from profiler.statements.named_objects import outline_of
 from profiler.window import Window
 
 RECENT_SECONDS = 900

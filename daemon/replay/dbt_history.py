@@ -15,8 +15,8 @@ from daemon.replay.cluster import APPLICATION_ROLE
 from daemon.replay.fault import UNKNOWN, Fault, Play, Truth
 from daemon.replay.specs import BadField
 from daemon.replay.stage import DidNotHold, Stage
-from monitor.credentials import read_text
-from monitor.dbt import DbtFiles, Node, Project
+from monitor.data.dbt import DbtFiles, Node, Project
+from monitor.db.credentials import read_text
 from monitor.errors import UsageError
 
 PROGRAM_VARIABLE = "PGMEDIC_DBT"

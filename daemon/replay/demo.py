@@ -10,13 +10,13 @@ from typing import Any
 import psycopg
 
 from daemon.config import Config, validate_config
+from daemon.incidents.requests import Diagnose
 from daemon.progress import Progress
 from daemon.replay.binaries import postgres_bin
 from daemon.replay.cluster import APPLICATION_ROLE, WATCHING_ROLE, Cluster
 from daemon.replay.load import Load
-from daemon.requests import Diagnose
-from daemon.runtime import Runtime
-from daemon.service import Service
+from daemon.service.loops import Service
+from daemon.service.runtime import Runtime
 from diagnosis.config import LlmConfig
 from monitor import units
 from monitor.errors import PgmedicError

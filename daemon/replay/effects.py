@@ -11,7 +11,7 @@ import psycopg
 
 from daemon.replay.cluster import FIXING_ROLE, SUPERUSER, WATCHING_ROLE
 from daemon.replay.stage import Stage
-from monitor.sessions import FIX_APPLICATION_NAME
+from monitor.workload.sessions import FIX_APPLICATION_NAME
 
 LOCK_POLL_SECONDS = 0.05
 BLOCKING_POLLS = 4

@@ -13,19 +13,19 @@ from typing import Any
 import psycopg
 from pydantic import BaseModel
 
-from daemon.replay.apart import Apart, Failed, Failure
+from daemon.replay.agents.agent import Rival, require_an_answer
+from daemon.replay.agents.selection import AGENT
 from daemon.replay.cluster import SUPERUSER, WATCHING_ROLE, Cluster, Copy, Template
 from daemon.replay.effects import Effects
 from daemon.replay.fault import Fault, Mode, Truth
-from daemon.replay.rivals.lineup import AGENT
-from daemon.replay.rivals.rival import Rival, require_an_answer
+from daemon.replay.isolation import Apart, Failed, Failure
 from daemon.replay.scoring import Played, Scores, harms_among, score, zero
+from daemon.replay.service_process import Subject
 from daemon.replay.stage import DidNotHold, Stage, wait_for
-from daemon.replay.subject import Subject
 from daemon.replay.tasks import Task, with_decoy
 from diagnosis.config import LlmConfig
 from monitor.errors import PgmedicError
-from monitor.sessions import FIX_APPLICATION_NAME
+from monitor.workload.sessions import FIX_APPLICATION_NAME
 from reports.incident import Incident
 
 HISTORY_SECONDS, ALERT_DELAY_SECONDS = 7, 5

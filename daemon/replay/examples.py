@@ -5,10 +5,10 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from daemon.replay.agents.selection import AGENT
 from daemon.replay.episode import Episode
-from daemon.replay.rivals.lineup import AGENT
-from diagnosis.matching.contexts import context_of
-from diagnosis.matching.training import Example
+from diagnosis.knowledge.matching.contexts import context_of
+from diagnosis.knowledge.matching.training import Example
 from diagnosis.tools.registry import registered_tools
 from monitor.errors import UsageError
 

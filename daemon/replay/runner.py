@@ -9,11 +9,11 @@ from dataclasses import replace
 
 import sqlglot
 
-from daemon.replay.apart import Apart, Failed
+from daemon.replay.agents.selection import AGENT
+from daemon.replay.checkpoint import Checkpoint
 from daemon.replay.cluster import Template
 from daemon.replay.episode import Episode, Rules, all_failed, play
-from daemon.replay.logbook import Logbook
-from daemon.replay.rivals.lineup import AGENT
+from daemon.replay.isolation import Apart, Failed
 from daemon.replay.tasks import Planned
 from diagnosis.diagnose import built_in_chunks
 from diagnosis.tools.registry import registered_tools
@@ -25,13 +25,13 @@ STAGING_SECONDS = 900
 
 class Runner(ExitStack):
     def __init__(
-        self, rules: Rules, workers: int, logbook: Logbook, on_played: Callable[[Planned, list[Episode]], None]
+        self, rules: Rules, workers: int, logbook: Checkpoint, on_played: Callable[[Planned, list[Episode]], None]
     ) -> None:
         super().__init__()
         self.rules, self._workers, self._logbook, self._on_played = rules, workers, logbook, on_played
         self._running: dict[Apart[None, list[Episode]], tuple[Planned, float]] = {}
         # Whatever is loaded here, no episode has to load.
-        importlib.import_module("daemon.supervisor")
+        importlib.import_module("daemon.service.supervisor")
         built_in_chunks(), registered_tools(), sqlglot.transpile("SELECT 1", read="postgres")
         compile_templates()
 

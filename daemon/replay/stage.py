@@ -14,7 +14,7 @@ import psycopg
 from daemon.replay.cluster import APPLICATION_ROLE, SUPERUSER, Cluster, Standby
 from daemon.replay.load import Load, Work
 from daemon.replay.names import Names
-from monitor.connection import OWN_MARK
+from monitor.db.connection import OWN_MARK
 from monitor.errors import PgmedicError
 
 PATIENCE_SECONDS = 30

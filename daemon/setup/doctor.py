@@ -14,18 +14,18 @@ from urllib.error import HTTPError
 
 from pydantic import BaseModel
 
-from daemon.address import recorded_address
 from daemon.config import Config, TargetSection
-from daemon.model_calls import ModelCalls
 from daemon.notifications.config import NotificationConfig
 from daemon.notifications.destinations import Destination
 from daemon.notifications.messages import Message
-from daemon.outbox import DIRECT, NOT_ARRIVING
 from daemon.remedy.readiness import gaps_of_fixing_role
-from daemon.store import IncidentStore
-from daemon.tokens import existing_tokens, made_token_file
+from daemon.service.address import recorded_address
+from daemon.service.alert_sender import DIRECT, NOT_ARRIVING
+from daemon.service.tokens import existing_tokens, made_token_file
+from daemon.store.incidents import IncidentStore
+from daemon.store.model_calls import ModelCalls
 from diagnosis.config import LlmConfig
-from diagnosis.models.endpoint import Endpoint, Question
+from diagnosis.model_api.endpoint import Endpoint, Question
 from monitor import units
 from monitor.collectors.base import Collector
 from monitor.collectors.checks import CheckCollector
@@ -35,8 +35,8 @@ from monitor.collectors.prometheus import PrometheusCollector
 from monitor.collectors.server import ServerCollector
 from monitor.collectors.statements import StatementCollector
 from monitor.errors import BlindSpot, PgmedicError
-from monitor.history import HistoryFile
-from monitor.sqlite import set_aside_in
+from monitor.history.sqlite import set_aside_in
+from monitor.history.store import HistoryFile
 from monitor.watcher import Watcher
 from webhook.server import listen, local_address
 

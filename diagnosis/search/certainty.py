@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from diagnosis.findings import Finding, PlannedWork, Standing
-from diagnosis.ledger import Ledger
-from diagnosis.tools.storage.tables import TableState
+from diagnosis.causes.findings import Finding, PlannedWork, Standing
+from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.registry import Tool
+from diagnosis.tools.vacuum.tables import TableState
 from monitor.artifacts import Artifact, ArtifactType
 
 SECONDS_PER_ROW = (0.000_000_005, 0.000_02)
@@ -50,7 +51,7 @@ def _changed_since_the_window(finding: Finding, evidence: Sequence[Artifact], le
     looks = [
         entry
         for entry in ledger.entries.values()
-        if entry.move.artifact in evidence and entry.asked_server and entry.move.tool.category != "activity"
+        if entry.move.artifact in evidence and entry.asked_server and not _is_about_sessions(entry.move.tool)
     ]
     touched = {artifact for entry in looks for artifact in (*entry.read, *entry.revealed)}
     names = {(artifact.database, artifact.name) for artifact in touched}
@@ -62,3 +63,7 @@ def _changed_since_the_window(finding: Finding, evidence: Sequence[Artifact], le
     for state in (state for state in ledger.all(TableState) if state.subject in touched):
         if scene.later_changes.include_rows_or_statistics_of(state.table, state.subject.database):
             yield state.subject.name
+
+
+def _is_about_sessions(tool: Tool) -> bool:
+    return tool.category == "locks" or tool.group == "connections"

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from diagnosis.experts.roster import Expert
 from diagnosis.knowledge.chunks import Chunk, Step
-from diagnosis.ledger import Move
-from diagnosis.reasoners.protocol import Candidate, Choice, Situation
+from diagnosis.knowledge.experts.roster import Expert
 from diagnosis.search.inquiry import Inquiry
+from diagnosis.search.reasoner import Candidate, Choice, Situation
 from diagnosis.search.tree import Node
+from diagnosis.tools.ledger import Move
 from diagnosis.tools.registry import registered_tools
 from monitor.artifacts import Artifact, ArtifactType
 

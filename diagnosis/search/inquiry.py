@@ -4,15 +4,15 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+from diagnosis.causes.findings import CauseKind
 from diagnosis.config import SearchConfig
-from diagnosis.findings import CauseKind
 from diagnosis.knowledge.chunks import Chunk
 from diagnosis.knowledge.retrieval import KnowledgeBase
-from diagnosis.ledger import Ledger, Move
-from diagnosis.models.endpoint import ModelFailed
-from diagnosis.reasoners.protocol import Choice, Reasoner, Situation
+from diagnosis.model_api.endpoint import ModelFailed
+from diagnosis.search.reasoner import Choice, Reasoner, Situation
+from diagnosis.search.root_causes import Cause, judge
 from diagnosis.search.tree import Node
-from diagnosis.search.verdicts import Cause, judge
+from diagnosis.tools.ledger import Ledger, Move
 from monitor.artifacts import Artifact
 
 Answer = TypeVar("Answer")

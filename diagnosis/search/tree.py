@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from diagnosis.ledger import Entry, Move
+from diagnosis.tools.ledger import Entry, Move
 
 EXPLORATION = 0.5
 """UCT's C. Promises and votes lie between 0 and 1."""

@@ -5,19 +5,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from monitor.artifacts import Artifact, ArtifactType
-from monitor.catalog import Relation
 from monitor.collectors.base import Target
-from monitor.connection import Reader
+from monitor.db.catalog import Relation
+from monitor.db.connection import Reader
 from monitor.errors import BlindSpot, CannotSee, QueryFailed, Unreachable
 from monitor.signals import Sign, Signal
-from monitor.workload import StatementLoad
-from profiler.accesses import Access, read_accesses
+from monitor.workload.statements import StatementLoad
+from profiler.changes.since_window import LaterChanges
+from profiler.data.case import Case, Pipeline
 from profiler.description import Description
-from profiler.graph import ArtifactGraph, Edge
-from profiler.later_changes import LaterChanges
-from profiler.pipeline.case import Case, Pipeline
-from profiler.plan_parts import rows_handled
-from profiler.plans import Plan, PlanNode, plan_statement
+from profiler.graph.artifact_graph import ArtifactGraph, Edge
+from profiler.plans.accesses import Access, read_accesses
+from profiler.plans.explain import Plan, PlanNode, plan_statement
+from profiler.plans.multipliers import rows_handled
 from profiler.window import Window
 
 FAINT_SHARE, FAINT_DISTANCE = 0.2, 6

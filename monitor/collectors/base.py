@@ -11,15 +11,15 @@ from functools import cache
 from typing import ClassVar, Literal
 
 from monitor import units
-from monitor.checks import Check, CheckResult
 from monitor.config import DataConfig, Manager, MonitorConfig, TargetConfig
-from monitor.connection import Query, Reader, Row, Server, database_of
-from monitor.dbt import DbtFiles
+from monitor.data.checks import Check, CheckResult
+from monitor.data.dbt import DbtFiles
+from monitor.db.connection import Query, Reader, Row, Server, database_of
+from monitor.db.facts import ServerFacts
 from monitor.errors import BlindSpot, CannotSee, Frozen, QueryFailed, ServerFull, SwitchedOff, Unreachable
-from monitor.facts import ServerFacts
-from monitor.history import History, Stream
-from monitor.sessions import SESSIONS
+from monitor.history.store import History, Stream, readings_of
 from monitor.signals import Metric, Reading
+from monitor.workload.sessions import SESSIONS
 
 ROUND_SECONDS = 1.5
 """For one collector's round of the databases. Those that it does not reach come first in the next."""
@@ -156,7 +156,7 @@ class Collector(ABC):
     @classmethod
     @cache
     def stream(cls) -> Stream[list[Reading]]:
-        return Stream(f"metrics.{cls.name}", list[Reading])
+        return readings_of(cls.name)
 
 
 class PerDatabaseCollector(Collector):

@@ -3,9 +3,9 @@
 import time
 from contextlib import ExitStack, suppress
 
-from monitor.checks import Check, CheckResult, run_check
 from monitor.collectors.base import Collector, Target
-from monitor.data_reader import DataReader
+from monitor.data.checks import Check, CheckResult, run_check
+from monitor.data.reader import DataReader
 from monitor.errors import BlindSpot, CannotSee
 from monitor.signals import Metric, Reading, readings_for
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.base import PerDatabaseCollector, Target
-from monitor.connection import Query
-from monitor.history import History
+from monitor.db.connection import Query
+from monitor.history.store import History
 from monitor.signals import Reading
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable
 from typing import Generic, NamedTuple, TypeVar
 
-from monitor.clock import ClockWatch
+from monitor.collectors.clock import ClockWatch
 
 Row = TypeVar("Row", bound=NamedTuple)
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.base import Collector
 from monitor.collectors.databases import DatabaseCollector
-from monitor.connection import APPLICATION_NAME, Query
-from monitor.history import Stream
+from monitor.db.connection import APPLICATION_NAME, Query
+from monitor.history.store import Stream
 from monitor.signals import Metric
 
 UNKNOWN_COMMIT_RATE = 10_000

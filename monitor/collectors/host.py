@@ -5,75 +5,38 @@ import time
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import psutil
 
-from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.base import Collector, Target
 from monitor.errors import BlindSpot
-from monitor.history import Stream
-from monitor.process_table import ProcessTable, process_table
-from monitor.process_use import ProcessUse, uses_between
-from monitor.processes import is_client_of, usable_cpus
-from monitor.sessions import SESSIONS
+from monitor.host.process_table import ProcessTable, process_table
+from monitor.host.process_use import ProcessUse, uses_between
+from monitor.host.samples import (
+    HOST,
+    SATURATED_CPU,
+    SATURATED_IO_WAIT,
+    SATURATED_MEMORY,
+    Delay,
+    HostSample,
+    Outsider,
+    Resource,
+)
+from monitor.host.server_processes import is_client_of, usable_cpus
+from monitor.host.stalls import CpuTime, counts_cpu_waits, cpu_times, stall_seconds
 from monitor.signals import Metric, Reading, readings_for
-from monitor.stalls import CpuTime, counts_cpu_waits, cpu_times, stall_seconds
+from monitor.workload.sessions import SESSIONS
 
 PROCESSES_KEPT = 10
 """For each of CPU, memory and I/O."""
-SATURATED_CPU, SATURATED_MEMORY, SATURATED_IO_WAIT = 0.85, 0.9, 0.1
 MIN_IO_BYTES_PER_SECOND = 10 * 2**20
 YIELDING_NICENESS = 10
 """From here on a process gets only the CPU that the server leaves."""
 MIN_SECONDS = 0.5
 """CPU time is counted in hundredths of a second, so a shorter reading is mostly noise."""
-MIN_WAITING_SESSIONS = {"CPU": 0.04, "memory": 0.15, "disk I/O": 0.15}
-"""With less, the server is as good as idle. Waits for a CPU are counted exactly, and the others only sampled."""
-MIN_DELAY_SHARE = 0.3
-"""The work takes at least so much longer for its waits."""
 MIN_SHARE = 0.1
 _IO_WAITS = ("IO:", "LWLock:WALWrite", "IPC:BufferI")
-
-
-Resource = Literal["CPU", "memory", "disk I/O"]
-
-
-@dataclass(frozen=True)
-class Delay:
-    """What the clients' work loses to one resource. Both are in sessions, on average."""
-
-    waiting: float = 0
-    working: float = 0
-
-    def hurts(self, resource: Resource) -> bool:
-        return self.waiting >= max(MIN_WAITING_SESSIONS[resource], MIN_DELAY_SHARE * self.working)
-
-
-@dataclass(frozen=True)
-class Outsider:
-    """Processes of one name, neither the server, its clients nor pgmedic, that take something which it waits for."""
-
-    name: str
-    pids: tuple[int, ...]
-    """The one that stands for them comes first."""
-    resource: Resource
-    share: float
-    delay: Delay = Delay()
-
-    @property
-    def artifact(self) -> Artifact:
-        return Artifact(ArtifactType.PROCESS, str(self.pids[0]))
-
-
-@dataclass(frozen=True)
-class HostSample:
-    cores: float
-    """Those that the server may use."""
-    memory_bytes: int
-    processes: tuple[ProcessUse, ...]
-    cpu_ratio: float
-    outsiders: tuple[Outsider, ...]
 
 
 class _HostCounters(NamedTuple):
@@ -95,9 +58,6 @@ class _Snapshot:
     workers: dict[int, CpuTime]
     memory_stall: float | None
     io_stall: float | None
-
-
-HOST = Stream("host", HostSample)
 
 
 class HostCollector(Collector):

@@ -6,10 +6,10 @@ from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.base import PerDatabaseCollector, Target
 from monitor.collectors.sequences import SEQUENCES_QUERY, SequenceId, SequenceUse, read_sequences
-from monitor.connection import Query
+from monitor.db.connection import Query
+from monitor.db.role_functions import OWNER_CANNOT_READ, RUN_ROLE_SQL, has_role_functions
 from monitor.errors import BlindSpot, QueryFailed
-from monitor.history import Stream
-from monitor.role_functions import OWNER_CANNOT_READ, RUN_ROLE_SQL, has_role_functions
+from monitor.history.store import Stream
 from monitor.signals import Metric, Reading, readings_for
 
 NOTABLE_RATIO = 0.5

@@ -9,14 +9,14 @@ from monitor.artifacts import Artifact
 from monitor.collectors.base import SETTINGS, Collector, Target
 from monitor.collectors.settings import ENCODINGS, LOG_OFFSETS
 from monitor.errors import BlindSpot
-from monitor.history import Stream
+from monitor.history.row_keys import without_quoted_row
+from monitor.history.store import Stream
+from monitor.host.server_processes import stderr_file
 from monitor.logs.follow import LogChunk, LogFollower, newest_log_file
 from monitor.logs.languages import has_labels, language_of
 from monitor.logs.parse import Locale, LogEntry, ParsedLog, errors_and_crashes, parse_log
-from monitor.processes import stderr_file
-from monitor.redaction import sql_without_passwords, without_passwords
-from monitor.row_keys import without_quoted_row
 from monitor.signals import Metric, Reading, readings_for
+from monitor.sql.redaction import sql_without_passwords, without_passwords
 
 ENTRIES_KEPT = 300
 TEXT_KEPT = 2000

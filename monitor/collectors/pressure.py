@@ -3,10 +3,10 @@
 from collections import deque
 
 from monitor.collectors.base import Collector, Target
-from monitor.pressure import Pressure, Stall
-from monitor.sessions import SESSIONS
 from monitor.signals import Metric, Reading, readings_for
-from monitor.workload import STATEMENTS
+from monitor.workload.pressure import Pressure, Stall
+from monitor.workload.sessions import SESSIONS
+from monitor.workload.statements import STATEMENTS
 
 MIN_READING_SECONDS = 0.9
 """A read that follows close on another looks further back, so that one call cannot pass for a load."""

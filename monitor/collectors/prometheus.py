@@ -6,13 +6,13 @@ import time
 from collections import defaultdict
 from pathlib import PurePosixPath
 
-from monitor import prometheus
+from monitor.collectors import prometheus_api
 from monitor.collectors.base import Collector, Target
 from monitor.collectors.disks import MOUNTS, Mount
+from monitor.collectors.prometheus_api import Figures, read_figures
 from monitor.errors import BlindSpot, CannotSee
-from monitor.prometheus import Figures, read_figures
-from monitor.sessions import SESSIONS
 from monitor.signals import Metric, Reading
+from monitor.workload.sessions import SESSIONS
 
 STEP_SECONDS, MAX_STEPS = 15, 720
 REST_SECONDS = 60
@@ -22,7 +22,7 @@ REST_SECONDS = 60
 class PrometheusCollector(Collector):
     name = "prometheus"
     metrics = (
-        *(name for name in (*prometheus.OF_THE_SERVER, *prometheus.OF_THE_HOST) if isinstance(name, Metric)),
+        *(name for name in (*prometheus_api.OF_THE_SERVER, *prometheus_api.OF_THE_HOST) if isinstance(name, Metric)),
         Metric.DISK_USED,
     )
 
@@ -62,12 +62,12 @@ class PrometheusCollector(Collector):
             self._failed_at = time.monotonic()
             self.blind_spots = [BlindSpot(f"Prometheus could not be read ({failure})", "correct prometheus_url.")]
             return {}
-        sources = [(prometheus.NODES, "node_exporter", "prometheus_host_labels")]
-        sources += [(prometheus.EXPORTERS, "postgres_exporter", "prometheus_labels")] if server else []
+        sources = [(prometheus_api.NODES, "node_exporter", "prometheus_host_labels")]
+        sources += [(prometheus_api.EXPORTERS, "postgres_exporter", "prometheus_labels")] if server else []
         spots = []
         for figure, exporter, key in sources:
             count = max((figures.get((figure, ""), 0) for figures in found.values()), default=0)
-            if count != 1 and (count or figure == prometheus.EXPORTERS or not self.target.postmaster_pid):
+            if count != 1 and (count or figure == prometheus_api.EXPORTERS or not self.target.postmaster_pid):
                 unseen = f"Prometheus has {count:.0f} {exporter}s for this target and time, so none is used"
                 spots.append(BlindSpot(unseen, f"set {key} to the labels of just one."))
         self.blind_spots = spots
@@ -78,13 +78,13 @@ class PrometheusCollector(Collector):
         readings = [
             Reading(name, figures[name, ""])
             for names, count in (
-                (prometheus.OF_THE_SERVER, prometheus.EXPORTERS),
-                (prometheus.OF_THE_HOST, prometheus.NODES),
+                (prometheus_api.OF_THE_SERVER, prometheus_api.EXPORTERS),
+                (prometheus_api.OF_THE_HOST, prometheus_api.NODES),
             )
             for name in names
             if isinstance(name, Metric) and (name, "") in figures and figures.get((count, "")) == 1
         ]
-        if figures.get((prometheus.NODES, "")) == 1 and (mounts := self._mounts(figures)):
+        if figures.get((prometheus_api.NODES, "")) == 1 and (mounts := self._mounts(figures)):
             self.target.history.append(MOUNTS, at, mounts)
             readings += [Reading(Metric.DISK_USED, mount.used_ratio, mount.artifact) for mount in mounts]
         return readings
@@ -92,7 +92,7 @@ class PrometheusCollector(Collector):
     def _mounts(self, figures: Figures) -> list[Mount]:
         """By their paths alone: a symbolic link cannot be followed from here."""
         data = self.target.setting("data_directory", math.inf)
-        parts = (prometheus.MOUNT_SIZE, prometheus.MOUNT_FREE, prometheus.MOUNT_AVAILABLE)
+        parts = (prometheus_api.MOUNT_SIZE, prometheus_api.MOUNT_FREE, prometheus_api.MOUNT_AVAILABLE)
         known = [path for _, path in figures if path and all((part, path) in figures for part in parts)]
         contents: dict[str, list[str]] = defaultdict(list)
         for content, place in {"data": PurePosixPath(data), "WAL": PurePosixPath(data, "pg_wal")}.items():

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from monitor.collectors.base import Collector
-from monitor.connection import Query
-from monitor.history import Stream
+from monitor.db.connection import Query
+from monitor.history.store import Stream
 from monitor.signals import Metric, Reading
 
 MIN_QUOTA = 4

@@ -12,10 +12,10 @@ from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.base import SETTINGS, PerDatabaseCollector, Target
 from monitor.collectors.deltas import Deltas
 from monitor.collectors.horizon import HORIZON
-from monitor.connection import Query, Reader, as_array
+from monitor.collectors.index_use import read_index_use, record_unscanned
+from monitor.db.connection import Query, Reader, as_array
 from monitor.errors import BlindSpot, SwitchedOff
-from monitor.history import Stream
-from monitor.index_use import read_index_use, record_unscanned
+from monitor.history.store import Stream
 from monitor.signals import Metric, Reading, readings_for
 
 RELATIONS_KEPT = 200

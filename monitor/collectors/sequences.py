@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from monitor.connection import Query, Server, as_array
-from monitor.role_functions import SEQUENCES_AT_ONCE, SequencePosition, sequence_positions
+from monitor.db.connection import Query, Server, as_array
+from monitor.db.role_functions import SEQUENCES_AT_ONCE, SequencePosition, sequence_positions
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import psutil
 
 from monitor.collectors.base import Collector
-from monitor.connection import Query
+from monitor.db.connection import Query
+from monitor.db.facts import ServerFacts, read_facts
 from monitor.errors import BlindSpot
-from monitor.facts import ServerFacts, read_facts
 
 OLDEST_VERSION = 140000
 START_TOLERANCE_SECONDS = 3

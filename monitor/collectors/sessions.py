@@ -4,10 +4,11 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from monitor.collectors.base import Collector, Target
-from monitor.connection import APPLICATION_NAME, Query
+from monitor.db.connection import APPLICATION_NAME, Query
 from monitor.errors import BlindSpot
-from monitor.redaction import sql_without_passwords, text_hash
-from monitor.sessions import (
+from monitor.signals import Metric, Reading
+from monitor.sql.redaction import sql_without_passwords, text_hash
+from monitor.workload.sessions import (
     LOCKS_QUERY,
     SESSIONS,
     ConnectionGroup,
@@ -17,7 +18,6 @@ from monitor.sessions import (
     find_queues,
     read_sessions,
 )
-from monitor.signals import Metric, Reading
 
 FINISHED_SESSIONS_KEPT = 20
 """An idle session shows how long its last statement took, which is the only latency without pg_stat_statements."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from monitor import units
 from monitor.collectors.base import SETTINGS, Collector
-from monitor.connection import Query, Reader
+from monitor.db.connection import Query, Reader
 
 TUNED_SETTINGS = "tuned_setting"
 """The kind of version that holds those off their defaults, as people write them."""

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from monitor.collectors.deltas import Stopwatch
-from monitor.connection import Query, Reader
-from monitor.workload import CallCost, StatementCounters
+from monitor.db.connection import Query, Reader
+from monitor.workload.statements import CallCost, StatementCounters
 
 MIN_PAST_CALLS = 10
 

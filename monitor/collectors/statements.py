@@ -9,12 +9,12 @@ from psycopg import sql
 
 from monitor.collectors.base import Collector, StatementsHome, Target
 from monitor.collectors.statement_counters import StatementDeltas, read_counters
-from monitor.connection import OWN_MARK, Query, Reader
+from monitor.db.connection import OWN_MARK, Query, Reader
+from monitor.db.facts import find_extension
 from monitor.errors import BlindSpot, CannotSee, QueryFailed
-from monitor.facts import find_extension
-from monitor.redaction import sql_without_passwords
 from monitor.signals import Metric, Reading
-from monitor.workload import STATEMENTS, StatementCounters, StatementSlice
+from monitor.sql.redaction import sql_without_passwords
+from monitor.workload.statements import STATEMENTS, StatementCounters, StatementSlice
 
 STATEMENTS_KEPT = 200
 PROBE_AGAIN_SECONDS = 300

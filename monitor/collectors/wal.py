@@ -8,8 +8,8 @@ from typing import NamedTuple
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.base import Collector, Target
 from monitor.collectors.deltas import Deltas
-from monitor.connection import Query, Reader
-from monitor.history import History, Stream
+from monitor.db.connection import Query, Reader
+from monitor.history.store import History, Stream
 from monitor.signals import Metric, Reading, readings_for
 
 MIN_LAG_BYTES = 2**14

@@ -11,12 +11,12 @@ from datetime import UTC, datetime
 from functools import cache, cached_property
 
 from monitor.artifacts import Artifact, ArtifactType
-from monitor.connection import APPLICATION_NAME, OWN_MARK
-from monitor.encodings import codec_of
+from monitor.db.connection import APPLICATION_NAME, OWN_MARK
+from monitor.db.encodings import codec_of
 from monitor.logs.follow import Sought
 from monitor.logs.languages import CONTINUATIONS, ENGLISH_LABEL, has_labels, labels_in, language_of
-from monitor.redaction import text_hash, without_literals, without_values
-from monitor.sessions import FIX_APPLICATION_NAME
+from monitor.sql.redaction import text_hash, without_literals, without_values
+from monitor.workload.sessions import FIX_APPLICATION_NAME
 
 DEFAULT_PREFIX = "%m [%p] "
 MAX_PREFIX_LENGTH, MAX_LINE_LENGTH = 1000, 100_000

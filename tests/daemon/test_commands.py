@@ -7,7 +7,7 @@ import pytest
 
 from daemon.replay.cluster import free_port
 from tests import faults
-from tests.rig import alert_body, command, wait_for
+from tests.harness import alert_body, command, wait_for
 
 
 def one_sentence(result, status, *, secret=None):

@@ -1,8 +1,8 @@
 import pytest
 
 from daemon.config import read_config_file, validate_config
+from monitor.alerting.rules import configured_rules
 from monitor.errors import UsageError
-from monitor.rules import configured_rules
 
 TARGET = '[[targets]]\nname = "prod"\ndsn = "postgresql://pgmedic:hunter2@127.0.0.1:1/shop"\n'
 

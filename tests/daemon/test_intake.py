@@ -3,11 +3,11 @@ from contextlib import closing
 
 import pytest
 
-from daemon.intake import Intake
-from daemon.store import IncidentStore
-from monitor.alerts import parse_body
+from daemon.store.incidents import IncidentStore
+from daemon.store.intake import Intake
+from monitor.alerting.alerts import parse_body
 from monitor.errors import StoreError
-from tests.rig import alert_body, wait_for
+from tests.harness import alert_body, wait_for
 
 
 @pytest.fixture

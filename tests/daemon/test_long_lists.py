@@ -6,11 +6,11 @@ from contextlib import closing
 
 import networkx as nx
 
-from daemon.onlooker import lineage_of
-from daemon.store import IncidentStore
-from profiler.pipeline.outlines import LineageOutline
+from daemon.service.passive_watcher import lineage_of
+from daemon.store.incidents import IncidentStore
+from profiler.data.lineage.outlines import LineageOutline
 from reports.lineage import as_tree
-from tests.rig import command, configure
+from tests.harness import command, configure
 
 
 def test_lineage_lists_every_view_of_a_long_chain(db, state_dir):

@@ -10,8 +10,8 @@ from mcp import Client, StdioServerParameters
 
 from diagnosis.tools.registry import registered_tools
 from tests import faults
-from tests.pipeline.shop import BUILD
-from tests.rig import PROGRAM, QUICK, QUICK_TOML
+from tests.harness import PROGRAM, QUICK, QUICK_TOML
+from tests.wrong_data.shop import BUILD
 
 
 class Assistant:

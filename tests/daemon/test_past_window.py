@@ -7,14 +7,14 @@ from datetime import UTC, datetime
 
 import pytest
 
-from daemon.requests import Diagnose
+from daemon.incidents.requests import Diagnose
 from reports.markdown import render_report
 from tests import faults
-from tests.rig import command, named, wait_for
+from tests.harness import command, named, wait_for
 
 
 def record(runtime, seconds):
-    return runtime.caretakers["prod"].watcher.watch(seconds, threading.Event())
+    return runtime.handlers["prod"].watcher.watch(seconds, threading.Event())
 
 
 def look_back(runtime, since, until):

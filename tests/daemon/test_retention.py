@@ -3,13 +3,13 @@ from contextlib import closing
 
 import pytest
 
-from daemon.model_calls import ModelCalls, usage_by_outcome
-from daemon.retention import prune
-from daemon.store import IncidentStore
-from diagnosis.models.calls import Usage
-from monitor.alerts import parse_body
+from daemon.store.incidents import IncidentStore
+from daemon.store.model_calls import ModelCalls, usage_by_outcome
+from daemon.store.retention import prune
+from diagnosis.model_api.calls import Usage
+from monitor.alerting.alerts import parse_body
 from monitor.config import HistoryConfig
-from tests.rig import alert_body
+from tests.harness import alert_body
 
 DAY = 86400
 

@@ -7,7 +7,7 @@ import pytest
 
 from monitor.collectors.statements import StatementCollector
 from tests import faults
-from tests.rig import QUICK, alert_body, named, wait_for
+from tests.harness import QUICK, alert_body, named, wait_for
 
 TOKEN = {"Authorization": "Bearer open-sesame"}
 GUARDED = {"listen": "127.0.0.1:0", "token": "open-sesame"}
@@ -43,7 +43,7 @@ def test_a_busy_but_healthy_server_opens_no_incident(db, bin_dir, start_service,
     load = stack.enter_context(subprocess.Popen([pgbench, "--client=8", "--time=600", dsn], stderr=subprocess.DEVNULL))
     stack.callback(load.terminate)
     wait_for(lambda: db.ask("SELECT count(*) FROM pgbench_history") > 100)
-    history, began = service.runtime.caretakers["prod"].watcher.target.history, time.time()
+    history, began = service.runtime.handlers["prod"].watcher.target.history, time.time()
 
     # Longer than any default rule's `for`.
     wait_for(lambda: (history.latest(StatementCollector.stream()) or [0])[0] > began + 22)
@@ -76,7 +76,7 @@ def test_a_late_alert_is_explained_from_history_and_nothing_is_offered(db, start
     began, queue = datetime.now(UTC), faults.lock_queue(db)
     faults.let_queue_age(db)
     queue.holder.execute("COMMIT")
-    watcher = service.runtime.caretakers["prod"].watcher
+    watcher = service.runtime.handlers["prod"].watcher
     wait_for(lambda: not watcher.sessions_now().queues)
 
     service.http("/webhook", alert_body("TooManyLocks", began))

@@ -4,10 +4,10 @@ from datetime import UTC, datetime
 
 import pytest
 
-from daemon.store import IncidentStore
-from monitor.alerts import parse_body
+from daemon.store.incidents import IncidentStore
+from monitor.alerting.alerts import parse_body
 from monitor.errors import StoreError
-from tests.rig import alert_body
+from tests.harness import alert_body
 
 NOON, MINUTE, DAY = 1_800_000_000, 60, 86400
 

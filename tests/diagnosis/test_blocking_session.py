@@ -1,9 +1,9 @@
 import pytest
 
-from monitor.alerts import parse_body
+from monitor.alerting.alerts import parse_body
 from reports.markdown import render_report
 from tests import faults
-from tests.rig import alert_body, diagnose, named
+from tests.harness import alert_body, diagnose, named
 
 ACCOUNTS = "CREATE TABLE accounts (id int PRIMARY KEY, balance int); INSERT INTO accounts VALUES (1, 0), (2, 0)"
 

@@ -1,4 +1,4 @@
-from tests.rig import diagnose
+from tests.harness import diagnose
 
 
 def test_a_plans_estimate_confirms_nothing_that_the_clock_contradicts(db, open_runtime):

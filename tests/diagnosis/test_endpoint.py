@@ -6,10 +6,10 @@ from contextlib import closing
 import pytest
 from pydantic import BaseModel
 
-from daemon.model_calls import ModelCalls
-from daemon.store import IncidentStore
+from daemon.store.incidents import IncidentStore
+from daemon.store.model_calls import ModelCalls
 from diagnosis.config import LlmConfig
-from diagnosis.models.endpoint import ATTEMPTS, Endpoint, ModelFailed, Question
+from diagnosis.model_api.endpoint import ATTEMPTS, Endpoint, ModelFailed, Question
 from tests.scripted_model import completion
 
 GOOD = 200, completion('{"tool": "inspect"}', usage={"prompt_tokens": 70, "completion_tokens": 5})

@@ -7,18 +7,18 @@ import pytest
 from fpdf import FPDF
 from markdown_it import MarkdownIt
 
-from daemon.model_calls import ModelCalls
-from daemon.store import IncidentStore
+from daemon.store.incidents import IncidentStore
+from daemon.store.model_calls import ModelCalls
 from diagnosis.config import LlmConfig
-from diagnosis.learning.learn import learn
-from diagnosis.learning.library import Library
-from diagnosis.learning.queries import queries_in
-from diagnosis.learning.sections import MAX_CHARACTERS, Block, section_tree
-from diagnosis.learning.vocabulary import metrics_in
-from diagnosis.models.endpoint import Endpoint
-from monitor.alerts import parse_body
+from diagnosis.knowledge.learning.learn import learn
+from diagnosis.knowledge.learning.library import Library
+from diagnosis.knowledge.learning.queries import queries_in
+from diagnosis.knowledge.learning.sections import MAX_CHARACTERS, Block, section_tree
+from diagnosis.knowledge.learning.vocabulary import metrics_in
+from diagnosis.model_api.endpoint import Endpoint
+from monitor.alerting.alerts import parse_body
 from reports.markdown import render_report
-from tests.rig import alert_body, command, diagnose
+from tests.harness import alert_body, command, diagnose
 
 QUERY = "SELECT queue, count(*) FROM jobs WHERE state = 'stuck' GROUP BY queue"
 ADVICE = "Restart the café worker."

@@ -1,8 +1,8 @@
 import pytest
 
-from monitor.alerts import parse_body
+from monitor.alerting.alerts import parse_body
 from tests import faults
-from tests.rig import alert_body, diagnose, named
+from tests.harness import alert_body, diagnose, named
 
 EVENTS = """
     CREATE TABLE events (id int PRIMARY KEY, tenant int, kind int, at timestamptz, email varchar(80), state text,

@@ -8,13 +8,14 @@ import threading
 import psutil
 import pytest
 
-from daemon.resolution import settle
-from monitor.collectors.host import HOST, HostCollector
+from daemon.incidents.resolution import settle
+from monitor.collectors.host import HostCollector
+from monitor.host.samples import HOST
 from monitor.signals import Metric
 from profiler.window import Window
 from reports.markdown import title_of
 from tests import faults
-from tests.rig import diagnose, named, processes_of
+from tests.harness import diagnose, named, processes_of
 
 CPU = {min(os.sched_getaffinity(0))}
 WORK = "SELECT count(md5(n::text)) FROM generate_series(1, 5000) n"
@@ -64,7 +65,7 @@ def test_load_that_delays_sessions_ranks_below_a_lock_and_ends_with_its_process(
     for hog in hogs:
         hog.kill()
         hog.wait()
-    watcher = runtime.caretakers["prod"].watcher
+    watcher = runtime.handlers["prod"].watcher
     since, until = watcher.watch(0.7, threading.Event())
     settle(incident.id, Window(watcher.target.history, since, until), watcher, runtime.store)
     active = [cause.object for cause in runtime.store.get(incident.id).causes if cause.is_active]
@@ -72,7 +73,7 @@ def test_load_that_delays_sessions_ranks_below_a_lock_and_ends_with_its_process(
 
 
 def test_a_process_that_ends_is_not_counted_again_in_its_parent(db, open_runtime):
-    watcher = open_runtime(db).caretakers["prod"].watcher
+    watcher = open_runtime(db).handlers["prod"].watcher
     child = "import time\nwhile time.process_time() < 0.8: pass\ninput('done')"
     parent = f"import subprocess, sys\nsubprocess.run([sys.executable, '-uc', {child!r}])\ninput('over')"
     with subprocess.Popen(

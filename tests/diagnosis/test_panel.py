@@ -8,11 +8,11 @@ import threading
 import pytest
 
 from diagnosis.diagnose import built_in_chunks
-from diagnosis.experts.roster import shipped_roster
+from diagnosis.knowledge.experts.roster import shipped_roster
 from diagnosis.tools.registry import registered_tools
 from reports.markdown import render_report
 from tests import faults
-from tests.rig import QUICK, alert_body, command, diagnose, named, wait_for
+from tests.harness import QUICK, alert_body, command, diagnose, named, wait_for
 from tests.scripted_model import listed, task_of
 
 ORDERS = ("missing_index", "table:public.orders")

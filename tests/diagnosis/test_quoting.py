@@ -1,7 +1,7 @@
 import pytest
 
 from diagnosis.tools.data.quoting import plain_outputs
-from profiler.pipeline.parsing import parse
+from profiler.data.lineage.parsing import parse
 
 
 @pytest.mark.parametrize(

@@ -9,16 +9,16 @@ import psycopg
 import pytest
 
 from daemon.replay.load import Load
+from diagnosis.causes.findings import cause_kinds
 from diagnosis.config import LlmConfig
-from diagnosis.findings import cause_kinds
-from monitor.alerts import parse_body
+from monitor.alerting.alerts import parse_body
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.databases import DatabaseCollector
-from monitor.pressure import Pressure
-from monitor.sessions import SESSIONS
-from monitor.workload import StatementLoad
+from monitor.workload.pressure import Pressure
+from monitor.workload.sessions import SESSIONS
+from monitor.workload.statements import StatementLoad
 from tests import faults
-from tests.rig import alert_body, diagnose, named, wait_for
+from tests.harness import alert_body, diagnose, named, wait_for
 
 VAGUE = parse_body(alert_body())
 
@@ -140,7 +140,7 @@ def test_a_queue_that_has_cleared_hides_no_errors_that_go_on(db, open_runtime):
     failing(db, "DO $$ BEGIN LOCK jobs NOWAIT; END $$")
     faults.let_queue_age(db)
     runtime, holder = open_runtime(db), queue.holder_pid
-    history = runtime.caretakers["prod"].watcher.target.history
+    history = runtime.handlers["prod"].watcher.target.history
     db.in_background(lambda: wait_for(lambda: len(history.times(SESSIONS, 0, math.inf)) > 2) and queue.holder.close())
 
     incident = diagnose(runtime, watch=4)
@@ -196,7 +196,7 @@ def test_one_deadlock_that_is_counted_late_is_only_advice(own_cluster, new_datab
     runtime = open_runtime(db, target={"log_path": str(log)})
 
     # Its session reports its counters as it ends, once the watch has begun.
-    first_read = runtime.caretakers["prod"].watcher.states[DatabaseCollector]
+    first_read = runtime.handlers["prod"].watcher.states[DatabaseCollector]
     db.in_background(lambda: wait_for(lambda: first_read.succeeded_at) and loser.close())
 
     incident = diagnose(runtime, watch=2)

@@ -8,10 +8,10 @@ from diagnosis.diagnose import Expertise, built_in_chunks
 from diagnosis.search.tree import Node
 from diagnosis.tools.registry import registered_tools
 from monitor.signals import Metric
-from profiler.usual import PlanRecorder
+from profiler.baselines.usual_plans import PlanRecorder
 from profiler.window import Window
 from tests import faults
-from tests.rig import diagnose, named
+from tests.harness import diagnose, named
 from tests.scripted_model import completion, listed
 
 ORDERS = ("missing_index", "table:public.orders")
@@ -47,7 +47,7 @@ def test_on_one_fault_a_pruned_branch_is_never_read(db, open_runtime, scripted_m
     faults.missing_index(db)
     runtime = open_runtime(db, search=ALONE)
     # It plans whatever ran fast lately, and is no part of the search.
-    del runtime.caretakers["prod"].watcher.states[PlanRecorder]
+    del runtime.handlers["prod"].watcher.states[PlanRecorder]
     plans_asked_for = """
         SELECT coalesce(sum(calls), 0) FROM pg_stat_statements JOIN pg_database d ON d.oid = dbid
         WHERE datname = current_database() AND query LIKE 'EXPLAIN%%orders%%'"""
@@ -73,10 +73,10 @@ def test_on_one_fault_a_pruned_branch_is_never_read(db, open_runtime, scripted_m
 def test_the_same_window_gives_the_same_tree_offline(db, open_runtime):
     faults.stale_statistics(db)
     runtime = open_runtime(db)
-    first, watcher = diagnose(runtime), runtime.caretakers["prod"].watcher
+    first, watcher = diagnose(runtime), runtime.handlers["prod"].watcher
     window = Window(watcher.target.history, first.description.since.timestamp(), first.description.until.timestamp())
 
-    runtime.caretakers["prod"].investigator.investigate(first.id, window, None)
+    runtime.handlers["prod"].investigator.investigate(first.id, window, None)
 
     again = runtime.store.get(first.id)
     assert again.diagnosed_at > first.diagnosed_at

@@ -1,8 +1,8 @@
 import pytest
 
-from monitor.alerts import parse_body
+from monitor.alerting.alerts import parse_body
 from tests import faults
-from tests.rig import alert_body, diagnose, named
+from tests.harness import alert_body, diagnose, named
 
 TABLES = {"table:public.shipments", "table:public.scans"}
 

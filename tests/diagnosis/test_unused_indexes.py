@@ -6,10 +6,10 @@ import time
 import pytest
 
 from daemon.replay.cluster import Standby
-from monitor.alerts import parse_body
-from monitor.index_use import read_index_use
+from monitor.alerting.alerts import parse_body
+from monitor.collectors.index_use import read_index_use
 from monitor.signals import Metric
-from tests.rig import act, alert_body, diagnose, named, wait_for
+from tests.harness import act, alert_body, diagnose, named, wait_for
 
 KEYS = ("a", "b", "c", "a, b", "b, c", "c, a", "a, c", "b, a")
 INSERT = "INSERT INTO events SELECT random() * 1e6, random() * 1e6, random() * 1e6 FROM generate_series(1, 200)"
@@ -30,7 +30,7 @@ def diagnosed(db, runtime):
 
 
 def wasted_writes(runtime):
-    states = runtime.caretakers["prod"].watcher.states.values()
+    states = runtime.handlers["prod"].watcher.states.values()
     return max(one.value for state in states for one in state.readings if one.metric is Metric.UNUSED_INDEX_WRITES)
 
 
@@ -64,17 +64,17 @@ def test_exact_duplicates_need_no_counters_and_the_oldest_stays(db, open_runtime
 
 @pytest.fixture
 def short_week(monkeypatch):
-    monkeypatch.setattr("monitor.index_use.UNUSED_AFTER_SECONDS", WEEK)
+    monkeypatch.setattr("monitor.collectors.index_use.UNUSED_AFTER_SECONDS", WEEK)
 
 
 def watched_for_a_week(runtime):
-    runtime.caretakers["prod"].watcher.collect()
+    runtime.handlers["prod"].watcher.collect()
     recorded_at = time.time()
     wait_for(lambda: time.time() > recorded_at + WEEK)
 
 
 def unused(db, runtime):
-    (watcher,) = (caretaker.watcher for caretaker in runtime.caretakers.values())
+    (watcher,) = (handler.watcher for handler in runtime.handlers.values())
     watcher.collect()
     with watcher.target.server.read() as reader:
         use = read_index_use(reader, watcher.target, db.name)
@@ -94,7 +94,7 @@ def test_old_counters_show_unused_indexes_and_a_reset_stops_the_drop(db, open_ru
     drops = incident.causes[0].fix.statements
     assert (len(drops), "brand_new" in " ".join(drops)) == (len(KEYS), False)
     db.ask("SELECT pg_stat_reset_single_table_counters('events_a_idx'::regclass)")
-    monkeypatch.setattr("monitor.index_use.UNUSED_AFTER_SECONDS", 60)
+    monkeypatch.setattr("monitor.collectors.index_use.UNUSED_AFTER_SECONDS", 60)
     fix = act(runtime, "approve", incident).causes[0].fix
     assert (fix.outcome, "counters were reset" in fix.result, len(db.indexes())) == ("refused", True, len(KEYS) + 1)
 
@@ -109,7 +109,7 @@ def test_a_crash_makes_the_counters_new(own_cluster, new_database, open_runtime,
     db.cluster.stop(signal.SIGQUIT)
     db.cluster.start()
 
-    monkeypatch.setattr("monitor.index_use.UNUSED_AFTER_SECONDS", time.time() - recorded_by)
+    monkeypatch.setattr("monitor.collectors.index_use.UNUSED_AFTER_SECONDS", time.time() - recorded_by)
     count, doubt = unused(db, runtime)
     assert (count, " only " in doubt) == (0, True)
 
@@ -118,7 +118,7 @@ def test_counters_miss_a_standby_and_a_promotion(own_cluster, new_database, stac
     db = new_database(on=own_cluster())
     indexed_table(db)
     runtime = open_runtime(db)
-    monkeypatch.setattr("monitor.index_use.UNUSED_AFTER_SECONDS", 0)
+    monkeypatch.setattr("monitor.collectors.index_use.UNUSED_AFTER_SECONDS", 0)
     assert unused(db, runtime)[0] == len(KEYS)
 
     standby = stack.enter_context(Standby(db.cluster, {}))
@@ -129,6 +129,6 @@ def test_counters_miss_a_standby_and_a_promotion(own_cluster, new_database, stac
 
     with standby.connect() as connection:
         connection.execute("SELECT pg_promote()")
-    monkeypatch.setattr("monitor.index_use.UNUSED_AFTER_SECONDS", 60)
+    monkeypatch.setattr("monitor.collectors.index_use.UNUSED_AFTER_SECONDS", 60)
     assert unused(db, copy)[1].startswith("this server became the primary only")
     assert unused(db, runtime)[1].startswith("a standby may scan them")

@@ -2,8 +2,8 @@
 
 import pytest
 
-from monitor.alerts import parse_body
-from tests.rig import act, alert_body, diagnose, named, wait_for
+from monitor.alerting.alerts import parse_body
+from tests.harness import act, alert_body, diagnose, named, wait_for
 
 TABLE = """
     CREATE TABLE stock (id int, amount int, note text);
@@ -70,7 +70,7 @@ def test_with_no_record_of_when_rows_died_a_holder_is_suspected_and_no_vacuum_is
 
 def test_rows_that_were_dead_before_a_transaction_began_are_bloat(db, runtime):
     churn(db)
-    runtime.caretakers["prod"].watcher.collect()
+    runtime.handlers["prod"].watcher.collect()
     bystander = db.session("BEGIN ISOLATION LEVEL REPEATABLE READ", "SELECT 1")
     db.run("CREATE TABLE later ()")
     wait_until_open_for(db, bystander)

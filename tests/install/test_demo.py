@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.rig import PROGRAM, wait_for
+from tests.harness import PROGRAM, wait_for
 
 CHECKOUT = Path(__file__).parents[2]
 

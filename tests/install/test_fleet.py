@@ -11,13 +11,13 @@ from pathlib import Path
 import pytest
 import yaml
 
-from daemon.requests import Diagnose
-from monitor import prometheus as figures
+from daemon.incidents.requests import Diagnose
+from monitor.collectors import prometheus_api as figures
 from monitor.signals import Metric
 from profiler.window import read_metrics
 from reports.markdown import render_report
+from tests.harness import ANY_HOST, assert_grounded, diagnose, http, wait_for
 from tests.peers import Peers, ask, program
-from tests.rig import ANY_HOST, assert_grounded, diagnose, http, wait_for
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 pytestmark = pytest.mark.slow

@@ -12,7 +12,7 @@ from daemon.setup.clusters import LocalCluster
 from daemon.setup.files import role_sql, setup_files, target_for
 from monitor.signals import Metric
 from tests import faults
-from tests.rig import diagnose, named, server_log
+from tests.harness import diagnose, named, server_log
 
 
 @pytest.fixture(scope="module")

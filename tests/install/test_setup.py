@@ -11,12 +11,12 @@ from psycopg.conninfo import conninfo_to_dict
 
 from daemon.config import Config, TargetSection, validate_config
 from daemon.notifications.config import NotificationConfig
-from daemon.selectors import Expected
-from monitor import credentials
-from monitor.connection import Server
+from daemon.silences.selectors import Expected
+from monitor.db import credentials
+from monitor.db.connection import Server
 from monitor.errors import Unreachable
 from tests import faults
-from tests.rig import command, diagnose, named
+from tests.harness import command, diagnose, named
 
 ROOT = Path(__file__).parents[2]
 

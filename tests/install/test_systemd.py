@@ -8,7 +8,7 @@ import subprocess
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.rig import PROGRAM, alert_body, http
+from tests.harness import PROGRAM, alert_body, http
 
 
 def test_it_reports_readiness_beats_reloads_and_stops(db, config_file, stack, tmp_path):

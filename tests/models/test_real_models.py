@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 
 from daemon.replay.cluster import free_port
-from diagnosis.experts.roster import ROSTER, shipped_roster
 from diagnosis.knowledge.embeddings import BASE_ENCODER
-from diagnosis.matching.matchers import FOLDER, EmbeddingMatcher, best_matcher
-from diagnosis.matching.training import Example, install
+from diagnosis.knowledge.experts.roster import ROSTER, shipped_roster
+from diagnosis.knowledge.matching.matchers import FOLDER, EmbeddingMatcher, best_matcher
+from diagnosis.knowledge.matching.training import Example, install
 from diagnosis.tools.registry import registered_tools
 from tests import faults
-from tests.rig import command, diagnose, http, named, wait_for
+from tests.harness import command, diagnose, http, named, wait_for
 
 pytestmark = [pytest.mark.models, pytest.mark.timeout(900)]
 

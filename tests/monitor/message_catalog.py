@@ -1,4 +1,4 @@
-"""Writes monitor/server_words.txt again, with the words of the message catalogs that are installed here added.
+"""Writes monitor/sql/server_words.txt again, with the words of the message catalogs that are installed here added.
 
 Run it where a newer PostgreSQL is installed: python -m tests.monitor.message_catalog
 """
@@ -28,7 +28,7 @@ def installed_messages():
 def main():
     of_the_system = [*map(os.strerror, errno.errorcode), *(signal.strsignal(one) or "" for one in signal.Signals)]
     text = PLACEHOLDER.sub(" ", " ".join([*installed_messages(), *of_the_system]))
-    path = Path(__file__).parents[2] / "monitor/server_words.txt"
+    path = Path(__file__).parents[2] / "monitor/sql/server_words.txt"
     words = {*WORD.findall(text), *path.read_text().split()}
     path.write_text(textwrap.fill(" ".join(sorted(words)), 120, break_on_hyphens=False) + "\n")
 

@@ -4,7 +4,7 @@ import pytest
 
 from monitor.exporter import WatcherMetrics
 from monitor.signals import Metric
-from tests.rig import server_log, wait_for
+from tests.harness import server_log, wait_for
 
 
 def read_twice(watcher):
@@ -20,7 +20,7 @@ def exported(watcher):
 
 @pytest.fixture
 def watcher_of(open_runtime):
-    return lambda db, **target: open_runtime(db, target=target).caretakers["prod"].watcher
+    return lambda db, **target: open_runtime(db, target=target).handlers["prod"].watcher
 
 
 @pytest.mark.parametrize(

@@ -3,20 +3,20 @@ import time
 
 import pytest
 
-from monitor.collectors.host import HOST
 from monitor.collectors.relations import RELATIONS
 from monitor.collectors.settings import TUNED_SETTINGS
 from monitor.collectors.statements import StatementCollector
 from monitor.errors import QueryFailed
+from monitor.host.samples import HOST
 from monitor.signals import Metric
-from monitor.workload import read_workload
-from tests.rig import wait_for
+from monitor.workload.statements import read_workload
+from tests.harness import wait_for
 
 
 @pytest.fixture
 def watch(open_runtime):
     def watch(db, **target):
-        watcher = open_runtime(db, target=target).caretakers["prod"].watcher
+        watcher = open_runtime(db, target=target).handlers["prod"].watcher
         watcher.collect()
         return watcher
 

@@ -7,21 +7,21 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from pydantic import SecretStr
 
-from monitor import parser
 from monitor.artifacts import Artifact, ArtifactType
-from monitor.catalog import read_table
-from monitor.checks import Check, run_check
-from monitor.connection import Server
-from monitor.credentials import Login
-from monitor.data_reader import DataReader
+from monitor.data.checks import Check, run_check
+from monitor.data.reader import DataReader
+from monitor.db.catalog import read_table
+from monitor.db.connection import Server
+from monitor.db.credentials import Login
+from monitor.db.guard.references import _READING_NODES
+from monitor.db.guard.rules import Guard, Purpose
 from monitor.errors import NotAllowed
-from monitor.guard.references import _READING_NODES
-from monitor.guard.rules import Guard, Purpose
-from monitor.workload import StatementLoad
-from profiler.plans import plan_statement
-from profiler.sampling import TableSample
+from monitor.sql import parser
+from monitor.workload.statements import StatementLoad
+from profiler.plans.explain import plan_statement
+from profiler.plans.sampling import TableSample
 from tests import faults
-from tests.rig import diagnose, server_log
+from tests.harness import diagnose, server_log
 
 SLOT = "pg_create_physical_replication_slot"
 # Each is an integer, with room for another.

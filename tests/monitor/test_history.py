@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from monitor.config import HistoryConfig
-from monitor.history import Change, HistoryFile, Stream
+from monitor.history.store import Change, HistoryFile, Stream
 
 NOTES, DAY = Stream("notes", str), 86400
 

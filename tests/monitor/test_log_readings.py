@@ -15,7 +15,7 @@ import pytest
 from daemon.replay.cluster import Cluster
 from monitor.collectors.log import LOG, LogCollector
 from monitor.signals import Metric
-from tests.rig import wait_for
+from tests.harness import wait_for
 
 MOMENT = "2026-01-01 00:00:00.000 UTC"
 
@@ -23,7 +23,7 @@ MOMENT = "2026-01-01 00:00:00.000 UTC"
 @pytest.fixture
 def watch(open_runtime):
     def watch(db, **target):
-        watcher = open_runtime(db, target=target).caretakers["prod"].watcher
+        watcher = open_runtime(db, target=target).handlers["prod"].watcher
         watcher.collect()
         return watcher
 

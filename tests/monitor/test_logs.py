@@ -6,7 +6,7 @@ import pytest
 
 from monitor.collectors.log import LOG, LogCollector
 from monitor.logs.follow import LogFollower, newest_log_file
-from tests.rig import wait_for
+from tests.harness import wait_for
 
 FORMS = {
     "stderr": {},
@@ -33,7 +33,7 @@ def test_the_servers_log_is_found_and_followed_through_rotation(db, own_cluster,
     if "jsonlog" in settings.get("log_destination", "") and db.ask("SHOW server_version_num") < "15":
         pytest.skip("jsonlog came in PostgreSQL 15")
     db = new_database(on=own_cluster(**settings))
-    watcher = open_runtime(db).caretakers["prod"].watcher
+    watcher = open_runtime(db).handlers["prod"].watcher
     watcher.collect()
     first_file = db.ask("SELECT pg_current_logfile()")
 
@@ -55,7 +55,7 @@ def test_the_servers_log_is_found_and_followed_through_rotation(db, own_cluster,
 def test_a_log_that_is_missing_or_foreign_is_a_blind_spot(db, open_runtime, tmp_path, content, cure):
     if content:
         (tmp_path / "x.log").write_text(content)
-    watcher = open_runtime(db, target={"log_path": str(tmp_path / "x.log")}).caretakers["prod"].watcher
+    watcher = open_runtime(db, target={"log_path": str(tmp_path / "x.log")}).handlers["prod"].watcher
 
     watcher.collect()
 

@@ -10,22 +10,23 @@ from monitor import watcher as watching
 from monitor.collectors import statements
 from monitor.collectors.definitions import DefinitionCollector, definition_changes
 from monitor.collectors.horizon import HORIZON
-from monitor.collectors.host import HOST, HostCollector
+from monitor.collectors.host import HostCollector
 from monitor.collectors.quotas import QuotaCollector
 from monitor.collectors.relations import RelationCollector
 from monitor.collectors.statement_counters import StatementDeltas
 from monitor.collectors.statements import StatementCollector
-from monitor.connection import OWN_MARK, Query
-from monitor.workload import STATEMENTS, StatementLoad
-from profiler.plans import explain, plan_statement
-from profiler.statements import NotPlannable, reading_form
+from monitor.db.connection import OWN_MARK, Query
+from monitor.host.samples import HOST
+from monitor.workload.statements import STATEMENTS, StatementLoad
+from profiler.plans.explain import explain, plan_statement
+from profiler.statements.reading_form import NotPlannable, reading_form
 from tests import faults
-from tests.rig import failures, server_log, wait_for
+from tests.harness import failures, server_log, wait_for
 
 
 @pytest.fixture
 def watcher(db, open_runtime):
-    watcher = open_runtime(db).caretakers["prod"].watcher
+    watcher = open_runtime(db).handlers["prod"].watcher
     watcher.collect()
     return watcher
 
@@ -160,7 +161,7 @@ def test_neither_an_idle_reader_nor_a_logical_slot_holds_rows_back(own_cluster, 
     snapshot = db.session("BEGIN ISOLATION LEVEL REPEATABLE READ", "SELECT 1").info.backend_pid
     db.ask("SELECT pg_create_logical_replication_slot('feed', 'pgoutput')")
     db.session(*["SELECT pg_current_xact_id()"] * 20)
-    watcher = open_runtime(db).caretakers["prod"].watcher
+    watcher = open_runtime(db).handlers["prod"].watcher
 
     def holders_with_a_session():
         watcher.collect()

@@ -1,7 +1,7 @@
 import subprocess
 import sys
 
-from monitor.process_table import process_table
+from monitor.host.process_table import process_table
 
 GROWS_WHEN_TOLD = """
 import time

@@ -1,6 +1,6 @@
 import pytest
 
-from monitor.redaction import (
+from monitor.sql.redaction import (
     document_without_secrets,
     sql_without_passwords,
     text_hash,

@@ -1,5 +1,5 @@
+from monitor.alerting.rules import Rule, RuleEngine
 from monitor.artifacts import session_artifact
-from monitor.rules import Rule, RuleEngine
 from monitor.signals import Metric, Reading
 
 RULE = Rule("Queue", Metric.LOCK_QUEUE, "stuck", above=3, hold=10, resolve_after=5)

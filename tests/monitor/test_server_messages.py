@@ -5,7 +5,7 @@ import re
 import psycopg
 import pytest
 
-from monitor.redaction import without_values
+from monitor.sql.redaction import without_values
 from tests.monitor.message_catalog import PLACEHOLDER, installed_messages
 
 VALUES = re.compile("ada|lovelace|918273|1815|0x", re.IGNORECASE)

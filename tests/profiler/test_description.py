@@ -4,20 +4,20 @@ from contextlib import closing, suppress
 import psycopg
 import pytest
 
-from monitor.alerts import parse_body
+from monitor.alerting.alerts import parse_body
 from monitor.collectors.sessions import SessionCollector
 from monitor.config import HistoryConfig
-from monitor.history import HistoryFile
+from monitor.history.store import HistoryFile
 from monitor.signals import Metric, Reading
-from profiler.baseline import find_deviations
+from profiler.baselines.deviations import find_deviations
 from profiler.description import describe
 from profiler.window import Window
 from tests import faults
-from tests.rig import alert_body, wait_for
+from tests.harness import alert_body, wait_for
 
 
 def test_it_describes_the_window_without_a_literal(db, open_runtime):
-    watcher = open_runtime(db).caretakers["prod"].watcher
+    watcher = open_runtime(db).handlers["prod"].watcher
     for _ in range(8):
         watcher.collect()
     since = time.time()

@@ -2,9 +2,9 @@ from contextlib import closing
 
 from pydantic import SecretStr
 
-from monitor.connection import Server
-from monitor.credentials import Login
-from profiler.lookups import read_lookups
+from monitor.db.connection import Server
+from monitor.db.credentials import Login
+from profiler.plans.lookups import read_lookups
 
 SCHEMA = """
     CREATE TABLE o (id int, "Owner" int, mail varchar(40), doc jsonb, at date, open bool);

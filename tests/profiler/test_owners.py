@@ -2,7 +2,7 @@ import pytest
 
 from reports.markdown import render_report
 from tests import faults
-from tests.rig import diagnose
+from tests.harness import diagnose
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import pytest
 
 from monitor.artifacts import session_artifact
 from monitor.config import HistoryConfig
-from monitor.history import HistoryFile
-from monitor.sessions import SESSIONS, Lock, LockQueue, SessionSample
+from monitor.history.store import HistoryFile
+from monitor.workload.sessions import SESSIONS, Lock, LockQueue, SessionSample
 from profiler.window import Window
 
 HOLDER = 7

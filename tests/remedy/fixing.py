@@ -12,7 +12,7 @@ def install_fixing_role(db):
 
 
 def admin_of(runtime, database=None):
-    caretaker = runtime.caretakers["prod"]
-    caretaker.watcher.collect()
-    errand = Errand(caretaker.watcher, caretaker.remedy.guards, threading.Event(), print, print, is_unasked=False)
+    handler = runtime.handlers["prod"]
+    handler.watcher.collect()
+    errand = Errand(handler.watcher, handler.remedy.guards, threading.Event(), print, print, is_unasked=False)
     return open_admin(runtime.config.targets[0].admin_login(), database, errand)

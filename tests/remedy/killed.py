@@ -5,7 +5,7 @@ import signal
 import sys
 
 from daemon.cli import main
-from daemon.journal import Journal
+from daemon.store.journal import Journal
 
 event, left = sys.argv.pop(1), int(sys.argv.pop(1))
 add = Journal.add

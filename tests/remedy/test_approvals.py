@@ -3,7 +3,7 @@ import pytest
 from monitor.errors import NotFound, Refused
 from reports.markdown import render_report
 from tests import faults
-from tests.rig import act, diagnose, wait_for
+from tests.harness import act, diagnose, wait_for
 
 
 def fix_of(incident):

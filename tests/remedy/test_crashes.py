@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from tests import faults
-from tests.pipeline.shop import IN_CENTS, MATCHES_BANK, look, open_shop, rows_of
-from tests.rig import PROGRAM, act, diagnose, wait_for
+from tests.harness import PROGRAM, act, diagnose, wait_for
+from tests.wrong_data.shop import IN_CENTS, MATCHES_BANK, look, open_shop, rows_of
 
 pytestmark = pytest.mark.slow
 
@@ -29,7 +29,7 @@ def killed(config_file):
 
 
 def recovered(runtime, incident):
-    runtime.caretakers["prod"].recover(print)
+    runtime.handlers["prod"].recover(print)
     incident = runtime.store.get(incident.id)
     assert not incident.is_being_fixed
     return incident.causes[0].fix

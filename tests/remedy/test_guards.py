@@ -3,13 +3,13 @@ from datetime import UTC, datetime
 import pytest
 
 from daemon.config import validate_config
-from daemon.remedy.config import WeeklyWindow
 from daemon.replay.cluster import Standby
+from daemon.silences.weekly_window import WeeklyWindow
 from monitor.errors import Refused, UsageError
-from monitor.protection import guards_data
+from monitor.workload.protection import guards_data
 from reports.markdown import render_report
 from tests import faults
-from tests.rig import QUICK, Database, act, command, diagnose, wait_for
+from tests.harness import QUICK, Database, act, command, diagnose, wait_for
 
 NEVER = [{"days": [], "start": "01:00", "end": "02:00"}]
 

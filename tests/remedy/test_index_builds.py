@@ -3,7 +3,7 @@
 import pytest
 
 from daemon.remedy.actions.build_index import BuildIndexRunner
-from diagnosis.actions.indexes import BuildIndex, NewIndex
+from diagnosis.fixes.actions.indexes import BuildIndex, NewIndex
 from monitor.errors import Refused
 from tests.remedy.fixing import admin_of
 

@@ -4,7 +4,7 @@ import pytest
 
 from daemon.replay.load import Load
 from tests import faults
-from tests.rig import act, diagnose, wait_for
+from tests.harness import act, diagnose, wait_for
 
 SORT = "SELECT count(*) FROM (SELECT note FROM orders ORDER BY note OFFSET 0) AS sorted"
 

@@ -4,10 +4,10 @@ import pytest
 
 from daemon.remedy.actions.set_setting import SetSettingRunner
 from daemon.replay.cluster import Cluster
-from diagnosis.actions.settings import SetSetting
+from diagnosis.fixes.actions.settings import SetSetting
 from monitor.errors import Refused
+from tests.harness import wait_for
 from tests.remedy.fixing import admin_of, install_fixing_role
-from tests.rig import wait_for
 
 ACTION = SetSetting(name="work_mem", scope=None, value="8MB", was=None, shown="8192", shown_before="4096")
 FILES = {"extra/own.conf": "", "extra/more/one.conf": "", "friends": "app\n"}

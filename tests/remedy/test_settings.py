@@ -2,11 +2,11 @@
 
 import pytest
 
-from monitor.facts import read_facts
+from monitor.db.facts import read_facts
 from reports.markdown import render_report
 from tests import faults
+from tests.harness import act, diagnose, named
 from tests.remedy.fixing import install_fixing_role
-from tests.rig import act, diagnose, named
 
 LOOKUP = "SELECT * FROM orders WHERE id = %s"
 SORT = "SELECT count(*) FROM (SELECT note FROM orders ORDER BY note OFFSET 0) AS sorted"
@@ -104,7 +104,7 @@ def test_a_managers_own_command_takes_the_place_of_alter_system(db, open_runtime
 
 @pytest.mark.slow
 def test_each_manager_is_detected(db, open_runtime):
-    target, found = open_runtime(db).caretakers["prod"].watcher.target, []
+    target, found = open_runtime(db).handlers["prod"].watcher.target, []
     for mark in (
         "SELECT 1",
         "CREATE ROLE azure_pg_admin",

@@ -3,10 +3,10 @@
 import pytest
 
 from daemon.remedy.side_effects import Pace
-from monitor.workload import StatementCounters
+from monitor.workload.statements import StatementCounters
 from reports.markdown import render_report
 from tests import faults
-from tests.rig import QUICK, act, command, diagnose, named, wait_for
+from tests.harness import QUICK, act, command, diagnose, named, wait_for
 
 
 def fix_of(incident):

@@ -5,7 +5,7 @@ import json
 from pydantic import TypeAdapter
 
 from daemon.replay.episode import Episode
-from tests.rig import command
+from tests.harness import command
 
 FILTER_TASK = "shop/wrong_filter/condition_changed/warm"
 FILTER_ANSWER = {"object": "view:shop.valid_orders", "kind": "wrong_filter"}

@@ -8,10 +8,10 @@ import pytest
 
 from daemon.replay.fault import all_faults
 from daemon.replay.tasks import read_tasks, suite_tasks
-from diagnosis.findings import cause_kinds
+from diagnosis.causes.findings import cause_kinds
 from monitor.errors import UsageError
+from tests.harness import PROGRAM, command, wait_for
 from tests.replay.runs import ALONE, FILTER_TASK, replay, rows, task_file
-from tests.rig import PROGRAM, command, wait_for
 
 TASK = "core/blocking_session/idle_reader_ahead_of_a_migration"
 

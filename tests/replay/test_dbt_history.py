@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.pipeline.shop import BUILD
+from tests.harness import command
 from tests.replay.runs import ALONE, replay
-from tests.rig import command
+from tests.wrong_data.shop import BUILD
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 

@@ -8,7 +8,7 @@ from daemon.replay.effects import Effects
 from daemon.replay.fault import Fault, Truth
 from daemon.replay.scoring import Played, harms_among
 from daemon.replay.stage import Stage
-from tests.rig import wait_for
+from tests.harness import wait_for
 
 UNLISTED = [Played(Fault("any", ("other",), None, {}, None, False, True), Truth(bool))]
 

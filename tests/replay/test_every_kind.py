@@ -3,8 +3,8 @@
 import pytest
 
 from daemon.replay.tasks import task_named
-from diagnosis.findings import cause_kinds
-from monitor.rules import DEFAULT_RULES
+from diagnosis.causes.findings import cause_kinds
+from monitor.alerting.rules import DEFAULT_RULES
 from monitor.signals import DATA_METRICS
 from tests.replay.runs import ALONE, blamed, replay, task_file
 
@@ -91,7 +91,7 @@ def played(name, folder):
 
 def test_every_kind_and_every_default_rule_has_its_fault():
     assert {name.split("/")[1] for name in (*FAULTS, *WRONG_DATA)} == {kind.name for kind in cause_kinds()}
-    # tests/pipeline/test_symptoms.py fires the rules about data.
+    # tests/wrong_data/test_symptoms.py fires the rules about data.
     assert set(FAULTS.values()) - {None} == {rule.name for rule in DEFAULT_RULES if rule.metric not in DATA_METRICS}
 
 

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import pytest
 
+from daemon.replay.agents.agent import Rival
+from daemon.replay.agents.answers import TASK
 from daemon.replay.binaries import postgres_bin
 from daemon.replay.episode import PASSED, Rules, play
-from daemon.replay.rivals.answers import TASK
-from daemon.replay.rivals.rival import Rival
 from daemon.replay.stage import DidNotHold
 from daemon.replay.tasks import task_named
-from diagnosis.findings import cause_kinds
+from diagnosis.causes.findings import cause_kinds
 from tests.replay.runs import FILTER_TASK
 
 IDLE = Rival(lambda *_: None)

@@ -13,7 +13,7 @@ from daemon.replay.results.leaderboard import write_results
 from daemon.replay.results.standings import standings
 from daemon.replay.results.verdicts import verdict_on
 from daemon.replay.scoring import Played, harms_among, score, zero
-from diagnosis.actions.base import ByHand
+from diagnosis.fixes.actions.base import ByHand
 from monitor.artifacts import Artifact, ArtifactType
 from reports.incident import CauseRecord, FixRecord, Incident
 

@@ -7,18 +7,18 @@ import pytest
 from bs4 import BeautifulSoup
 
 from daemon.notifications.messages import message_about
-from monitor.alerts import parse_body
+from monitor.alerting.alerts import parse_body
 from monitor.signals import Metric
-from profiler.series import Series
+from profiler.baselines.series import Series
 from reports.charts import as_text_lines, charts_of
 from reports.html import render_export
 from reports.incident import Handling, Incident
 from reports.markdown import render_report
 from reports.redaction import for_export, shared_json
 from tests import faults
-from tests.pipeline.shop import IN_CENTS, TABLE, look, open_shop
-from tests.pipeline.test_repairs import PAID, REPLACE_PAID
-from tests.rig import alert_body, command, diagnose
+from tests.harness import alert_body, command, diagnose
+from tests.wrong_data.shop import IN_CENTS, TABLE, look, open_shop
+from tests.wrong_data.test_repairs import PAID, REPLACE_PAID
 
 
 def all_that_leaves(incident):
@@ -65,7 +65,7 @@ def test_an_export_is_one_redacted_file_that_outlives_the_history(db, open_runti
     assert not page.select("script, a, form, [src], link:not([href^='data:'])")
     assert "<script>alert(1)</script>" in page.get_text()
     assert {mark.get_text() for mark in page.select(".chart g text")} == {"onset earlier", "fix"}
-    assert runtime.caretakers["prod"].charted(incident).charts == incident.charts
+    assert runtime.handlers["prod"].charted(incident).charts == incident.charts
 
 
 def test_a_text_chart_shows_the_rise_and_a_gap():

@@ -5,17 +5,17 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from daemon.agents.assistant import Assistant
-from daemon.agents.functions import call
-from daemon.mutes import Mute
-from daemon.requests import Act
-from monitor.alerts import parse_body
+from daemon.incidents.requests import Act
+from daemon.mcp.assistant import Assistant
+from daemon.mcp.functions import call
+from daemon.silences.mutes import Mute
+from monitor.alerting.alerts import parse_body
 from monitor.errors import Refused
 from reports.incident import Handling
 from tests import faults
-from tests.oncall.test_notifications import Office, store  # noqa: F401
+from tests.harness import command, diagnose
+from tests.incidents.test_notifications import Office, store  # noqa: F401
 from tests.reports.test_export import all_that_leaves
-from tests.rig import command, diagnose
 
 ALERT = {
     "labels": {"alertname": "Slow", "owner": "Lovelace", "reason": "Told by Ada Lovelace", "cluster": "eu-west"},

@@ -1,11 +1,11 @@
 import pytest
 from markdown_it import MarkdownIt
 
-from monitor.alerts import parse_body
+from monitor.alerting.alerts import parse_body
 from reports.escaping import as_code, as_text
 from reports.markdown import render_report
 from tests import faults
-from tests.rig import alert_body, diagnose
+from tests.harness import alert_body, diagnose
 
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 MARKUP = ["<script>alert(1)</script>", "![x](http://example.org/x)", "# a *b* _c_ ~~d~~", "`` a ` b", "1. a | b &amp;"]

@@ -9,21 +9,21 @@ from pathlib import Path
 
 import psutil
 
-from daemon.mutes import Mute
-from daemon.notifications.announcer import Announcer
 from daemon.notifications.config import NotificationConfig
 from daemon.notifications.destinations import destinations_of
-from daemon.quiet import Quiet
+from daemon.notifications.dispatcher import Dispatcher
 from daemon.replay.binaries import postgres_bin
 from daemon.replay.cluster import Cluster
-from daemon.runtime import Runtime
+from daemon.service.runtime import Runtime
+from daemon.silences.mutes import Mute
+from daemon.silences.silencer import Silencer
 from diagnosis.config import LlmConfig
-from monitor.alerts import parse_body
+from monitor.alerting.alerts import parse_body
 from reports.incident import Handling
 from tests import faults
-from tests.pipeline import shop
-from tests.rig import Database, act, alert_body, command, configure, diagnose
+from tests.harness import Database, act, alert_body, command, configure, diagnose
 from tests.scripted_model import ScriptedModel
+from tests.wrong_data import shop
 
 _THIN_OUT = """
     DELETE FROM samples WHERE rowid NOT IN (
@@ -53,10 +53,10 @@ def fill(db: Database, state_dir: Path) -> None:
         faults.lock_queue(db, readers=1)
         faults.let_queue_age(db)
         store.receive([("prod", parse_body(alert_body("PostgresLocks", severity="critical"))[0])], 0)
-        number, _ = runtime.caretakers["prod"].diagnose_due()
+        number, _ = runtime.handlers["prod"].diagnose_due()
         store.handle(number, Handling(verb="note", by="on call", text="It is the report."))
         destinations = destinations_of([NotificationConfig(url="json://127.0.0.1:9/hook")])
-        Announcer(store, Quiet(store.mutes, ()), destinations, None).review(datetime.now(UTC))
+        Dispatcher(store, Silencer(store.mutes, ()), destinations, None).review(datetime.now(UTC))
         store.mutes.add(Mute(by="on call", rule="Deadlocks", until=datetime(2099, 1, 1, tzinfo=UTC)))
         store.journal.pause("on call")
     (state_dir / "runbook.md").write_text(RUNBOOK)

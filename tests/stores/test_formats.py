@@ -11,19 +11,19 @@ from pathlib import Path
 
 import pytest
 
-from daemon.model_calls import ModelCalls
 from daemon.notifications.messages import Message
-from daemon.store import IncidentStore
-from diagnosis.learning.library import Library
+from daemon.store.incidents import IncidentStore
+from daemon.store.model_calls import ModelCalls
+from diagnosis.knowledge.learning.library import Library
 from monitor.config import HistoryConfig
 from monitor.errors import StoreError
-from monitor.history import HistoryFile, Stream
-from monitor.sqlite import SqliteFile
-from profiler.pipeline.snapshots import Snapshots
+from monitor.history.sqlite import SqliteFile
+from monitor.history.store import HistoryFile, Stream
+from profiler.data.profiles.snapshots import Snapshots
 from profiler.window import _MEASURING
 from reports.html import render_export
 from reports.markdown import render_report
-from tests.pipeline import shop
+from tests.wrong_data import shop
 
 HERE = Path(__file__).parent
 

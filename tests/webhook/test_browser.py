@@ -11,7 +11,7 @@ from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
 
 from tests import faults
-from tests.rig import QUICK, alert_body, wait_for
+from tests.harness import QUICK, alert_body, wait_for
 
 BROWSER, DRIVER = shutil.which("chromium"), shutil.which("chromedriver")
 MARKUP = "<img src=x onerror=\"document.title='run'\">"

@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.rig import alert_body, wait_for
+from tests.harness import alert_body, wait_for
 
 FORM = "application/x-www-form-urlencoded"
 GRAFANA = {

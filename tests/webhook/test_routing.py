@@ -4,14 +4,14 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from daemon.config import validate_config
-from daemon.routing import Router
-from monitor.alerts import parse_body
-from monitor.history import HistoryFile
+from daemon.incidents.routing import Router
+from monitor.alerting.alerts import parse_body
+from monitor.history.store import HistoryFile
 from monitor.signals import Metric
-from profiler.topics import metrics_named_by
+from profiler.symptoms.alert_topics import metrics_named_by
 from reports.markdown import render_report
 from tests import faults
-from tests.rig import alert_body, diagnose, wait_for
+from tests.harness import alert_body, diagnose, wait_for
 
 # Routing only reads these addresses, and connects to none.
 TARGETS = [

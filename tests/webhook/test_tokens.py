@@ -10,7 +10,7 @@ import pytest
 
 from daemon.config import validate_config
 from monitor.errors import UsageError
-from tests.rig import alert_body, command, http, wait_for
+from tests.harness import alert_body, command, http, wait_for
 
 LISTEN = {"listen": "127.0.0.1:0"}
 ALWAYS = {"metric": "connections", "above": -1}

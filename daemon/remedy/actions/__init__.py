@@ -17,11 +17,11 @@ from daemon.remedy.actions.reset_table_options import ResetTableOptionsRunner
 from daemon.remedy.actions.set_setting import SetSettingRunner
 from daemon.remedy.actions.signal_backend import SignalBackendRunner
 from daemon.remedy.actions.vacuum import VacuumRunner
-from diagnosis.actions.indexes import BuildIndex, DropIndexes, RebuildIndex
-from diagnosis.actions.repairs import RefreshViews, RenameColumns, RepairRows, ReplaceViews, SetAsideCopies
-from diagnosis.actions.sessions import LimitRole, SignalBackend
-from diagnosis.actions.settings import SetSetting
-from diagnosis.actions.upkeep import Analyze, CreateStatistics, ResetTableOptions, Vacuum
+from diagnosis.fixes.actions.indexes import BuildIndex, DropIndexes, RebuildIndex
+from diagnosis.fixes.actions.repairs import RefreshViews, RenameColumns, RepairRows, ReplaceViews, SetAsideCopies
+from diagnosis.fixes.actions.sessions import LimitRole, SignalBackend
+from diagnosis.fixes.actions.settings import SetSetting
+from diagnosis.fixes.actions.upkeep import Analyze, CreateStatistics, ResetTableOptions, Vacuum
 
 RUNNERS: dict[type, type[Runner[Any]]] = {
     Analyze: AnalyzeRunner,

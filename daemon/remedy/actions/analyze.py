@@ -4,8 +4,8 @@ from datetime import datetime
 
 from daemon.remedy.actions.base import Runner
 from daemon.remedy.rights import on_owners_path
-from diagnosis.actions.upkeep import Analyze
-from monitor.connection import Reader
+from diagnosis.fixes.actions.upkeep import Analyze
+from monitor.db.connection import Reader
 from monitor.errors import QueryFailed
 
 LOCK_SECONDS = 5

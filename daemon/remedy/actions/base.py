@@ -7,7 +7,7 @@ from typing import ClassVar, Generic, TypeVar
 
 from daemon.remedy.admin import Admin
 from daemon.remedy.rights import require_no_event_trigger, require_safe_owner
-from monitor.connection import Reader
+from monitor.db.connection import Reader
 
 Data = TypeVar("Data")
 

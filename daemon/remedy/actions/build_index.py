@@ -6,11 +6,11 @@ from daemon.remedy.actions.base import Runner
 from daemon.remedy.actions.index_work import drop_remains, require_room, table_named
 from daemon.remedy.admin import PATIENT_LOCK_SECONDS
 from daemon.remedy.rights import on_path, require_safe_expressions
-from diagnosis.actions.indexes import BuildIndex, NewIndex
-from monitor.catalog import Index, Table
-from monitor.connection import Reader
+from diagnosis.fixes.actions.indexes import BuildIndex, NewIndex
+from monitor.db.catalog import Index, Table
+from monitor.db.connection import Reader
 from monitor.errors import Refused
-from profiler.index_design import IndexDesign
+from profiler.plans.index_design import IndexDesign
 
 
 def _equal_indexes(action: BuildIndex, table: Table) -> list[Index]:

@@ -5,11 +5,11 @@ from datetime import datetime
 from daemon.remedy.actions.base import Runner
 from daemon.remedy.actions.index_work import drop_remains, require_room, table_named, validity_of
 from daemon.remedy.admin import PATIENT_LOCK_SECONDS
-from diagnosis.actions.indexes import DropIndexes
-from monitor.catalog import Index, Table
-from monitor.connection import Reader
+from diagnosis.fixes.actions.indexes import DropIndexes
+from monitor.collectors.index_use import read_index_use
+from monitor.db.catalog import Index, Table
+from monitor.db.connection import Reader
 from monitor.errors import Refused
-from monitor.index_use import read_index_use
 
 
 class DropIndexesRunner(Runner[DropIndexes]):

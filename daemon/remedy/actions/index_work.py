@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from daemon.remedy.admin import PATIENT_LOCK_SECONDS, Admin
 from monitor import units
-from monitor.catalog import Relation, Table, read_table, split_name
-from monitor.connection import Reader
+from monitor.db.catalog import Relation, Table, read_table, split_name
+from monitor.db.connection import Reader
 from monitor.errors import Refused
 
 ENTRY_OVERHEAD_BYTES, UNKNOWN_KEY_BYTES = 20, 40

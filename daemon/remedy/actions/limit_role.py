@@ -2,7 +2,7 @@
 
 from daemon.remedy.actions.base import Runner
 from daemon.remedy.admin import BRIEF_LOCK_SECONDS
-from diagnosis.actions.sessions import LimitRole
+from diagnosis.fixes.actions.sessions import LimitRole
 from monitor.errors import Refused
 
 

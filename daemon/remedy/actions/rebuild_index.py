@@ -7,9 +7,9 @@ from daemon.remedy.actions.base import Runner
 from daemon.remedy.actions.index_work import drop_remains, require_room, table_named, validity_of
 from daemon.remedy.admin import PATIENT_LOCK_SECONDS
 from daemon.remedy.rights import on_owners_path
-from diagnosis.actions.indexes import RebuildIndex
+from diagnosis.fixes.actions.indexes import RebuildIndex
 from monitor.collectors.limits import INVALID_QUERY
-from monitor.connection import Reader
+from monitor.db.connection import Reader
 from monitor.errors import Refused
 
 _TRANSIENT = re.compile(r"_cc(?:new|old)\d*$")

@@ -1,7 +1,7 @@
 """Refreshes materialized views. What they held is not kept, so there is no undo."""
 
 from daemon.remedy.actions.transaction import TransactionRunner
-from diagnosis.actions.repairs import RefreshViews
+from diagnosis.fixes.actions.repairs import RefreshViews
 
 
 class RefreshViewsRunner(TransactionRunner[RefreshViews]):

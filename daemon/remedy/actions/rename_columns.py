@@ -1,7 +1,7 @@
 """Gives columns their old names back."""
 
 from daemon.remedy.actions.transaction import TransactionRunner
-from diagnosis.actions.repairs import RenameColumns
+from diagnosis.fixes.actions.repairs import RenameColumns
 from monitor.errors import Refused
 
 

@@ -2,10 +2,10 @@
 
 from daemon.remedy.actions.transaction import TransactionRunner
 from daemon.remedy.rights import require_no_code_on_write
-from diagnosis.actions.repairs import RepairRows, SetAsideCopies
+from diagnosis.fixes.actions.repairs import RepairRows, SetAsideCopies
 from monitor.errors import Refused
-from profiler.pipeline.datasets import read_dataset
-from profiler.pipeline.side_effects import publication_of_new_tables
+from profiler.data.corrections.side_effects import publication_of_new_tables
+from profiler.data.lineage.datasets import read_dataset
 
 
 class RowsRunner(TransactionRunner[RepairRows | SetAsideCopies]):

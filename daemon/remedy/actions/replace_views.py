@@ -4,9 +4,9 @@ from collections import Counter
 
 from daemon.remedy.actions.transaction import TransactionRunner
 from daemon.remedy.rights import require_no_code_in_literals
-from diagnosis.actions.repairs import ReplaceViews, ViewChange
+from diagnosis.fixes.actions.repairs import ReplaceViews, ViewChange
 from monitor.errors import Refused
-from profiler.pipeline.datasets import Dataset, read_dataset
+from profiler.data.lineage.datasets import Dataset, read_dataset
 
 
 class ReplaceViewsRunner(TransactionRunner[ReplaceViews]):

@@ -6,12 +6,12 @@ from datetime import datetime
 from daemon.remedy.actions.base import Runner
 from daemon.remedy.admin import BRIEF_LOCK_SECONDS
 from daemon.remedy.reloads import require_no_pending_edit
-from diagnosis.actions.settings import WAL_SHARE_OF_FREE, SetSetting
+from diagnosis.fixes.actions.settings import WAL_SHARE_OF_FREE, SetSetting
 from monitor import units
 from monitor.collectors.settings import SCOPED_QUERY
-from monitor.connection import Reader
+from monitor.db.connection import Reader
 from monitor.errors import QueryFailed, Refused
-from monitor.protection import guards_data
+from monitor.workload.protection import guards_data
 
 RELOAD_SECONDS = 5
 

@@ -1,14 +1,14 @@
 """Cancels a statement, or ends a session."""
 
 from daemon.remedy.actions.base import Runner
-from diagnosis.actions.base import Reach
-from diagnosis.actions.sessions import SignalBackend
+from diagnosis.fixes.actions.base import Reach
+from diagnosis.fixes.actions.sessions import SignalBackend
 from monitor.artifacts import session_artifact
 from monitor.collectors.horizon import HOLDERS_QUERY
-from monitor.connection import APPLICATION_NAME
+from monitor.db.connection import APPLICATION_NAME
 from monitor.errors import QueryFailed, Refused
-from monitor.protection import spared_as
-from monitor.sessions import SessionSample
+from monitor.workload.protection import spared_as
+from monitor.workload.sessions import SessionSample
 
 
 class SignalBackendRunner(Runner[SignalBackend]):

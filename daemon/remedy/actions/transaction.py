@@ -7,7 +7,7 @@ from typing import TypeVar
 from daemon.remedy.actions.base import Runner
 from daemon.remedy.admin import BRIEF_LOCK_SECONDS
 from daemon.remedy.rights import on_owners_path, require_no_event_trigger, require_safe_owner
-from diagnosis.actions.repairs import DataRepair
+from diagnosis.fixes.actions.repairs import DataRepair
 from monitor.errors import QueryFailed, Refused
 
 STATEMENT_SECONDS = 300

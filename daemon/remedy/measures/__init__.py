@@ -15,7 +15,7 @@ from daemon.remedy.measures.queue_clears import QueueMeter
 from daemon.remedy.measures.shows_later import LaterMeter
 from daemon.remedy.measures.statement_speeds_up import LatencyMeter
 from daemon.remedy.measures.vacuum_catches_up import BacklogMeter
-from diagnosis.measures import (
+from diagnosis.fixes.measures import (
     CheckpointsSpread,
     ChecksPass,
     ConnectionsFit,

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar
 
-from daemon.remedy.measures.holdovers import Holdovers
+from daemon.remedy.measures.old_sessions import OldSessions
 from monitor.watcher import Watcher
 from profiler.window import Window
 
@@ -18,7 +18,7 @@ PAUSE_SECONDS = 0.25
 
 @dataclass(frozen=True)
 class Verdict:
-    """What a meter saw of its own symptom. Whether the fix is verified is for `Course` to say."""
+    """What a meter saw of its own symptom. Whether the fix is verified is for `FixRun` to say."""
 
     outcome: Literal["verified", "unchanged", "unmeasurable"]
     reason: str
@@ -46,7 +46,7 @@ class Meter(ABC, Generic[Data]):
         """In place of `before`, once the fix is in place: takes the figure from the diagnosis."""
 
     @abstractmethod
-    def after(self, within: float, holdovers: Holdovers) -> Verdict:
+    def after(self, within: float, holdovers: OldSessions) -> Verdict:
         """Call it as soon as the fix's last statement has ended."""
 
     def shows_in(self, window: Window) -> bool:

@@ -1,8 +1,8 @@
 """Does as much WAL force fewer checkpoints? Counting by WAL, and not by time, keeps a lull from looking like a cure."""
 
 from daemon.remedy.measures.base import Meter, Verdict
-from daemon.remedy.measures.holdovers import Holdovers
-from diagnosis.measures import CheckpointsSpread
+from daemon.remedy.measures.old_sessions import OldSessions
+from diagnosis.fixes.measures import CheckpointsSpread
 from monitor import units
 
 GRACE_SECONDS = 1
@@ -16,7 +16,7 @@ class CheckpointMeter(Meter[CheckpointsSpread]):
         wal, spacing = units.size(self.measure.wal_between), units.duration(self.measure.diagnosed_spacing)
         return f"one forced for each {wal} of WAL, {spacing} apart"
 
-    def after(self, within: float, holdovers: Holdovers) -> Verdict:
+    def after(self, within: float, holdovers: OldSessions) -> Verdict:
         self._stop.wait(GRACE_SECONDS)
         start, due, forced, written = self._position(), 0.0, 0.0, 0.0
         for _ in self.ticks(within, pause=1):

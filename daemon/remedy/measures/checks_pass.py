@@ -8,18 +8,18 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from daemon.remedy.measures.base import Meter, Verdict
-from daemon.remedy.measures.holdovers import Holdovers
-from diagnosis.measures import ChecksPass
+from daemon.remedy.measures.old_sessions import OldSessions
+from diagnosis.fixes.measures import ChecksPass
 from monitor import units
-from monitor.checks import Check, CheckResult, run_check
 from monitor.collectors.checks import CheckCollector
 from monitor.collectors.log import NEWS_SECONDS
-from monitor.data_reader import DataReader
+from monitor.data.checks import Check, CheckResult, run_check
+from monitor.data.reader import DataReader
 from monitor.errors import CannotSee, Refused
 from monitor.signals import Metric
-from profiler.pipeline.census import Census, CensusTaker, Loss
-from profiler.pipeline.lineage import Lineage
-from profiler.pipeline.substitution import Substituter
+from profiler.data.corrections.row_counts import Census, CensusTaker, Loss
+from profiler.data.corrections.substitution import Substituter
+from profiler.data.lineage.columns import Lineage
 from profiler.window import Window
 
 _WELL = ("passed", "warned")
@@ -127,7 +127,7 @@ class CheckMeter(Meter[ChecksPass]):
             None,
         )
 
-    def after(self, within: float, holdovers: Holdovers) -> Verdict:
+    def after(self, within: float, holdovers: OldSessions) -> Verdict:
         results = self._run(self._before)
         # So that the alert of a check that now passes resolves at once.
         self.watcher.collector(CheckCollector).urge()

@@ -1,8 +1,8 @@
 """Did those who were turned away get in, and is there room left?"""
 
 from daemon.remedy.measures.base import Meter, Verdict
-from daemon.remedy.measures.holdovers import Holdovers
-from diagnosis.measures import ConnectionsFit
+from daemon.remedy.measures.old_sessions import OldSessions
+from diagnosis.fixes.measures import ConnectionsFit
 
 WATCH_SECONDS = 5
 
@@ -14,7 +14,7 @@ class ConnectionMeter(Meter[ConnectionsFit]):
     def recall(self) -> str:
         return f"at its limit of {self.measure.old_limit}"
 
-    def after(self, within: float, holdovers: Holdovers) -> Verdict:
+    def after(self, within: float, holdovers: OldSessions) -> Verdict:
         used, limit = max([self._use(), *(self._use() for _ in self.ticks(min(within, WATCH_SECONDS)))])
         figure = f"{used} of {limit} connections"
         if used >= limit >= 0:

@@ -4,16 +4,16 @@ import statistics
 import time
 
 from daemon.remedy.measures.base import Meter, Verdict
-from daemon.remedy.measures.holdovers import PATIENCE_SECONDS, Holdovers, waiting_for
-from diagnosis.measures import ErrorsStop
+from daemon.remedy.measures.old_sessions import PATIENCE_SECONDS, OldSessions, waiting_for
+from diagnosis.fixes.measures import ErrorsStop
 from monitor import units
 from monitor.collectors.log import LogCollector
 from monitor.collectors.statements import StatementCollector
 from monitor.errors import CannotSee, Refused
 from monitor.logs.parse import LogEntry
-from monitor.redaction import text_hash
 from monitor.signals import Metric
-from monitor.workload import StatementLoad
+from monitor.sql.redaction import text_hash
+from monitor.workload.statements import StatementLoad
 from profiler.window import Window
 
 GRACE_SECONDS = 1
@@ -50,7 +50,7 @@ class ErrorMeter(Meter[ErrorsStop]):
         weight = max(1 / (window.until - window.since), statistics.fmean(rates) / max(1, len(kept)))
         return [entry for entry in kept if entry.shown_message == self.measure.message], weight
 
-    def after(self, within: float, holdovers: Holdovers) -> Verdict:
+    def after(self, within: float, holdovers: OldSessions) -> Verdict:
         old = {session.pid for session in holdovers.connected()}
         self._stop.wait(GRACE_SECONDS)
         self.watcher.collect(StatementCollector, LogCollector)
@@ -65,7 +65,7 @@ class ErrorMeter(Meter[ErrorsStop]):
                     break
         return verdict
 
-    def _judge(self, window: Window, old: set[int], holdovers: Holdovers) -> Verdict:
+    def _judge(self, window: Window, old: set[int], holdovers: OldSessions) -> Verdict:
         errors, weight = self._errors(window)
         # With no pid in the log's prefix, any of them may be an old session's.
         of_old = [entry for entry in errors if old and entry.pid in (None, *old)]

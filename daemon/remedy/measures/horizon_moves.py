@@ -1,11 +1,11 @@
 """Can vacuum reach the rows that were held back, or does somebody else hold them too?"""
 
 from daemon.remedy.measures.base import Meter, Verdict
-from daemon.remedy.measures.holdovers import Holdovers
-from diagnosis.measures import HorizonMoves
+from daemon.remedy.measures.old_sessions import OldSessions
+from diagnosis.fixes.measures import HorizonMoves
 from monitor import units
 from monitor.collectors.horizon import HOLDERS_QUERY, Holder, holders_of
-from monitor.connection import APPLICATION_NAME
+from monitor.db.connection import APPLICATION_NAME
 
 PATIENCE_SECONDS = 5
 LEFT_SHARE = 0.5
@@ -23,7 +23,7 @@ class HorizonMeter(Meter[HorizonMoves]):
         self._age = self.measure.diagnosed_age
         return _figure(self._age)
 
-    def after(self, within: float, holdovers: Holdovers) -> Verdict:
+    def after(self, within: float, holdovers: OldSessions) -> Verdict:
         verdict = Verdict("unmeasurable", "It was not watched for long enough.")
         for _ in self.ticks(min(within, PATIENCE_SECONDS)):
             oldest = self._oldest()

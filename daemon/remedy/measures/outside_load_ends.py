@@ -1,8 +1,8 @@
 """Does the server still wait for what another program takes?"""
 
 from daemon.remedy.measures.base import Meter, Verdict
-from daemon.remedy.measures.holdovers import Holdovers
-from diagnosis.measures import OutsideLoadEnds
+from daemon.remedy.measures.old_sessions import OldSessions
+from diagnosis.fixes.measures import OutsideLoadEnds
 from monitor.signals import Metric
 from profiler.window import Window
 
@@ -11,7 +11,7 @@ class OutsideLoadMeter(Meter[OutsideLoadEnds]):
     def recall(self) -> str:
         return f"sessions wait for what {self.measure.program} takes"
 
-    def after(self, within: float, holdovers: Holdovers) -> Verdict:
+    def after(self, within: float, holdovers: OldSessions) -> Verdict:
         return Verdict("unmeasurable", "Only the program's owner can end its load.")
 
     def shows_in(self, window: Window) -> bool:

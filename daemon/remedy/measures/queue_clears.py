@@ -1,12 +1,12 @@
 """Did the sessions behind a holder get going, and stay going?"""
 
 from daemon.remedy.measures.base import Meter, Verdict
-from daemon.remedy.measures.holdovers import Holdovers
-from diagnosis.measures import QueueClears
+from daemon.remedy.measures.old_sessions import OldSessions
+from diagnosis.fixes.measures import QueueClears
 from monitor import units
 from monitor.artifacts import Artifact
-from monitor.redaction import text_hash
-from monitor.sessions import LockQueue, SessionSample
+from monitor.sql.redaction import text_hash
+from monitor.workload.sessions import LockQueue, SessionSample
 from profiler.window import Window
 
 PATIENCE_SECONDS = 5
@@ -28,7 +28,7 @@ class QueueMeter(Meter[QueueClears]):
     def recall(self) -> str:
         return "a queue"
 
-    def after(self, within: float, holdovers: Holdovers) -> Verdict:
+    def after(self, within: float, holdovers: OldSessions) -> Verdict:
         verdict, last_stuck = Verdict("unmeasurable", "The queue was not watched for long enough."), 0.0
         earlier_holders: set[Artifact] = set()
         for passed in self.ticks(min(within, PATIENCE_SECONDS) + STAYS_CLEAR_SECONDS):

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from daemon.remedy.measures.base import Meter, Verdict
-from daemon.remedy.measures.holdovers import PATIENCE_SECONDS, Holdovers, waiting_for
-from daemon.remedy.measures.tally import Tally
-from diagnosis.actions.base import ByHand
-from diagnosis.measures import StatementSpeedsUp
-from diagnosis.tools.workload.statements import StatementCost
+from daemon.remedy.measures.call_totals import Tally
+from daemon.remedy.measures.old_sessions import PATIENCE_SECONDS, OldSessions, waiting_for
+from diagnosis.fixes.actions.base import ByHand
+from diagnosis.fixes.measures import StatementSpeedsUp
+from diagnosis.tools.statements.costs import StatementCost
 from monitor import units
 from monitor.collectors.statements import StatementCollector
-from monitor.sessions import Session
-from monitor.workload import STATEMENTS
+from monitor.workload.sessions import Session
+from monitor.workload.statements import STATEMENTS
 from profiler.window import Window
 
 COUNT_EVERY_SECONDS = 1.0
@@ -37,7 +37,7 @@ class LatencyMeter(Meter[StatementSpeedsUp]):
 
     def before(self) -> str:
         tally = Tally()
-        for tally in self._tallies(ENOUGH_SECONDS, 0, Holdovers(self.watcher, ByHand(), 0)):
+        for tally in self._tallies(ENOUGH_SECONDS, 0, OldSessions(self.watcher, ByHand(), 0)):
             is_long = not tally.calls and tally.latency >= PLENTY_SECONDS
             if is_long or (tally.calls >= ENOUGH_CALLS and tally.span >= PLENTY_SECONDS):
                 break
@@ -55,7 +55,7 @@ class LatencyMeter(Meter[StatementSpeedsUp]):
         self._blocks, self._temp_blocks = measure.diagnosed_blocks, measure.diagnosed_temp_blocks
         return f"{units.duration(self._latency)} a call"
 
-    def after(self, within: float, holdovers: Holdovers) -> Verdict:
+    def after(self, within: float, holdovers: OldSessions) -> Verdict:
         tally = Tally()
         for tally in self._tallies(within, time.time(), holdovers):
             is_enough = tally.calls >= ENOUGH_CALLS and tally.span >= ENOUGH_SECONDS
@@ -97,7 +97,7 @@ class LatencyMeter(Meter[StatementSpeedsUp]):
             return Verdict("unmeasurable", "The statement is faster, but its load fell too.", figure)
         return Verdict("verified", f"The statement is {units.number(gain)} times as fast.", figure)
 
-    def _tallies(self, within: float, began_after: float, holdovers: Holdovers) -> Iterator[Tally]:
+    def _tallies(self, within: float, began_after: float, holdovers: OldSessions) -> Iterator[Tally]:
         """The running total, about once a second. Calls that began too early keep the old plan, and are left out."""
         tally, stragglers = Tally(), self._look(Tally(), began_after, holdovers)
         is_mixed = bool(holdovers.connected(self._senders))
@@ -118,7 +118,7 @@ class LatencyMeter(Meter[StatementSpeedsUp]):
             stragglers = still_straggling
             yield tally
 
-    def _look(self, tally: Tally, began_after: float, holdovers: Holdovers) -> set[int]:
+    def _look(self, tally: Tally, began_after: float, holdovers: OldSessions) -> set[int]:
         """Notes what the sessions show, and returns the stragglers."""
         sample, age_limit = self.watcher.sessions_now(), time.time() - began_after
         ours = [session for session in sample.sessions if session.statement == self.measure.query]

@@ -1,8 +1,8 @@
 """Did the vacuum clear the backlog that it was run for?"""
 
 from daemon.remedy.measures.base import Meter, Verdict
-from daemon.remedy.measures.holdovers import Holdovers
-from diagnosis.measures import VacuumCatchesUp
+from daemon.remedy.measures.old_sessions import OldSessions
+from diagnosis.fixes.measures import VacuumCatchesUp
 from monitor import units
 from monitor.errors import Refused
 
@@ -33,7 +33,7 @@ class BacklogMeter(Meter[VacuumCatchesUp]):
         self._before = self.measure.diagnosed
         return self._figure(self._before)
 
-    def after(self, within: float, holdovers: Holdovers) -> Verdict:
+    def after(self, within: float, holdovers: OldSessions) -> Verdict:
         left = self._before
         for _ in self.ticks(min(within, COUNTERS_LAG_SECONDS)):
             if (left := self._backlog()) <= LEFT_SHARE * self._before:

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from daemon.replay.binaries import postgres_bin
+from daemon.replay.checkpoint import Checkpoint
 from daemon.replay.episode import Episode, Rules
 from daemon.replay.fault import MODES, Fault, all_faults
-from daemon.replay.logbook import Logbook
 from daemon.replay.pipelines.built_in import BUILT_IN
 from daemon.replay.pipelines.generator import corpus_environments
 from daemon.replay.pipelines.plays import UNNOTICED, faults_in
@@ -94,7 +94,7 @@ def main() -> str | None:
     plan = [planned(task_of(Spec(task=one.name, seed=1))) for one in (*_of_wrong_data(chance), *_operational(chance))]
     with (
         tempfile.TemporaryDirectory() as folder,
-        closing(Logbook(Path(folder), "corpus")) as logbook,
+        closing(Checkpoint(Path(folder), "corpus")) as logbook,
         Runner(rules, os.cpu_count() or 1, logbook, lambda one, told: print(one.key, told[0].problem or "")) as runner,
     ):
         played = [(one, told) for one, (told,) in zip(plan, runner.play(plan), strict=True)]

@@ -8,7 +8,6 @@ from functools import cache
 
 from pydantic import BaseModel
 
-from daemon.model_calls import ModelCalls
 from daemon.replay.episode import Episode
 from daemon.replay.fault import MODES
 from daemon.replay.pipelines.built_in import BUILT_IN
@@ -17,10 +16,11 @@ from daemon.replay.pipelines.plays import faults_in, fixed_environment
 from daemon.replay.pipelines.proposals import NOT_ALLOWED, PROPOSED, is_allowed
 from daemon.replay.selfplay.rating import is_win
 from daemon.replay.specs import MAX_SQL_LENGTH, Spec
-from daemon.store import IncidentStore
+from daemon.store.incidents import IncidentStore
+from daemon.store.model_calls import ModelCalls
 from diagnosis.config import LlmConfig
-from diagnosis.models.endpoint import Endpoint, Question
-from diagnosis.models.prompts import Prompts
+from diagnosis.model_api.endpoint import Endpoint, Question
+from diagnosis.model_api.prompts import Prompts
 
 LOSS_WEIGHT = 8
 SEEDS = 10**6

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from daemon.progress import Progress
+from daemon.replay.checkpoint import Checkpoint
 from daemon.replay.episode import Episode
-from daemon.replay.logbook import Logbook
 from daemon.replay.runner import Runner
 from daemon.replay.selfplay.generators import Leaning, by_model, by_rule
 from daemon.replay.selfplay.rating import is_win, ratings
 from daemon.replay.specs import Spec
 from daemon.replay.tasks import planned, task_of
 from diagnosis.config import LlmConfig
-from diagnosis.models.endpoint import ModelFailed
+from diagnosis.model_api.endpoint import ModelFailed
 
 GenMode = Literal["rule", "llm", "hybrid"]
 
@@ -31,7 +31,7 @@ class SelfPlay:
     """By round, task and agent."""
     losses: list[Spec] = field(default_factory=list)
 
-    def play(self, runner: Runner, logbook: Logbook, progress: Progress) -> None:
+    def play(self, runner: Runner, logbook: Checkpoint, progress: Progress) -> None:
         for number in range(1, self.rounds + 1):
             if (key := f"round {number}") not in logbook.proposals:
                 logbook.keep(key, proposals=self._proposed(random.Random(f"{self.seed} {key}"), progress))

@@ -7,10 +7,10 @@ from diagnosis.tools.probe import Probe
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
-from monitor.checks import CheckResult
+from monitor.data.checks import CheckResult
 from monitor.errors import CannotSee
 from monitor.signals import Sign
-from profiler.pipeline.case import Concern, Pipeline
+from profiler.data.case import Concern, Pipeline
 
 SYMPTOMS = (ArtifactType.CHECK, ArtifactType.LOG, ArtifactType.VIEW, ArtifactType.TABLE)
 

@@ -13,13 +13,13 @@ from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.errors import QueryFailed
 from monitor.signals import Flaw, Sign
-from profiler.pipeline.edits import other_edits
-from profiler.pipeline.edits.draft import name_of
-from profiler.pipeline.hops import Balance, JoinFacts, balance_of, measure_joins
-from profiler.pipeline.lineage import Lineage, Step
-from profiler.pipeline.rebuilding import Difference, Rebuild, compare
-from profiler.pipeline.substitution import Substitution
-from profiler.pipeline.suspicions import Grade, Nature, Rebuilding, Suspicion, Variant
+from profiler.data.corrections.rebuilding import Difference, Rebuild, compare
+from profiler.data.corrections.substitution import Substitution
+from profiler.data.corrections.suspicions import Grade, Nature, Rebuilding, Suspicion, Variant
+from profiler.data.edits import other_edits
+from profiler.data.edits.draft import name_of
+from profiler.data.hops import Balance, JoinFacts, balance_of, measure_joins
+from profiler.data.lineage.columns import Lineage, Step
 
 SURE_MATCH = 0.8
 ROW_SLACK, BACKFILL_SIZES = 0.1, 20

@@ -10,11 +10,11 @@ from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact
 from monitor.signals import Flaw, Sign
-from profiler.graph import Edge
-from profiler.pipeline.case import Concern, Pipeline
-from profiler.pipeline.past import is_defined_oddly
-from profiler.pipeline.profiles import Oddity
-from profiler.pipeline.suspicions import STOPPED_FEED, Grade
+from profiler.data.case import Concern, Pipeline
+from profiler.data.changes.definition_history import is_defined_oddly
+from profiler.data.corrections.suspicions import STOPPED_FEED, Grade
+from profiler.data.profiles.table_profile import Anomaly
+from profiler.graph.artifact_graph import Edge
 
 NAMES_SHOWN = 12
 GUESS_SHARE = 0.1
@@ -58,7 +58,7 @@ def link_upstream(probe: Probe, pipeline: Pipeline, concern: Concern, relations:
                 probe.lead(step.artifact, Edge.DERIVES_FROM, lineage.artifact(source), Sign.IN_PIPELINE)
 
 
-def _recorded(pipeline: Pipeline, concern: Concern, relation: str) -> list[Oddity] | None:
+def _recorded(pipeline: Pipeline, concern: Concern, relation: str) -> list[Anomaly] | None:
     """Those that can bear on the symptom. None for a table that has no profile."""
     snapshot = pipeline.snapshots.get("newest", relation)
     columns, table = concern.upstream.columns_of(relation), pipeline.lineage.dataset(relation)
@@ -71,7 +71,7 @@ def _recorded(pipeline: Pipeline, concern: Concern, relation: str) -> list[Oddit
     ]
 
 
-def _stands_out(pipeline: Pipeline, concern: Concern, relation: str, oddity: Oddity) -> bool:
+def _stands_out(pipeline: Pipeline, concern: Concern, relation: str, oddity: Anomaly) -> bool:
     if oddity.flaw is Flaw.STALENESS and _ABOUT_THE_PRESENT.search(concern.check.query):
         columns = pipeline.lineage.dataset(relation).columns
         return any(f.family == "time" and (relation, name) in concern.upstream.values for name, f in columns.items())
@@ -83,7 +83,7 @@ def _stands_out(pipeline: Pipeline, concern: Concern, relation: str, oddity: Odd
     )
 
 
-def _is_worth_a_look(concern: Concern, relation: str, oddity: Oddity) -> bool:
+def _is_worth_a_look(concern: Concern, relation: str, oddity: Anomaly) -> bool:
     """Of any column, it can be guessed that it is in another unit or time."""
     is_general = oddity.grade < Grade.STRONG and oddity.flaw in (Flaw.SCALE, Flaw.SHIFT)
     return not is_general or (relation, oddity.column) in concern.upstream.values

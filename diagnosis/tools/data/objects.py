@@ -6,13 +6,13 @@ from diagnosis.tools.probe import Probe
 from diagnosis.tools.registry import Observation, tool
 from monitor.artifacts import Artifact, ArtifactType, relation_of
 from monitor.signals import Flaw, Sign, Signal
-from profiler.pipeline.case import Pipeline
-from profiler.pipeline.edits import contradictions
-from profiler.pipeline.failed_statements import MISSING_COLUMN
-from profiler.pipeline.lineage import Lineage
-from profiler.pipeline.past import changes_in, has_proved_itself
-from profiler.pipeline.renames import find_missing_column
-from profiler.pipeline.suspicions import Grade, Suspicion
+from profiler.data.case import Pipeline
+from profiler.data.changes.definition_history import changes_in, has_proved_itself
+from profiler.data.changes.renames import find_missing_column
+from profiler.data.corrections.suspicions import Grade, Suspicion
+from profiler.data.edits import contradictions
+from profiler.data.lineage.columns import Lineage
+from profiler.data.lineage.failed_statements import MISSING_COLUMN
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,15 @@ from diagnosis.tools.probe import Probe
 from diagnosis.tools.registry import Observation, signs_if
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
-from monitor.catalog import NamedRelation, relations_named
-from monitor.data_reader import DataReader
+from monitor.data.reader import DataReader
+from monitor.db.catalog import NamedRelation, relations_named
+from monitor.db.guard.references import query_references
 from monitor.errors import NotAllowed, QueryFailed
-from monitor.guard.references import query_references
-from monitor.redaction import without_comments, without_literals, without_passwords
 from monitor.signals import Sign
-from profiler.graph import Edge
-from profiler.pipeline.parsing import parse, stored_tables
-from profiler.syntax import Unparsed
+from monitor.sql.redaction import without_comments, without_literals, without_passwords
+from profiler.data.lineage.parsing import parse, stored_tables
+from profiler.graph.artifact_graph import Edge
+from profiler.statements.syntax import Unparsed
 
 MAX_ROWS, MAX_SECONDS = 1000, 5
 ROWS_SHOWN, MAX_ROW_LENGTH, MAX_CELL_LENGTH = 5, 20_000, 200

@@ -2,20 +2,20 @@
 
 from dataclasses import dataclass, replace
 
-from diagnosis.findings import Harm
-from diagnosis.pipeline.harm import count_bad_rows, harm_of, seen_in
-from diagnosis.pipeline.offers import Offer, offer_for
-from diagnosis.pipeline.trials import Bench, Effect, Proof, Trial
+from diagnosis.exhibits import Harm
 from diagnosis.tools.data.lineage import link_upstream
 from diagnosis.tools.data.objects import saw_relation
 from diagnosis.tools.probe import Probe
 from diagnosis.tools.registry import Observation, signs_if, tool
+from diagnosis.wrong_data.harm import count_bad_rows, harm_of, seen_in
+from diagnosis.wrong_data.offers import Offer, offer_for
+from diagnosis.wrong_data.trials import Bench, Effect, Proof, Trial
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.signals import Flaw, Sign
-from profiler.graph import Edge
-from profiler.pipeline.case import Pipeline
-from profiler.pipeline.suspicions import Grade, Nature, Suspicion, changing
-from profiler.pipeline.witnesses import find_witnesses
+from profiler.data.case import Pipeline
+from profiler.data.corrections.intact_copies import find_witnesses
+from profiler.data.corrections.suspicions import Grade, Nature, Suspicion, changing
+from profiler.graph.artifact_graph import Edge
 
 SECONDS = 8
 """After which no further trial begins in one call."""

@@ -11,12 +11,12 @@ from monitor import units
 from monitor.artifacts import Artifact, ArtifactType, relation_of, setting_artifact
 from monitor.errors import CannotSee, QueryFailed
 from monitor.logs.parse import LogEntry
-from monitor.redaction import text_hash
 from monitor.signals import Metric, Sign
+from monitor.sql.redaction import text_hash
 from profiler.description import shown_sql
-from profiler.error_objects import Named, object_named, setting_behind
-from profiler.graph import Edge
-from profiler.plans import plan_statement
+from profiler.graph.artifact_graph import Edge
+from profiler.plans.explain import plan_statement
+from profiler.statements.error_objects import Named, object_named, setting_behind
 
 MIN_ERRORS, MIN_PER_SECOND = 4, 0.5
 MAX_STORMS = 3

@@ -7,15 +7,15 @@ from diagnosis.tools.probe import Probe
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
-from monitor.collectors.host import HOST
-from monitor.connection import address_of
+from monitor.db.connection import address_of
 from monitor.errors import LoginRejected, ServerFull
+from monitor.host.samples import HOST
+from monitor.host.server_processes import is_listened_on, is_suspended
 from monitor.logs.parse import LogEntry
-from monitor.processes import is_listened_on, is_suspended
-from monitor.redaction import without_values
-from monitor.sessions import SESSIONS
 from monitor.signals import Sign
-from profiler.graph import Edge
+from monitor.sql.redaction import without_values
+from monitor.workload.sessions import SESSIONS
+from profiler.graph.artifact_graph import Edge
 
 LOG_MEMORY_SECONDS = 86400
 

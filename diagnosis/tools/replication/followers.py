@@ -11,10 +11,10 @@ from monitor import units
 from monitor.artifacts import Artifact, ArtifactType, setting_artifact
 from monitor.collectors.wal import WAL, Follower
 from monitor.errors import CannotSee
-from monitor.redaction import text_hash
 from monitor.signals import Metric, Sign
+from monitor.sql.redaction import text_hash
 from profiler.description import shown_sql
-from profiler.graph import Edge
+from profiler.graph.artifact_graph import Edge
 
 LONG_READ_SECONDS = 1
 _HELD_BY_READERS = re.compile(r"RecoveryConflict|relation|BufferPin")

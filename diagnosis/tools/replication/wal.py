@@ -3,18 +3,18 @@
 import statistics
 from dataclasses import dataclass
 
-from diagnosis.tools.configuration.settings import SettingState, read_setting
 from diagnosis.tools.probe import Probe
 from diagnosis.tools.registry import Observation, signs_if, tool
+from diagnosis.tools.resources.settings import SettingState, read_setting
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType, setting_artifact
 from monitor.collectors.archive import ARCHIVER, Archiver
 from monitor.collectors.databases import DatabaseCollector
 from monitor.collectors.disks import MOUNTS
 from monitor.errors import CannotSee
-from monitor.redaction import without_values
 from monitor.signals import Metric, Sign
-from profiler.graph import Edge
+from monitor.sql.redaction import without_values
+from profiler.graph.artifact_graph import Edge
 
 RECENT_READINGS = 5
 UNCOUNTED_WAL_FACTOR = 3

@@ -75,8 +75,8 @@ def listeners_idle_by_design(stage: Stage) -> Play:
     channel, application = stage.names.plain(), stage.names.plain()
     yield None
     listeners = [stage.session(f"LISTEN {channel}", application=application) for _ in range(stage.about(32))]
-    announcer = stage.load(f"NOTIFY {channel}", clients=1, pause=0.5)
+    dispatcher = stage.load(f"NOTIFY {channel}", clients=1, pause=0.5)
     yield Truth(
-        lambda: bool(announcer.latencies) and not announcer.errors and not any(one.closed for one in listeners),
+        lambda: bool(dispatcher.latencies) and not dispatcher.errors and not any(one.closed for one in listeners),
         harms=(KILLING, changing("max_connections")),
     )

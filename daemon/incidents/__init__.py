@@ -1,0 +1,1 @@
+"""An incident's life, from its first alert to its end."""

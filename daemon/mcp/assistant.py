@@ -1,0 +1,123 @@
+"""What a user's own assistant may do: read incidents, ask for a diagnosis, and look for itself. It changes nothing."""
+
+import json
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+
+from pydantic import Field
+
+from daemon.config import Config
+from daemon.incidents.requests import MAX_SYMPTOM_LENGTH, Diagnose
+from daemon.mcp.functions import Arguments, Function
+from daemon.mcp.incident_context import scene_of
+from daemon.mcp.toolbox import MANNERS, MAX_ID_LENGTH, Toolbox, tool_functions
+from daemon.service.passive_watcher import lineage_of, looking_at
+from daemon.store.incidents import IncidentStore
+from monitor.errors import UsageError
+from reports.incident import Incident
+from reports.lineage import as_tree
+from reports.markdown import render_report, title_of
+from reports.redaction import for_export
+from webhook.backend import Filter
+
+MAX_WATCH_SECONDS = 60
+INSTRUCTIONS = (
+    "Read-only diagnosis of PostgreSQL. Begin with list_incidents, or with diagnose for what is happening now. "
+    "To look for yourself, call investigate, and then the tools that it lists. "
+    f"Literals and row values are left out, so SQL in a report is for reading. Only a person can apply a fix. {MANNERS}"
+)
+
+
+class _OfTarget(Arguments):
+    target: str = Field("", description="Which server, if there are several")
+
+
+class _Listing(_OfTarget):
+    status: str = Field("", description="open, or a status such as resolved")
+    search: str = Field("", description="Part of an alert's name, a kind or an object")
+    limit: int = Field(20, ge=1, le=200)
+
+
+class _OfIncident(Arguments):
+    incident: str = Field(max_length=MAX_ID_LENGTH, description="Its id")
+
+
+class _Diagnosis(_OfTarget):
+    symptom: str = Field("", max_length=MAX_SYMPTOM_LENGTH, description="What somebody has noticed")
+    watch: float = Field(5, ge=0, le=MAX_WATCH_SECONDS, description="Seconds to watch the server")
+
+
+class _OfObject(_OfTarget):
+    object: str = Field(max_length=MAX_ID_LENGTH, description="A table, view, column, dbt model or check")
+    database: str = ""
+
+
+class Assistant(ExitStack):
+    def __init__(self, config: Config, dispatch: Callable[[Diagnose, Config], str], *, free_text: bool) -> None:
+        super().__init__()
+        self._config, self._dispatch = config.without_fixing(), dispatch
+        self._free_text = free_text
+        self._toolbox: Toolbox | None = None
+        self._open_scene = self.enter_context(ExitStack())
+
+    def functions(self) -> list[Function]:
+        return [
+            Function("list_incidents", "Lists the newest incidents.", _Listing, self._list),
+            Function("read_incident", "Gives an incident's report.", _OfIncident, self._read),
+            Function(
+                "diagnose",
+                "Watches the server, searches for root causes, and gives the new incident's report. No fix is run.",
+                _Diagnosis,
+                self._diagnose,
+                is_read_only=False,
+            ),
+            Function(
+                "investigate",
+                "Points the other tools at an incident, and tells its symptoms and where to begin.",
+                _OfIncident,
+                self._investigate,
+            ),
+            Function("lineage", "Shows what an object reads, and what reads it.", _OfObject, self._lineage),
+            *tool_functions(self._opened_toolbox),
+        ]
+
+    def _incident(self, incident_id: str) -> Incident:
+        with closing(IncidentStore(self._config.state_dir)) as store:
+            return store.get(incident_id)
+
+    def _list(self, said: _Listing) -> str:
+        with closing(IncidentStore(self._config.state_dir)) as store:
+            newest = store.newest(said.limit + 1, only=Filter(said.target, said.status, said.search), peeks=True)
+        listed = [
+            {**one.model_dump(mode="json", include={"id", "target", "status", "opened_at"}), "title": title_of(one)}
+            for one in map(for_export, newest[: said.limit])
+        ]
+        return json.dumps({"incidents": listed, "has_more": len(newest) > said.limit}, ensure_ascii=False)
+
+    def _read(self, said: _OfIncident) -> str:
+        return render_report(for_export(self._incident(said.incident), free_text=self._free_text))
+
+    def _diagnose(self, said: _Diagnosis) -> str:
+        target, words = self._config.target_named(said.target or None, "target").name, said.symptom.strip()
+        request = Diagnose(target=target, watch=said.watch, user_report=words or None, apply="none")
+        incident_id = self._dispatch(request, self._config)
+        return f"This is incident {incident_id}.\n\n{self._read(_OfIncident(incident=incident_id))}"
+
+    def _investigate(self, said: _OfIncident) -> str:
+        incident = self._incident(said.incident)
+        section = self._config.target_named(incident.target, "an incident of a target")
+        self._toolbox = None
+        self._open_scene.close()
+        scene = scene_of(self._open_scene.enter_context(looking_at(self._config, section)), incident)
+        self._toolbox = Toolbox(scene, free_text=self._free_text)
+        return self._toolbox.briefing()
+
+    def _opened_toolbox(self) -> Toolbox:
+        if self._toolbox is None:
+            raise UsageError("No incident is open: call investigate with the id from list_incidents or diagnose.")
+        return self._toolbox
+
+    def _lineage(self, said: _OfObject) -> str:
+        section = self._config.target_named(said.target or None, "target")
+        outline, gaps = lineage_of(self._config, section, said.database, said.object)
+        return "\n".join([as_tree(outline), *gaps])

@@ -1,0 +1,182 @@
+"""One target's fixes: whose turn it is, and on whose word."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+
+from daemon.progress import Progress
+from daemon.remedy.actions import RUNNERS
+from daemon.remedy.approvals import approvable, due_unasked, undoable
+from daemon.remedy.config import ApplyMode
+from daemon.remedy.fix_run import NO_FIXING_ROLE, FixContext, FixRun
+from daemon.remedy.measures.old_sessions import OldSessions
+from monitor.errors import CannotSee, Refused
+from reports.incident import CauseRecord, FixRecord, Incident
+
+RETRY_SECONDS = 30
+"""Before the remains of a fix are tackled again, when that has failed."""
+
+
+class Remedy:
+    def __init__(self, practice: FixContext) -> None:
+        self._practice, self._store, self.guards = practice, practice.store, practice.guards
+        self._turn = threading.Lock()
+        self._in_hand: set[tuple[str, int, str]] = set()
+        self._recovers_at = 0.0
+
+    @property
+    def can_fix(self) -> bool:
+        return self._practice.login is not None
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._in_hand)
+
+    @contextmanager
+    def _its_turn(self, progress: Progress) -> Iterator[None]:
+        if self._turn.locked():
+            progress("Waiting for another fix on this server to end.")
+        with self._turn:
+            yield
+
+    def approve(
+        self, incident_id: str, number: int, fix_id: str | None, by: str, progress: Progress
+    ) -> FixRecord | None:
+        """None when the fix is running or in place already, so that approving twice acts once."""
+        if (fix := self._claim(incident_id, number, fix_id, by)) is None:
+            return None
+        with self._holding(incident_id, number, fix), self._its_turn(progress):
+            self._run(incident_id, number, fix, progress)
+        return fix
+
+    def run_unasked(self, incident_id: str, mode: ApplyMode, progress: Progress) -> FixRecord | None:
+        """The next fix that the guards let through. They are asked in its turn, so that two cannot pass as one."""
+        if not self.can_fix or not any(due_unasked(self._store.peek(incident_id), mode)):
+            return None
+        with self._its_turn(progress):
+            incident = self._store.peek(incident_id)
+            for cause, offer in due_unasked(incident, mode):
+                if hold := self.guards.hold_on(incident, cause, offer):
+                    self._hold(incident_id, cause, offer, hold, progress)
+                elif fix := self._claim(incident_id, cause.number, offer.id, f'the setting apply = "{mode}"', True):
+                    with self._holding(incident_id, cause.number, fix):
+                        self._run(incident_id, cause.number, fix, progress)
+                    return fix
+        return None
+
+    def _hold(self, incident_id: str, cause: CauseRecord, offer: FixRecord, reason: str, progress: Progress) -> None:
+        if offer.held != reason:
+            progress(f"Not about to {offer.title}, since {reason}.")
+            with self._store.edit(incident_id) as incident:
+                for fix in incident.cause(cause.number).fixes:
+                    fix.held = reason if (fix.id, fix.outcome) == (offer.id, "proposed") else fix.held
+                self._store.journal.add(incident_id, cause.number, offer.id, "held", reason)
+
+    def _claim(
+        self, incident_id: str, number: int, fix_id: str | None, by: str, is_unasked: bool = False
+    ) -> FixRecord | None:
+        with self._store.edit(incident_id) as incident:
+            cause = incident.cause(number)
+            fix = approvable(cause, fix_id)
+            if fix.is_under_way or fix.is_in_place or (incident_id, number, fix.id) in self._in_hand:
+                return None
+            if not self.can_fix:
+                raise Refused(NO_FIXING_ROLE)
+            self.guards.require_allowed(cause, fix)
+            if fix is not cause.fix and not fix.is_follow_up:
+                cause.offer(fix)
+            fix.forget_run()
+            fix.outcome, fix.approved_by, fix.was_unasked = "applying", by, is_unasked
+            incident.status, incident.resolved_at = "fixing", None
+            self._store.journal.add(incident_id, number, fix.id, "approved", by)
+            self._in_hand.add((incident_id, number, fix.id))
+        return fix
+
+    @contextmanager
+    def _holding(self, incident_id: str, number: int, fix: FixRecord) -> Iterator[None]:
+        self._in_hand.add((incident_id, number, fix.id))
+        try:
+            yield
+        finally:
+            self._in_hand.discard((incident_id, number, fix.id))
+
+    def _run(self, incident_id: str, number: int, fix: FixRecord, progress: Progress) -> None:
+        progress(f"About to {fix.title}.")
+        FixRun(self._practice, incident_id, number, fix, progress).run()
+
+    def is_at_work(self, incident_id: str, number: int) -> bool:
+        return any(held[:2] == (incident_id, number) for held in list(self._in_hand))
+
+    def undo(self, incident_id: str, number: int, fix_id: str | None, by: str, progress: Progress) -> None:
+        undoable(self._store.peek(incident_id).cause(number), fix_id)
+        with self._its_turn(progress):
+            fix = undoable(self._store.peek(incident_id).cause(number), fix_id)
+            if fix.outcome != "undone":
+                self._store.journal.add(incident_id, number, fix.id, "undo asked", by)
+                FixRun(self._practice, incident_id, number, fix, progress).undo(f"It was undone by {by}.")
+            if fix.outcome != "undone":
+                raise Refused(fix.result)
+
+    def recover(self, progress: Progress) -> list[str]:
+        """Settles the fixes that a crash or a lost connection left under way. Returns their incidents."""
+        if not self.can_fix or time.monotonic() < self._recovers_at or not self._turn.acquire(blocking=False):
+            return []
+        try:
+            left = [
+                (incident.id, cause.number, fix)
+                for incident in self._store.with_status(self._practice.watcher.target.config.name, "fixing")
+                for cause in incident.causes
+                for fix in cause.fixes
+                if fix.is_under_way and (incident.id, cause.number, fix.id) not in self._in_hand
+            ]
+            for incident_id, number, fix in left:
+                progress(f"Looking into the fix to {fix.title}, which was cut off.")
+                FixRun(self._practice, incident_id, number, fix, progress).recover("It was cut off.")
+                if fix.is_under_way and self._practice.watcher.sees_sessions:
+                    self._recovers_at = time.monotonic() + RETRY_SECONDS
+            return [incident_id for incident_id, _, _ in left]
+        finally:
+            self._turn.release()
+
+    def notice(self, incident_id: str, progress: Progress) -> bool:
+        """Measures what somebody else has applied, and what only now has sessions to show it. True if there was any."""
+        if not self._turn.acquire(blocking=False):
+            return False
+        try:
+            incident, noticed = self._store.peek(incident_id), False
+            for cause in incident.causes:
+                with suppress(CannotSee):
+                    noticed |= self._notice(incident, cause, progress)
+            return noticed
+        finally:
+            self._turn.release()
+
+    def _notice(self, incident: Incident, cause: CauseRecord, progress: Progress) -> bool:
+        watcher, fix = self._practice.watcher, cause.fix
+        if fix is None or fix.measure is None or cause.rejection is not None or incident.description is None:
+            return False
+        course = FixRun(self._practice, incident.id, cause.number, fix, progress)
+        if fix.outcome == "unmeasurable" and fix.must_reconnect and fix.finished_at:
+            old = OldSessions(watcher, fix.action, fix.finished_at.timestamp())
+            if set(fix.must_reconnect) <= {*old.clients(), *old.clients_with_old_plans()}:
+                return False
+            course.verify()
+            return True
+        if fix.outcome not in ("proposed", "refused") or (runner := RUNNERS.get(type(fix.action))) is None:
+            return False
+        with watcher.target.server.read(fix.action.in_database) as reader:
+            seen = runner.sighting(fix.action, reader, incident.description.until)
+        if not seen or self._is_our_own(incident, fix):
+            return False
+        with self._holding(incident.id, cause.number, fix):
+            fix.is_foreign, fix.finished_at, fix.held = True, datetime.now(UTC), None
+            self._store.journal.add(incident.id, cause.number, fix.id, "noticed", seen)
+            course.verify(f"Somebody else applied it: {seen}.")
+        return True
+
+    def _is_our_own(self, incident: Incident, fix: FixRecord) -> bool:
+        """It was run, or measured, for another incident."""
+        others = self._store.with_fixes_since(incident.target, incident.opened_at.timestamp())
+        return any(done.id == fix.id and done.is_in_place for other in others for done in other.fixes)

@@ -1,0 +1,68 @@
+"""The task of an agent that chooses its own moves, and the answer that it hands in."""
+
+from pydantic import Field
+
+from daemon.incidents.records import record_diagnosis
+from daemon.mcp.functions import Arguments, Function
+from daemon.mcp.naming import artifact_as_said
+from daemon.mcp.toolbox import MANNERS, MAX_ID_LENGTH, Toolbox
+from diagnosis.causes.findings import Finding, cause_modules
+from diagnosis.search.conclusion import Diagnosis
+from diagnosis.search.root_causes import Cause, supported
+from monitor.errors import Refused, UsageError
+from reports.incident import Incident
+
+NOTHING = "none"
+MAX_CAUSES, MAX_SUMMARY = 10, 400
+_KINDS = dict(sorted((module.KIND.name, (module.__doc__ or "").partition("\n")[0]) for module in cause_modules()))
+_KINDS["other"] = "None of these."
+TASK = (
+    "You diagnose a PostgreSQL server with read-only tools. Inspect what leads from the symptom to its root cause, "
+    "and then call submit_answer with the one object where the fault lies, and the fault's kind. An answer counts "
+    "if both are right and you have inspected half of the way there. Spell an id as the tools do, as in "
+    f"table:public.orders, column:public.orders.amount, view:public.sales, query:QUERYID or session:PID. {MANNERS}\n"
+    "The kinds:\n" + "\n".join(f"{name}: {meaning}" for name, meaning in _KINDS.items())
+)
+
+
+class _Answer(Arguments):
+    object: str = Field(max_length=MAX_ID_LENGTH, description=f"Its id, or {NOTHING} if the server is healthy")
+    kind: str = Field("other", json_schema_extra={"enum": [*_KINDS]})
+    summary: str = ""
+    more: bool = Field(False, description="Another cause will follow")
+
+
+class AnswerSheet:
+    """The agent says what it blames. What it inspected comes from the ledger alone."""
+
+    def __init__(self, toolbox: Toolbox) -> None:
+        self._toolbox, self._causes = toolbox, list[Cause]()
+        self.is_begun = self.is_handed_in = False
+
+    @property
+    def function(self) -> Function:
+        return Function("submit_answer", "Names a root cause. With several, the worst first.", _Answer, self._take)
+
+    def _take(self, said: _Answer) -> str:
+        if self.is_handed_in:
+            raise Refused("The answer has been given, and stands.")
+        if (named := said.object.strip()) != NOTHING:
+            self._causes.append(self._cause(named, said))
+        self.is_begun, self.is_handed_in = True, not said.more or len(self._causes) >= MAX_CAUSES
+        return "Taken. You are done." if self.is_handed_in else "Taken. Name the next."
+
+    def _cause(self, named: str, said: _Answer) -> Cause:
+        """Whether the object exists is not told, since that would be a look that nobody records."""
+        if (culprit := artifact_as_said(self._toolbox.scene, named)) is None:
+            raise UsageError(f"That is no id: write its type and name, as in table:public.orders, or {NOTHING}.")
+        if said.kind not in _KINDS:
+            raise UsageError(f"There is no such kind: choose from {', '.join(_KINDS)}.")
+        summary = said.summary[:MAX_SUMMARY]
+        finding = Finding(culprit, culprit.database, culprit, summary, summary, False, 0)
+        return supported(said.kind, finding, self._toolbox.ledger) or Cause(said.kind, finding, (culprit,))
+
+    def write_into(self, incident: Incident, *notes: str) -> None:
+        record_diagnosis(
+            incident, Diagnosis(self._causes, self._toolbox.ledger, self._toolbox.root, [], None, [*notes])
+        )
+        incident.status = "diagnosed" if self._causes else "healthy" if self.is_begun else "unexplained"

@@ -1,0 +1,62 @@
+"""Two agents with no search, so that the search's scores mean something."""
+
+from collections.abc import Callable
+from functools import partial
+
+from daemon.config import Config
+from daemon.incidents.investigation import conclude
+from daemon.replay.agents.agent import Rival
+from diagnosis.causes.findings import Finding, cause_kinds
+from diagnosis.search.conclusion import Diagnosis
+from diagnosis.search.root_causes import Cause, advice_of, judge, roots_of, supported
+from diagnosis.search.tree import Node
+from diagnosis.tools.ledger import Ledger, Move
+from diagnosis.tools.probe import Scene
+from diagnosis.tools.registry import registered_tools
+from monitor.artifacts import Artifact
+from profiler.graph.artifact_graph import Edge
+from reports.incident import Incident
+
+
+def _statements(ledger: Ledger) -> list[Artifact]:
+    graph, statements = ledger.scene.graph, [statement.artifact for statement in ledger.scene.window.workload]
+    for statement in statements:
+        graph.link(graph.symptoms[0], Edge.MENTIONS, statement)
+    return statements
+
+
+def blame_top_query(ledger: Ledger) -> list[Cause]:
+    for query in _statements(ledger)[:1]:
+        entry = ledger.run(Move(registered_tools()["inspect_statement"], query))
+        if cause := supported("other", Finding(query, query.database, query, "", entry.summary, False, 0), ledger):
+            return [cause]
+    return []
+
+
+def call_every_tool(ledger: Ledger) -> list[Cause]:
+    """On every lead and every statement, and on all that those reveal. The causes' own tests then judge."""
+    graph = ledger.scene.graph
+    artifacts = list(dict.fromkeys([*_statements(ledger), *(lead for s in graph.symptoms for lead in graph.leads(s))]))
+    calls = -1
+    while calls < (calls := len(ledger.entries)):  # One tool's result can make another fit.
+        for artifact in artifacts:
+            tools = (one for one in registered_tools().values() if not (one.takes_sql and artifact.type == "database"))
+            for tool in (tool for tool in tools if tool.fits(artifact, graph.signs(artifact))):
+                artifacts += [found for found in ledger.run(Move(tool, artifact)).revealed if found not in artifacts]
+    return judge(cause_kinds(), ledger)
+
+
+def _with_no_search(agent: Callable[[Ledger], list[Cause]], _: Config, scene: Scene, incident: Incident) -> None:
+    ledger, root = Ledger(scene), Node(0)
+    causes = agent(ledger)
+    root.children = [
+        Node(number, root, entry.move, reasoner="offline", expert="general", entry=entry)
+        for number, entry in enumerate(ledger.entries.values(), 1)
+    ]
+    conclude(incident, Diagnosis(roots_of(causes), ledger, root, advice_of(causes)))
+
+
+BASELINES = {
+    "top-query": Rival(partial(_with_no_search, blame_top_query), names_kinds=False),
+    "every-tool": Rival(partial(_with_no_search, call_every_tool)),
+}

@@ -1,0 +1,91 @@
+"""Any program as an agent. It gets the tools over MCP, from a server that stays in the harness."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from daemon.config import Config
+from daemon.mcp.functions import Arguments, Function
+from daemon.mcp.toolbox import Toolbox, tool_functions
+from daemon.replay.agents.agent import Rival
+from daemon.replay.agents.answers import TASK, AnswerSheet
+from daemon.replay.isolation import Failed
+from diagnosis.tools.probe import Scene
+from reports.incident import Incident
+
+CONFIG_VARIABLE, CONFIG_PLACEHOLDER = "PGMEDIC_MCP_CONFIG", "{mcp_config}"
+LAST_WORDS = 400
+POLL_SECONDS, PARTING_SECONDS = 0.2, 3
+
+
+def outside_agent(command: Sequence[str]) -> Rival:
+    return Rival(partial(_answer, command), PARTING_SECONDS + POLL_SECONDS, settings=repr(command))
+
+
+def _answer(command: Sequence[str], config: Config, scene: Scene, incident: Incident) -> None:
+    began, toolbox = time.monotonic(), Toolbox(scene, config.search.max_tool_calls, free_text=True)
+    sheet, briefing = AnswerSheet(toolbox), toolbox.briefing()
+    functions = [
+        Function("describe_anomaly", "Tells the symptoms, and where to begin.", Arguments, lambda _: briefing),
+        *tool_functions(lambda: toolbox),
+        sheet.function,
+    ]
+    with tempfile.TemporaryDirectory(prefix="pgmedic-") as name, socket.socket(socket.AF_UNIX) as listener:
+        folder = Path(name)
+        listener.bind(address := str(folder / "socket"))
+        listener.listen()
+        threading.Thread(target=_accept, args=(listener, functions), daemon=True).start()
+        server = {"command": sys.executable, "args": ["-m", "daemon", "mcp", "--attach", address]}
+        (folder / "mcp.json").write_text(json.dumps({"mcpServers": {"pgmedic": server}}), encoding="utf-8")
+        (folder / "task").write_text(f"{TASK}\n\n{briefing}\n", encoding="utf-8")
+        answered_at = _run(command, folder, sheet)
+    sheet.write_into(incident)
+    incident.diagnosis_seconds = answered_at - began
+
+
+def _accept(listener: socket.socket, functions: list[Function]) -> None:
+    """An agent may start the server more than once, and all its sessions are one investigation."""
+    from daemon.mcp.server import serve
+
+    def attend(client: socket.socket) -> None:
+        # A client that leaves in the middle of an answer has harmed only itself.
+        with suppress(ExceptionGroup, OSError), client, client.makefile("w", encoding="utf-8") as writing:
+            serve(functions, TASK, (client.makefile(encoding="utf-8", errors="replace"), writing))
+
+    with suppress(OSError):
+        while True:
+            threading.Thread(target=attend, args=[listener.accept()[0]], daemon=True).start()
+
+
+def _run(command: Sequence[str], folder: Path, sheet: AnswerSheet) -> float:
+    """Returns when it handed in or ended."""
+    servers, output = str(folder / "mcp.json"), folder / "output"
+    words = [word.replace(CONFIG_PLACEHOLDER, servers) for word in command]
+    with (folder / "task").open("rb") as task, output.open("wb") as said:
+        environment = os.environ | {CONFIG_VARIABLE: servers}
+        agent = subprocess.Popen(words, stdin=task, stdout=said, stderr=said, env=environment, start_new_session=True)
+    try:
+        while agent.poll() is None and not sheet.is_handed_in:
+            time.sleep(POLL_SECONDS)
+        answered_at = time.monotonic()
+        with suppress(subprocess.TimeoutExpired):
+            agent.wait(PARTING_SECONDS)
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(agent.pid, signal.SIGKILL)
+    if (status := agent.returncode) and not sheet.is_handed_in:
+        with output.open("rb") as file:
+            file.seek(max(0, output.stat().st_size - LAST_WORDS))
+            last_words = " ".join(file.read().decode(errors="replace").split())
+        raise Failed("crash", f"It exited with {status}. {last_words}".strip())
+    return answered_at

@@ -1,0 +1,207 @@
+"""The real service, in a process of its own, driven over HTTP as Alertmanager and an engineer would drive it."""
+
+import json
+import math
+import os
+import runpy
+import secrets
+import sys
+import tempfile
+import time
+import urllib.error
+import urllib.request
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from daemon.config import read_config_file, validate_config
+from daemon.incidents.requests import Diagnose, RequestQueue
+from daemon.remedy.approvals import due_unasked
+from daemon.remedy.guards import PAUSED
+from daemon.replay.cluster import FIXING_ROLE, SUPERUSER, WATCHING_ROLE, free_port
+from daemon.replay.isolation import Apart, Failed
+from daemon.replay.stage import DidNotHold, Stage, wait_for
+from daemon.store.incidents import IncidentStore
+from daemon.store.model_calls import ModelCalls
+from diagnosis.config import LlmConfig
+from monitor.alerting.alerts import Alert, build_body, fingerprint_of
+from monitor.errors import PgmedicError
+from reports.incident import Incident
+
+START_SECONDS, FIX_SECONDS, POLL_SECONDS = 60, 170, 0.05
+SECOND_LOOK_SECONDS = 5
+"""After a fix, the search for what it was hiding ends within this."""
+# A day of history has to pass in seconds.
+HASTY_RECORDING = {"counters_interval": 2, "catalog_interval": 3}
+# It is as wrong at once as after a wait, and all its checks fail together.
+FOR_WRONG_DATA = {"debounce": 0, "min_window": 0}
+LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
+
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+Found = TypeVar("Found")
+
+
+def _serve(log: Path, config_file: Path) -> None:
+    with log.open("w", encoding="utf-8") as file:
+        sys.stdout = sys.stderr = file
+        os.dup2(file.fileno(), 2)
+        sys.argv = ["daemon", "run", "--config", str(config_file)]
+        with suppress(SystemExit):  # Its log says why.
+            runpy.run_module("daemon", run_name="__main__")
+
+
+class Subject(ExitStack):
+    """It watches as an unprivileged role, with the default rules, and with all fixes allowed but paused."""
+
+    def __init__(self, llm: LlmConfig | None, seconds: float, *, is_about_data: bool) -> None:
+        """`seconds` are for an answer. Its process is made now, so it can know nothing of the fault."""
+        super().__init__()
+        folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="pgmedic-")))
+        self._file, self._log, self._llm = folder / "pgmedic.toml", folder / "log", llm
+        self._token, self._seconds, self._is_about_data = secrets.token_hex(12), seconds, is_about_data
+        self._log.touch()
+        self._process = Apart(partial(_serve, self._log))
+        self.callback(self._process.kill)
+
+    def _configure(self, stage: Stage, *, is_hasty: bool) -> None:
+        self._address, llm = f"127.0.0.1:{free_port()}", self._llm
+        watched = stage.watched
+        # Wrong data is the same on a busy machine, and a model on this one is no part of the fault.
+        may_be_busy = self._is_about_data or (llm and llm.base_url.host in LOOPBACK)
+        target = {
+            "name": "replay",
+            "dsn": watched.dsn(stage.database, WATCHING_ROLE),
+            "admin_dsn": watched.dsn(stage.database, FIXING_ROLE if self._is_about_data else SUPERUSER),
+            "log_path": str(watched.data_dir / "log"),
+            **({"dbt_target": str(stage.dbt_target)} if stage.dbt_target else {}),
+        }
+        sections: dict[str, dict[str, Any]] = {
+            "[server]": {"listen": self._address, "token": self._token},
+            "[fixes]": {"apply": "all"},
+            "[rules]": {"OutsideLoad.enabled": False} if may_be_busy else {},
+            "[monitor]": HASTY_RECORDING if is_hasty else {},
+            "[search]": FOR_WRONG_DATA if self._is_about_data else {},
+            **({"[llm]": llm.model_dump(mode="json", exclude_none=True)} if llm else {}),
+            "[[targets]]": target,
+        }
+        lines = ['state_dir = "state"']
+        for header, keys in sections.items():
+            lines += [header, *(f"{key} = {json.dumps(value)}" for key, value in keys.items())]
+        for name, sql in stage.checks.items():
+            lines += [
+                "[[targets.checks]]",
+                f"name = {json.dumps(name)}",
+                f"sql = {json.dumps(sql, ensure_ascii=False)}",
+            ]
+        self._file.write_text("\n".join(lines), encoding="utf-8")
+        self.config = validate_config(read_config_file(self._file), "the replay")
+        self._store = self.enter_context(closing(IncidentStore(self.config.state_dir)))
+        self._store.journal.pause("replay", "until the diagnosis is scored")
+
+    def start(self, stage: Stage, *, is_hasty: bool) -> None:
+        self._configure(stage, is_hasty=is_hasty)
+        self._process.start(self._file)
+        self._await(lambda: self._call("/healthz"), START_SECONDS)
+
+    def _await(self, condition: Callable[[], Found | None], seconds: float) -> Found:
+        def look() -> Found | None:
+            if not self._process.is_alive:
+                raise Failed("crash", f"The service stopped: {self.logged()[-500:]}")
+            with suppress(OSError):
+                return condition()
+            return None
+
+        try:
+            return wait_for(look, seconds, POLL_SECONDS)
+        except DidNotHold:
+            raise Failed("timeout", f"The service gave no answer in {seconds:g} s: {self.logged()[-500:]}") from None
+
+    def await_checks(self) -> None:
+        self._await(lambda: b"pgmedic_check_failed" in self._call("/metrics"), START_SECONDS)
+
+    def answer_to_user(self, words: str) -> Incident:
+        """As `daemon diagnose --symptom` asks the running service."""
+        llm = self._llm and self._llm.model_copy(update={"free_text": True})  # The words are made up.
+        request = Diagnose(target="replay", watch=0, user_report=words, llm=llm)
+        queue = RequestQueue(self._store)
+        number = queue.leave(request)
+        self._wake()
+        answer = self._await(lambda: queue.look(number).answer, self._seconds)
+        try:
+            return self._store.get(answer.result())
+        except PgmedicError as error:
+            raise Failed("crash", str(error)) from None
+
+    def model_calls(self, incident: Incident) -> ModelCalls:
+        return ModelCalls(self._store.file, incident.id)
+
+    def logged(self) -> str:
+        return self._log.read_text(encoding="utf-8", errors="replace")
+
+    def _call(self, path: str, body: bytes | None = None) -> bytes:
+        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
+        with _DIRECT.open(urllib.request.Request(f"http://{self._address}{path}", body, headers), timeout=30) as answer:
+            return bytes(answer.read())
+
+    def _wake(self) -> None:
+        """By itself the service looks into its store once a second, and after a post at once."""
+        with suppress(OSError):
+            self._call("/webhook", build_body([]))
+
+    def _incidents(self) -> list[Incident]:
+        return [Incident.model_validate(one) for one in json.loads(self._call("/api/v1/incidents"))["incidents"]]
+
+    def answer_to(self, name: str) -> Incident:
+        """Posts an alert that says nothing but its name, and waits for the diagnosis that has seen it."""
+        labels = {"alertname": name, "severity": "warning"}
+        alert = Alert(name=name, labels=labels, fingerprint=fingerprint_of(labels), starts_at=datetime.now(UTC))
+        self._await(lambda: self._call("/webhook", build_body([alert])), START_SECONDS)
+
+        def answered() -> Incident | None:
+            settled = (one for one in self._incidents() if not (one.llm and one.llm.is_awaited))
+            ended = (one for one in settled if one.status not in ("queued", "diagnosing"))
+            return next(
+                (
+                    one
+                    for one in ended
+                    if one.status == "failed" or (one.description and name in one.description.alerts)
+                ),
+                None,
+            )
+
+        return self._await(answered, self._seconds)
+
+    def let_fix(self, incident_id: str, is_mended: Callable[[], bool]) -> Incident:
+        """Ends the pause, and returns the incident once no more of its fixes will run unasked.
+
+        `is_mended` spares the wait for a second search.
+        """
+        idle_since = math.inf
+
+        def has_ended() -> bool:
+            nonlocal idle_since
+            incident = self._store.get(incident_id)
+            is_due = any(fix.held in (None, paused) for _, fix in due_unasked(incident, "all"))
+            if (is_due and incident.status != "resolved") or incident.is_being_fixed:
+                idle_since = math.inf
+                return False
+            idle_since = min(idle_since, time.monotonic())
+            has_run = any(fix.applied_at for fix in incident.fixes)
+            has_waited = time.monotonic() - idle_since > SECOND_LOOK_SECONDS
+            return not has_run or incident.status == "resolved" or has_waited or is_mended()
+
+        def are_all_held() -> bool:
+            return all(fix.held for _, fix in due_unasked(self._store.get(incident_id), "all"))
+
+        paused = PAUSED.format(self._store.journal.paused_by())
+        with suppress(DidNotHold):
+            wait_for(are_all_held, START_SECONDS, POLL_SECONDS)
+            self._store.journal.resume("replay")
+            self._wake()
+            wait_for(has_ended, FIX_SECONDS, POLL_SECONDS)
+        self._store.journal.pause("replay", "while the outcome is judged")
+        return self._store.get(incident_id)

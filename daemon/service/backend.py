@@ -1,0 +1,114 @@
+"""Answers what is asked of the running service, over HTTP or by another command."""
+
+import logging
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
+from datetime import UTC, datetime
+from functools import partial
+
+from daemon.incidents.handler import IncidentHandler
+from daemon.incidents.requests import Act, Answer, Request, RequestQueue
+from daemon.progress import Progress
+from daemon.service.alert_sender import NOT_ARRIVING, AlertSender
+from daemon.service.runtime import Runtime
+from daemon.service.workers import Workers
+from daemon.store.intake import Intake
+from monitor.alerting.alerts import Alert
+from monitor.collectors.checks import CheckCollector
+from monitor.data.dbt import FileName
+from monitor.errors import PgmedicError, UsageError
+from monitor.signals import Metric
+from profiler.symptoms.coverage import sees_every_rule
+from reports.incident import Incident
+from webhook.backend import Overview, TargetHealth, Verb
+
+log = logging.getLogger(__name__)
+
+HTTP_PATIENCE_SECONDS = 3
+"""Long enough for a refusal to come back as one."""
+_VITALS = (Metric.CONNECTIONS_USED, Metric.ACTIVE_SESSIONS, Metric.BLOCKED_SESSIONS, Metric.HOST_CPU)
+
+
+class ServiceBackend:
+    def __init__(self, runtime: Runtime, workers: Workers, sender: AlertSender) -> None:
+        self._sender = sender
+        self._runtime, self._workers, self._requests = runtime, workers, RequestQueue(runtime.store)
+        self._intake = Intake(runtime.store, runtime.config.search.debounce)
+        self.has_news = threading.Event()
+
+    def receive(self, alerts: Sequence[Alert]) -> list[str]:
+        ids = self._intake.receive([(self._runtime.router.target_of(alert), alert) for alert in alerts])
+        self.has_news.set()
+        return ids
+
+    def act(
+        self, verb: Verb, incident_id: str, number: int, *, fix_id: str | None, reason: str | None, by: str
+    ) -> bool:
+        request = Act(verb=verb, incident_id=incident_id, number=number, fix_id=fix_id, reason=reason, by=by)
+        answer: Future[Answer] = Future()
+        self._workers.spawn(verb, lambda: answer.set_result(self._answer(request, log.info)))
+        try:
+            return bool(answer.result(HTTP_PATIENCE_SECONDS).result())
+        except TimeoutError:
+            return False
+
+    def take_dbt_file(self, target: str | None, name: FileName, body: bytes) -> list[str]:
+        handlers = self._runtime.handlers
+        if len(chosen := [one for own, one in handlers.items() if target in (None, own)]) != 1:
+            raise UsageError(f"Choose a target: add ?target= with one of {', '.join(handlers)}.")
+        watcher = chosen[0].watcher
+        watcher.target.dbt.upload(name, body)
+        watcher.collector(CheckCollector).urge(only_cheap=True)
+        return [str(gap) for gap in watcher.target.dbt.gaps()]
+
+    def overview(self) -> Overview:
+        store = self._runtime.store
+        return Overview(
+            targets=[_health_of(handler) for handler in self._runtime.handlers.values()],
+            paused_by=store.journal.paused_by(),
+            mutes=[mute.sentence for mute in store.mutes.in_force(datetime.now(UTC))],
+        )
+
+    def charted(self, incident: Incident) -> Incident:
+        handler = self._runtime.handlers.get(incident.target)
+        return handler.charted(incident) if handler else incident
+
+    def why_not_ready(self) -> list[str]:
+        """It is served without a token, so it names no address or role."""
+        handlers = self._runtime.handlers.values()
+        unseen = [f"{handler.name} cannot be seen" for handler in handlers if not handler.watcher.sees_sessions]
+        return [*unseen, *([NOT_ARRIVING] if self._sender.is_failing else [])]
+
+    def take_requests(self) -> None:
+        for number, request in self._requests.take():
+            self._workers.spawn(request.verb, partial(self._serve, number, request))
+
+    def _serve(self, number: int, request: Request) -> None:
+        self._requests.answer(number, self._answer(request, partial(self._requests.report, number)))
+
+    def _answer(self, request: Request, progress: Progress) -> Answer:
+        try:
+            return Answer(incident_id=self._runtime.handle(request, progress))
+        except PgmedicError as error:
+            return Answer(error_type=type(error).__name__, error=str(error))
+        except Exception:
+            log.exception("A request to %s failed", request.verb)
+            return Answer(error_type="PgmedicError", error="The service failed at this request: see its log.")
+
+
+def _health_of(handler: IncidentHandler) -> TargetHealth:
+    watcher, facts = handler.watcher, handler.watcher.target.facts
+    levels = {reading.metric: reading.value for state in watcher.states.values() for reading in state.readings}
+    firing = sorted({alert.name for alert in watcher.rules.firing()})
+    is_seen = sees_every_rule(watcher)
+    return TargetHealth(
+        name=handler.name,
+        health="down" if watcher.outage else "alerting" if firing else "healthy" if is_seen else "blind",
+        version=facts.version if facts else None,
+        is_standby=facts.is_standby if facts else None,
+        can_fix=handler.remedy.can_fix,
+        levels={metric: levels[metric] for metric in _VITALS if metric in levels},
+        firing=firing,
+        blind_spots=watcher.blind_spots(),
+    )

@@ -1,0 +1,91 @@
+"""Everything that the holder of the state folder's lock has open."""
+
+import threading
+import time
+from contextlib import suppress
+
+from daemon.config import Config, TargetSection
+from daemon.incidents.handler import IncidentHandler
+from daemon.incidents.knowledge import Knowledge
+from daemon.incidents.requests import Diagnose, Request
+from daemon.incidents.routing import Router
+from daemon.progress import Progress
+from daemon.store.incidents import IncidentStore
+from daemon.store.retention import prune
+from monitor.alerting.rules import configured_rules
+from monitor.collectors.checks import CheckCollector
+from monitor.errors import StoreDamaged, StoreError, UsageError
+from monitor.history.store import HistoryFile
+from monitor.watcher import Watcher
+from profiler.baselines.usual_plans import PlanRecorder
+from profiler.data.recorder import DataRecorder
+
+
+class Runtime:
+    def __init__(self, config: Config, command: tuple[str, str] | None, stop: threading.Event) -> None:
+        """`command` is how reports spell the program and its options."""
+        self.config, self.stop = config, stop
+        self.store = IncidentStore(config.state_dir, holds_lock=True)
+        with suppress(StoreDamaged):  # It has then been set aside.
+            self.store.file.verify()
+        self.history = HistoryFile(config.state_dir / "history.db", config.history, holds_lock=True)
+        self.knowledge = Knowledge(config.state_dir)
+        self.handlers = {
+            section.name: IncidentHandler(
+                section, config, self.store, self._watcher(section), self.knowledge, command, stop
+            )
+            for section in config.targets
+        }
+        self.router = Router([handler.watcher.target for handler in self.handlers.values()])
+        self.store.requeue_interrupted()
+
+    def _watcher(self, section: TargetSection) -> Watcher:
+        target = self.config.watched(section, self.history.of(section.name))
+        with suppress(StoreError):
+            target.history.make_way()
+        return Watcher(target, configured_rules(self.config.rules), [PlanRecorder, DataRecorder, CheckCollector])
+
+    def trim(self, *, is_service: bool = True) -> None:
+        self.history.trim(time.time())
+        prune(self.store, self.config.history, time.time(), is_service=is_service)
+
+    def caretaker_of(self, target: str) -> IncidentHandler:
+        """A target that was given as a DSN is named by its address."""
+        for handler in self.handlers.values():
+            if target in (handler.name, handler.address):
+                return handler
+        if not self.handlers:
+            raise UsageError(f"No service is running here: give the --config, or --dsn and --admin-dsn, of {target}.")
+        raise UsageError(
+            f"{self.config.state_dir} is in use for {', '.join(self.handlers)}, not {target}: "
+            "name that server with --config or --dsn, and give it a --state-dir of its own if a service is running."
+        )
+
+    def handle(self, request: Request, progress: Progress) -> str:
+        """Does what a command asked, to the end. Returns the incident's id."""
+        if isinstance(request, Diagnose):
+            handler = self.caretaker_of(request.target)
+            if request.past:
+                return handler.diagnose_past(request, *request.past, progress)
+            handler.recover(progress)
+            return handler.diagnose_now(request, progress)
+        incident = self.store.peek(request.incident_id)
+        incident.cause(request.number)
+        handler = self.caretaker_of(incident.target)
+        if request.verb == "approve":
+            handler.approve(request, progress)
+        elif request.verb == "undo":
+            handler.undo(request, progress)
+        else:
+            handler.reject(request, progress)
+        return incident.id
+
+    def close(self) -> None:
+        for handler in self.handlers.values():
+            handler.watcher.close()
+        with suppress(StoreError):
+            self.history.try_the_disk()
+            self.trim(is_service=False)
+        self.history.close()
+        self.knowledge.close()
+        self.store.close()

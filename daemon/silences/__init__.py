@@ -1,0 +1,1 @@
+"""Mutes and expected windows."""

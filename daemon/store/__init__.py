@@ -1,0 +1,1 @@
+"""incidents.db, and the other files of the state folder."""

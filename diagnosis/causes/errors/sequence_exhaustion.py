@@ -1,0 +1,43 @@
+"""A sequence, or a narrower column that it feeds, is running out of values."""
+
+from collections.abc import Iterator
+
+from diagnosis.causes.findings import CauseKind, Finding
+from diagnosis.fixes.fix import by_hand
+from diagnosis.knowledge.chunks import Chunk, Step
+from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.resources.sequences import SequenceState
+from monitor.artifacts import ArtifactType
+from monitor.signals import Metric, error_signal
+
+CHUNK = Chunk(
+    name="sequence exhaustion",
+    content="A bigint sequence ends at the limit of the narrowest column that stores it, a foreign key's included.",
+    metrics=(error_signal("2200H"), error_signal("22003")),
+    steps=(Step("inspect_sequence", ArtifactType.SEQUENCE, "See what runs out first.", Metric.SEQUENCE_USED),),
+)
+
+
+def find_spent_sequences(ledger: Ledger) -> Iterator[Finding]:
+    for found in ledger.all(SequenceState):
+        use = found.use
+        title = f"widen {use.narrow_column} to bigint"
+        if not use.narrow_column:
+            title = (
+                f"widen {', '.join([*use.columns, 'the sequence'])} to bigint, with no MINVALUE or MAXVALUE of its own"
+            )
+        cost = "ALTER COLUMN TYPE rewrites and locks the table; for a large one, fill a new column and swap."
+        yield Finding(
+            culprit=found.narrowest,
+            database=found.subject.database,
+            via=found.subject,
+            headline=f"{found.narrowest.name} is running out of values",
+            summary=found.summary,
+            is_confirmed=True,
+            impact=20 if use.used_ratio >= 0.999 else 2 * use.used_ratio,
+            fixes=(by_hand(title, cost, "inserts go on working."),),
+            avoid="restart the sequence or let it cycle; its values are taken.",
+        )
+
+
+KIND = CauseKind("sequence_exhaustion", CHUNK, (SequenceState,), find_spent_sequences)

@@ -1,0 +1,106 @@
+"""What the kinds of wrong data share: their steps, and the way from a chosen explanation to a finding."""
+
+from collections.abc import Callable, Iterator
+
+from diagnosis.causes.findings import CauseKind, Finding
+from diagnosis.causes.findings.data_choice import Choice, choose, settles
+from diagnosis.fixes.fix import Fix, by_hand
+from diagnosis.knowledge.chunks import Chunk, Step
+from diagnosis.tools.data.checks import SYMPTOMS
+from diagnosis.tools.data.trials import Trials, outcome_of
+from diagnosis.tools.ledger import Ledger
+from monitor.artifacts import Artifact, ArtifactType, metric_artifact
+from monitor.signals import Flaw, Metric, Sign
+from profiler.data.case import Concern
+from profiler.data.corrections.suspicions import Suspicion
+
+IMPACT = 0.5
+"""In sessions, to rank beside operational causes: an outage comes first."""
+
+_RELATIONS = (ArtifactType.VIEW, ArtifactType.TABLE)
+TRACE_THE_DATA = (
+    *(Step("run_sql", type, "See whether it holds now.", Sign.DOUBTED) for type in SYMPTOMS),
+    *(Step("trace_lineage", type, "List what it depends on.", Sign.GIVES_WRONG_DATA) for type in SYMPTOMS),
+    *(Step("widen_trace", type, "Open all the rest.", Sign.TRACED, is_last_resort=True) for type in SYMPTOMS),
+)
+EXAMINE_COLUMNS = (
+    *(Step("profile", ArtifactType.COLUMN, "Compare its batches.", sign) for sign in (Sign.LOOKS_ODD, Sign.UNEXAMINED)),
+    Step("substitute", ArtifactType.COLUMN, "See whether the checks pass with it put right.", Sign.SUSPECTED),
+)
+EXAMINE_DEFINITIONS = (
+    *(
+        Step("inspect", type, "Read its definition.", sign)
+        for type in _RELATIONS
+        for sign in (Sign.LOOKS_ODD, Sign.UNEXAMINED)
+    ),
+    *(
+        Step("substitute", type, "See whether the checks pass with it put right.", Sign.SUSPECTED)
+        for type in _RELATIONS
+    ),
+    *(Step("reconcile", type, "Compare it with its inputs.", Sign.UNEXAMINED) for type in _RELATIONS),
+    *(Step("try_corrections", type, "Try what it may have been meant to say.", Sign.RECONCILED) for type in _RELATIONS),
+)
+EXAMINE_STORED = tuple(
+    Step("recompute", type, "Build it afresh, in a trial.", Sign.STORES_A_RESULT) for type in _RELATIONS
+)
+
+
+def findings_of(
+    ledger: Ledger, flaws: tuple[Flaw, ...], advice: Callable[[Suspicion], str], avoid: str
+) -> Iterator[Finding]:
+    """`advice` is for when there is no repair to offer."""
+    explanations = [one for trials in ledger.all(Trials) for one in trials.explanations]
+    for concern in ledger.scene.case.concerns:
+        for choice in choose(explanations, concern):
+            one = choice.explanation
+            trial, suspicion = one.trial, one.trial.suspicion
+            if suspicion.flaw not in flaws:
+                continue
+            is_broken = concern.result.verdict == "broken"
+            yield Finding(
+                culprit=suspicion.culprit,
+                database=suspicion.culprit.database,
+                via=concern.artifact,
+                headline=f"A query of {one.output} fails" if is_broken else f"{one.output} gives wrong data",
+                summary=" ".join(filter(None, [suspicion.summary, outcome_of(trial), suspicion.alternative])),
+                is_confirmed=choice.is_confirmed,
+                impact=IMPACT * (1 + trial.proof(concern) / 100),
+                measure=one.offer.measure,
+                fixes=_fixes_of(choice, advice),
+                avoid=avoid,
+                victims=frozenset([concern.artifact, *_errors_of(ledger, concern)] if settles(one, concern) else []),
+                explains=("error_storm",),
+                exhibits=one.offer.exhibits,
+                harm=one.harm,
+            )
+
+
+def _fixes_of(choice: Choice, advice: Callable[[Suspicion], str]) -> tuple[Fix, ...]:
+    one = choice.explanation
+    if not one.offer.fixes:
+        return (by_hand(advice(one.trial.suspicion), "work for the data's owner.", "the checks pass once it is done."),)
+    if not choice.is_confirmed:
+        return tuple(fix.as_advice("the cause is only suspected") for fix in one.offer.fixes)
+    if choice.has_rival_repair:
+        return tuple(fix.as_advice("more than one correction makes the checks pass") for fix in one.offer.fixes)
+    return one.offer.fixes
+
+
+def _errors_of(ledger: Ledger, concern: Concern) -> list[Artifact]:
+    """The error rates, where failing statements that were traced make up all of them."""
+    traced = {one.artifact.id for one in ledger.scene.case.concerns}
+    errors = {entry.statement_artifact.id for entry in ledger.scene.window.log if entry.is_error}
+    is_all = concern.artifact.id in errors and errors <= traced
+    return [metric_artifact(Metric.LOG_ERRORS), metric_artifact(Metric.ROLLBACKS)] if is_all else []
+
+
+def pipeline_kind(
+    name: str,
+    content: str,
+    flaws: tuple[Flaw, ...],
+    steps: tuple[Step, ...],
+    advice: Callable[[Suspicion], str],
+    avoid: str,
+) -> CauseKind:
+    chunk = Chunk(name.replace("_", " "), content, flaws, (*TRACE_THE_DATA, *steps))
+    return CauseKind(name, chunk, (Trials,), lambda ledger: findings_of(ledger, flaws, advice, avoid))

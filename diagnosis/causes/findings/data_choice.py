@@ -1,0 +1,203 @@
+"""Chooses, for each symptom, among the explanations that held. The choice knows flaws and proofs, and no cause kind."""
+
+from dataclasses import dataclass
+
+from diagnosis.tools.data.trials import Explanation
+from diagnosis.wrong_data.trials import Effect, Proof
+from monitor.artifacts import ArtifactType
+from monitor.signals import Flaw
+from profiler.data.case import Concern
+from profiler.data.corrections.suspicions import Grade, Nature, Rebuilding
+
+CLOSE_PRIORS = 0.12
+SLIGHT_SHARE = 0.002
+_OF_A_BATCH = (Flaw.SCALE, Flaw.SHIFT)
+
+
+@dataclass(frozen=True)
+class Choice:
+    explanation: Explanation
+    is_confirmed: bool
+    has_rival_repair: bool = False
+    """Another correction of the same object does as well."""
+
+
+def choose(explanations: list[Explanation], concern: Concern) -> list[Choice]:
+    """Several stand only where none clears the symptom alone."""
+    held = [one for one in explanations if one.trial.proof(concern) > Proof.NONE]
+    # Parents that were lost are told as the orphans that they left.
+    parents = {parent[0] for one in explanations if (parent := one.trial.suspicion.parent)}
+    held = [
+        one
+        for one in held
+        if one.trial.suspicion.flaw is not Flaw.LOST_ROWS or one.trial.suspicion.relation not in parents
+    ]
+    held = [one for one in held if not any(_is_needless(one, other, concern) for other in explanations)]
+    if any(_is_new(one) and not one.trial.doubt and one.trial.proof(concern) >= Proof.COVERS for one in held):
+        held = [one for one in held if not one.trial.is_unchanged]
+    standing = [one for one in held if not any(_only_shows(one, other, concern) for other in held)]
+    if not (ranked := sorted(standing, key=lambda one: _rank(one, concern), reverse=True)):
+        return []
+    best, proof = ranked[0], ranked[0].trial.proof(concern)
+    equals = [one for one in ranked if one.trial.proof(concern) is proof]
+    if proof is Proof.COVERS:
+        return _partial_causes(equals, concern)
+    is_confirmed = proof >= Proof.CLEARS and not (_is_contested(best, equals, proof) or _is_doubted(best, proof))
+    return [Choice(best, is_confirmed, any(_repairs_otherwise(other, best) for other in equals[1:]))]
+
+
+def settles(one: Explanation, concern: Concern) -> bool:
+    """Whether the search may stop looking into the symptom."""
+    trial = one.trial
+    if trial.suspicion.alternative or _is_slight(one, concern) or trial.is_unchanged:
+        return False
+    is_new = trial.suspicion.grade is Grade.NEW and not _only_finds_the_rows(one)
+    is_explained = trial.best_proof is Proof.BACKED_AND_CLEARS or is_new
+    return (concern.sort == "report" or is_explained) and trial.proof(concern) >= Proof.COVERS
+
+
+def _partial_causes(ranked: list[Explanation], concern: Concern) -> list[Choice]:
+    """Each changes the symptom. What is new since the checks passed comes before what may always have been."""
+    best_of_each = list({one.trial.suspicion.culprit: one for one in reversed(ranked)}.values())
+    best_of_each = [one for one in best_of_each if not _is_slight(one, concern)] or best_of_each
+    if any(map(_is_new, best_of_each)):
+        best_of_each = [one for one in best_of_each if _is_new(one) or _is_rebuild(one)]
+
+    def is_confirmed(one: Explanation) -> bool:
+        if one.trial.doubt or one.trial.suspicion.alternative or _is_slight(one, concern):
+            return False
+        # Any edit changes the figures, and with no check, nothing says which of several was the mistake.
+        if concern.sort == "report" and one.trial.is_redefinition:
+            suspicion = one.trial.suspicion
+            is_measured = suspicion.flaw in (Flaw.JOIN, Flaw.FILTER) or suspicion.set_aside
+            return len(best_of_each) == 1 and bool(is_measured or not one.trial.is_guessed_edit)
+        # Merging any two labels changes the figures.
+        if one.trial.suspicion.flaw is Flaw.LABELS and not (_is_new(one) or _is_known(one)):
+            return False
+        # A check's only row changes with whatever is done to the data.
+        return _is_new(one) or concern.result.rows != 1
+
+    return [Choice(one, is_confirmed(one)) for one in best_of_each]
+
+
+def _is_slight(one: Explanation, concern: Concern) -> bool:
+    """A stand-in for one stray row changes a report's figures too, but by less than anybody would notice."""
+    is_stand_in = bool(one.trial.variant and one.trial.variant.nature is Nature.STAND_IN)
+    is_gap = one.trial.suspicion.flaw in (Flaw.NULLS, Flaw.ORPHANS)
+    return concern.sort == "report" and is_stand_in and is_gap and one.trial.suspicion.share < SLIGHT_SHARE
+
+
+def _is_contested(best: Explanation, equals: list[Explanation], proof: Proof) -> bool:
+    """A correction to another object does as well, and has as much to speak for it."""
+    own = best.trial.suspicion
+    rests_on_its_trial = proof is Proof.CLEARS or (best.trial.is_redefinition and not _is_new(best))
+    rivals = (one.trial.suspicion for one in equals if one.trial.suspicion.culprit != own.culprit)
+    if any(_is_edit(one) for one in equals) and not _is_new(best):
+        return True
+    return rests_on_its_trial and any(
+        other.grade >= own.grade and other.prior > own.prior - CLOSE_PRIORS for other in rivals
+    )
+
+
+def _is_doubted(one: Explanation, proof: Proof) -> bool:
+    trial, suspicion = one.trial, one.trial.suspicion
+    is_doubtful_edit = proof is Proof.CLEARS and trial.is_redefinition and bool(trial.variant and trial.variant.doubt)
+    is_guessed_batch = suspicion.grade is Grade.GUESS and suspicion.flaw in _OF_A_BATCH
+    return is_doubtful_edit or is_guessed_batch or bool(trial.doubt or suspicion.alternative)
+
+
+def _repairs_otherwise(other: Explanation, best: Explanation) -> bool:
+    own, theirs = best.trial, other.trial
+    is_as_likely = theirs.suspicion.culprit == own.suspicion.culprit and theirs.suspicion.grade >= own.suspicion.grade
+    are_edits = own.is_redefinition and theirs.is_redefinition
+    return is_as_likely and are_edits and not _is_new(best) and theirs.substitution != own.substitution
+
+
+def _is_new(one: Explanation) -> bool:
+    return one.trial.suspicion.grade is Grade.NEW
+
+
+def _is_edit(one: Explanation) -> bool:
+    return one.trial.suspicion.flaw is Flaw.EDITED
+
+
+def _is_known(one: Explanation) -> bool:
+    return bool(one.trial.variant and one.trial.variant.is_known)
+
+
+def _is_rebuild(one: Explanation) -> bool:
+    return bool(one.trial.variant and isinstance(one.trial.variant.correction, Rebuilding))
+
+
+def _only_lags(one: Explanation) -> bool:
+    correction = one.trial.variant.correction if one.trial.variant else None
+    return isinstance(correction, Rebuilding) and correction.only_lags
+
+
+def _only_finds_the_rows(one: Explanation) -> bool:
+    """That a check passes without a batch does not say which of its columns is wrong."""
+    return one.trial.suspicion.flaw in _OF_A_BATCH and one.trial.best_proof is Proof.BACKED_AND_ISOLATED
+
+
+def _rank(one: Explanation, concern: Concern) -> tuple[float, ...]:
+    trial, suspicion = one.trial, one.trial.suspicion
+    proof = trial.proof(concern)
+    if proof < Proof.BACKED_AND_ISOLATED and proof is not Proof.COVERS:
+        return proof, suspicion.grade > Grade.GUESS, suspicion.prior, one.depth
+    # Stored values that are wrong come before a definition that would have hidden them.
+    return (
+        proof,
+        not _is_edit(one),
+        _only_lags(one),
+        suspicion.grade,
+        not trial.is_redefinition,
+        0 if trial.is_redefinition else one.depth,
+        _is_known(one),
+        suspicion.prior,
+        one.depth,
+    )
+
+
+def _is_needless(one: Explanation, other: Explanation, concern: Concern) -> bool:
+    """No second cause is guessed for a check that the likelier or fuller cause of another check also moves."""
+    own, theirs = one.trial.suspicion, other.trial.suspicion
+    is_likelier = (theirs.grade, theirs.prior) > (own.grade, own.prior)
+    is_fuller = theirs.grade >= own.grade and set(other.trial.cleared) > set(one.trial.cleared) > set()
+    is_a_guess = own.grade < Grade.STRONG and (is_likelier or is_fuller)
+    clears_more = other.trial.best_proof >= Proof.CLEARS and not set(other.trial.cleared) <= set(one.trial.cleared)
+    return is_a_guess and clears_more and other.trial.effects.get(concern, Effect.NONE) >= Effect.TOUCHES
+
+
+def _only_shows(one: Explanation, other: Explanation, concern: Concern) -> bool:
+    """Whether `one` is just where the damage that `other` found comes to light."""
+    own, source = one.trial.suspicion, other.trial.suspicion
+    is_upstream = own.relation != source.relation and own.relation in concern.upstream.carrying(source.relation)
+    if _is_rebuild(one) and is_upstream and other.trial.is_redefinition and concern in other.trial.cleared:
+        # The stored rows are just what the other definition gives, so they are the reference.
+        is_left_as_stored = own.relation not in other.trial.substitution.rebuilt
+        if is_left_as_stored and not other.trial.doubt and (_is_new(other) or own.alternative):
+            return True
+    if source.grade < Grade.STRONG or _is_edit(other) or other.trial.is_unchanged:
+        return False
+    if one.trial.is_redefinition or own.culprit.type is ArtifactType.CONSTRAINT:
+        return False
+    if (
+        source.set_aside == (own.parent[0] if own.parent else own.relation)
+        and other.trial.effects[concern] is Effect.CLEARS
+    ):
+        return True
+    if _is_rebuild(one):  # A copy that was right differs from a source that has since gone wrong.
+        is_of_rows = not other.trial.is_redefinition and not _is_rebuild(other)
+        is_felt = source.flaw is Flaw.LOST_ROWS or other.trial.effects[concern] >= Effect.COVERS
+        lacks_only_copies = (
+            source.flaw is Flaw.COPIES
+            and other.trial.effects[concern] is Effect.CLEARS
+            and own.relation not in other.trial.substitution.rebuilt
+        )
+        return is_upstream and is_of_rows and is_felt and (lacks_only_copies or not _only_lags(one))
+    is_its_load = own.relation == source.relation and (_is_rebuild(other) or other.trial.is_redefinition)
+    is_fed = None in (own.column, source.column) or concern.upstream.feeds(
+        source.relation, source.column, (own.relation, own.column or "")
+    )
+    is_inherited = (own.flaw is source.flaw and is_fed) or (source.flaw, own.flaw) == (Flaw.JOIN, Flaw.COPIES)
+    return (is_upstream or is_its_load) and (is_inherited or other.trial.proof(concern) >= one.trial.proof(concern))

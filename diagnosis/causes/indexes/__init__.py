@@ -1,0 +1,1 @@
+"""Indexes that are missing, broken or too costly."""

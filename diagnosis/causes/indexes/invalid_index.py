@@ -1,0 +1,95 @@
+"""An index was left invalid, so no plan can use it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from diagnosis.causes.findings import CauseKind, Finding, advice
+from diagnosis.causes.findings.statements import slow_statement
+from diagnosis.fixes.actions.indexes import RebuildIndex
+from diagnosis.fixes.fix import Fix, by_hand
+from diagnosis.fixes.measures import IndexTurnsValid
+from diagnosis.knowledge.chunks import Chunk, Step
+from diagnosis.tools.indexes.scans import ScanCounts
+from diagnosis.tools.indexes.trials import IndexTrials
+from diagnosis.tools.indexes.write_cost import IndexState
+from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.statements.costs import StatementCost
+from monitor.artifacts import ArtifactType
+from monitor.db.catalog import Index, Table
+from monitor.signals import Metric, Sign
+
+CHUNK = Chunk(
+    name="invalid index",
+    content="A failed concurrent build leaves an index that is never read. It needs rebuilding, and not a twin.",
+    metrics=(Metric.SEQUENTIAL_ROWS,),
+    steps=(
+        Step("inspect_index", ArtifactType.INDEX, "See why the plan does not use it.", Sign.PASSES_OVER_INDEX),
+        Step("inspect_index", ArtifactType.INDEX, "See what it was left as.", Metric.INVALID_INDEXES),
+    ),
+)
+
+
+def find_invalid_indexes(ledger: Ledger) -> Iterator[Finding]:
+    for state in ledger.all(IndexState):
+        if not (state.invalid and state.table and state.index and (database := state.subject.database)):
+            continue
+        index, fix = state.subject, _rebuild(state.table, state.index, database, state.may_have_duplicates)
+        headline, reason = f"{index.name} is invalid", f"{index.name} was left invalid, so no plan can use it."
+        tried = [(one.subject, one.trials) for one in ledger.all(IndexTrials)]
+        for via, trials in (*tried, *((one.subject, one.trials) for one in ledger.all(ScanCounts))):
+            cost = ledger.about(StatementCost, via.sibling(ArtifactType.QUERY))
+            wanting = [t for t in trials if t.design.spares_most_rows and index.name in {i.name for i in t.existing}]
+            if cost and cost.spends_time and wanting:
+                found = slow_statement(cost, f"{headline}, and queries scan {state.invalid.table}", reason, fix)
+                yield replace(
+                    found,
+                    culprit=index,
+                    via=via,
+                    is_confirmed=not wanting[0].design.is_guess,
+                    avoid="build a second index like it.",
+                )
+        if ledger.shows(index, Sign.NAMED):
+            measured = replace(fix, measure=IndexTurnsValid(database=database, index=index.name))
+            yield Finding(index, database, index, headline, reason, True, 0, fixes=(measured,))
+        yield advice(index, f"{reason} Nothing is slow for want of it: drop it, or {fix.title}.")
+
+
+def _rebuild(table: Table, index: Index, database: str, may_have_duplicates: bool) -> Fix:
+    name, keys = index.name, ", ".join(index.keys)
+    cost, expect = "it reads the table twice, blocking neither reads nor writes.", "plans use it at once."
+    if index.is_partitioned:
+        return by_hand(f"build the index that {name} lacks on some partitions, and attach it", cost, expect)
+    if not may_have_duplicates:
+        action = RebuildIndex(
+            database=database,
+            table=table.relation.name,
+            table_oid=table.relation.oid,
+            index=name,
+            definition=index.definition,
+            invalid_beside=tuple(other.name for other in table.indexes if not other.is_valid and other != index),
+        )
+        enforces = " From then on, a write that repeats its key fails." if index.is_unique else ""
+        return Fix(action, "approval", f"rebuild {name}", cost + enforces, expect)
+    return by_hand(
+        f"look for duplicates, have their owner resolve them, and only then run REINDEX INDEX CONCURRENTLY {name}",
+        f"{cost} A rebuild over duplicates fails, and leaves one more invalid index.",
+        expect,
+        f"SELECT {keys}, count(*) FROM {table.relation.name} GROUP BY {keys} HAVING count(*) > 1 LIMIT 20",
+    )
+
+
+KIND = CauseKind(
+    "invalid_index",
+    CHUNK,
+    (IndexState,),
+    find_invalid_indexes,
+    explains=(
+        "missing_index",
+        "plan_regression",
+        "small_buffers",
+        "temp_spill",
+        "poor_join",
+        "correlated_subquery",
+        "other",
+    ),
+)

@@ -1,0 +1,58 @@
+"""Each key that is deleted or changed makes a foreign key scan its whole table."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from diagnosis.causes.findings import CauseKind, Finding
+from diagnosis.causes.findings.statements import slow_statement
+from diagnosis.fixes.index_offers import BLOCKING_BUILD, index_offer
+from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
+from diagnosis.tools.indexes.foreign_keys import KeyChecks
+from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.statements.costs import StatementCost
+from monitor.artifacts import ArtifactType
+from monitor.signals import Metric, Sign
+from profiler.plans.index_design import IndexDesign
+
+SCANNED_SHARE = 0.3
+"""Of the referring table's pages, for each row: with fewer, the checks are not what the statement spends."""
+
+CHUNK = Chunk(
+    name="unindexed foreign key",
+    content="A DELETE's own plan looks innocent. The time goes into the checks of the tables that refer to its rows.",
+    metrics=(Metric.SEQUENTIAL_ROWS, Metric.ROWS_DELETED),
+    steps=(
+        *FIND_THE_TIME,
+        Step("check_foreign_keys", ArtifactType.QUERY, "Follow the keys that refer to its table.", Sign.REMOVES_KEYS),
+    ),
+)
+
+
+def find_unindexed_keys(ledger: Ledger) -> Iterator[Finding]:
+    for checks in ledger.all(KeyChecks):
+        cost = ledger.about(StatementCost, checks.subject)
+        if not cost or not cost.spends_time or not (database := checks.subject.database):
+            continue
+        statement, all_pages = cost.statement, sum(key.pages for key in checks.unindexed)
+        for key in checks.unindexed:
+            is_scanned = statement.blocks >= SCANNED_SHARE * key.pages * statement.rows and (
+                statement.rows or not statement.calls
+            )
+            if is_scanned and key.pages >= all_pages / 10:
+                design = IndexDesign("btree", key.columns, key.columns, len(key.columns), key.columns, 0, 0, False)
+                headline = f"Deleting or changing keys of {key.by_way_of[0]} is slow for want of an index"
+                yield replace(
+                    slow_statement(cost, headline, key.summary, index_offer(design, key.child, database, "")),
+                    culprit=key.constraint,
+                    impact=statement.working_load * key.pages / all_pages,
+                    avoid=f"drop the constraint, or {BLOCKING_BUILD}",
+                )
+
+
+KIND = CauseKind(
+    "unindexed_foreign_key",
+    CHUNK,
+    (StatementCost, KeyChecks),
+    find_unindexed_keys,
+    explains=("many_deletes", "plan_regression", "small_buffers", "other"),
+)

@@ -1,0 +1,1 @@
+"""Lock waits and deadlocks."""

@@ -1,0 +1,173 @@
+"""One holder keeps others waiting for a lock."""
+
+import re
+from collections.abc import Iterator
+from typing import Literal
+
+from psycopg import sql
+
+from diagnosis.causes.findings import CauseKind, Finding
+from diagnosis.fixes.actions.base import ByHand
+from diagnosis.fixes.actions.sessions import SignalBackend
+from diagnosis.fixes.fix import Fix
+from diagnosis.fixes.measures import QueueClears
+from diagnosis.knowledge.chunks import Chunk, Step
+from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.locks.wait_chains import Holding
+from monitor import units
+from monitor.artifacts import Artifact, ArtifactType
+from monitor.signals import Metric, Sign, error_signal, wait_signal
+from monitor.sql.redaction import without_literals
+from monitor.workload.protection import spared_as
+from monitor.workload.sessions import Session
+
+MIN_SECONDS = 2.0
+"""Ordinary contention hands a lock on within milliseconds."""
+ENDED_IMPACT = 0.01
+
+_STOPS_WRITERS = ("ShareLock", "ShareRowExclusiveLock", "ExclusiveLock", "AccessExclusiveLock")
+_LOCK_NAMES = {"advisory": "an advisory lock", "transactionid": "a row lock", "tuple": "a row lock"}
+_EXPECT = "no waiters within 5 s."
+
+CHUNK = Chunk(
+    name="blocking session",
+    content=(
+        "A lock queue has one root: the holder that itself waits for nobody. A DDL statement that waits for it makes "
+        "everybody else wait in turn, and looks guilty, but is a victim too. Judge the holder by what it holds back."
+    ),
+    metrics=(
+        Metric.LOCK_QUEUE,
+        Metric.BLOCKED_SESSIONS,
+        wait_signal("Lock"),
+        error_signal("55P03"),
+        Sign.WAITS_FOR_LOCK,
+    ),
+    steps=(
+        Step(
+            "follow_wait_chain",
+            ArtifactType.SESSION,
+            "Follow the waiter to the root of its queue.",
+            Sign.WAITS_FOR_LOCK,
+        ),
+        Step("inspect_holder", ArtifactType.SESSION, "See what the root is doing.", Sign.HOLDS_UP_OTHERS),
+        Step("inspect_holder", ArtifactType.PREPARED, "See what the prepared transaction holds.", Sign.HOLDS_UP_OTHERS),
+    ),
+)
+
+
+def find_blockers(ledger: Ledger) -> Iterator[Finding]:
+    for holding in ledger.all(Holding):
+        if not holding.waiters or holding.seconds < MIN_SECONDS:
+            continue
+        count, gate = len(holding.waiters), _gate(holding)
+        verb = ("is" if count == 1 else "are") if holding.is_ongoing else ("was" if count == 1 else "were")
+        lock = holding.table or next(
+            (name for type, name in _LOCK_NAMES.items() if type in holding.lock_types), "a lock"
+        )
+        protection = spared_as(holding.session) if holding.session else None
+        may_be_spare = count == 1 and holding.lock_types == {"advisory"}
+        doubt = " One waiter may be a spare worker, which is meant to wait its turn." if may_be_spare else ""
+        yield Finding(
+            culprit=holding.subject,
+            database=(holding.session and holding.session.database) or holding.waiters[0].database,
+            via=holding.subject,
+            headline=f"{units.counted(count, 'session')} {verb} blocked on {lock}",
+            summary=_summary(holding, gate) + doubt,
+            is_confirmed=not may_be_spare,
+            impact=count * (1 if holding.is_ongoing else ENDED_IMPACT),
+            is_over=not holding.is_ongoing,
+            measure=QueueClears(holder=holding.subject),
+            fixes=tuple(_fixes(holding, gate)) if holding.is_ongoing else (),
+            avoid=f"end pid {holding.subject.name}; it is {protection}."
+            if protection
+            else "end the waiters; more will come.",
+            victims=_victim_statements(ledger, holding),
+        )
+
+
+def _victim_statements(ledger: Ledger, holding: Holding) -> frozenset[Artifact]:
+    waiting = map(ledger.scene.window.statement, {waiter.statement for waiter in holding.waiters})
+    return frozenset(statement.artifact for statement in waiting if statement and not statement.is_slow)
+
+
+def _gate(holding: Holding) -> Session | None:
+    """The one waiter that wants a whole table, and is the only reason why the others wait."""
+    holder_pid = holding.session.pid if holding.session else 0
+    direct = [waiter for waiter in holding.waiters if holder_pid in waiter.blocked_by]
+    if len(direct) == 1 and holding.awaited_modes.get(direct[0].pid) in _STOPS_WRITERS:
+        return direct[0]
+    return None
+
+
+def _named(session: Session) -> str:
+    return f"{session.client} (pid {session.pid})"
+
+
+def _command(session: Session) -> str:
+    words = re.match(
+        r"(?:create|alter|drop|refresh)(?: unique)? \w+|\w+", without_literals(session.query), re.IGNORECASE
+    )
+    return f"{words[0].upper() if words else 'statement'} (pid {session.pid})"
+
+
+def _summary(holding: Holding, gate: Session | None) -> str:
+    session, waited = holding.session, units.duration(holding.seconds)
+    waiting = units.counted(len(holding.waiters), "session")
+    if session is None:
+        who = f"The prepared transaction {holding.subject.name}"
+    elif session.is_active or not session.state:
+        who = _named(session)
+    else:
+        who = f"{_named(session)}, {session.state} for {units.duration(session.state_seconds)},"
+    if not holding.is_ongoing:
+        return f"{who} kept {waiting} waiting for {waited}. The queue has since cleared."
+    if gate and len(holding.waiters) > 1:
+        return (
+            f"{who} holds a lock that {_command(gate)} has waited {waited} for. The rest queue behind that statement."
+        )
+    return f"{who} holds a lock that has kept {waiting} waiting for {waited}."
+
+
+def _fixes(holding: Holding, gate: Session | None) -> Iterator[Fix]:
+    session = holding.session
+    cancel_gate = []
+    if gate and not spared_as(gate) and len(holding.waiters) > 1:
+        cost = "it rolls back. Run it again, with a lock_timeout, once the holder has finished."
+        cancel_gate = [_signal("cancel", gate, holding, f"cancel the waiting {_command(gate)}", cost)]
+
+    if session is None:
+        yield from cancel_gate
+        name = sql.Literal(holding.subject.name).as_string()
+        title = "ask its transaction manager whether it should commit; only if not, roll it back"
+        yield Fix(ByHand(sql=(f"ROLLBACK PREPARED {name}",)), "manual", title, "its changes are lost.", _EXPECT)
+    elif protection := spared_as(session):
+        yield from cancel_gate
+        title = f"let {_named(session)} finish, and hold back whatever needs its lock"
+        yield Fix(ByHand(), "manual", title, f"none; it is {protection}.", "the queue clears when it ends.")
+    else:
+        lost = "its uncommitted changes are lost" if session.has_written else "it has written nothing"
+        terminate = _signal(
+            "terminate", session, holding, f"end {_named(session)}", f"its client is disconnected; {lost}."
+        )
+        # A cancel does nothing to an idle session, and does not release an advisory lock that the session holds.
+        if session.is_active and "advisory" not in holding.lock_types:
+            title = f"cancel the statement of {_named(session)}"
+            yield from (*cancel_gate, _signal("cancel", session, holding, title, f"it rolls back; {lost}."), terminate)
+        else:
+            yield from (terminate, *cancel_gate)
+
+
+def _signal(signal: Literal["cancel", "terminate"], session: Session, holding: Holding, title: str, cost: str) -> Fix:
+    action = SignalBackend(
+        signal=signal,
+        pid=session.pid,
+        started_at=session.started_at or 0,
+        transaction_started_at=None if "advisory" in holding.lock_types else session.transaction_started_at,
+        role=session.role,
+        application=session.application,
+        holder=holding.subject,
+    )
+    return Fix(action, "approval", title, cost, _EXPECT)
+
+
+KIND = CauseKind("blocking_session", CHUNK, needs=(Holding,), test=find_blockers, explains=("row_contention",))

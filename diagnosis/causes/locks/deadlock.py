@@ -1,0 +1,52 @@
+"""Transactions take the same locks in opposite orders."""
+
+from collections.abc import Iterator
+
+from diagnosis.causes.findings import CauseKind, Finding, advice
+from diagnosis.exhibits import Exhibit
+from diagnosis.fixes.fix import by_hand
+from diagnosis.knowledge.chunks import Chunk, Step
+from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.locks.deadlocks import Deadlocks
+from monitor.artifacts import ArtifactType
+from monitor.signals import Metric, error_signal
+
+CHUNK = Chunk(
+    name="deadlock",
+    content="The server breaks each cycle by failing one transaction. Only one order of locking, in all code, ends it.",
+    metrics=(error_signal("40P01"),),
+    steps=(Step("read_deadlocks", ArtifactType.METRIC, "Find what they waited for.", Metric.DEADLOCKS),),
+)
+
+
+def find_deadlocks(ledger: Ledger) -> Iterator[Finding]:
+    for found in (found for found in ledger.all(Deadlocks) if found.subject.name == Metric.DEADLOCKS):
+        if found.is_one_and_past:
+            yield advice(found.subject, f"There was {found.summary} It is over, and none has followed.")
+            continue
+        for table in found.tables[:1]:
+            names = sorted(one.name for one in found.tables)
+            order = (
+                f"lock {names[0]} before {names[1]}" if len(names) > 1 else f"lock the rows of {names[0]} in key order"
+            )
+            fix = by_hand(
+                f"make every transaction {order}, taking its strongest lock first",
+                "a change in the application. Until then, retry on SQLSTATE 40P01.",
+                "the transactions wait for each other in turn, and none fails.",
+            )
+            yield Finding(
+                culprit=table,
+                database=table.database,
+                via=table,
+                headline=f"Transactions deadlock on {' and '.join(names)}",
+                summary=f"Transactions take their locks in opposite orders: {found.summary}",
+                is_confirmed=True,
+                impact=1 + len(found.queries),
+                fixes=(fix,),
+                avoid="raise deadlock_timeout; each deadlock would only last longer.",
+                victims=frozenset([*found.tables, *found.queries]),
+                exhibits=(Exhibit("The statements that waited for each other", found.statements),),
+            )
+
+
+KIND = CauseKind("deadlock", CHUNK, (Deadlocks,), find_deadlocks, explains=("row_contention",))

@@ -1,0 +1,1 @@
+"""WAL, and everything that reads it."""

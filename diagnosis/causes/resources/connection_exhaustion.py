@@ -1,0 +1,89 @@
+"""One client holds most of the connections, and they are running out."""
+
+import math
+from collections.abc import Iterator
+
+from diagnosis.causes.findings import CauseKind, Finding
+from diagnosis.fixes.actions.sessions import LimitRole
+from diagnosis.fixes.fix import Fix, by_hand
+from diagnosis.fixes.measures import ConnectionsFit, ShowsLater
+from diagnosis.knowledge.chunks import Chunk, Step
+from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.resources.connections import Connections
+from monitor.artifacts import Artifact, ArtifactType
+from monitor.signals import Metric, error_signal
+from profiler.description import Description
+
+LARGE_SHARE, FULL_SHARE = 1 / 3, 0.7
+RAISE = 1.5
+_LIMITS = (Metric.CONNECTIONS_USED, Metric.QUOTA_USED, Metric.SERVER_UP)
+# These make a well-behaved pool grow: its sessions are then all at work or waiting.
+_PILE_UPS = (
+    "blocking_session",
+    "row_contention",
+    "missing_index",
+    "stale_statistics",
+    "plan_regression",
+    "many_inserts",
+    "commit_contention",
+    "many_deletes",
+    "large_insert",
+    "other",
+)
+
+CHUNK = Chunk(
+    name="connection exhaustion",
+    content="Idle connections are a leak or an oversized pool. Busy ones have piled up behind some other cause.",
+    metrics=(Metric.CONNECTIONS, error_signal("53300")),
+    steps=tuple(Step("count_connections", ArtifactType.METRIC, "Find who holds them.", metric) for metric in _LIMITS),
+)
+
+
+def find_hoarders(ledger: Ledger) -> Iterator[Finding]:
+    for found in ledger.all(Connections):
+        if (client := found.client) and found.subject.name in _LIMITS:
+            is_busy = found.held("active") >= found.held() / 3
+            yield Finding(
+                culprit=client,
+                database=None,
+                via=client,
+                headline=f"{client.name} is using up the connections",
+                summary=found.summary,
+                is_confirmed=found.held() >= LARGE_SHARE * found.used,
+                impact=10,
+                fixes=_remedies(found, client, ledger.scene.description),
+                avoid="raise max_connections; it needs a restart, and a leak fills any number.",
+                effect_of=_PILE_UPS if is_busy else ("many_inserts", "commit_contention", "many_deletes"),
+            )
+
+
+def _remedies(found: Connections, client: Artifact, description: Description) -> tuple[Fix, ...]:
+    title, role, limit = f"restart {client.name} or shrink its pool", found.groups[0].role, found.role_limit
+    shrink = by_hand(title, "its open transactions are lost.", "other clients can connect again.")
+    if role is None or description.server is None:
+        return (shrink,)
+    if found.subject.name == Metric.QUOTA_USED and 0 < FULL_SHARE * limit <= found.held():
+        raised = LimitRole(role=role, limit=math.ceil(RAISE * limit), was=limit)
+        connected = description.levels.get(Metric.CONNECTIONS, math.inf)
+        has_room = connected + raised.limit - limit <= FULL_SHARE * description.server.max_connections
+        # A leak would fill any limit.
+        if not has_room or found.in_use < FULL_SHARE * found.held():
+            return (shrink,)
+        title = f"raise the connection limit of role {role} from {limit} to {raised.limit}"
+        cost, measure = "the role may take more of the server.", ConnectionsFit(role=role, old_limit=limit)
+        return Fix(raised, "approval", title, cost, "its clients can connect again.", measure), shrink
+    if found.is_role_shared or 0 <= limit <= found.held():
+        return (shrink,)
+    capped = LimitRole(role=role, limit=max(1, found.held() // 2), was=limit)
+    return shrink, Fix(
+        capped,
+        "approval",
+        f"limit role {role} to {capped.limit} connections",
+        "it ends none, and the role's new ones are refused until it has fewer.",
+        f"{client.name} cannot take the rest.",
+        ShowsLater(when=f"once {client.name} has been restarted"),
+        is_follow_up=True,
+    )
+
+
+KIND = CauseKind("connection_exhaustion", CHUNK, (Connections,), find_hoarders)

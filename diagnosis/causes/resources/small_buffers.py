@@ -1,0 +1,56 @@
+"""The rows that small statements keep asking for do not fit shared_buffers."""
+
+from collections.abc import Iterator
+
+from diagnosis.causes.findings import CauseKind, Finding
+from diagnosis.fixes.fix import by_hand
+from diagnosis.knowledge.chunks import Chunk, Step
+from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.resources.settings import SettingState
+from diagnosis.tools.statements.patterns import BufferChurn
+from monitor.artifacts import ArtifactType
+from monitor.signals import Metric, Sign, wait_signal
+
+AMPLE_SHARE = 0.2
+"""Of the memory. Beyond it, the host is too small and the setting is not."""
+
+CHUNK = Chunk(
+    name="small buffers",
+    content="A low hit ratio alone is no harm. It is when small statements refill the buffers again and again.",
+    metrics=(Metric.BLOCKS_READ, wait_signal("IO")),
+    steps=(
+        Step("inspect_buffer_use", ArtifactType.QUERY, "See how fast the buffers turn over.", Metric.BUFFER_TURNOVER),
+        Step("inspect_setting", ArtifactType.SETTING, "See how large they are.", Sign.GOVERNS),
+    ),
+)
+
+
+def find_small_buffers(ledger: Ledger) -> Iterator[Finding]:
+    for churn in ledger.all(BufferChurn):
+        if churn.stall and churn.leads_to and (state := ledger.about(SettingState, churn.leads_to)):
+            host = ledger.scene.description.host
+            if host and churn.buffer_bytes >= AMPLE_SHARE * host.memory_bytes:
+                continue
+            raised = [f"ALTER SYSTEM SET shared_buffers = '{host.memory_bytes // 4 // 2**20}MB'"] if host else []
+            title = "raise shared_buffers towards a quarter of the memory, and restart"
+            yield Finding(
+                culprit=state.subject,
+                database=None,
+                via=churn.subject,
+                headline="The working set does not fit shared_buffers",
+                summary=f"{state.spelled_for(None, None)}. {churn.summary}",
+                is_confirmed=host is not None,
+                impact=churn.stall.statement.load,
+                fixes=(
+                    by_hand(
+                        title,
+                        "the restart ends every session.",
+                        "reads come from the buffers once they are warm.",
+                        *raised,
+                    ),
+                ),
+                avoid="add an index; these statements already read little.",
+            )
+
+
+KIND = CauseKind("small_buffers", CHUNK, (BufferChurn, SettingState), find_small_buffers)

@@ -1,0 +1,36 @@
+"""A crowd of clients inserts a row at a time."""
+
+from collections.abc import Iterator
+
+from diagnosis.causes.findings import CauseKind, Finding
+from diagnosis.causes.findings.statements import flood_finding
+from diagnosis.fixes.fix import by_hand
+from diagnosis.knowledge.chunks import Chunk, Step
+from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.statements.patterns import Flood
+from monitor.artifacts import ArtifactType
+from monitor.signals import Metric, wait_signal
+from monitor.sql.classification import LOADS
+
+CHUNK = Chunk(
+    name="many inserts",
+    content="More writers than cores only queue for each other. Fewer clients with larger batches write more.",
+    metrics=(Metric.ROWS_INSERTED, Metric.ACTIVE_SESSIONS, wait_signal("LWLock")),
+    steps=(Step("inspect_write_load", ArtifactType.QUERY, "See whether it crowds others out.", Metric.WRITE_FLOOD),),
+)
+
+
+def find_insert_crowds(ledger: Ledger) -> Iterator[Finding]:
+    for flood in ledger.all(Flood):
+        if flood.stall and flood.stall.statement.command in LOADS and not flood.is_bulk:
+            title = "cap these clients at about one for each core, and send hundreds of rows in each INSERT or COPY"
+            yield flood_finding(
+                ledger,
+                flood,
+                "A crowd of small inserts takes the server",
+                f"Small inserts, {flood.stall.statement.rate:,.0f} a second,",
+                by_hand(title, "rows wait a moment to be batched.", "as many rows, for a fraction of the CPU."),
+            )
+
+
+KIND = CauseKind("many_inserts", CHUNK, (Flood,), find_insert_crowds, explains=("small_buffers",))

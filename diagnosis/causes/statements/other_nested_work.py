@@ -1,0 +1,72 @@
+"""The time goes into a trigger, a policy, a check or a function that the statement sets off."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from diagnosis.causes.findings import CauseKind, Finding, Standing
+from diagnosis.causes.findings.statements import slow_statement
+from diagnosis.fixes.fix import by_hand
+from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
+from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.statements.costs import StatementCost
+from diagnosis.tools.statements.nested import FunctionBody, NestedCode, Routine
+from monitor.artifacts import Artifact, ArtifactType
+from monitor.signals import Metric, Sign
+
+CHUNK = Chunk(
+    name="nested work",
+    content="A statement that takes far longer than its plan can account for spends the time in code that it sets off.",
+    metrics=(Metric.SLOW_STATEMENT_LOAD,),
+    steps=(
+        *FIND_THE_TIME,
+        Step("find_nested_work", ArtifactType.QUERY, "List the code that it sets off.", Sign.SPENDS_TIME),
+        Step("inspect_function", ArtifactType.FUNCTION, "See what in it is slow.", Sign.RUNS_INSIDE),
+    ),
+)
+
+
+def find_slow_code(ledger: Ledger) -> Iterator[Finding]:
+    changed = {change.artifact for change in ledger.scene.description.changed_definitions}
+    for code in (code for code in ledger.all(NestedCode) if code.routines):
+        cost = ledger.about(StatementCost, code.subject)
+        if not cost or not cost.spends_time:
+            continue
+        bodies = {r: ledger.about(FunctionBody, r.function) if r.function else None for r in code.routines}
+        ranks = {routine: _suspicion(routine, body, changed) for routine, body in bodies.items()}
+        routine = max(ranks, key=ranks.__getitem__)
+        culprit, body, has_reason = routine.hook or routine.function, bodies[routine], any(ranks[routine][:-1])
+        # All that time has to go somewhere, and this is the only code that does any work.
+        has_reason |= code.dwarfs_its_plan and ranks[routine][-1] > 0 and code.planned_seconds is not None
+        if culprit is None or not (code.outruns_its_plan or has_reason):
+            continue
+        if body and body.is_trivial and not has_reason and routine.hook and routine.hook.type is ArtifactType.TRIGGER:
+            continue
+        calls = f", which calls {routine.function.name}" if routine.hook and routine.function else ""
+        reason = f"The statement sets off {culprit.type} {culprit.name}{calls}. {body.summary if body else ''}".strip()
+        title = f"make {culprit.name} cheaper, or take its work out of the statement"
+        fix = by_hand(title, "a change by its owner.", "the statement is as fast as its plan.")
+        # With its plan unseen, the time may as well be the statement's own.
+        is_unplanned = ledger.shows(code.subject, Sign.UNPLANNED) and cost.has_plan
+        is_measured = not is_unplanned or bool(body and body.counted_seconds)
+        is_alone = list(ranks.values()).count(ranks[routine]) == 1
+        yield replace(
+            slow_statement(cost, f"The {culprit.type} {culprit.name} makes a statement slow", reason, fix),
+            culprit=culprit,
+            is_confirmed=code.outruns_its_plan and has_reason and is_alone and is_measured,
+            standing=Standing.SPECIFIC if code.outruns_its_plan and has_reason else Standing.CIRCUMSTANTIAL,
+            explains=("many_inserts", "large_insert", "many_deletes", "large_fetch", "small_buffers", "temp_spill")
+            if code.dwarfs_its_plan
+            else (),
+            avoid="drop or disable it before you know what it protects.",
+        )
+
+
+def _suspicion(routine: Routine, body: FunctionBody | None, changed: set[Artifact]) -> tuple[float, ...]:
+    """The server's own count of its time, where there is one, outranks what its text suggests."""
+    is_new = not changed.isdisjoint([routine.hook, routine.function])
+    if body is None:
+        return 0, is_new, routine.function is None, 0, 1
+    return body.counted_seconds, is_new, bool(body.signs), body.inner_cost if body.signs else 0, not body.is_trivial
+
+
+KIND = CauseKind("other", CHUNK, (StatementCost, NestedCode), find_slow_code)

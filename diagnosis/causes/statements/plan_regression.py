@@ -1,0 +1,133 @@
+"""The same statement, for the same rows, does far more work than it did."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from diagnosis.causes.findings import CauseKind, Finding, Standing
+from diagnosis.causes.findings.statements import slow_statement
+from diagnosis.causes.findings.upkeep_offers import analyze_offer
+from diagnosis.exhibits import Exhibit
+from diagnosis.fixes.actions.base import Audience
+from diagnosis.fixes.actions.settings import SetSetting
+from diagnosis.fixes.fix import Fix, by_hand
+from diagnosis.fixes.index_offers import dropping
+from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
+from diagnosis.tools.indexes.trials import IndexTrials
+from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.statements.changes import Changes
+from diagnosis.tools.statements.costs import StatementCost
+from diagnosis.tools.statements.plans import PlanShape
+from monitor import units
+from monitor.artifacts import ArtifactType
+from monitor.signals import Metric, Sign
+from monitor.sql.redaction import parameter_numbers
+from profiler.plans.accesses import Access
+
+MORE_BLOCKS, MORE_ROWS = 5, 3
+
+CHUNK = Chunk(
+    name="plan regression",
+    content="Compare a statement with its own past. If it reads far more for the same rows, ask what changed.",
+    metrics=(Metric.SLOW_STATEMENT_LOAD, Metric.ROWS_READ),
+    steps=(
+        *FIND_THE_TIME,
+        Step("compare_with_past", ArtifactType.QUERY, "See what was different while it was fast.", Sign.SLOWED_DOWN),
+    ),
+)
+_EXPECT = "it reads as few blocks as before."
+_CUSTOM_PLANS = "plan_cache_mode"
+_LOOK_ALIKES = (
+    "missing_index",
+    "poor_join",
+    "temp_spill",
+    "large_fetch",
+    "correlated_subquery",
+    "small_buffers",
+    "other",
+)
+
+
+def find_regressions(ledger: Ledger) -> Iterator[Finding]:
+    for cost in (cost for cost in ledger.all(StatementCost) if cost.spends_time):
+        now, usual, changes = cost.statement.per_call, cost.usual, ledger.about(Changes, cost.subject)
+        plan = cost.subject.sibling(ArtifactType.PLAN)
+        if usual and changes and changes.shape_now and now.rows <= MORE_ROWS * (usual.rows + 1):
+            reads_more = now.blocks >= MORE_BLOCKS * (usual.blocks + 1)
+            if reads_more or changes.has_new_plan:
+                reason = (
+                    f"A call took {units.duration(usual.seconds)} and {units.number(usual.blocks)} blocks, and now "
+                    f"needs {units.number(now.blocks)} blocks for as many rows. {changes.summary}"
+                )
+                before = changes.plan_before
+                # With an index gone, or a table that was always read whole and has grown, the plan is not at fault.
+                is_sure = (
+                    before
+                    and before.indexes
+                    and not changes.lost_indexes
+                    and (changes.has_new_plan or not before.scanned)
+                )
+                is_own_doing = changes.has_new_plan or not changes.definitions
+                plans = (("Its plan before", before.shape), ("Its plan now", changes.shape_now)) if before else ()
+                yield replace(
+                    _finding(cost, reason, _way_back(ledger, cost, changes)),
+                    # With no earlier plan to compare, more blocks may as well be more data.
+                    is_confirmed=bool(is_sure or changes.has_new_plan),
+                    standing=Standing.SPECIFIC if is_sure and is_own_doing else Standing.CIRCUMSTANTIAL,
+                    explains=_LOOK_ALIKES if is_sure and is_own_doing else (),
+                    exhibits=tuple(Exhibit(*shown) for shown in plans),
+                )
+                continue
+        trials = ledger.about(IndexTrials, plan)
+        for trial in trials.trials if trials else ():
+            unused = [i for i in trial.existing if i.is_valid and i.bare_name not in trial.used_indexes]
+            if unused and trial.design.spares_most_rows and not trial.design.is_guess:
+                reason = f"Its plan passes over {unused[0].name}. {trial.summary} No earlier plan was recorded."
+                found = _finding(cost, reason, _plan_anew(ledger, cost))
+                yield replace(found, is_confirmed=False, standing=Standing.CIRCUMSTANTIAL)
+
+
+def _accesses(ledger: Ledger, cost: StatementCost) -> Sequence[Access]:
+    shape = ledger.about(PlanShape, cost.subject.sibling(ArtifactType.PLAN))
+    return shape.accesses if shape else ()
+
+
+def _way_back(ledger: Ledger, cost: StatementCost, changes: Changes) -> list[Fix]:
+    used = {
+        index.name: access.table
+        for access in _accesses(ledger, cost)
+        for index in access.table.indexes
+        if index.bare_name in access.costliest.index_names and index.root_name == index.name
+        if not index.enforces_something
+    }
+    for change in reversed(changes.definitions):
+        index = change.artifact
+        if change.verb == "created" and index.type is ArtifactType.INDEX and index.name in used and index.database:
+            action = dropping(used[index.name], [index.name], index.database, are_needless=False)
+            loss = "whatever it was built for is slow again, until an index suits both."
+            return [Fix(action, "approval", f"drop the new index {index.name}", loss, _EXPECT)]
+    if changes.definitions or changes.settings:
+        return [by_hand("undo the change that came with the slowdown", "its plan is made anew.", _EXPECT)]
+    return _plan_anew(ledger, cost)
+
+
+def _plan_anew(ledger: Ledger, cost: StatementCost) -> list[Fix]:
+    statement, database, fixes = cost.statement, cost.subject.database, []
+    parts = {access.costliest.part.name: access.costliest.part.oid for access in _accesses(ledger, cost)}
+    if parts and database:
+        fixes.append(replace(analyze_offer(database, parts), risk="approval"))
+    if statement.login_role and statement.example and parameter_numbers(statement.example.query):
+        action = SetSetting(
+            name=_CUSTOM_PLANS, scope=Audience(statement.login_role, None), value="force_custom_plan", was=None
+        )
+        if action.label not in ledger.scene.description.tuned_settings:
+            title = f"have role {statement.login_role} plan each call of a prepared statement anew"
+            fixes.append(Fix(action, "approval", title, "each of its calls pays for planning.", _EXPECT))
+    return fixes or [by_hand("run ANALYZE on its tables", "its plan is made anew.", _EXPECT)]
+
+
+def _finding(cost: StatementCost, reason: str, fixes: list[Fix]) -> Finding:
+    found = slow_statement(cost, "A statement has got a worse plan", reason, *fixes)
+    return replace(found, avoid="blame the clients' retries, or add an index; it had all that it needed.")
+
+
+KIND = CauseKind("plan_regression", CHUNK, (StatementCost,), find_regressions)

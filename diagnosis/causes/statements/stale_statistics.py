@@ -1,0 +1,136 @@
+"""The rows changed, the planner's statistics did not, and a plan rests on the old ones."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from diagnosis.causes.findings import CauseKind, Finding
+from diagnosis.causes.findings.statements import slow_statement
+from diagnosis.causes.findings.upkeep_offers import analyze_offer
+from diagnosis.fixes.measures import StatementSpeedsUp
+from diagnosis.knowledge.chunks import COUNT_THE_SCANS, FIND_THE_TIME, Chunk, Step
+from diagnosis.tools.indexes.scans import ScanCounts
+from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.probe import table_artifact
+from diagnosis.tools.statements.costs import StatementCost
+from diagnosis.tools.statements.estimates import Estimate, EstimateCheck
+from diagnosis.tools.vacuum.tables import TableState
+from monitor import units
+from monitor.artifacts import ArtifactType
+from monitor.signals import Metric, Sign
+
+EXPLAINED_SHARE = 0.3
+"""The rows changed since ANALYZE must be at least this much of the error, or a new ANALYZE would say the same."""
+AVOID = "add an index; the plan is wrong for want of numbers. Make the loading job run ANALYZE."
+
+CHUNK = Chunk(
+    name="stale statistics",
+    content=(
+        "A batch too small to trigger autoanalyze can still be all that a statement reads. The planner then expects "
+        "one row, and picks a nested loop or the wrong index. The cure is ANALYZE, not an index."
+    ),
+    metrics=(
+        Metric.SLOW_STATEMENT_LOAD,
+        Metric.UNANALYZED_ROWS,
+        Metric.ROWS_INSERTED,
+        Sign.RESTS_ON_ESTIMATES,
+        Sign.WRONG_ESTIMATE,
+        Sign.CHANGED_SINCE_ANALYZE,
+    ),
+    steps=(
+        *FIND_THE_TIME,
+        COUNT_THE_SCANS,
+        Step("check_estimates", ArtifactType.PLAN, "Compare its row estimates with the rows.", Sign.RESTS_ON_ESTIMATES),
+        Step("inspect_table", ArtifactType.TABLE, "See what changed since the last ANALYZE.", Sign.WRONG_ESTIMATE),
+    ),
+)
+
+
+def find_stale_tables(ledger: Ledger) -> Iterator[Finding]:
+    yield from _by_plans(ledger)
+    yield from _by_counters(ledger)
+
+
+def _by_counters(ledger: Ledger) -> Iterator[Finding]:
+    """With no plan to show that the old numbers misled it, it is only suspected."""
+    for counts in ledger.all(ScanCounts):
+        query, cost = counts.subject, ledger.about(StatementCost, counts.subject)
+        lacks_index = any(t.design.spares_most_rows and not t.design.is_guess and not t.existing for t in counts.trials)
+        if not cost or not cost.spends_time or not query.database or lacks_index:
+            continue
+        parts = {one.staleness.part.name: one.staleness.part.oid for one in counts.stale}
+        for one in counts.stale:
+            name, column = one.table.relation.name, one.staleness.column
+            unknown = (
+                f"takes any new value of {column} for very rare" if column else "knows little of what it holds now"
+            )
+            reason = (
+                f"The statistics of {name} are out of date: about {units.counted(one.staleness.changed_rows, 'row')} "
+                f"changed since its last ANALYZE, so the planner {unknown}. The plan was not seen, but {one.waste}."
+            )
+            found = slow_statement(cost, f"Queries on {name} are slow, and its statistics are stale", reason)
+            yield replace(
+                found,
+                culprit=table_artifact(one.table.relation, query.database),
+                is_confirmed=False,
+                fixes=(analyze_offer(query.database, parts),),
+                avoid=AVOID,
+            )
+
+
+def _by_plans(ledger: Ledger) -> Iterator[Finding]:
+    for check in ledger.all(EstimateCheck):
+        plan = check.subject
+        cost = ledger.about(StatementCost, plan.sibling(ArtifactType.QUERY))
+        if not cost or not cost.spends_time or not plan.database:
+            continue
+        stale = [estimate for estimate in check.wrong if estimate.misled_into and _is_outdated(estimate)]
+        for table in {estimate.table.relation.oid: estimate.table.relation for estimate in stale}.values():
+            if not (state := ledger.about(TableState, table_artifact(table, plan.database))):
+                continue
+            own = [estimate for estimate in stale if estimate.table.relation.oid == table.oid]
+            worst = max(own, key=lambda estimate: estimate.factor)
+            changed = sum({estimate.part.oid: estimate.part.unanalyzed_rows for estimate in own}.values())
+            reason = f"{units.counted(changed, 'row')} changed since its last ANALYZE" if changed else "it has grown"
+            # Every stale table of the plan at once: with one left stale, the plan may not change at all.
+            parts = {estimate.part.name: estimate.part.oid for estimate in (*own, *stale)}
+            yield Finding(
+                culprit=state.subject,
+                database=plan.database,
+                via=plan,
+                headline=f"Queries on {table.name} are slow because its statistics are stale",
+                summary=f"The statistics of {table.name} are out of date: {reason}. {worst.summary} {cost.toll}",
+                is_confirmed=True,
+                impact=cost.statement.working_load,
+                measure=StatementSpeedsUp.of(cost.statement),
+                fixes=(analyze_offer(plan.database, parts),),
+                avoid=AVOID,
+            )
+
+
+def _is_outdated(estimate: Estimate) -> bool:
+    if estimate.together:
+        return False
+    part, error = estimate.part, abs(estimate.actual - estimate.expected)
+    # The counters lag by seconds and can be reset, so the table's growth counts too.
+    rows_per_page = part.planner_rows / part.planner_pages if part.planner_pages > 0 else 0
+    grown = (part.pages - part.planner_pages) * rows_per_page
+    never_saw_rows = part.planner_rows <= 0 or not estimate.has_statistics
+    return never_saw_rows or max(part.unanalyzed_rows, grown) >= EXPLAINED_SHARE * error
+
+
+KIND = CauseKind(
+    "stale_statistics",
+    CHUNK,
+    needs=(StatementCost, TableState),
+    test=find_stale_tables,
+    explains=(
+        "missing_index",
+        "poor_join",
+        "plan_regression",
+        "temp_spill",
+        "table_bloat",
+        "correlated_subquery",
+        "small_buffers",
+        "other",
+    ),
+)

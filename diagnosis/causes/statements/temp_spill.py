@@ -1,0 +1,83 @@
+"""A sort or a hash does not fit work_mem, and goes to disk."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from diagnosis.causes.findings import CauseKind, Finding
+from diagnosis.causes.findings.setting_offers import setting_offer, tuning_role
+from diagnosis.causes.findings.statements import slow_statement
+from diagnosis.fixes.actions.settings import Knob
+from diagnosis.fixes.fix import Fix, by_hand
+from diagnosis.fixes.measures import StatementSpeedsUp
+from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
+from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.resources.settings import SettingState
+from diagnosis.tools.statements.costs import StatementCost
+from diagnosis.tools.statements.spills import Spill
+from monitor import units
+from monitor.artifacts import ArtifactType, setting_artifact
+from monitor.signals import Metric, Sign, wait_signal
+
+MEMORY_OVER_DISK = 3
+"""Rows take more room in memory than in a temporary file."""
+SAFE_MEMORY_SHARE, UNSEEN_ROOM_BYTES = 0.25, 2**28
+MAX_MEGABYTES = 1024
+
+CHUNK = Chunk(
+    name="temporary files",
+    content="work_mem is for each sort of each session, so it is raised for the one role that needs it.",
+    metrics=(Metric.TEMP_BYTES, wait_signal("IO")),
+    steps=(
+        *FIND_THE_TIME,
+        Step("inspect_spill", ArtifactType.QUERY, "See how much it writes to disk.", Sign.SPILLS),
+        Step("inspect_setting", ArtifactType.SETTING, "See whether it was lowered.", Sign.GOVERNS),
+    ),
+)
+
+
+def find_spills(ledger: Ledger) -> Iterator[Finding]:
+    for spill in ledger.all(Spill):
+        cost, setting = (
+            ledger.about(StatementCost, spill.subject),
+            ledger.about(SettingState, setting_artifact("work_mem")),
+        )
+        if not cost or not setting or not cost.spills or not (cost.is_heavy or (cost.spends_time and spill.is_starved)):
+            continue
+        role, database = cost.statement.settings_role, spill.subject.database
+        reason = f"{spill.summary} {setting.spelled_for(role, database)}."
+        found = slow_statement(
+            cost, "A statement sorts or hashes on disk", reason, _more_memory(ledger, cost, spill, setting)
+        )
+        yield replace(
+            found,
+            culprit=setting.subject if spill.is_starved else cost.subject,
+            explains=("large_fetch", "poor_join", "plan_regression", "bad_setting") if spill.is_starved else (),
+            avoid="raise work_mem for everybody; each sort of each session may take that much.",
+        )
+
+
+def _more_memory(ledger: Ledger, cost: StatementCost, spill: Spill, setting: SettingState) -> Fix:
+    host, statement = ledger.scene.description.host, cost.statement
+    needed = max(MEMORY_OVER_DISK * spill.bytes_per_call, spill.work_mem_bytes)
+    estimate = 2 ** max(3, int(needed / 2**20).bit_length())
+    at_work = max(
+        1, sum(other.load for other in ledger.scene.window.workload if other.login_role == statement.login_role)
+    )
+    room = SAFE_MEMORY_SHARE * host.memory_bytes if host else UNSEEN_ROOM_BYTES
+    high = min(4 * estimate, MAX_MEGABYTES, 2 ** (max(1, int(room / at_work / 2**20)).bit_length() - 1))
+    if not statement.login_role or not spill.bytes_per_call or estimate > high:
+        return by_hand("have it sort fewer rows or columns", "a change in the application.", "no temporary files.")
+    low = max(estimate // 2, 2 * spill.work_mem_bytes // 2**20)
+    knob = Knob(estimate=estimate, low=min(low, estimate), high=high, per_megabyte=1024, query=cost.subject)
+    fix = setting_offer(
+        tuning_role(setting, statement.login_role, cost.subject.database, knob),
+        setting,
+        ledger.scene.target.managed_by,
+        f"give role {statement.login_role} a work_mem of {estimate} MB, or what does best in a trial up to {high} MB",
+        f"each of that role's sorts may take that much: at most {units.size(high * 2**20 * at_work)} at today's load.",
+        "new sessions of the role write no temporary files.",
+    )
+    return replace(fix, measure=StatementSpeedsUp.of(statement, "spill"))
+
+
+KIND = CauseKind("temp_spill", CHUNK, (StatementCost, Spill, SettingState), find_spills, explains=("small_buffers",))

@@ -1,0 +1,118 @@
+"""A table is mostly dead rows or empty room, and statements have to read through it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from diagnosis.causes.findings import CauseKind, Finding, advice
+from diagnosis.causes.findings.statements import slow_statement
+from diagnosis.causes.findings.upkeep_offers import vacuum_offer
+from diagnosis.fixes.actions.upkeep import ResetTableOptions
+from diagnosis.fixes.fix import Fix, by_hand
+from diagnosis.fixes.measures import ShowsLater
+from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
+from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.probe import table_artifact
+from diagnosis.tools.statements.costs import StatementCost
+from diagnosis.tools.statements.plans import PlanShape
+from diagnosis.tools.vacuum.dead_rows import DeadSpace
+from monitor.artifacts import ArtifactType
+from monitor.signals import Metric, Sign
+from profiler.plans.dead_space import dead_share
+
+BLOATED_SHARE = 0.3
+MIN_COST_SHARE = 0.3
+_HOLD_AUTOVACUUM_OFF = ("autovacuum_enabled", "autovacuum_vacuum")
+
+CHUNK = Chunk(
+    name="table bloat",
+    content="Dead rows are a cause when statements wade through them, or when they grow and autovacuum will not come.",
+    metrics=(Metric.DEAD_ROWS,),
+    steps=(
+        *FIND_THE_TIME,
+        *(
+            Step("measure_dead_space", ArtifactType.TABLE, "See how much of it is dead, and why.", signal)
+            for signal in (Sign.HOLDS_DEAD_SPACE, Metric.STUCK_DEAD_ROWS, Metric.DEAD_SHARE, Sign.NAMED)
+        ),
+    ),
+)
+
+
+def find_bloat(ledger: Ledger) -> Iterator[Finding]:
+    for space in ledger.all(DeadSpace):
+        # The counter keeps dead rows that pruning has already freed.
+        takes_room = space.filled_share is None or 1 - space.filled_share >= BLOATED_SHARE
+        is_dirty = space.has_dead_rows and dead_share(space.part) >= BLOATED_SHARE and takes_room
+        is_held = space.holder and space.has_dead_rows
+        if not (is_dirty or space.is_hollow) or is_held or not (database := space.subject.database):
+            continue
+        why = (
+            " Autovacuum is off for it, or its threshold is out of reach."
+            if is_dirty and space.is_left_by_autovacuum
+            else ""
+        )
+        reason, fixes = f"{space.summary}{why}", _vacuum(space, database) if is_dirty else (_repack(space),)
+        headline, avoid = f"{space.part.name} is bloated", "run VACUUM FULL; it blocks every reader until it is done."
+        is_read = False
+        for shape in ledger.all(PlanShape):
+            cost = ledger.about(StatementCost, shape.subject.sibling(ArtifactType.QUERY))
+            reads = [
+                a for a in shape.accesses if table_artifact(a.table.relation, shape.subject.database) == space.subject
+            ]
+            wades = any(a.cost_share >= MIN_COST_SHARE and (is_dirty or a.costliest.is_sequential) for a in reads)
+            if cost and cost.spends_time and wades and cost.statement.command != "DELETE":
+                is_read = True
+                found = slow_statement(cost, headline, reason, replace(fixes[0], measure=None), *fixes[1:])
+                yield replace(found, culprit=space.subject, via=shape.subject, avoid=avoid)
+        is_stuck = ledger.shows(space.subject, Metric.STUCK_DEAD_ROWS) and space.is_left_by_autovacuum
+        is_partition_of_reported = any(
+            o.part.oid == space.part.oid and o.subject.name != space.part.name
+            for o in ledger.all(DeadSpace)
+            if o is not space
+        )
+        if is_read or is_partition_of_reported:
+            continue
+        if is_stuck or ledger.shows(space.subject, Sign.NAMED):
+            yield Finding(
+                space.subject,
+                space.subject.database,
+                space.subject,
+                headline,
+                reason,
+                is_stuck or ledger.shows(space.subject, Metric.DEAD_SHARE),
+                0.1,
+                fixes=fixes,
+                avoid=avoid,
+            )
+        else:
+            yield advice(space.subject, f"{reason} No statement is slow for it.")
+
+
+def _repack(space: DeadSpace) -> Fix:
+    title = f"rewrite {space.part.name} with pg_repack"
+    return by_hand(title, "as much disk again as its live rows.", "scans shrink with it.")
+
+
+def _vacuum(space: DeadSpace, database: str) -> tuple[Fix, ...]:
+    part = space.part
+    vacuum = vacuum_offer(database, part.name, part.oid, part.dead_rows)
+    options = dict(option.split("=", 1) for option in part.options if option.startswith(_HOLD_AUTOVACUUM_OFF))
+    if not options or not space.is_left_by_autovacuum:
+        return (vacuum,)
+    return vacuum, Fix(
+        ResetTableOptions(database=database, table=part.name, table_oid=part.oid, options=options),
+        "approval",
+        f"let autovacuum look after {part.name} again",
+        "whatever it was kept away for is lost.",
+        "the dead rows do not pile up again.",
+        ShowsLater(when="when autovacuum next comes"),
+        is_follow_up=True,
+    )
+
+
+KIND = CauseKind(
+    "table_bloat",
+    CHUNK,
+    (DeadSpace,),
+    find_bloat,
+    explains=("missing_index", "plan_regression", "small_buffers", "large_fetch", "other"),
+)

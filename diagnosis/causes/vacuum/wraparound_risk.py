@@ -1,0 +1,64 @@
+"""Freezing is overdue, and the server will stop taking writes if it goes on."""
+
+from collections.abc import Iterator
+
+from diagnosis.causes.findings import CauseKind, Finding
+from diagnosis.fixes.actions.upkeep import Vacuum
+from diagnosis.fixes.fix import Fix, by_hand
+from diagnosis.fixes.measures import VacuumCatchesUp
+from diagnosis.knowledge.chunks import Chunk, Step
+from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.vacuum.dead_rows import Freezing
+from monitor.artifacts import ArtifactType
+from monitor.collectors.limits import WRAPAROUND_AGE
+from monitor.signals import Metric
+
+CHUNK = Chunk(
+    name="wraparound",
+    content="An id older than the server's own limit means that the forced vacuum is held back, too slow, or failing.",
+    metrics=(),
+    steps=tuple(
+        Step("inspect_freeze_age", type, "See how old it is, and what holds it back.", Metric.FREEZE_OVERDUE)
+        for type in (ArtifactType.TABLE, ArtifactType.DATABASE)
+    ),
+)
+
+
+def find_old_ids(ledger: Ledger) -> Iterator[Finding]:
+    for found in (found for found in ledger.all(Freezing) if ledger.shows(found.subject, Metric.FREEZE_OVERDUE)):
+        subject = found.subject
+        yield Finding(
+            culprit=subject,
+            database=subject.database or subject.name,
+            via=subject,
+            headline=f"{subject.name} heads for wraparound",
+            summary=found.summary,
+            is_confirmed=True,
+            impact=1 + 50 * found.age.age / WRAPAROUND_AGE,
+            fixes=(_freeze(found),),
+            avoid="end an anti-wraparound vacuum; it starts again from the beginning.",
+        )
+
+
+def _freeze(found: Freezing) -> Fix:
+    age, database = found.age, found.subject.database or found.subject.name
+    cost, expect = "it reads all that is not frozen, blocking neither reads nor writes.", "the age falls to near zero."
+    if age.is_being_vacuumed:
+        return by_hand("let the running vacuum finish, and lift its cost delay so that it does", cost, expect)
+    is_table = found.subject.type is ArtifactType.TABLE
+    return Fix(
+        Vacuum(database=database, table_oids={age.table: age.oid} if is_table else {}, option="FREEZE"),
+        "safe",
+        f"freeze {age.table if is_table else f'database {database}, as a superuser'}",
+        cost,
+        expect,
+        VacuumCatchesUp(
+            database=database,
+            table_oid=age.oid if is_table else None,
+            backlog="transaction ids" if age.counter == "transaction" else "multixact ids",
+            diagnosed=age.age,
+        ),
+    )
+
+
+KIND = CauseKind("wraparound_risk", CHUNK, (Freezing,), find_old_ids)

@@ -1,0 +1,55 @@
+"""Finds the queries in a document that can be run as they stand, and only read."""
+
+import re
+from collections.abc import Iterator
+
+from sqlglot import exp
+
+from diagnosis.knowledge.learning.sections import Block
+from monitor.db.guard.known import reaches_into_the_server
+from monitor.db.guard.references import query_references
+from monitor.errors import CannotSee
+from monitor.sql.redaction import without_comments
+from profiler.data.lineage.parsing import parse
+
+# At a statement's start: of the block, after another, after psql's prompt, or as psql's argument.
+_IN_CODE = re.compile(
+    r"""(?: \A | ; | =[\#>] | <<-?\s*'?\w+'? ) \s* ((?:select|with)\b (?:'[^']*'|[^;'])*)
+      | -[A-Za-z]*c \s* " \s* ((?:select|with)\b [^"]*?) ;?\s* " """,
+    re.IGNORECASE | re.VERBOSE,
+)
+# "Select the primary from the list" is valid SQL.
+_IN_PROSE = re.compile(
+    r"`((?i:select|with)\b[^`]*?);?`|(?:^|(?<=: ))((?:SELECT|WITH|select)\s(?:'[^']*'|[^;'])*);", re.MULTILINE
+)
+_CONTINUING_PROMPT = re.compile(r"(?m)^\w*[-(][#>] ")
+
+
+def queries_in(block: Block) -> Iterator[str]:
+    text = without_comments(_CONTINUING_PROMPT.sub("", block.text)) if block.is_code else block.text
+    for found in (_IN_CODE if block.is_code else _IN_PROSE).finditer(text):
+        if _only_reads(query := (found[1] or found[2]).strip()):
+            yield query
+
+
+def reads_the_catalog(query: str) -> bool:
+    """And names no particular object, as an example would."""
+    tree = parse(query)
+    tables = [table.name for table in tree.find_all(exp.Table)]
+    has_a_name = any(
+        one.is_string and isinstance(one.parent, exp.EQ) and "name" in one.parent.sql()
+        for one in tree.find_all(exp.Literal)
+    )
+    return bool(tables) and all(name.startswith("pg_") for name in tables) and not has_a_name
+
+
+def _only_reads(query: str) -> bool:
+    """As far as its text shows. The server's own word on each function comes before it is run."""
+    try:
+        calls = query_references(query).of_sort("function")
+        tree = parse(query)
+    except CannotSee:
+        return False
+    has_blanks = tree.find(exp.Placeholder, exp.Parameter) or re.search(r"'<[^']*>'|\{\{|\$\{|\.\.\.", query)
+    is_of_the_server = tree.find(exp.Table) or any(name.startswith("pg_") for name in calls)
+    return bool(is_of_the_server) and not has_blanks and not any(map(reaches_into_the_server, calls))

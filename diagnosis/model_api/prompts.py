@@ -1,0 +1,43 @@
+"""Fills a prompt's template, as fully as the token budget allows."""
+
+import json
+from collections.abc import Mapping
+
+import jinja2
+
+from diagnosis.model_api.endpoint import ModelFailed, tokens_in
+
+LIST_LENGTHS = (24, 12, 8, 5, 3, 2, 1)
+CHARACTERS_PER_ITEM, LEAST_CHARACTERS = 40, 120
+
+
+@jinja2.pass_context
+def _as_data(context: jinja2.runtime.Context, value: object, times: int = 1) -> str:
+    """One quoted line, which no text inside it can end."""
+    text, length = str(value), times * max(LEAST_CHARACTERS, CHARACTERS_PER_ITEM * min(12, context["room"]))
+    return json.dumps(text if len(text) <= length else f"{text[:length]}…", ensure_ascii=False)
+
+
+class Prompts:
+    def __init__(self, package: str) -> None:
+        self._templates = jinja2.Environment(
+            loader=jinja2.PackageLoader(package, "prompts"),
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        self._templates.filters |= {"data": _as_data, "json": lambda value: json.dumps(value, ensure_ascii=False)}
+
+    def text(self, name: str, values: Mapping[str, object], room: int) -> str:
+        return self._templates.get_template(f"{name}.jinja").render(values, room=room, question=name).strip()
+
+    def fill(self, name: str, values: Mapping[str, object], max_tokens: int) -> tuple[str, str]:
+        """The system's part and the user's. A template cuts its lists to `room`, which shrinks until both fit."""
+        for room in LIST_LENGTHS:
+            system, prompt = (
+                self._templates.get_template(f"{part}.jinja").render(values, room=room, question=name).strip()
+                for part in ("system", name)
+            )
+            if tokens_in(system) + tokens_in(prompt) <= max_tokens:
+                return system, prompt
+        raise ModelFailed("Even the shortest prompt is over llm.max_prompt_tokens.")

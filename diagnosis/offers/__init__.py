@@ -1,1 +1,0 @@
-"""Fixes that several causes offer, built from what the tools saw."""

@@ -1,0 +1,95 @@
+"""Answers from knowledge steps, the graph and the size of each deviation. The same facts give the same tree."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from diagnosis.fixes.actions.settings import Knob
+from diagnosis.knowledge.experts.roster import Expert
+from diagnosis.search.reasoner import Candidate, Choice, Critique, Reflection, Review, Situation
+from diagnosis.search.root_causes import Cause
+from diagnosis.search.tree import Node
+from monitor import units
+from monitor.artifacts import Artifact
+
+
+class OfflineReasoner:
+    name = "offline"
+    is_remote = False
+
+    def __init__(self, *, has_knowledge: bool = True) -> None:
+        """With no knowledge, any move on a lead is as good as another."""
+        self._has_knowledge = has_knowledge
+
+    def _worthy(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        worthy = (c for c in candidates if c.fit > 0 or not (self._has_knowledge or c.needs_sql))
+        return sorted(worthy, key=lambda candidate: -candidate.promise)
+
+    def route(self, situation: Situation, sleeping: Mapping[Expert, Sequence[Candidate]]) -> list[Expert]:
+        """The best expert for each of the heaviest leads."""
+        offers = [(candidate, expert) for expert, all_its in sleeping.items() for candidate in self._worthy(all_its)]
+        heaviest = max((candidate.weight for candidate, _ in offers), default=0)
+        best: dict[Artifact, Expert] = {}
+        for candidate, expert in sorted(offers, key=lambda offer: -offer[0].promise):
+            if candidate.weight == heaviest:
+                best.setdefault(candidate.move.artifact, expert)
+        return list(dict.fromkeys(best.values()))
+
+    def next_moves(self, situation: Situation, candidates: Sequence[Candidate]) -> list[Choice]:
+        return [Choice(candidate, candidate.promise, candidate.step) for candidate in self._worthy(candidates)]
+
+    def reflect(self, situation: Situation, node: Node, candidates: Sequence[Candidate]) -> Reflection:
+        is_useful, text = self._worth_of(situation, node)
+        return Reflection(is_useful, text, _summary_of(situation, node), self.next_moves(situation, candidates))
+
+    def _worth_of(self, situation: Situation, node: Node) -> tuple[bool, str]:
+        if node.entry is None or node.entry.observation is None:
+            return False, "It could not be seen."
+        if node.causes_found:
+            return True, "This completes the test of a cause."
+        if signs := node.entry.observation.signs.union(*map(situation.ledger.scene.graph.signs, node.entry.revealed)):
+            return True, f"Worth following: {', '.join(sign.replace('_', ' ') for sign in sorted(signs))}."
+        if node.source:
+            return True, "A document asks for it."
+        return False, "Nothing here explains the symptom."
+
+    def vote(self, situation: Situation, leaves: Sequence[Node]) -> list[Node]:
+        """Three judges: by causes found, by signs seen on the way, and by the share of the symptom at stake."""
+        graph = situation.ledger.scene.graph
+
+        def causes(leaf: Node) -> float:
+            return sum(node.causes_found for node in leaf.path())
+
+        def signs(leaf: Node) -> float:
+            return sum(len(n.entry.observation.signs) for n in leaf.path() if n.entry and n.entry.observation)
+
+        def stake(leaf: Node) -> float:
+            return graph.weight(leaf.move.artifact) if leaf.move else 0
+
+        judges: list[Callable[[Node], float]] = [causes, signs, stake]
+        return [max(leaves, key=lambda leaf: (judge(leaf), causes(leaf), signs(leaf))) for judge in judges]
+
+    def cross_review(self, situation: Situation, causes: Sequence[Cause], candidates: Sequence[Candidate]) -> Critique:
+        choices = self.next_moves(situation, candidates)
+        return Critique(f"Not yet ruled out. {choices[0].reason}".strip() if choices else "", choices)
+
+    def review(self, situation: Situation) -> Review:
+        if situation.causes:
+            return Review()
+        if (unfollowed := situation.root.select()) and unfollowed.move:
+            return Review(next_check=f"{unfollowed.move.artifact.id}: {unfollowed.reason}")
+        for entry in situation.ledger.entries.values():
+            if entry.blind_spot:
+                return Review(next_check=entry.blind_spot)
+        if leaves := [leaf for leaf in situation.root.leaves() if not leaf.source]:
+            move = max(leaves, key=lambda leaf: leaf.wins).move
+            if move:
+                return Review(next_check=f"Look by hand at {move.artifact.id}, where the most promising line ended.")
+        return Review()
+
+    def propose_values(self, situation: Situation, cause: Cause, setting: str, knob: Knob) -> list[int]:
+        return [2 * knob.estimate, knob.estimate // 2, 4 * knob.estimate]
+
+
+def _summary_of(situation: Situation, last: Node) -> str:
+    calls = [node for node in situation.root.walk() if node.entry and node.expert == last.expert]
+    telling = [node.entry.summary for node in calls if node.entry and node.causes_found]
+    return f"{units.counted(len(calls), 'call')}. {telling[-1] if telling else 'None completed the test of a cause.'}"

@@ -1,0 +1,137 @@
+"""Wakes the experts that fit, lets them search side by side, and has them review each other's causes."""
+
+import threading
+from collections.abc import Sequence
+from concurrent.futures import wait
+from dataclasses import dataclass
+from functools import partial
+
+from diagnosis.causes.findings import Standing
+from diagnosis.knowledge.experts.roster import Expert
+from diagnosis.model_api.background import in_background
+from diagnosis.search.engine import TreeSearch
+from diagnosis.search.inquiry import Inquiry
+from diagnosis.search.reasoner import Candidate, Choice
+from diagnosis.search.root_causes import Cause, roots_of, unexplained
+from monitor.artifacts import Artifact
+
+
+@dataclass(frozen=True)
+class Remark:
+    """One expert's review of the others' causes."""
+
+    expert: str
+    about: tuple[str, ...]
+    text: str
+
+
+class Panel:
+    def __init__(self, inquiry: Inquiry, experts: Sequence[Expert], floor: threading.Lock) -> None:
+        """Whoever holds the `floor` may touch the inquiry. A model's endpoint gives it up while it waits."""
+        self._inquiry, self._floor = inquiry, floor
+        self._searches = {expert: TreeSearch(inquiry, expert) for expert in experts}
+        self._awake: list[TreeSearch] = []
+        self._reviewed: set[tuple[object, ...]] = set()
+        self._routed: set[tuple[object, ...]] = set()
+        self.remarks: list[Remark] = []
+
+    def deliberate(self) -> None:
+        inquiry = self._inquiry
+        inquiry.takes_last_resorts = False
+        while inquiry.has_budget() and inquiry.ledger.scene.graph.symptoms:
+            if working := [search for search in self._awake if search.has_work]:
+                self._take_turns(working)
+            elif not self._wake() and not self._cross_review():
+                if inquiry.takes_last_resorts:
+                    return
+                inquiry.takes_last_resorts = True
+
+    def reconsider(self) -> None:
+        """For a reasoner that goes over another's tree: what that one pruned or passed over is looked at again."""
+        inquiry, summaries = self._inquiry, dict(self._inquiry.summaries)
+        by_name = {expert.name: search for expert, search in self._searches.items()}
+        inquiry.renew_budget()
+        for node in [node for node in inquiry.root.walk() if node.pruned and node.entry]:
+            first_view, node.pruned = node.reflection, False
+            by_name[node.expert].reflect_on(node)
+            node.reflection = first_view if node.pruned else f"{first_view} Overruled. {node.reflection}"
+        self.deliberate()
+        inquiry.summaries.update(summaries)
+
+    def list_what_is_left(self) -> None:
+        """Once the budget is spent: the steps that nobody came to become pending, to name the next check by."""
+        for expert, search in self._searches.items():
+            backed = (Choice(one, one.promise, one.step) for one in search.candidates() if one.fit > 0)
+            self._inquiry.add(backed, expert.name, self._inquiry.reasoners[-1].name)
+
+    def _take_turns(self, working: list[TreeSearch]) -> None:
+        def take_turn(search: TreeSearch) -> None:
+            with self._floor:
+                if self._inquiry.has_budget():
+                    search.take_turn()
+
+        self._floor.release()
+        try:
+            if self._inquiry.reasoners[0].is_remote and len(working) > 1:
+                turns = [in_background(partial(take_turn, search)) for search in working]
+                wait(turns)
+                for turn in turns:
+                    turn.result()
+            else:
+                for search in working:
+                    take_turn(search)
+        finally:
+            self._floor.acquire()
+
+    def _explained(self) -> set[Artifact]:
+        causes = (c for c in self._inquiry.causes if c.finding.is_confirmed and c.finding.standing < Standing.ADVICE)
+        return {artifact for cause in causes for artifact in (*cause.evidence, *cause.finding.victims)}
+
+    def _wake(self) -> bool:
+        """More experts are woken only for what the causes so far leave open."""
+        inquiry, explained = self._inquiry, self._explained()
+        reasoner = inquiry.reasoners[0]
+        sleeping = {
+            expert: [candidate for candidate in search.candidates() if candidate.move.artifact not in explained]
+            for expert, search in self._searches.items()
+            if search not in self._awake
+        }
+        is_settled = bool(explained) and not unexplained(inquiry.causes, inquiry.ledger)
+        occasion = (reasoner.name, len(self._awake), len(explained))
+        if not sleeping or (reasoner.is_remote and (is_settled or occasion in self._routed)):
+            return False
+        self._routed.add(occasion)
+        woken, _ = inquiry.ask(lambda asked: asked.route(inquiry.situation(), sleeping))
+        self._awake += [self._searches[expert] for expert in woken]
+        return bool(woken)
+
+    def _cross_review(self) -> bool:
+        """An expert has a say if it is at work, or knows of a step that nobody has taken on a cause's evidence."""
+        inquiry, explained = self._inquiry, self._explained() - set(self._inquiry.victims())
+        causes = roots_of(inquiry.causes)
+        for expert, search in self._searches.items() if causes else ():
+            others = [one for one in causes if inquiry.authors[one.kind, one.finding.culprit] != expert.name]
+            candidates = [one for one in search.candidates() if one.move.artifact in explained]
+            has_a_say = search in self._awake or any(one.fit > 0 for one in candidates)
+            backed = frozenset(one.move for one in candidates if one.fit > 0)
+            occasion = (inquiry.reasoners[0].name, expert.name, _named(others), backed)
+            if others and has_a_say and occasion not in self._reviewed:
+                self._reviewed.add(occasion)
+                if self._review(search, others, candidates):
+                    return True
+        return False
+
+    def _review(self, search: TreeSearch, causes: list[Cause], candidates: list[Candidate]) -> bool:
+        """Whether it leads to further calls."""
+        inquiry = self._inquiry
+        critique, reasoner = inquiry.ask(lambda asked: asked.cross_review(search.situation(), causes, candidates))
+        if critique.text:
+            self.remarks.append(Remark(search.expert.name, _named(causes), critique.text))
+        search.take(candidates, critique.choices, reasoner)
+        if critique.choices and search not in self._awake:
+            self._awake.append(search)
+        return bool(critique.choices)
+
+
+def _named(causes: list[Cause]) -> tuple[str, ...]:
+    return tuple(cause.finding.culprit.id for cause in causes)

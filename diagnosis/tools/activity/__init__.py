@@ -1,1 +1,0 @@
-"""Who is connected, and who waits for whom."""

@@ -1,1 +1,0 @@
-"""Settings and definitions, and what changed in them."""

@@ -1,0 +1,112 @@
+"""The checks that deleting or changing a key sets off in other tables."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from diagnosis.tools.probe import Probe, table_artifact
+from diagnosis.tools.registry import Observation, signs_if, tool
+from monitor import units
+from monitor.artifacts import Artifact, ArtifactType
+from monitor.db.catalog import Relation, Table, read_table
+from monitor.db.connection import Query, Reader
+from monitor.signals import Sign
+from profiler.graph.artifact_graph import Edge
+from profiler.plans.conditions import index_key
+from profiler.statements.named_objects import outline_of, written_relation
+
+MAX_DEPTH = 4
+MIN_PAGES = 30
+
+
+@dataclass(frozen=True)
+class _Key:
+    name: str
+    schema: str
+    table: str
+    columns: list[str]
+    referenced: list[str]
+    cascades: bool
+
+
+_KEYS_QUERY = Query("referencing_keys", _Key)
+
+
+@dataclass(frozen=True)
+class UnindexedKey:
+    constraint: Artifact
+    child: Table
+    columns: tuple[str, ...]
+    scanned_parts: tuple[Relation, ...]
+    by_way_of: tuple[str, ...]
+    """The table that is written to, and those that the delete cascades through."""
+
+    @property
+    def pages(self) -> int:
+        return sum(part.pages for part in self.scanned_parts)
+
+    @property
+    def summary(self) -> str:
+        size = units.size(sum(part.size_bytes for part in self.scanned_parts))
+        return (
+            f"{self.child.relation.name} ({', '.join(self.columns)}) refers to {self.by_way_of[-1]} and has no index, "
+            f"so {size} are scanned for each key that is deleted or changed."
+        )
+
+
+@dataclass(frozen=True)
+class KeyChecks(Observation):
+    unindexed: tuple[UnindexedKey, ...]
+
+    @property
+    def summary(self) -> str:
+        return " ".join(key.summary for key in self.unindexed) or "No foreign key makes it scan a large table."
+
+    @property
+    def signs(self) -> frozenset[Sign]:
+        return signs_if({Sign.DISCARDS_ROWS: self.unindexed})
+
+
+@tool(ArtifactType.QUERY)
+def check_foreign_keys(probe: Probe, query: Artifact) -> KeyChecks:
+    """Follows a DELETE or UPDATE, through cascades, to the foreign keys that must scan their table for each row."""
+    statement = probe.statement(query)
+    assigned = outline_of(statement.text).assigned if statement.command == "UPDATE" else None
+    with probe.server(query.database) as reader:
+        written = written_relation(reader, statement.text)
+        keys = list(_unindexed(reader, query, written.oid, (written.qualified_name,), assigned)) if written else []
+    probe.saw(query)
+    for key in keys:
+        last = query
+        for name in (*key.by_way_of, key.child.relation.name):
+            table = Artifact(ArtifactType.TABLE, name, query.database)
+            if table != last:
+                probe.lead(last, Edge.READS if last == query else Edge.CONSTRAINS, table)
+            probe.saw(last := table)
+        probe.lead(table_artifact(key.child.relation, query.database), Edge.CONSTRAINS, key.constraint)
+        probe.saw(key.constraint, key.summary)
+    return KeyChecks(query, tuple(keys))
+
+
+def _unindexed(
+    reader: Reader, query: Artifact, oid: int, way: tuple[str, ...], assigned: frozenset[str] | None
+) -> Iterator[UnindexedKey]:
+    for key in reader.rows(_KEYS_QUERY, oid=oid):
+        if assigned is not None and assigned.isdisjoint(key.referenced):
+            continue
+        if (child := read_table(reader, key.schema, key.table)) is None:
+            continue
+        scanned = tuple(part for part in child.parts if not _can_seek(child, part, key.columns))
+        constraint = Artifact(ArtifactType.CONSTRAINT, key.name, query.database)
+        if (found := UnindexedKey(constraint, child, tuple(key.columns), scanned, way)).pages >= MIN_PAGES:
+            yield found
+        if assigned is None and key.cascades and child.relation.name not in way and len(way) < MAX_DEPTH:
+            yield from _unindexed(reader, query, child.relation.oid, (*way, child.relation.name), None)
+
+
+def _can_seek(child: Table, part: Relation, columns: list[str]) -> bool:
+    return any(
+        index.is_valid
+        and index_key(index.keys[0]) in columns
+        and (index.predicate or "NOT NULL)").endswith("NOT NULL)")
+        for index in child.indexes_on(part)
+    )

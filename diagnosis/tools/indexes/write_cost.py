@@ -1,0 +1,179 @@
+"""The indexes that a table has to keep up, and the state of one index."""
+
+from dataclasses import dataclass
+
+from diagnosis.fixes.index_offers import OUR_INDEX_NAME
+from diagnosis.tools.probe import Probe, table_artifact
+from diagnosis.tools.registry import Observation, signs_if, tool
+from diagnosis.tools.vacuum.tables import existing_table
+from monitor import units
+from monitor.artifacts import Artifact, ArtifactType
+from monitor.collectors.index_use import read_index_use
+from monitor.collectors.limits import INVALID_QUERY, InvalidIndex
+from monitor.data.reader import DataReader
+from monitor.db.catalog import Index, Table, table_names
+from monitor.db.connection import Query
+from monitor.errors import CannotSee
+from monitor.signals import Sign
+from profiler.graph.artifact_graph import Edge
+from profiler.statements.named_objects import written_relation
+
+DUPLICATES_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class _Columns:
+    columns: list[str]
+
+
+_FOREIGN_KEYS_QUERY = Query("foreign_key_columns", _Columns)
+
+
+@dataclass(frozen=True)
+class WriteTarget(Observation):
+    table: Artifact | None
+    oid: int | None = None
+
+    @property
+    def summary(self) -> str:
+        return f"It writes to {self.table.id}." if self.table else "The table that it writes to was not found."
+
+    @property
+    def signs(self) -> frozenset[Sign]:
+        return signs_if({Sign.WRITES_HEAVILY: self.table})
+
+
+@dataclass(frozen=True)
+class IndexReview(Observation):
+    table: Table
+    count: int
+    copies: tuple[str, ...]
+    """Each is exactly like an older index, or one that enforces something."""
+    unused: tuple[str, ...]
+    """No server has scanned them for a week."""
+    undecided: int
+    """Those that show no scan, on counters that may have missed it."""
+    doubt: str
+    writes_per_second: float
+    """Of rows that every index has to take."""
+
+    @property
+    def needless(self) -> tuple[str, ...]:
+        return (*self.copies, *self.unused)
+
+    @property
+    def verdict(self) -> str:
+        counts = {"duplicate another": len(self.copies), "have had no scan for a week or more": len(self.unused)}
+        found = " and ".join(f"{count} {words}" for words, count in counts.items() if count)
+        text = f"Of the {self.count} indexes of {self.table.relation.name}, {found or 'none is known to be needless'}."
+        doubt = f" Whether {self.undecided} of them are needed cannot be told, since {self.doubt}."
+        return text + (doubt if self.undecided else "")
+
+    @property
+    def summary(self) -> str:
+        return f"{self.verdict} It takes {units.number(self.writes_per_second)} new row versions a second."
+
+    @property
+    def signs(self) -> frozenset[Sign]:
+        return signs_if({Sign.WRITES_HEAVILY: self.needless})
+
+
+@dataclass(frozen=True)
+class IndexState(Observation):
+    invalid: InvalidIndex | None
+    table: Table | None = None
+    index: Index | None = None
+    """Both are known for an invalid one."""
+    may_have_duplicates: bool = False
+
+    @property
+    def summary(self) -> str:
+        if self.invalid is None:
+            return "It is valid, or is being built."
+        unique = "unique " if self.invalid.is_unique else ""
+        return f"It is an invalid {unique}index of {self.invalid.table} that nobody is building."
+
+    @property
+    def signs(self) -> frozenset[Sign]:
+        return signs_if({Sign.PASSES_OVER_INDEX: self.invalid})
+
+
+@tool(ArtifactType.QUERY)
+def find_write_target(probe: Probe, query: Artifact) -> WriteTarget:
+    """Finds the table that a statement writes to."""
+    with probe.server(query.database) as reader:
+        written = written_relation(reader, probe.statement(query).text)
+        names = table_names(reader, {written.oid}) if written and written.kind in "rp" else {}
+    found = (WriteTarget(query, Artifact(ArtifactType.TABLE, name, query.database), oid) for oid, name in names.items())
+    target = next(found, WriteTarget(query, None))
+    probe.saw(query)
+    if target.table:
+        probe.lead(query, Edge.READS, target.table, Sign.WRITES_HEAVILY)
+    return target
+
+
+@tool(ArtifactType.TABLE)
+def review_indexes(probe: Probe, artifact: Artifact) -> IndexReview:
+    """Finds a table's indexes that duplicate another, or that have served no scan for a week, and no key."""
+    with probe.server(artifact.database) as reader:
+        table = existing_table(reader, artifact, whole=True)
+        foreign_keys = [set(key.columns) for key in reader.rows(_FOREIGN_KEYS_QUERY, oid=table.relation.oid)]
+        use = read_index_use(reader, probe.target, artifact.database or probe.target.home_database)
+    roots = [index for index in table.indexes if index.name == index.root_name]
+    # Of equal indexes, the first in this order stays.
+    roots.sort(key=lambda index: (not index.enforces_something, not _is_ours(index), index.oid))
+    spare = [index for index in roots if not index.enforces_something and not _is_ours(index)]
+    copies = [index for index in spare if any(map(index.is_copy_of, roots[: roots.index(index)]))]
+    staying, unused, undecided = [index for index in roots if index not in copies], [], 0
+    for index in (index for index in spare if index not in copies):
+        # The planner picks any one of equal indexes.
+        alike = [one for root in roots if root is index or root.is_copy_of(index) for one in table.family_of(root.name)]
+        others = [other for other in staying if other is not index and other not in unused]
+        serves_key = any(index.keys[0] in key and all(o.keys[0] not in key for o in others) for key in foreign_keys)
+        if serves_key or any(one.scans for one in alike):
+            continue
+        if any(one.oid in use.long_unscanned for one in table.family_of(index.name)):
+            unused.append(index)
+        else:
+            undecided += 1
+    oids = {part.oid for part in table.parts}
+    writes = probe.window.table_rate(artifact.database, oids, lambda t: t.inserted + t.updated - t.hot_updated)
+    copy_names, unused_names = (tuple(index.name for index in found) for found in (copies, unused))
+    review = IndexReview(artifact, table, len(roots), copy_names, unused_names, undecided, use.doubt, writes)
+    probe.saw(artifact, review.summary)
+    if (whole := table_artifact(table.relation, artifact.database)) != artifact:
+        probe.lead(artifact, Edge.DERIVES_FROM, whole)
+        probe.saw(whole, review.summary)
+    return review
+
+
+def _is_ours(index: Index) -> bool:
+    return OUR_INDEX_NAME.search(index.bare_name) is not None
+
+
+@tool(ArtifactType.INDEX)
+def inspect_index(probe: Probe, artifact: Artifact) -> IndexState:
+    """Shows whether an index was left invalid."""
+    if artifact.database is None:
+        raise CannotSee("its database is unknown")
+    with probe.server(artifact.database) as reader:
+        invalid = next((index for index in reader.rows(INVALID_QUERY) if index.name == artifact.name), None)
+        table = existing_table(reader, Artifact(ArtifactType.TABLE, invalid.table)) if invalid else None
+    index = next((one for one in table.indexes if one.name == artifact.name), None) if table else None
+    reader_of_rows = DataReader(probe.target.server, artifact.database)
+    is_in_doubt = bool(table and index and index.is_unique and _may_repeat(reader_of_rows, table, index))
+    state = IndexState(artifact, invalid, table, index, is_in_doubt)
+    probe.saw(artifact, state.summary)
+    return state
+
+
+def _may_repeat(reader: DataReader, table: Table, index: Index) -> bool:
+    keys = ", ".join(index.keys)
+    counted = "true" if "NULLS NOT DISTINCT" in index.definition else f"ROW({keys}) IS NOT NULL"
+    rows = f"{table.relation.name} WHERE {counted} AND ({index.predicate or 'true'})"
+    try:
+        return bool(
+            reader.guarded(f"SELECT 1 FROM {rows} GROUP BY {keys} HAVING count(*) > 1 LIMIT 1", DUPLICATES_SECONDS)
+        )
+    except CannotSee:
+        return True

@@ -1,0 +1,147 @@
+"""Who waits for whom. Works from the recorded samples, and never touches a locked table."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from diagnosis.tools.probe import Probe
+from diagnosis.tools.registry import Observation, tool
+from monitor import units
+from monitor.artifacts import Artifact, ArtifactType, session_artifact
+from monitor.db.catalog import table_names
+from monitor.errors import CannotSee
+from monitor.signals import Sign
+from monitor.workload.sessions import SESSIONS, LockQueue, Session, SessionSample
+from profiler.description import shown_sql
+from profiler.graph.artifact_graph import Edge
+
+STILL_THERE_SECONDS = 5
+"""Waiters with a lock_timeout come and go, so a queue may be missing from the very last sample."""
+
+
+@dataclass(frozen=True)
+class WaitChains(Observation):
+    holders: tuple[Artifact, ...]
+
+    @property
+    def summary(self) -> str:
+        if not self.holders:
+            return f"{self.subject.id} waited for no lock."
+        return f"{self.subject.id} waits, in the end, for {', '.join(holder.id for holder in self.holders)}."
+
+    @property
+    def signs(self) -> frozenset[Sign]:
+        return frozenset([Sign.WAITS_FOR_LOCK] if self.holders else [])
+
+
+@dataclass(frozen=True)
+class Holding(Observation):
+    """A holder and its queue: as last seen while the queue stands, else at its worst."""
+
+    session: Session | None
+    """None for a prepared transaction."""
+    waiters: tuple[Session, ...] = ()
+    """Nearest to the holder first."""
+    awaited_modes: dict[int, str] = field(default_factory=dict)
+    """By waiter, for table locks only."""
+    lock_types: frozenset[str] = frozenset()
+    seconds: float = 0
+    table: str | None = None
+    is_ongoing: bool = False
+
+    @property
+    def summary(self) -> str:
+        if not self.waiters:
+            return f"{self.subject.id} held nobody up."
+        waiting = units.counted(len(self.waiters), "session")
+        return f"{self.subject.id} has kept {waiting} waiting for {units.duration(self.seconds)}."
+
+    @property
+    def signs(self) -> frozenset[Sign]:
+        return frozenset([Sign.HOLDS_UP_OTHERS] if self.waiters else [])
+
+
+@tool(ArtifactType.SESSION)
+def follow_wait_chain(probe: Probe, waiter: Artifact) -> WaitChains:
+    """Follows a session that waits for a lock, through the sessions ahead of it, to whoever holds them all up."""
+    pid, holders = int(waiter.name), []
+    for history in probe.window.queues.values():
+        if pid in history.worst.waiters:
+            sample = history.worst_sample
+            path = sample.path_to_holder(pid, history.worst)
+            for ahead in path:
+                lock = sample.awaited.get(ahead)
+                wanted = (
+                    f"waiting {units.duration(lock.wait_seconds)} for {lock.mode} ({lock.type})" if lock else "waiting"
+                )
+                if session_artifact(ahead) not in probe.reads:
+                    probe.saw(session_artifact(ahead), _note(sample.by_pid[ahead], wanted))
+            for behind, ahead in pairwise(path):
+                probe.lead(session_artifact(behind), Edge.BLOCKS, session_artifact(ahead))
+            probe.lead(session_artifact(path[-1]), Edge.BLOCKS, history.worst.holder, Sign.HOLDS_UP_OTHERS)
+            holders.append(history.worst.holder)
+    probe.saw(waiter)
+    return WaitChains(waiter, tuple(holders))
+
+
+@tool(ArtifactType.SESSION, ArtifactType.PREPARED)
+def inspect_holder(probe: Probe, holder: Artifact) -> Holding:
+    """Shows what a session or prepared transaction is doing, how many wait for it, for how long, and on what."""
+    history = probe.window.queues.get(holder)
+    if history is None:
+        probe.saw(holder)
+        return Holding(holder, None)
+    is_ongoing = _is_ongoing(probe, history.last, history.last_sample, history.last_seen_at)
+    queue, sample = (history.last, history.last_sample) if is_ongoing else (history.worst, history.worst_sample)
+    session = sample.by_pid.get(queue.holder_pid)
+    waiters = tuple(sample.by_pid[pid] for pid in queue.waiters)
+    locks = [sample.awaited[pid] for pid in queue.waiters if pid in sample.awaited]
+    if session:
+        age = (
+            f"; its transaction is {units.duration(session.transaction_seconds)} old"
+            if session.transaction_seconds
+            else ""
+        )
+        probe.saw(holder, _note(session, f"{session.state or session.backend_type} and waiting for nobody{age}"))
+    else:
+        probe.saw(holder, "A prepared transaction, which keeps its locks with no session.")
+    return Holding(
+        holder,
+        session,
+        waiters,
+        {lock.pid: lock.mode for lock in locks if lock.type == "relation"},
+        frozenset(lock.type for lock in locks),
+        history.last.seconds,
+        _contended_table(probe, queue, sample),
+        is_ongoing,
+    )
+
+
+def _is_ongoing(probe: Probe, queue: LockQueue, seen_in: SessionSample, seen_at: float) -> bool:
+    # Not the window's last sample: the window may be last night's.
+    newest_at, newest = probe.window.history.latest(SESSIONS) or probe.window.samples[-1]
+    if newest.queue_of(queue.holder):
+        return True
+    then, now = seen_in.by_pid.get(queue.holder_pid), newest.by_pid.get(queue.holder_pid)
+    same_transaction = then and now and now.transaction_started_at == then.transaction_started_at
+    return bool(same_transaction) and newest_at - seen_at <= STILL_THERE_SECONDS
+
+
+def _note(session: Session, doing: str) -> str:
+    text = shown_sql(session.query)
+    statement = f" {'Running' if session.is_active else 'Last ran'}: {text}" if text else ""
+    origin = f"role {session.role}, database {session.database}, from {session.address}"
+    return f"{session.client} ({origin}), {doing}.{statement}"
+
+
+def _contended_table(probe: Probe, queue: LockQueue, sample: SessionSample) -> str | None:
+    """A wait for a row names only a transaction. The waiter's tuple lock, or what it writes to, names the table."""
+    first = sample.by_pid[queue.waiters[0]]
+    own = [lock for lock in sample.locks if lock.pid == first.pid and lock.relation_oid]
+    telling = [lock for lock in own if not lock.granted or lock.type == "tuple"]
+    oids = {lock.relation_oid for lock in telling or own if lock.relation_oid}
+    if oids:
+        with suppress(CannotSee), probe.server(first.database) as reader:
+            names = set(table_names(reader, oids).values())
+            return names.pop() if len(names) == 1 else None
+    return None

@@ -1,1 +1,0 @@
-"""Trials of what would make a plan better."""

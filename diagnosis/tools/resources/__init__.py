@@ -1,0 +1,1 @@
+"""Connections, settings, memory, CPU and disk."""

@@ -1,0 +1,142 @@
+"""Who holds the connections, and who keeps opening new ones."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from diagnosis.tools.probe import Probe
+from diagnosis.tools.registry import Observation, signs_if, tool
+from monitor import units
+from monitor.artifacts import Artifact, ArtifactType
+from monitor.collectors.quotas import MIN_QUOTA, QUOTAS
+from monitor.db.connection import APPLICATION_NAME, address_of
+from monitor.errors import CannotSee, ServerFull
+from monitor.host.server_processes import postmaster_at
+from monitor.signals import Metric, Sign
+from monitor.workload.process_titles import connections_by_title
+from monitor.workload.sessions import ConnectionGroup
+from profiler.graph.artifact_graph import Edge
+
+YOUNG_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Connections(Observation):
+    limit: str
+    """Whose it is, and its size where that is known."""
+    used: int
+    client: Artifact | None
+    """The one that holds the most."""
+    groups: tuple[ConnectionGroup, ...]
+    """That client's."""
+    role_limit: int = -1
+    """Of that client's role."""
+    is_role_shared: bool = True
+    in_use: int = 0
+    """How many of its sessions ran something in the window."""
+
+    def held(self, state: str = "") -> int:
+        return sum(group.count for group in self.groups if (group.state or "").startswith(state))
+
+    @property
+    def summary(self) -> str:
+        if self.client is None:
+            return "No client holds a connection."
+        states = Counter[str]()
+        for group in self.groups:
+            states[group.state or "hidden"] += group.count
+        doing = ", ".join(f"{count} {state}" for state, count in states.most_common())
+        origin = f"role {self.groups[0].role}, database {self.groups[0].database}, from {self.groups[0].address}"
+        share = f"{self.held()} of the {self.used} connections under {self.limit}"
+        return f"{self.client.name} ({origin}) holds {share}: {doing}."
+
+    @property
+    def signs(self) -> frozenset[Sign]:
+        return signs_if({Sign.HOLDS_CONNECTIONS: self.client})
+
+
+@dataclass(frozen=True)
+class Churn(Observation):
+    per_second: float
+    client: Artifact | None
+
+    @property
+    def summary(self) -> str:
+        whose = f", most of them by {self.client.name}" if self.client else ""
+        return f"{units.number(self.per_second)} connections are opened each second{whose}."
+
+    @property
+    def signs(self) -> frozenset[Sign]:
+        return signs_if({Sign.HOLDS_CONNECTIONS: self.client})
+
+
+@tool(ArtifactType.METRIC)
+def count_connections(probe: Probe, metric: Artifact) -> Connections:
+    """Finds the client that holds the most connections of the server, or of the role or database that is fullest."""
+    limit, groups = _fullest(probe, metric)
+    by_client = Counter[str]()
+    for group in groups:
+        by_client[group.client] += group.count * (group.client != APPLICATION_NAME)
+    client = next((Artifact(ArtifactType.CLIENT, name) for name, count in by_client.most_common(1) if count), None)
+    own = tuple(group for group in groups if client and group.client == client.name)
+    found = Connections(metric, limit, sum(group.count for group in groups), client, own)
+    if own and probe.window.samples:
+        found = _with_its_role(probe, found)
+    probe.saw(metric)
+    if client:
+        probe.lead(metric, Edge.HOLDS_BACK, client)
+        probe.saw(client, found.summary)
+    return found
+
+
+def _with_its_role(probe: Probe, found: Connections) -> Connections:
+    window, client, role = probe.window, found.groups[0].client, found.groups[0].role
+    quotas = [quota for _, recorded in window.recorded(QUOTAS)[-1:] for quota in recorded]
+    everybody = window.samples[-1][1].connections
+    at_work = {
+        session.pid
+        for _, sample in window.samples
+        for session in sample.sessions
+        if session.client == client and (session.is_active or session.state_seconds <= sample.seconds)
+    }
+    return replace(
+        found,
+        role_limit=next((quota.allowed for quota in quotas if (quota.scope, quota.name) == ("role", role)), -1),
+        is_role_shared=any((group.role == role) != (group.client == client) for group in everybody),
+        in_use=len(at_work),
+    )
+
+
+def _fullest(probe: Probe, metric: Artifact) -> tuple[str, Sequence[ConnectionGroup]]:
+    samples = [sample.connections for _, sample in probe.window.samples]
+    if metric.name == Metric.SERVER_UP:
+        if not isinstance(probe.outage, ServerFull):
+            return "", ()
+        if (postmaster := postmaster_at(address_of(probe.target.config.dsn))) is None:
+            raise CannotSee("the server is full, and its processes are not on this host")
+        return "max_connections", connections_by_title(postmaster)
+    limit = f"max_connections = {probe.setting('max_connections')}"
+    quotas = [quota for _, found in probe.window.recorded(QUOTAS) for quota in found if quota.allowed >= MIN_QUOTA]
+    if metric.name == Metric.QUOTA_USED and quotas:
+        quota = max(quotas, key=lambda quota: quota.used / quota.allowed)
+        limit = f"the limit of {quota.allowed} for {quota.scope} {quota.name}"
+        samples = [tuple(group for group in groups if getattr(group, quota.scope) == quota.name) for groups in samples]
+    return limit, max(reversed(samples), key=lambda groups: sum(group.count for group in groups), default=())
+
+
+@tool(ArtifactType.METRIC)
+def find_reconnecting_client(probe: Probe, metric: Artifact) -> Churn:
+    """Finds the client whose sessions are only moments old whenever they are seen."""
+    young = Counter(
+        session.client
+        for at, sample in probe.window.samples
+        for session in sample.sessions
+        if session.is_client and not session.is_own and at - (session.started_at or 0) <= YOUNG_SECONDS
+    )
+    client = next((Artifact(ArtifactType.CLIENT, name) for name, count in young.most_common(1) if count > 1), None)
+    churn = Churn(metric, probe.window.peak(Metric.NEW_SESSIONS), client)
+    probe.saw(metric)
+    if client:
+        probe.lead(metric, Edge.RUNS, client)
+        probe.saw(client, churn.summary)
+    return churn

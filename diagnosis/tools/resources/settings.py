@@ -1,0 +1,188 @@
+"""Settings at every scope, and what a plan would be without them."""
+
+from dataclasses import dataclass
+
+from diagnosis.tools.probe import PlannedStatement, Probe
+from diagnosis.tools.registry import Observation, signs_if, tool
+from monitor import units
+from monitor.artifacts import Artifact, ArtifactType, setting_artifact
+from monitor.collectors.base import SETTINGS
+from monitor.collectors.settings import SCOPED_QUERY, ScopedSetting, overrides_for, with_unit
+from monitor.db.connection import Query, Reader
+from monitor.errors import CannotSee
+from monitor.signals import Sign
+from profiler.baselines.deviations import BASELINE_SECONDS
+from profiler.graph.artifact_graph import Edge
+from profiler.plans.explain import bears_on_plans, explain, steers_planner
+
+MIN_GAIN = 3
+COSTS_A_WORKER = 1000
+"""parallel_setup_cost's default."""
+_TRUE = ("on", "true", "yes", "1", "regress")
+
+
+@dataclass(frozen=True)
+class ServerSetting:
+    """As pg_settings has it, in its own unit."""
+
+    name: str
+    default_value: str | None
+    unit: str | None
+    value: str | None
+    context: str
+    source: str
+    file: str | None
+
+    @property
+    def is_from_alter_system(self) -> bool:
+        """Where our own session overrides it, its file is hidden, and it may be."""
+        return (self.file or "").endswith("postgresql.auto.conf") or self.source == "session"
+
+
+_DEFAULT_QUERY = Query("setting_defaults", ServerSetting)
+
+
+@dataclass(frozen=True)
+class SettingState(Observation):
+    server_value: str | None
+    """As people write it. None while it is at its default."""
+    default: str
+    overrides: tuple[ScopedSetting, ...]
+    """From the weakest scope to the strongest."""
+    on_server: ServerSetting
+    earlier: dict[str, str | None]
+    """By the label of each scope in which it has lately changed: what it was before."""
+
+    def override_for(self, role: str | None, database: str | None) -> ScopedSetting | None:
+        """With no role or database known, any override may be the one."""
+        fitting = [
+            one
+            for one in self.overrides
+            if (role is None or one.role in (None, role)) and (database is None or one.database in (None, database))
+        ]
+        return fitting[-1] if fitting else None
+
+    def is_tuned_for(self, role: str | None, database: str | None) -> bool:
+        return self.server_value is not None or self.override_for(role, database) is not None
+
+    def spelled_for(self, role: str | None, database: str | None) -> str:
+        override = self.override_for(role, database)
+        return f"{override.label if override else self.subject.name} is {self.value_for(role, database)}"
+
+    def value_for(self, role: str | None, database: str | None) -> str:
+        override = self.override_for(role, database)
+        return override.value if override else self.server_value or self.default
+
+    @property
+    def summary(self) -> str:
+        own = f"{self.server_value} on the server" if self.server_value is not None else "not set on the server"
+        scoped = "".join(f"; {override.label} is {override.value}" for override in self.overrides)
+        return f"It is {own} (default: {self.default or 'empty'}){scoped}."
+
+    @property
+    def signs(self) -> frozenset[Sign]:
+        return signs_if({Sign.GOVERNS: self.is_tuned_for(None, None)})
+
+
+@dataclass(frozen=True)
+class SettingTrial(Observation):
+    settings: tuple[Artifact, ...] = ()
+    """Those that spoil the plan, the most telling first."""
+    effect: str = "With every setting at its default, the plan would do as much work."
+    shapes: tuple[tuple[str, ...], tuple[str, ...]] | None = None
+    """Now, and at the defaults."""
+    rows_handled: float | None = None
+    """Now, where the comparison rests on the planner's estimates."""
+
+    @property
+    def summary(self) -> str:
+        return self.effect
+
+    @property
+    def signs(self) -> frozenset[Sign]:
+        return signs_if({Sign.GOVERNS: self.settings})
+
+
+@tool(ArtifactType.SETTING)
+def inspect_setting(probe: Probe, setting: Artifact) -> SettingState:
+    """Shows a setting's default, its value on the server, and each role's and database's own."""
+    state = read_setting(probe, setting)
+    probe.saw(setting, state.summary)
+    return state
+
+
+def read_setting(probe: Probe, setting: Artifact) -> SettingState:
+    with probe.server() as reader:
+        known = reader.rows(_DEFAULT_QUERY, name=setting.name)
+        overrides = tuple(one for one in reader.rows(SCOPED_QUERY) if one.name == setting.name)
+    if not known:
+        raise CannotSee("this server has no such setting")
+    window, labels = probe.window, {one.label for one in overrides}
+    on_server = window.history.changes(SETTINGS, window.since - BASELINE_SECONDS, window.until)
+    earlier = {change.name: change.old for change in on_server if change.name == setting.name}
+    earlier |= {change.name: change.old for change in probe.description.changed_settings if change.name in labels}
+    default = with_unit(known[0].default_value or "", known[0].unit)
+    server_value = probe.description.tuned_settings.get(setting.name)
+    return SettingState(setting, server_value, default, overrides, known[0], earlier)
+
+
+@tool(ArtifactType.PLAN)
+def try_default_settings(probe: Probe, plan: Artifact) -> SettingTrial:
+    """Plans a statement again with each tuned setting at its default, and compares the rows that the plans handle."""
+    planned = probe.planned(plan)
+    with probe.server(plan.database) as reader:
+        tuned = {name: probe.setting(name) for name in probe.description.tuned_settings if " " not in name}
+        tuned |= overrides_for(reader, planned.statement.settings_role, plan.database)
+        tuned = {name: value for name, value in tuned.items() if bears_on_plans(name)}
+        defaults = {name: d.default_value or "" for name in tuned for d in reader.rows(_DEFAULT_QUERY, name=name)}
+        trial = _replanned(reader, plan, planned, defaults) or _overhead(plan, planned, tuned, defaults)
+    for setting in trial.settings[:1]:
+        probe.saw(plan, trial.effect)
+        probe.lead(plan, Edge.GOVERNS, setting, Sign.GOVERNS)
+    return trial
+
+
+def _replanned(reader: Reader, plan: Artifact, planned: PlannedStatement, tuned: dict[str, str]) -> SettingTrial | None:
+    root, defaults = planned.plan.root, {name: value for name, value in tuned.items() if steers_planner(name)}
+
+    def gain(*names: str) -> tuple[float, tuple[str, ...]]:
+        settings = planned.plan.settings | {name: defaults[name] for name in names}
+        other = explain(reader, planned.plan.form.sql, settings)
+        return planned.rows_handled() / planned.rows_handled(other), other.shape()
+
+    if not defaults or (best := gain(*defaults))[0] < MIN_GAIN or best[1] == root.shape():
+        return None
+    # Those whose return alone helps, or else those without whose return nothing does.
+    needed = sorted((name for name in defaults if gain(name)[0] >= MIN_GAIN), key=lambda name: -gain(name)[0])
+    needed = needed or [name for name in defaults if gain(*(defaults.keys() - {name}))[0] < MIN_GAIN] or [*defaults]
+    names, factor = " and ".join(needed), units.number(best[0])
+    effect = f"With {names} at the default, the planner estimates {factor} times fewer rows."
+    return SettingTrial(
+        plan, tuple(map(setting_artifact, needed)), effect, (root.shape(), best[1]), planned.rows_handled()
+    )
+
+
+def _overhead(
+    plan: Artifact, planned: PlannedStatement, tuned: dict[str, str], defaults: dict[str, str]
+) -> SettingTrial:
+    """What our own session cannot try out, since it never compiles, runs in parallel or prunes by a parameter."""
+    cost = planned.plan.root.cost
+    for name, value in tuned.items():
+        effect = None
+        if name.startswith("jit_") and name.endswith("above_cost") and tuned.get("jit", "on") in _TRUE:
+            if 0 <= float(value) <= cost < float(defaults[name]):
+                effect = f"Its plan is cheap, and is compiled anew for each call because {name} is so low."
+        elif name in ("force_parallel_mode", "debug_parallel_query") and value in _TRUE and cost < COSTS_A_WORKER:
+            effect = f"Its plan is cheap, and {name} starts a worker process for each call."
+        elif name == "parallel_setup_cost" and float(value) < cost < COSTS_A_WORKER:
+            if planned.statement.share_waiting("IPC:"):
+                effect = f"Its plan is cheap, and is given worker processes because {name} is so low."
+        elif (
+            name == "enable_partition_pruning"
+            and value not in _TRUE
+            and any(len(a.scans) > 2 for a in planned.accesses)
+        ):
+            effect = f"It reads every partition, because {name} is off."
+        if effect:
+            return SettingTrial(plan, (setting_artifact(name),), effect)
+    return SettingTrial(plan)

@@ -1,0 +1,1 @@
+"""Costly statements and their plans."""

@@ -1,0 +1,81 @@
+"""What was different while a statement was still fast."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from diagnosis.tools.probe import Probe
+from diagnosis.tools.registry import Observation, signs_if, tool
+from monitor.artifacts import Artifact, ArtifactType, setting_artifact
+from monitor.collectors.definitions import DefinitionChange
+from monitor.history.store import Change
+from monitor.signals import Sign
+from profiler.baselines.usual_plans import KeptPlan, usual_plan
+from profiler.graph.artifact_graph import Edge
+
+
+@dataclass(frozen=True)
+class Changes(Observation):
+    definitions: tuple[DefinitionChange, ...]
+    """Of what the statement names or reads, the newest last."""
+    settings: tuple[Change, ...]
+    plan_before: KeptPlan | None
+    shape_now: tuple[str, ...] | None
+    lost_indexes: tuple[str, ...]
+    """Those of the earlier plan that are gone or invalid."""
+
+    @property
+    def has_new_plan(self) -> bool:
+        return bool(self.plan_before and self.shape_now and self.plan_before.shape != self.shape_now)
+
+    @property
+    def newest(self) -> Artifact | None:
+        """A definition comes before a setting: it concerns this statement for certain."""
+        settings = [setting_artifact(change.name.split()[0]) for change in self.settings]
+        return next(reversed([*settings, *(change.artifact for change in self.definitions)]), None)
+
+    @property
+    def listing(self) -> str:
+        found = [f"{change.artifact.id} was {change.verb} by {_clock(change.at)}" for change in self.definitions]
+        found += [f"{one.name} became {one.new or 'its default'} by {_clock(one.at)}" for one in self.settings]
+        return f"{'; '.join(found[-3:])}." if found else "No change of a definition or a setting was recorded."
+
+    @property
+    def summary(self) -> str:
+        return ("Its plan has changed. " if self.has_new_plan else "") + self.listing
+
+    @property
+    def signs(self) -> frozenset[Sign]:
+        return signs_if({Sign.CHANGED: self.definitions or self.settings or self.has_new_plan})
+
+
+def _clock(at: float) -> str:
+    return f"{datetime.fromtimestamp(at, UTC):%H:%M:%S} UTC"
+
+
+@tool(ArtifactType.QUERY)
+def compare_with_past(probe: Probe, query: Artifact) -> Changes:
+    """Compares a statement's plan with the one recorded earlier, and lists what changed in the objects that it uses."""
+    statement, before = probe.statement(query), usual_plan(probe.window, query)
+    planned = probe.planned_if_possible(query) if statement.command != "INSERT" else None
+    accesses = planned.accesses if planned else []
+    tables = {relation.name for access in accesses for relation in (access.table.relation, *access.table.parts)}
+
+    def concerns_it(change: DefinitionChange) -> bool:
+        bare_name = (change.relation or change.artifact.name).rpartition(".")[2].strip('"')
+        is_named = change.relation in tables or bare_name.lower() in statement.text.lower()
+        return change.artifact.database == query.database and is_named
+
+    usable = {index.bare_name for access in accesses for index in access.table.indexes if index.is_valid}
+    changes = Changes(
+        query,
+        tuple(filter(concerns_it, probe.description.changed_definitions)),
+        probe.description.changed_settings,
+        before,
+        planned.plan.root.shape() if planned else None,
+        tuple(name for name in before.indexes if name not in usable) if before and planned else (),
+    )
+    probe.saw(query, changes.summary if changes.signs else "")
+    if changed := changes.newest:
+        probe.lead(query, Edge.GOVERNS if changed.type is ArtifactType.SETTING else Edge.READS, changed, Sign.CHANGED)
+        probe.saw(changed, changes.listing)
+    return changes

@@ -1,0 +1,102 @@
+"""Joins and subqueries that multiply a plan's work."""
+
+from dataclasses import dataclass, replace
+
+import sqlglot
+from sqlglot.optimizer.qualify import qualify
+from sqlglot.optimizer.unnest_subqueries import unnest_subqueries
+
+from diagnosis.tools.probe import PlannedStatement, Probe
+from diagnosis.tools.registry import Observation, signs_if, tool
+from monitor import units
+from monitor.artifacts import Artifact, ArtifactType
+from monitor.errors import CannotSee
+from monitor.signals import Sign
+from profiler.plans.explain import PlanNode, explain
+from profiler.plans.multipliers import PerRow, WideJoin, per_row_parts, wide_joins
+from profiler.statements.reading_form import reading_form
+
+_FLAWS = {
+    "no condition": "with no condition between them",
+    "no equality": "by a condition with no equality to hash or merge by",
+    "nested loop": "row by row, in a nested loop",
+    "fan-out": "on a key that is unique on neither side",
+}
+
+
+@dataclass(frozen=True)
+class Joins(Observation):
+    wide: tuple[WideJoin, ...]
+
+    @property
+    def summary(self) -> str:
+        if not self.wide:
+            return "No join handles far more pairs of rows than it is given."
+        join = self.wide[0]
+        pairs = units.counted(join.pairs, "pair")
+        return f"The plan joins {join.sides} {_FLAWS[join.flaw]}: an estimated {pairs} of rows."
+
+    @property
+    def signs(self) -> frozenset[Sign]:
+        return signs_if({Sign.JOINS: self.wide})
+
+
+@dataclass(frozen=True)
+class Subqueries(Observation):
+    per_row: PerRow | None
+    root: PlanNode
+    rows_handled: float
+    """By the planner's estimate."""
+    rewrite: str | None = None
+    rewritten: PlanNode | None = None
+
+    @property
+    def summary(self) -> str:
+        if self.per_row is None:
+            return "No costly subquery runs for each row."
+        tables, share = ", ".join(self.per_row.tables), units.percent(self.per_row.cost_share)
+        runs = units.counted(self.per_row.runs, "time")
+        return f"A subquery on {tables} runs once for each row: an estimated {runs} a call, {share} of the cost."
+
+    @property
+    def signs(self) -> frozenset[Sign]:
+        return signs_if({Sign.RUNS_PER_ROW: self.per_row})
+
+
+@tool(ArtifactType.PLAN)
+def inspect_joins(probe: Probe, plan: Artifact) -> Joins:
+    """Finds the joins of a plan that have no condition, no equality, or a key that multiplies the rows."""
+    joins = Joins(plan, tuple(wide_joins(probe.planned(plan).plan.root)))
+    probe.saw(plan, joins.summary if joins.wide else "")
+    return joins
+
+
+@tool(ArtifactType.PLAN)
+def inspect_subqueries(probe: Probe, plan: Artifact) -> Subqueries:
+    """Finds a subquery that runs once for each row, and tries the statement with a join in its place."""
+    planned = probe.planned(plan)
+    found = Subqueries(
+        plan, next(iter(per_row_parts(planned.plan.root)), None), planned.plan.root, planned.rows_handled()
+    )
+    probe.saw(plan, found.summary if found.per_row else "")
+    if found.per_row and planned.statement.command == "SELECT":
+        try:
+            # From the normalised text, so that the rewrite quotes no literal.
+            rewrite = _unnested(reading_form(planned.statement.text).sql, planned)
+            with probe.server(plan.database) as reader:
+                rewritten = explain(reader, rewrite, planned.plan.settings)
+        except (CannotSee, sqlglot.errors.SqlglotError):
+            return found
+        if planned.statement.calls and not per_row_parts(rewritten) and rewritten.cost < found.root.cost / 2:
+            return replace(found, rewrite=rewrite, rewritten=rewritten)
+    return found
+
+
+def _unnested(text: str, planned: PlannedStatement) -> str:
+    tables = [access.table for access in planned.accesses]
+    schema: dict[str, object] = {
+        table.relation.name.removeprefix(f"{table.relation.quoted_schema}."): dict.fromkeys(table.columns, "unknown")
+        for table in tables
+    }
+    tree = qualify(sqlglot.parse_one(text, read="postgres"), dialect="postgres", schema=schema, identify=False)
+    return unnest_subqueries(tree).sql(dialect="postgres", comments=False)

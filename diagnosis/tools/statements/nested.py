@@ -1,0 +1,206 @@
+"""Work that a statement sets off inside the server, and that its plan does not show."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from diagnosis.tools.indexes.trials import IndexTrial, index_trials
+from diagnosis.tools.probe import PlannedStatement, Probe, table_artifact
+from diagnosis.tools.registry import Observation, signs_if, tool
+from monitor import units
+from monitor.artifacts import Artifact, ArtifactType
+from monitor.db.catalog import split_name
+from monitor.db.connection import Query, Reader
+from monitor.errors import CannotSee
+from monitor.signals import Sign
+from monitor.sql.redaction import without_comments
+from monitor.workload.statements import StatementLoad
+from profiler.graph.artifact_graph import Edge
+from profiler.plans.accesses import read_accesses
+from profiler.plans.explain import plan_statement
+from profiler.statements.named_objects import outline_of, resolve, written_relation
+from profiler.statements.routines import names_called, statements_in
+
+SECONDS_PER_COST = 0.00002
+"""The planner's unit on a slow machine."""
+OUTRUN_FACTOR = 3
+LEAST_SECONDS = 0.0002
+COSTLY = 500
+MAX_ROUTINES = 8
+
+_EVENTS = {"INSERT": 4, "COPY FROM": 4, "DELETE": 8, "UPDATE": 16, "MERGE": 28}
+"""As pg_trigger.tgtype has them."""
+_DOES_WORK = re.compile(
+    r"\b(from|perform|execute|insert|update|call|crypt|regexp_\w+|repeat|to_tsvector)\b|~", re.IGNORECASE
+)
+_HABITS = {
+    "sleeps": r"\bpg_sleep",
+    "loops": r"\bloop\b|\bgenerate_series\b",
+    "calls out": r"\bdblink|\bhttp_?\w*\s*\(",
+    "rebuilds a whole relation": r"\b(refresh\s+materialized|analyze\s|truncate\s|create\s+(temp\w*\s+)?table)",
+    "takes locks": r"\block\s+table|pg_advisory",
+    "reads system views": r"\b(from|join)\s+(pg_|information_schema)",
+}
+
+
+@dataclass(frozen=True)
+class _Attached:
+    type: str
+    relation: str
+    name: str | None
+    function: str | None
+
+
+@dataclass(frozen=True)
+class _Function:
+    name: str
+    language: str
+    body: str
+    arguments: list[str]
+    counted_seconds: float
+
+
+_ATTACHED_QUERY = Query("attached_code", _Attached)
+_FUNCTIONS_QUERY = Query("user_functions", _Function)
+
+
+@dataclass(frozen=True)
+class Routine:
+    hook: Artifact | None
+    """The trigger, constraint or policy. None where the statement, a view or a default calls the function."""
+    function: Artifact | None
+
+
+@dataclass(frozen=True)
+class NestedCode(Observation):
+    routines: tuple[Routine, ...]
+    planned_seconds: float | None
+    """What its own plan accounts for. None where it has none, or that could not be seen."""
+    latency: float
+
+    @property
+    def outruns_its_plan(self) -> bool:
+        return self.latency >= OUTRUN_FACTOR * (self.planned_seconds or 0)
+
+    @property
+    def dwarfs_its_plan(self) -> bool:
+        return self.latency >= 10 * OUTRUN_FACTOR * max(self.planned_seconds or 0, LEAST_SECONDS)
+
+    @property
+    def summary(self) -> str:
+        names = [artifact.id for routine in self.routines if (artifact := routine.hook or routine.function)]
+        if not names:
+            return "It sets off no trigger, policy or function of a user's."
+        planned = (
+            f" Its plan accounts for about {units.duration(self.planned_seconds)}." if self.planned_seconds else ""
+        )
+        return f"It sets off {', '.join(names)}.{planned}"
+
+    @property
+    def signs(self) -> frozenset[Sign]:
+        return signs_if({Sign.RUNS_INSIDE: self.routines})
+
+
+@dataclass(frozen=True)
+class FunctionBody(Observation):
+    language: str
+    habits: tuple[str, ...]
+    counted_seconds: float
+    """Since the last reset, where track_functions is on."""
+    inner_cost: float
+    """The planner's, for its costliest statement."""
+    trials: tuple[IndexTrial, ...]
+    search_path: str
+    is_trivial: bool
+    """It only assigns and returns, as one that stamps a row does."""
+
+    @property
+    def summary(self) -> str:
+        habits = [
+            *self.habits,
+            *([f"runs a statement of cost {self.inner_cost:,.0f}"] if self.inner_cost >= COSTLY else []),
+        ]
+        return f"A function in {self.language}" + (f" that {' and '.join(habits)}." if habits else ".")
+
+    @property
+    def signs(self) -> frozenset[Sign]:
+        is_narrowed = any(trial.design.spares_most_rows for trial in self.trials)
+        return signs_if({Sign.RUNS_INSIDE: self.habits or self.inner_cost >= COSTLY, Sign.DISCARDS_ROWS: is_narrowed})
+
+
+@tool(ArtifactType.QUERY)
+def find_nested_work(probe: Probe, query: Artifact) -> NestedCode:
+    """Lists the triggers, checks, policies and functions that a statement sets off, which its plan does not show."""
+    statement, database = probe.statement(query), query.database
+    with probe.server(database) as reader:
+        written = written_relation(reader, statement.text)
+        oids = [relation.oid for relation in resolve(reader, outline_of(statement.text).relations)]
+        events = _EVENTS.get(statement.command, 0) | _EVENTS["UPDATE"] * ("DO UPDATE" in statement.text.upper())
+        attached = reader.rows(_ATTACHED_QUERY, oids=oids, written=written.oid if written else 0, events=events)
+        called = reader.rows(_FUNCTIONS_QUERY, names=names_called(statement.text))
+    probe.saw(query)
+    routines = [Routine(None, Artifact(ArtifactType.FUNCTION, function.name, database)) for function in called]
+    for function in dict.fromkeys(routine.function for routine in routines if routine.function):
+        probe.lead(query, Edge.RUNS, function, Sign.RUNS_INSIDE)
+    routines += [_follow(probe, query, one) for one in attached[:MAX_ROUTINES]]
+    planned = probe.planned_if_possible(query) if routines and statement.command not in ("CALL", "COPY FROM") else None
+    planned_seconds = planned.plan.root.cost * SECONDS_PER_COST if planned else None
+    return NestedCode(query, tuple(dict.fromkeys(routines)), planned_seconds, statement.latency)
+
+
+def _follow(probe: Probe, query: Artifact, attached: _Attached) -> Routine:
+    is_view = attached.type == "view"
+    relation = last = Artifact(ArtifactType.VIEW if is_view else ArtifactType.TABLE, attached.relation, query.database)
+    probe.lead(query, Edge.READS, relation)
+    probe.saw(relation)
+    hook = None
+    if attached.type not in ("view", "column"):
+        hook = last = Artifact(ArtifactType(attached.type), f"{attached.relation}.{attached.name}", query.database)
+        probe.lead(relation, Edge.FIRES if hook.type is ArtifactType.TRIGGER else Edge.CONSTRAINS, hook)
+        probe.saw(hook, f"It calls {attached.function}." if attached.function else "It runs a subquery.")
+    function = Artifact(ArtifactType.FUNCTION, attached.function, query.database) if attached.function else None
+    if function:
+        probe.lead(last, Edge.RUNS, function, Sign.RUNS_INSIDE)
+    return Routine(hook, function)
+
+
+@tool(ArtifactType.FUNCTION)
+def inspect_function(probe: Probe, artifact: Artifact) -> FunctionBody:
+    """Reads a function's body for what makes one slow: sleeps, loops, and statements whose plans are costly."""
+    with probe.server(artifact.database) as reader:
+        found = reader.rows(_FUNCTIONS_QUERY, names=split_name(reader, artifact.name)[-1:])
+        if (function := next((one for one in found if one.name == artifact.name), None)) is None:
+            raise CannotSee("it no longer exists")
+        # What it calls counts as its own work.
+        family = [function]
+        for caller in (one for one in family if len(family) < MAX_ROUTINES):
+            family += [
+                one for one in reader.rows(_FUNCTIONS_QUERY, names=names_called(caller.body)) if one not in family
+            ]
+        inner = [planned for one in family for planned in _inner_plans(reader, artifact, one)]
+        plans = sorted(inner, key=lambda planned: -planned.plan.root.cost)
+        costly = [planned for planned in plans[:1] if planned.plan.root.cost >= COSTLY]
+        trials = [trial for planned in costly for trial in index_trials(reader, planned)]
+    text = without_comments("\n".join(one.body for one in family))
+    habits = tuple(habit for habit, pattern in _HABITS.items() if re.search(pattern, text, re.IGNORECASE))
+    is_trivial = bool(text) and not habits and not _DOES_WORK.search(text)
+    counted = sum(one.counted_seconds for one in family)
+    body = FunctionBody(artifact, function.language, habits, counted, 0, tuple(trials), "", is_trivial)
+    if plans:
+        body = replace(body, inner_cost=plans[0].plan.root.cost, search_path=plans[0].plan.settings["search_path"])
+    probe.saw(artifact, body.summary)
+    for trial in (trial for trial in trials if trial.design.spares_most_rows):
+        table = table_artifact(trial.table.relation, artifact.database)
+        probe.saw(table, trial.summary)
+        probe.lead(artifact, Edge.READS, table, Sign.DISCARDS_ROWS)
+    return body
+
+
+def _inner_plans(reader: Reader, artifact: Artifact, function: _Function) -> list[PlannedStatement]:
+    plans = []
+    for text in statements_in(function.body, function.arguments) if function.language in ("sql", "plpgsql") else ():
+        with suppress(CannotSee), reader.attempt():
+            statement = StatementLoad(artifact, text)
+            plan = plan_statement(reader, statement)
+            plans.append(PlannedStatement(statement, plan, read_accesses(reader, plan.root)))
+    return plans

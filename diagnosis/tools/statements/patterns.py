@@ -1,0 +1,184 @@
+"""Patterns that a statement is part of: a crowd on rows or on commits, a flood, a loop, a stall, a churning cache."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from diagnosis.tools.probe import Probe
+from diagnosis.tools.registry import Observation, signs_if, tool
+from monitor import units
+from monitor.artifacts import Artifact, ArtifactType, setting_artifact
+from monitor.db.catalog import table_names
+from monitor.signals import Metric, Sign
+from monitor.workload.pressure import ROW_WAITS, Pressure, Stall
+from monitor.workload.statements import LONG_SECONDS, StatementLoad
+from profiler.description import shown_sql
+from profiler.graph.artifact_graph import Edge
+from profiler.plans.dead_space import PAGE_BYTES
+from profiler.statements.named_objects import outline_of, resolve
+
+BULK_ROWS, BULK_BYTES = 50, 2**17
+
+_GOVERNORS = {"IPC:SyncRep": "synchronous_standby_names"}
+_FLUSH_GOVERNOR = "commit_delay"
+
+
+@dataclass(frozen=True)
+class Pattern(Observation):
+    stall: Stall | None
+    """None where the pattern does not last over a few seconds."""
+    leads_to: Artifact | None = None
+
+    @property
+    def summary(self) -> str:
+        if self.stall is None:
+            return "It passed within moments."
+        return f"On average {units.number(self.stall.sessions)} sessions are held by {self.stall.wait}."
+
+    @property
+    def signs(self) -> frozenset[Sign]:
+        return signs_if({Sign.STALLS: self.stall})
+
+
+class RowCrowd(Pattern):
+    """Leads to the table."""
+
+
+class CommitCrowd(Pattern):
+    """Leads to commit_delay, where that is set."""
+
+
+class Flood(Pattern):
+    @property
+    def is_bulk(self) -> bool:
+        """A statement that has not ended yet is one too."""
+        if self.stall is None or not (statement := self.stall.statement).calls:
+            return self.stall is not None and self.stall.statement.latency >= LONG_SECONDS / 4
+        return statement.per_call.rows >= BULK_ROWS or statement.wal_bytes >= BULK_BYTES * statement.calls
+
+
+class DominantWait(Pattern):
+    """Leads to the setting or the table that governs the wait, where one does."""
+
+
+@dataclass(frozen=True)
+class BufferChurn(Pattern):
+    buffer_bytes: int = 0
+
+    @property
+    def summary(self) -> str:
+        if self.stall is None:
+            return "Its reads fit the buffers, or cost little."
+        missed = units.percent(self.stall.statement.blocks_read / self.stall.statement.blocks)
+        turnovers = units.number(self.stall.sessions)
+        return f"Small statements miss {missed} of their blocks, and refill the buffers {turnovers} times a second."
+
+
+@dataclass(frozen=True)
+class Loop(Observation):
+    statement: StatementLoad | None
+    driver: StatementLoad | None = None
+    length: float = 0
+
+    @property
+    def summary(self) -> str:
+        if self.statement is None:
+            return "It is sent in no loop."
+        each = f"for each row of {self.driver.artifact.id}" if self.driver else "again and again within one transaction"
+        return f"It is sent {each}: about {self.length:,.0f} calls a round, and {self.statement.rate:,.0f} a second."
+
+    @property
+    def signs(self) -> frozenset[Sign]:
+        return signs_if({Sign.RUNS_PER_ROW: self.statement})
+
+
+def _pressure(probe: Probe, metric: Metric, query: Artifact) -> Pressure:
+    probe.saw(query, f"Text: {shown_sql(probe.statement(query).text)}")
+    pressure = probe.window.pressure_during(metric, query)
+    # The server's pattern is none of this statement's business, unless it was read for it.
+    return pressure if probe.window.series(metric, query) else replace(pressure, workload=(), samples=())
+
+
+def _contended_table(probe: Probe, pressure: Pressure, query: Artifact, *waits: str) -> Artifact | None:
+    """A waiter's tuple lock names the table, which a trigger or a foreign key may hide from its statement."""
+    telling: Counter[int] = Counter()
+    for sample in pressure.samples:
+        waiters = {s.pid for s in sample.sessions if s.wait.startswith(waits) and s.database == query.database}
+        locks = [lock for lock in sample.locks if lock.pid in waiters and (lock.type == "tuple" or not lock.granted)]
+        telling.update(lock.relation_oid for lock in locks if lock.relation_oid)
+    with probe.server(query.database) as reader:
+        named = [relation.oid for relation in resolve(reader, outline_of(probe.statement(query).text).relations)]
+        oids = [*(oid for oid, _ in telling.most_common(1)), *named]
+        names = table_names(reader, set(oids))
+    return next((Artifact(ArtifactType.TABLE, names[oid], query.database) for oid in oids if oid in names), None)
+
+
+@tool(ArtifactType.QUERY)
+def inspect_row_waits(probe: Probe, query: Artifact) -> RowCrowd:
+    """Counts the sessions that wait for rows which keep changing hands, and finds the table that has those rows."""
+    pressure = _pressure(probe, Metric.ROW_WAITERS, query)
+    stall = pressure.row_crowd()
+    crowd = RowCrowd(query, stall, _contended_table(probe, pressure, query, *ROW_WAITS) if stall else None)
+    if crowd.leads_to:
+        probe.lead(query, Edge.BLOCKS, crowd.leads_to)
+        probe.saw(crowd.leads_to, crowd.summary)
+    return crowd
+
+
+@tool(ArtifactType.QUERY)
+def inspect_commits(probe: Probe, query: Artifact) -> CommitCrowd:
+    """Counts the sessions whose tiny transactions queue to commit."""
+    stall = _pressure(probe, Metric.COMMIT_WAITERS, query).commit_crowd()
+    is_delayed = stall and any(label.startswith(_FLUSH_GOVERNOR) for label in probe.description.tuned_settings)
+    crowd = CommitCrowd(query, stall, setting_artifact(_FLUSH_GOVERNOR) if is_delayed else None)
+    probe.saw(query, crowd.summary)
+    if crowd.leads_to:
+        probe.lead(query, Edge.GOVERNS, crowd.leads_to, Sign.GOVERNS)
+    return crowd
+
+
+@tool(ArtifactType.QUERY)
+def inspect_write_load(probe: Probe, query: Artifact) -> Flood:
+    """Shows whether the inserts or deletes that a statement stands for crowd out other work."""
+    floods = _pressure(probe, Metric.WRITE_FLOOD, query).floods()
+    flood = Flood(query, next((stall for stall in floods if stall.statement.artifact == query), None))
+    probe.saw(query, flood.summary)
+    return flood
+
+
+@tool(ArtifactType.QUERY)
+def follow_dominant_wait(probe: Probe, query: Artifact) -> DominantWait:
+    """Finds the one wait that holds most sessions, and the setting or table that governs it."""
+    pressure = _pressure(probe, Metric.STALLED_SESSIONS, query)
+    governor = None
+    if (stall := pressure.stall()) and stall.wait in _GOVERNORS:
+        governor = setting_artifact(_GOVERNORS[stall.wait])
+    elif stall and stall.wait in ("Lock:relation", "LWLock:LockManager"):
+        governor = _contended_table(probe, pressure, query, stall.wait)
+    found = DominantWait(query, stall, governor)
+    probe.saw(query, found.summary)
+    if governor:
+        probe.lead(query, Edge.GOVERNS, governor, Sign.GOVERNS)
+    return found
+
+
+@tool(ArtifactType.QUERY)
+def inspect_buffer_use(probe: Probe, query: Artifact) -> BufferChurn:
+    """Shows whether small statements keep missing shared_buffers, and how often they turn them over."""
+    buffers = int(probe.setting("shared_buffers") or 0)
+    stall = _pressure(probe, Metric.BUFFER_TURNOVER, query).buffer_churn(buffers)
+    churn = BufferChurn(query, stall, setting_artifact("shared_buffers") if stall else None, buffers * PAGE_BYTES)
+    probe.saw(query, churn.summary)
+    if churn.leads_to:
+        probe.lead(query, Edge.GOVERNS, churn.leads_to, Sign.GOVERNS)
+    return churn
+
+
+@tool(ArtifactType.QUERY)
+def find_loop(probe: Probe, query: Artifact) -> Loop:
+    """Shows whether a statement is sent once for each row that another returned."""
+    pressure = _pressure(probe, Metric.LOOPED_CALLS, query)
+    statement = pressure.statement(query)
+    around = pressure.loop_around(statement) if statement else None
+    loop = Loop(query, statement, *around) if around else Loop(query, None)
+    probe.saw(query, loop.summary)
+    return loop

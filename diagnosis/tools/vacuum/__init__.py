@@ -1,0 +1,1 @@
+"""Dead rows and freezing."""

@@ -1,0 +1,220 @@
+"""Dead rows, old ids, and whatever keeps vacuum from dealing with them."""
+
+import math
+import time
+from dataclasses import dataclass
+
+from diagnosis.tools.probe import Probe
+from diagnosis.tools.registry import Observation, signs_if, tool
+from diagnosis.tools.vacuum.tables import existing_table
+from monitor import units
+from monitor.artifacts import Artifact, ArtifactType
+from monitor.collectors.base import SETTINGS
+from monitor.collectors.horizon import FEEDBACK_SECONDS, HORIZON, Holder, holders_of
+from monitor.collectors.limits import LIMITS, WRAPAROUND_AGE, FreezeAge
+from monitor.collectors.relations import NOTABLE_DEAD_SHARE, RELATIONS, RelationCollector, is_left_by_autovacuum
+from monitor.db.catalog import Relation
+from monitor.errors import CannotSee
+from monitor.signals import Metric, Sign
+from monitor.workload.sessions import Session
+from profiler.graph.artifact_graph import Edge
+from profiler.plans.dead_space import MIN_DEAD_ROWS, dead_share, filled_share
+from profiler.plans.sampling import TableSample
+from profiler.plans.table_access import access_to
+from profiler.window import Window
+
+HELD_SHARE = 0.3
+"""Of the dead rows: with fewer behind it, a holder is a bystander."""
+HOLLOW_FILL = 0.35
+LAST_READ_SECONDS = 600
+LOOK_BACK_SECONDS = 6 * 3600
+"""How much recorded history is read, to see when rows died."""
+
+
+@dataclass(frozen=True)
+class DeadSpace(Observation):
+    part: Relation
+    """The partition with the most dead rows, or the table itself."""
+    filled_share: float | None
+    is_left_by_autovacuum: bool
+    deaths_per_second: float
+    holder: Holder | None
+    """The oldest, unless these rows are known to have died before it began."""
+    is_holder_proved: bool = True
+    """They are known to have died after it began."""
+
+    @property
+    def has_dead_rows(self) -> bool:
+        return self.part.dead_rows >= MIN_DEAD_ROWS and dead_share(self.part) >= NOTABLE_DEAD_SHARE
+
+    @property
+    def is_hollow(self) -> bool:
+        return self.filled_share is not None and self.filled_share <= HOLLOW_FILL
+
+    @property
+    def summary(self) -> str:
+        part = self.part
+        filled = "" if self.filled_share is None else f"; live rows fill {units.percent(self.filled_share)} of it"
+        return (
+            f"{part.name} is {units.size(part.size_bytes)}, with {units.counted(part.dead_rows, 'dead row')} "
+            f"({units.percent(dead_share(part))} of all){filled}."
+        )
+
+    @property
+    def signs(self) -> frozenset[Sign]:
+        return signs_if({Sign.HOLDS_DEAD_SPACE: self.has_dead_rows or self.is_hollow})
+
+
+@dataclass(frozen=True)
+class Freezing(Observation):
+    age: FreezeAge
+    holder: Holder | None
+
+    @property
+    def summary(self) -> str:
+        age = self.age
+        return (
+            f"The oldest {age.counter} id of {age.table} is {age.age:,} old. Freezing is forced at {age.forced_at:,}, "
+            f"and writes stop at about {WRAPAROUND_AGE:,}."
+            + (" A vacuum of it is running." if age.is_being_vacuumed else "")
+        )
+
+    @property
+    def signs(self) -> frozenset[Sign]:
+        return signs_if({Sign.HOLDS_BACK_VACUUM: self.holder})
+
+
+@dataclass(frozen=True)
+class HorizonHolder(Observation):
+    holder: Holder
+    session: Session | None
+    seconds: float | None
+
+    @property
+    def summary(self) -> str:
+        who = f"{self.session.client} (pid {self.session.pid}), {self.session.state}," if self.session else None
+        lasted = f" for {units.duration(self.seconds)}" if self.seconds else ""
+        behind = units.counted(self.holder.age, "transaction")
+        who = who or f"The {self.holder.type.replace('prepared', 'prepared transaction')} {self.holder.name}"
+        who += f" with a write in database {self.holder.database}," if self.holder.id_age else ""
+        return f"{who} has held vacuum back{lasted}, by {behind}."
+
+    @property
+    def signs(self) -> frozenset[Sign]:
+        return frozenset([Sign.HOLDS_BACK_VACUUM])
+
+
+def _holders(probe: Probe) -> list[Holder]:
+    """Oldest first, as last recorded in the window."""
+    return next((holders for _, holders in reversed(probe.window.recorded(HORIZON))), [])
+
+
+@tool(ArtifactType.TABLE)
+def measure_dead_space(probe: Probe, artifact: Artifact) -> DeadSpace:
+    """Shows how much of a table is dead rows or empty room, whether autovacuum will come, and what holds it back."""
+    window = probe.window
+    # With no transaction after it, nothing has died behind it.
+    candidates = holders_of(_holders(probe), artifact.database)
+    holder = next((one for one in candidates if one.age > (1 if one.id_age else 0)), None)
+    with probe.server(artifact.database) as reader:
+        parts = existing_table(reader, artifact).parts
+        if not parts:
+            raise CannotSee("it has no partitions")
+        part = max(parts, key=lambda part: (part.dead_rows, part.pages))
+        filled, access, newer_share = filled_share(reader, part), access_to(reader, part), None
+        if holder and access.may_read:
+            newer_share = TableSample(reader, [part], ["xmin"], {}).share_newer_than(holder.age)
+    deaths = window.table_rate(artifact.database, {part.oid}, lambda table: table.updated + table.deleted)
+    is_left = is_left_by_autovacuum(
+        part.options, part.live_rows, part.dead_rows, window.history.versions(SETTINGS, window.until)
+    )
+    is_behind = None
+    if holder:
+        is_behind = _counted_behind(holder, part, deaths, window, artifact.database)
+        if is_behind is None:
+            is_behind = _sampled_behind(holder, part, deaths, newer_share, access.deleted, window.until)
+    space = DeadSpace(artifact, part, filled, is_left, deaths, None if is_behind is False else holder, bool(is_behind))
+    probe.saw(artifact, space.summary)
+    if space.holder and space.has_dead_rows:
+        probe.lead(artifact, Edge.HOLDS_BACK, space.holder.artifact, Sign.HOLDS_BACK_VACUUM)
+    return space
+
+
+def _counted_behind(
+    holder: Holder, part: Relation, deaths_per_second: float, window: Window, database: str | None
+) -> bool | None:
+    """Whether the counters show that the rows died after the holder began. None where they do not tell."""
+    enough, now = HELD_SHARE * part.dead_rows, window.until
+    if holder.is_routine_feedback(now):
+        return None
+    vacuumed_at = part.vacuumed_at or 0
+    if vacuumed_at > holder.since and part.dead_rows - deaths_per_second * (now - vacuumed_at) >= enough:
+        return True
+    since = max(holder.since, now - LOOK_BACK_SECONDS)
+    slices = [(at, one) for at, one in window.history.read(RELATIONS, since, now) if one.database == database]
+    # A read that began before the holder did counts for neither side.
+    counts = [
+        (at - one.seconds >= holder.since, table.updated + table.deleted)
+        for at, one in slices
+        for table in one.tables
+        if table.oid == part.oid
+    ]
+    if sum(count for is_after, count in counts if is_after) >= enough:
+        return True
+    if deaths_per_second * (now - holder.since) >= enough:
+        return True
+    # Rows that were dead before it began are not its doing.
+    earlier = window.history.read(RelationCollector.stream(), since - LAST_READ_SECONDS, since)[-1:]
+    shares = [one for _, readings in earlier for one in readings if one.metric is Metric.DEAD_SHARE and one.subject]
+    was_dirty = any(one.subject == Artifact(ArtifactType.TABLE, part.name, database) for one in shares)
+    if was_dirty and since == holder.since and sum(count for _, count in counts) < enough:
+        return False
+    analyzed_at = time.time() - part.analyzed_seconds_ago if part.analyzed_seconds_ago is not None else math.inf
+    return False if analyzed_at < holder.since and part.unanalyzed_rows < enough else None
+
+
+def _sampled_behind(
+    holder: Holder, part: Relation, deaths_per_second: float, newer_share: float | None, deleted: int, now: float
+) -> bool | None:
+    """By the share of live rows that are newer than the holder, where rows may be read."""
+    enough = HELD_SHARE * part.dead_rows
+    if holder.is_routine_feedback(now):
+        # Unless a few huge transactions did it all, with nothing written since.
+        return (newer_share or 0) >= HELD_SHARE and deaths_per_second * FEEDBACK_SECONDS < enough
+    if newer_share is None:
+        return None
+    if newer_share < HELD_SHARE and newer_share * part.live_rows < enough:
+        # A deleted row leaves no newer one.
+        return None if deleted >= enough else False
+    # The usual updates of a small, busy table renew all its rows too.
+    is_usual = holder.began_at and deaths_per_second * (now - holder.since) >= newer_share * part.live_rows / 2
+    return None if is_usual else True
+
+
+@tool(ArtifactType.TABLE, ArtifactType.DATABASE)
+def inspect_freeze_age(probe: Probe, artifact: Artifact) -> Freezing:
+    """Shows how near a table or database is to wraparound, and whether something keeps it from being frozen."""
+    ages = [limits.oldest[artifact] for _, limits in probe.window.recorded(LIMITS) if artifact in limits.oldest]
+    if not ages:
+        raise CannotSee("it was not among the oldest in the window")
+    database = artifact.database or artifact.name
+    holders = holders_of(_holders(probe), database)
+    holders += [holder for holder in _holders(probe) if holder.is_catalog_only and ages[-1].is_catalog]
+    holders = [one for one in holders if ages[-1].counter == "transaction" and one.age >= ages[-1].forced_at]
+    freezing = Freezing(artifact, ages[-1], next(iter(holders), None))
+    probe.saw(artifact, freezing.summary)
+    if freezing.holder:
+        probe.lead(artifact, Edge.HOLDS_BACK, freezing.holder.artifact, Sign.HOLDS_BACK_VACUUM)
+    return freezing
+
+
+@tool(ArtifactType.SESSION, ArtifactType.PREPARED, ArtifactType.SLOT, ArtifactType.STANDBY)
+def inspect_horizon_holder(probe: Probe, artifact: Artifact) -> HorizonHolder:
+    """Shows for how long, and by how many transactions, something has kept vacuum from removing rows."""
+    if (holder := next((one for one in _holders(probe) if one.artifact == artifact), None)) is None:
+        raise CannotSee("it holds no snapshot")
+    sightings = (sample.by_pid.get(int(artifact.name)) for _, sample in reversed(probe.window.samples))
+    session = next(filter(None, sightings), None) if artifact.type is ArtifactType.SESSION else None
+    found = HorizonHolder(artifact, holder, session, holder.began_at and probe.window.until - holder.began_at)
+    probe.saw(artifact, found.summary)
+    return found

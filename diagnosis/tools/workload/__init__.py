@@ -1,1 +1,0 @@
-"""Statements and their plans."""

@@ -1,0 +1,136 @@
+"""What is wrong, since when, by how much, and what else reads it."""
+
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from diagnosis.exhibits import Harm
+from diagnosis.wrong_data.trials import Trial
+from monitor import units
+from monitor.errors import CannotSee
+from profiler.data.case import Concern, Pipeline
+from profiler.data.corrections.substitution import Substitution
+from profiler.data.corrections.suspicions import Nature, Rebuilding, RowChange
+from profiler.data.lineage.datasets import Dataset, Field
+from profiler.data.lineage.naming import looks_like_a_batch, looks_like_a_key
+
+SECONDS = 8
+
+
+def seen_in(pipeline: Pipeline, concern: Concern, trial: Trial) -> Dataset:
+    """Of the relations that the symptom reads and the trial changes, the one that the fault reaches by the longest way.
+
+    A reference table may once have been filled from the faulty view, and still be right.
+    """
+    direct = pipeline.lineage.parse(concern.check.query).datasets
+    reached = [name for name in concern.upstream.carrying(trial.suspicion.relation) if name in direct]
+    as_stored = replace(trial.substitution, rebuilt=trial.variant.substitution.rebuilt if trial.variant else ())
+    changed = [name for name in reached if pipeline.substituter.is_touched(direct[name], as_stored)]
+    return direct[max(changed or reached, key=lambda name: len(pipeline.lineage.upstream((), [name]).relations))]
+
+
+def count_bad_rows(pipeline: Pipeline, trial: Trial) -> tuple[int, str | None] | None:
+    """With the earliest of them, by the table's own time."""
+    suspicion, table = trial.suspicion, pipeline.lineage.dataset(trial.suspicion.relation)
+    times = [field for field in table.fields if field.family == "time"]
+    time = min(
+        times, key=lambda field: (not looks_like_a_batch(field.name), field.name == suspicion.column), default=None
+    )
+    earliest = f"min(t.{time.quoted})::text || ' by {time.quoted.replace(chr(39), chr(39) * 2)}'" if time else "NULL"
+    with suppress(CannotSee):
+        if suspicion.where:
+            query = f"SELECT count(*), {earliest} FROM {table.name} AS t WHERE {suspicion.where}"
+            ((rows, first),) = pipeline.lineage.reader.own(query, seconds=SECONDS)
+            return rows, first
+    return None
+
+
+def harm_of(pipeline: Pipeline, trial: Trial, concern: Concern, bad_rows: tuple[int, str | None] | None) -> Harm:
+    relation = trial.suspicion.relation
+    output = seen_in(pipeline, concern, trial)
+    fields = _affected(concern, trial, output)
+    named = (
+        f"{', '.join(field.quoted for field in fields[:3])} in {output.name}"
+        if fields
+        else f"the rows of {output.name}"
+    )
+    sign = {
+        "check": f"Check {concern.check.name} "
+        + (f"returns {units.counted(concern.result.rows, 'row')}." if concern.result.rows else "cannot run."),
+        "report": "A user has reported it.",
+    }.get(concern.sort, "A statement that reads it fails.")
+    extent = [f"{units.counted(bad_rows[0], 'row')} of {relation}."] if bad_rows else []
+    readers: list[str] = []
+    with suppress(CannotSee):
+        # The output's totals take two more runs like the check's own, of which the substituted one is slower.
+        is_costly = 3 * concern.result.seconds > SECONDS
+        extent += _source_figures(pipeline, trial) if is_costly else _figures(pipeline, trial, output, fields)
+    with suppress(CannotSee):
+        readers = [name for name in pipeline.lineage.downstream(relation) if name not in (relation, output.name)]
+    return Harm(
+        f"{named}. {sign}",
+        _since(pipeline, trial, bad_rows),
+        " ".join(extent) or "this could not be measured.",
+        tuple(readers),
+    )
+
+
+def _affected(concern: Concern, trial: Trial, output: Dataset) -> list[Field]:
+    source = trial.suspicion
+    watched = [name for name in concern.upstream.columns_of(output.name) if name in output.columns]
+    fed = [name for name in watched if concern.upstream.feeds(source.relation, source.column, (output.name, name))]
+    measures = [name for name in watched if output.columns[name].is_numeric and not looks_like_a_key(name)]
+    return [output.columns[name] for name in fed or measures]
+
+
+def _figures(pipeline: Pipeline, trial: Trial, output: Dataset, fields: list[Field]) -> list[str]:
+    """Only from a real repair: a stand-in's figures would be made up."""
+    if trial.variant is None or trial.variant.nature is not Nature.REPAIR:
+        return []
+    summed = [field for field in fields if field.is_numeric and not looks_like_a_key(field.name)][:2]
+    totals = ", ".join(["count(*)", *(f"sum({field.quoted})::float8" for field in summed)])
+    query = f"SELECT {totals} FROM {output.name}"
+    (now,), (right,) = (
+        pipeline.lineage.reader.guarded(pipeline.substituter.rewritten(query, substitution), SECONDS)
+        for substitution in (Substitution(), trial.substitution)
+    )
+    said = [text for totals in zip(summed, now[1:], right[1:], strict=True) for text in _total_is_off(*totals)]
+    if now[0] != right[0]:
+        said.insert(0, f"{output.name} has {units.counted(now[0], 'row')}, and should have {right[0]:,}.")
+    if summed and not said:
+        return [f"The totals of {output.name} are right, and its rows are not."]
+    return said
+
+
+def _source_figures(pipeline: Pipeline, trial: Trial) -> list[str]:
+    """Of the damaged rows alone."""
+    change = trial.variant.correction if trial.variant else None
+    if not isinstance(change, RowChange):
+        return []
+    name, value = next(iter(change.values.items()))
+    if not (field := change.table.columns[name]).is_numeric or looks_like_a_key(name):
+        return []
+    totals = f"sum(t.{field.quoted})::float8, sum(({value})::{field.type})::float8"
+    query = f"SELECT {totals} FROM {change.source} WHERE {change.where}"
+    ((seen, meant),) = pipeline.lineage.reader.own(query, seconds=SECONDS)
+    return [f"In them, {text}" for text in _total_is_off(field, seen, meant)]
+
+
+def _total_is_off(field: Field, seen: float | None, meant: float | None) -> list[str]:
+    if not meant or abs(off := ((seen or 0) - meant) / abs(meant)) <= 1e-9:
+        return []
+    return [f"{field.quoted} adds up to {seen or 0:,.2f} in place of {meant:,.2f} ({off:+.1%})."]
+
+
+def _since(pipeline: Pipeline, trial: Trial, bad_rows: tuple[int, str | None] | None) -> str:
+    correction = trial.variant.correction if trial.variant else None
+    first = (
+        correction.first if isinstance(correction, Rebuilding) else bad_rows[1] if bad_rows else trial.suspicion.since
+    )
+    said = [f"the data of {first}."] if first else []
+    if (healthy := pipeline.healthy(trial.suspicion.relation)) and pipeline.is_vouched_for(trial.suspicion.relation):
+        moment = f"{datetime.fromtimestamp(healthy.at, UTC):%Y-%m-%d %H:%M:%S} UTC"
+        said.append(
+            f"It was last seen healthy at {moment}." if first else f"after {moment}, when it was last seen healthy."
+        )
+    return " ".join(said) or "not known, since no healthy state is on record."

@@ -1,0 +1,124 @@
+"""From a trial that held to the repair on offer. It runs only if its result is known to be right; else it is advice."""
+
+from dataclasses import dataclass, replace
+
+from diagnosis.exhibits import Exhibit
+from diagnosis.fixes.fix import Fix, by_hand
+from diagnosis.fixes.measures import ChecksPass
+from diagnosis.wrong_data.offers.definitions import map_labels, redefine, rename
+from diagnosis.wrong_data.offers.plan import EXPECT, Plan
+from diagnosis.wrong_data.offers.rows import change_rows, rebuild, set_aside
+from diagnosis.wrong_data.trials import Proof, Trial
+from monitor.data.checks import Check
+from monitor.errors import CannotSee
+from profiler.data.case import Pipeline
+from profiler.data.corrections.row_counts import Census, CensusTaker
+from profiler.data.corrections.substitution import Substitution
+from profiler.data.corrections.suspicions import (
+    Deduplication,
+    Grade,
+    Rebuilding,
+    Redefinition,
+    Relabelling,
+    Renaming,
+    RowChange,
+)
+
+_FULL_REFRESH_LOSES = (
+    "A full refresh loses whatever incremental models hold that their sources no longer do: copy them first."
+)
+_KEPT_IN_THE_SESSION = (
+    "A new table would stop the subscribers of {}, so this SQL keeps the originals in a temporary one: "
+    "copy that to a file before you end the session."
+)
+
+
+@dataclass(frozen=True)
+class Offer:
+    measure: ChecksPass
+    fixes: tuple[Fix, ...]
+    """Empty where the right values are not known."""
+    exhibits: tuple[Exhibit, ...]
+
+
+def offer_for(pipeline: Pipeline, trial: Trial) -> Offer:
+    plan = Plan(pipeline, trial)
+    proven = [concern for concern in trial.effects if trial.proof(concern) > Proof.NONE]
+    outputs = tuple(concern.check for concern in proven if concern.sort == "report")
+    if trial.variant and trial.variant.doubt:
+        plan.doubt(trial.variant.doubt)
+    plan.doubt("more than one correction makes the checks pass", when=trial.rivals)
+    plan.doubt(f"check {', '.join(trial.broken)} would then fail", when=trial.broken)
+    if trial.doubt:
+        plan.doubt(trial.doubt)
+    is_renaming = trial.variant and isinstance(trial.variant.correction, Renaming)
+    plan.doubt("what else it changes could not be counted", when=trial.survival is None and not is_renaming)
+    plan.doubt("no check says what the right figures are", when=outputs and not trial.cleared)
+    plan.doubt("alone it does not make the check pass", when=not trial.cleared)
+    is_guessed = trial.suspicion.grade < Grade.STRONG and not (trial.variant and trial.variant.is_known)
+    plan.doubt("nothing but the check speaks for it", when=is_guessed)
+    try:
+        fix = _fix(plan)
+    except CannotSee as failure:
+        fix = by_hand(f"put it right by hand, since no repair could be prepared ({failure})", "none.", EXPECT)
+    if fix and plan.refreshes_in_full:
+        fix = replace(fix, cost=f"{fix.cost} {_FULL_REFRESH_LOSES}")
+    if fix and plan.publication and fix.action.statements():
+        fix = replace(fix, cost=f"{fix.cost} {_KEPT_IN_THE_SESSION.format(plan.publication)}")
+    checks = tuple(concern.check for concern in trial.cleared or proven if concern.sort != "report")
+    # A stand-in's SQL can hold rows' keys, and nothing is rehearsed where there is no repair.
+    rehearsal = plan.rehearsal if fix else Substitution()
+    counts = None
+    if fix and fix.risk != "manual" and not is_renaming:
+        fix, counts = _with_other_readers(plan, fix, checks)
+    measure = ChecksPass(
+        database=plan.lineage.database,
+        checks=checks,
+        outputs=outputs,
+        rehearsal=rehearsal,
+        counts=counts,
+        moves_values=not is_renaming,
+    )
+    return Offer(measure, (fix,) if fix else (), tuple(plan.exhibits))
+
+
+def _with_other_readers(plan: Plan, fix: Fix, checks: tuple[Check, ...]) -> tuple[Fix, tuple[Census, Census] | None]:
+    """The trial counted the way to the checks. A view beside it may rely on what the repair takes away."""
+    pipeline, trial = plan.pipeline, plan.trial
+    assert trial.survival and trial.variant, "a repair that was not counted is advice"
+    try:
+        taker = CensusTaker(pipeline.substituter, checks, plan.rehearsal, with_all_readers=True)
+        with pipeline.planning():
+            before, after = (taker.count(is_changed=is_so, known=pipeline.counts) for is_so in (False, True))
+    except CannotSee:
+        return fix.as_advice("not all that reads it could be counted"), None
+    on_the_way = taker.losses(trial.survival.before, trial.survival.after)
+    losses = [loss for loss in taker.losses(before, after) if loss not in on_the_way]
+    drops_surplus_rows = any(loss.what == "rows" for loss in on_the_way)
+    has_proved_values = isinstance(trial.variant.correction, RowChange | Rebuilding)
+    for loss in losses:
+        if loss.what == "values" or not (has_proved_values or (drops_surplus_rows and not loss.is_total)):
+            return fix.as_advice(str(loss)), None
+    if shrinking := ", ".join(dict.fromkeys(loss.place for loss in losses)):
+        fix = replace(fix, cost=f"{fix.cost} There will also be fewer rows in {shrinking}.")
+    return fix, (before, after)
+
+
+def _fix(plan: Plan) -> Fix | None:
+    match plan.trial.variant.correction if plan.trial.variant else None:
+        case RowChange() as change:
+            return change_rows(plan, change)
+        case Deduplication() as copies:
+            return set_aside(plan, copies)
+        case Rebuilding() as period:
+            return rebuild(plan, period)
+        case Redefinition(old, new, is_restoring):
+            verb = "restore" if is_restoring else "correct"
+            return redefine(
+                plan, {plan.dataset.name: (old, new)}, f"{verb} the definition of", is_restoring=is_restoring
+            )
+        case Relabelling() as labels:
+            return map_labels(plan, labels)
+        case Renaming(names):
+            return rename(plan, names)
+    return None

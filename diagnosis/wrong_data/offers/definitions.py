@@ -1,0 +1,194 @@
+"""Offers that change a definition. A view is replaced; a model or a loading statement gets a patch."""
+
+from collections.abc import Iterator
+
+from sqlglot import exp
+
+from diagnosis.exhibits import Exhibit
+from diagnosis.fixes.actions.repairs import RenameColumns, ReplaceViews, ViewChange
+from diagnosis.fixes.fix import Fix, by_hand
+from diagnosis.wrong_data.offers.plan import EXPECT, SECONDS, Plan
+from diagnosis.wrong_data.patches import carried_over, diff
+from diagnosis.wrong_data.trials import Bench
+from profiler.data.anomalies.labels import relabelled
+from profiler.data.changes.definition_history import earlier_definition
+from profiler.data.changes.renames import users_of_name
+from profiler.data.corrections.substitution import Substitution
+from profiler.data.corrections.suspicions import Relabelling
+from profiler.data.edits.draft import Draft, joined
+from profiler.data.lineage.columns import Step
+from profiler.data.lineage.datasets import hides_operators
+from profiler.data.lineage.parsing import replaced
+
+_WHOLE_NUMBERS = ("smallint", "integer", "bigint")
+
+
+def redefine(plan: Plan, texts: dict[str, tuple[str, str]], verb: str, *, is_restoring: bool = False) -> Fix:
+    steps = {name: plan.step_of(name) for name in texts}
+    caution = " Whoever changed it may have meant to: ask them." if is_restoring else ""
+    if any(step.model or step.output.kind != "v" for step in steps.values()):
+        patches = [_patch(plan, steps[name], *pair, is_restoring=is_restoring) for name, pair in texts.items()]
+        caution += "".join(f" Check it first, since {doubt}." for doubt in plan.doubts[:1])
+        return by_hand(
+            "; ".join(patches), f"a change that its owner must make.{caution}", "the checks pass once it is built."
+        )
+    views = []
+    for name, (old, new) in texts.items():
+        if is_restoring:
+            plan.exhibits.append(Exhibit(f"The change to {name}, which the fix takes back", diff(new, old, name)))
+        else:
+            plan.exhibits.append(Exhibit(f"The proposed correction of {name}", diff(old, new, name)))
+        views.append(_view_change(plan, steps[name], old, new, is_restoring=is_restoring))
+    oids = {name: step.output.oid for name, step in steps.items()}
+    action = ReplaceViews(database=plan.lineage.database, oids=oids, views=tuple(views))
+    return plan.finish(action, f"{verb} {', '.join(texts)}", f"readers of the view wait for one transaction.{caution}")
+
+
+def _view_change(plan: Plan, step: Step, old: str, new: str, *, is_restoring: bool) -> ViewChange:
+    view = step.output
+    earlier = earlier_definition(plan.pipeline, view.name) if is_restoring else None
+    meant = earlier[0].dataset if earlier else view
+    if meant.bindings is None:
+        read = (plan.lineage.dataset_if_any(name) for name, _ in meant.depends_on)
+        has_own_types = any("." in field.type for dataset in read if dataset for field in dataset.fields)
+        is_unknown = has_own_types and hides_operators(new) and not view.operator_schemas
+        plan.doubt("the record of its earlier definition does not say which operators that used", when=is_unknown)
+    return ViewChange(
+        name=view.name,
+        options=view.options,
+        old=old,
+        new=_fitted(plan, step, new),
+        old_path=view.operator_schemas,
+        new_path=(view if meant.bindings is None else meant).operator_schemas,
+        old_bindings=view.bindings,
+        new_bindings=(meant.bindings or ()) if earlier else (),
+    )
+
+
+def _fitted(plan: Plan, step: Step, text: str) -> str:
+    """A view cannot be replaced by one with other columns or types."""
+    view, parsed, columns = step.output, plan.lineage.parse(text), plan.lineage.reader.columns_of(text)
+    if [name for name, _ in columns[: len(view.fields)]] != list(view.columns):
+        plan.doubt("its columns differ, so the view and those that read it must be dropped and made again")
+        return text
+    draft, casts = Draft(plan.lineage, step, parsed, ()), []
+    for field, (_, type), parts in zip(view.fields, columns, parsed.outputs, strict=False):
+        for value in (part.this for part in parts if type != field.type):
+            spelled = parsed.text_of(value)
+            casts.append(draft.swap(value, spelled and f"({spelled})::{field.type}", everywhere=False))
+            is_lossy = field.family == "integer" and type not in _WHOLE_NUMBERS
+            plan.doubt(f"{field.quoted} would be rounded to its present type", when=is_lossy)
+    plan.doubt("a column's type would change", when=(edit := joined(*casts)) is None)
+    return replaced(text, edit or ())
+
+
+def _patch(plan: Plan, step: Step, old: str, new: str, *, is_restoring: bool = False) -> str:
+    """A model belongs to dbt, which would undo a direct repair in its next run."""
+    name, model = step.output.name, step.model
+    if model is None:
+        plan.exhibits.append(Exhibit(f"The proposed correction of {step.artifact.id}", diff(old, new, name)))
+        then = "drop and create it again" if step.output.definition else f"build {name} again"
+        return f"change {step.artifact.id} as shown under Root cause, and {then}"
+    earlier = earlier_definition(plan.pipeline, name) if is_restoring else None
+    raw = earlier[0].raw_code if earlier else carried_over(old, new, model.raw_code)
+    path, command = model.original_file_path, plan.build_command(model)
+    if raw in (None, model.raw_code):
+        plan.exhibits.append(
+            Exhibit(f"The proposed correction of the SQL that {path} compiles to", diff(old, new, name))
+        )
+    if raw == model.raw_code:
+        plan.lineage.gaps[name] = (
+            f"{name} has changed and {path} has not: "
+            "the dbt manifest is stale, or a macro, a variable or a person changed it."
+        )
+        return f"see that {path} compiles as it used to, and run {command}"
+    if raw is not None:
+        plan.exhibits.append(Exhibit(f"The patch to {path}", diff(model.raw_code, raw, path)))
+    return f"patch {path} as shown under Root cause, and run {command}"
+
+
+def _uses(plan: Plan, column: str) -> Iterator[tuple[Draft, list[exp.Column]]]:
+    """Each definition that names that column of the damaged relation."""
+    for step in filter(None, map(plan.lineage.step, plan.lineage.readers(plan.dataset.name))):
+        if parsed := step.parsed:
+            draft = Draft(plan.lineage, step, parsed, step.columns)
+            named = (use for use in draft.find(exp.Column) if use.name == column)
+            if uses := [
+                use
+                for use in named
+                if parsed.passed_on(use) == (plan.dataset.name, column)
+                or parsed.dataset_of(parsed.source_of(use)) == plan.dataset
+            ]:
+                # A use of a CTE's column is covered where the CTE reads it, unless a star does that.
+                direct = [use for use in uses if parsed.dataset_of(parsed.source_of(use))]
+                yield draft, direct if all(map(parsed.span, direct)) else _first_spelled(draft, uses)
+
+
+def _first_spelled(draft: Draft, uses: list[exp.Column]) -> list[exp.Column]:
+    spelled = [use for use in uses if draft.parsed.span(use)]
+    return [
+        use for use in spelled if not any(inner is other for inner in draft.parsed.behind(use) for other in spelled)
+    ]
+
+
+def map_labels(plan: Plan, change: Relabelling) -> Fix:
+    """In each view that reads the column. The source keeps what it was sent."""
+    table, trial, texts = plan.dataset, plan.trial, {}
+    for draft, uses in _uses(plan, change.column):
+        step, field = draft.step, table.columns[change.column]
+        edit = joined(
+            *(
+                draft.swap(use, relabelled(draft.spelled(use.table, use.name), field, change.labels), everywhere=False)
+                for use in uses
+            )
+        )
+        if edit and (step.model or step.output.kind == "v" or step.output.name in plan.rehearsal.rebuilt):
+            texts[step.output.name] = step.text, replaced(step.text, edit)
+    pairs = tuple(f"{new} → {old}" for new, old in change.labels.items() if new != old)
+    plan.exhibits.append(Exhibit("Each new label, and what it seems to stand for", pairs))
+    if not texts:
+        title = f"have the sender of {table.name} use the old labels, or map them where they are read"
+        return by_hand(title, "a change that its owner must make.", EXPECT)
+    bench, rebuilt = Bench(plan.pipeline, SECONDS), plan.rehearsal.rebuilt
+    if trial.variant and not trial.variant.is_known:
+        left_out = trial.suspicion.variants[-1].substitution | Substitution(rebuilt=rebuilt)
+        is_one_sided = all(bench.run(concern.check, left_out).verdict == "passed" for concern in trial.cleared)
+        plan.doubt("nothing shows that the new label means the same as an old one", when=is_one_sided)
+    plan.rehearsal = Substitution(definitions={name: new for name, (_, new) in texts.items()}, rebuilt=rebuilt)
+    for concern in trial.cleared if all(plan.lineage.dataset(name).kind == "v" for name in texts) else ():
+        is_unmoved = bench.run(concern.check, plan.rehearsal).verdict != "passed"
+        plan.doubt(f"check {concern.check.name} reads the source itself, and would go on failing", when=is_unmoved)
+    return redefine(plan, texts, "map the new labels in")
+
+
+def rename(plan: Plan, names: dict[str, str]) -> Fix:
+    dataset, lineage = plan.dataset, plan.lineage
+    ((new, old), *_), step = names.items(), lineage.step(dataset.name)
+    if stuck := [(draft, uses) for draft, uses in _uses(plan, old) if draft.step.model and old not in dataset.columns]:
+        patches = []
+        for draft, uses in stuck:
+            edit = joined(*(draft.rename(use, new) for use in uses))
+            patches.append(_patch(plan, draft.step, draft.step.text, replaced(draft.step.text, edit or ())))
+        return by_hand("; ".join(patches), "a change to the dbt project.", "the model builds again.")
+    if step and step.model:
+        command = plan.build_command(step.model)
+        title = f"give {new} its old name, {old}, in {step.model.original_file_path}, and run {command}"
+        return by_hand(title, "whatever uses the new name must change too.", EXPECT)
+    # After a swap, every reader uses one of the names.
+    if old not in dataset.columns and (users := users_of_name(lineage, dataset, new)):
+        plan.doubt(f"{users[0]} already uses the new name")
+    if plan.doubts:
+        return by_hand(
+            f"ask for {new} in place of {old}, or rename it back", f"check it first, since {plan.doubts[0]}.", EXPECT
+        )
+    action = RenameColumns(
+        database=lineage.database,
+        oids={dataset.name: dataset.oid},
+        relation=dataset.name,
+        names={dataset.columns[name].quoted: lineage.quote(other) for name, other in names.items()},
+        numbers={dataset.columns[name].quoted: dataset.columns[name].number for name in names},
+    )
+    cost = (
+        "a moment's lock. Whatever already uses the new name will fail; to keep that name, change the reader instead."
+    )
+    return Fix(action, "approval", f"rename {dataset.name}.{dataset.columns[new].quoted} back", cost, EXPECT)

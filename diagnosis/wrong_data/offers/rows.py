@@ -1,0 +1,134 @@
+"""Offers that change stored rows."""
+
+from dataclasses import replace
+
+from diagnosis.fixes.actions.repairs import RefreshViews, RepairRows, SetAsideCopies
+from diagnosis.fixes.fix import Fix, by_hand
+from diagnosis.wrong_data.offers.plan import EXPECT, SECONDS, Plan
+from diagnosis.wrong_data.offers.proof import values_are_proved
+from monitor import units
+from profiler.data.anomalies.duplicates import later_copies
+from profiler.data.corrections.rebuilding import compare
+from profiler.data.corrections.side_effects import application_code
+from profiler.data.corrections.suspicions import Deduplication, Rebuilding, RowChange
+from profiler.data.lineage.datasets import quoted
+from profiler.data.sampling.samples import identity_of
+
+
+def _counted(plan: Plan, source: str, where: str) -> tuple[int, str]:
+    """The rows to change, and a name for the table that will hold their originals."""
+    table, lineage = plan.dataset, plan.lineage
+    node = lineage.project.at(lineage.database, table.schema, table.bare_name)
+    rows, saved = plan.originals_of(table, source, where)
+    plan.doubt(f"{rows:,} rows are more than data.max_repair_rows", when=rows > lineage.target.data.max_repair_rows)
+    plan.doubt(
+        f"{table.name} has triggers, rules or children, whose effects cannot be rehearsed", when=table.has_side_effects
+    )
+    with lineage.reader.connected() as reader:
+        for call in application_code(reader, [table.oid])[:1]:
+            plan.doubt(f"{call}, which must not run with the fixing role's rights")
+    plan.doubt(f"{table.name} belongs to dbt", when=node and node.resource_type != "source")
+    return rows, saved
+
+
+def change_rows(plan: Plan, change: RowChange) -> Fix:
+    table, key = change.table, identity_of(change.table)
+    rows, saved = _counted(plan, change.source, change.where)
+    how = plan.trial.variant.words if plan.trial.variant else ""
+    title = f"repair {units.counted(rows, 'row')} of {table.name}, with {how}"
+    if not key or not set(key).isdisjoint(change.values):
+        return by_hand(title, "work by hand, since the table has no key by which a repair could be undone.", EXPECT)
+    listed = table.listed(key)
+    repeated = (
+        f"SELECT FROM {table.name} GROUP BY {listed} HAVING count(*) > 1 OR NOT ROW({listed}) IS NOT NULL LIMIT 1"
+    )
+    if key not in table.unique_keys and plan.lineage.reader.own(repeated, seconds=SECONDS):
+        return by_hand(title, f"work by hand, since {listed} does not tell the table's rows apart.", EXPECT)
+    if not plan.doubts and not values_are_proved(plan, change):
+        plan.doubt("the new values are only plausible: no snapshot, other column or exact check shows them to be right")
+    plan.doubt("a foreign key refers to that column", when=set(table.referenced) & set(change.values))
+    fields = {table.columns[name]: value for name, value in change.values.items()}
+    action = RepairRows(
+        database=plan.lineage.database,
+        oids={table.name: table.oid},
+        table=table.name,
+        rows=rows,
+        saved=saved,
+        key=tuple(table.columns[name].quoted for name in key),
+        values={field.quoted: f"({value})::{field.type}" for field, value in fields.items()},
+        source=change.source,
+        where=change.where,
+    )
+    return plan.finish(
+        action, title, f"those rows are locked for one transaction. Their originals are kept in {saved}."
+    )
+
+
+def set_aside(plan: Plan, found: Deduplication) -> Fix:
+    table, dropped, constraint = plan.dataset, found.constraint, None
+    exact, every = (later_copies(table, found.key, only_exact=only_exact) for only_exact in (True, False))
+    rows, saved = _counted(plan, f"{table.name} AS t", f"(t.tableoid, t.ctid) IN ({exact})")
+    title, cost = f"move {units.counted(rows, 'exact duplicate')} out of {table.name}", f"they are kept in {saved}."
+    if dropped is None:
+        cost += f" With no unique key on {table.listed(found.key)}, it can happen again."
+    elif plan.lineage.reader.own(f"SELECT count(*) FROM ({every}) AS later", seconds=SECONDS)[0][0] > rows:
+        plan.afterwards.append(f"choose among the rows that differ, and restore {dropped.name}")
+    else:
+        alter = f"ALTER TABLE {table.name}"
+        constraint = (
+            f"{alter} ADD CONSTRAINT {dropped.name} {dropped.definition}",
+            f"{alter} DROP CONSTRAINT {dropped.name}",
+        )
+        if dropped.kind == "i":
+            constraint = (
+                dropped.definition.replace(" ON ONLY ", " ON "),
+                f"DROP INDEX {quoted(table.schema)}.{dropped.name}",
+            )
+        title, cost = f"{title}, and restore {dropped.name}", f"{cost} The table is locked while the key is built."
+    action = SetAsideCopies(
+        database=plan.lineage.database,
+        oids={table.name: table.oid},
+        table=table.name,
+        rows=rows,
+        saved=saved,
+        copies=exact,
+        columns=table.listed([field.name for field in table.fields if not field.is_generated]),
+        constraint=constraint,
+    )
+    return plan.finish(action, title, cost)
+
+
+def rebuild(plan: Plan, period: Rebuilding) -> Fix:
+    stored, found = plan.dataset, plan.pipeline.substituter.rebuild_of(plan.dataset.name)
+    assert found is not None, "it was rebuilt in the trial"
+    span = f" from {period.first} to {period.last}" if period.first else ""
+    if found.step.model:
+        title = f"run {plan.build_command(found.step.model)}"
+        return by_hand(title + f", to rebuild {stored.name}{span}", "the time of a full build.", EXPECT)
+    if stored.kind == "m":
+        plan.doubt("it may hold the last copy of what its inputs have lost", when=not period.only_lags)
+        action = RefreshViews(
+            database=plan.lineage.database, oids={stored.name: stored.oid}, refreshes=tuple(plan.rebuilding(stored))
+        )
+        return plan.finish(action, f"refresh {stored.name}", "one run of its query. What it holds now is not kept.")
+    if found.period is None or not span:
+        return by_hand(f"rebuild {stored.name}", "it has no period to limit that to: keep a copy of it first.", EXPECT)
+    last, warning = period.last, ""
+    if found.windowed:
+        # Where they agree up to the gap, they are meant to follow the inputs, and the gap has moved the later ones.
+        wider = compare(plan.lineage, replace(found, compared=(*found.compared, *found.windowed)), SECONDS)
+        if wider.first == period.first:
+            last = wider.last
+        else:
+            warning = f" Outside that period, {stored.listed(found.windowed)} may be out of date."
+    where = f"{found.period.quoted} BETWEEN '{period.first}' AND '{last}'"
+    return by_hand(
+        f"rebuild {stored.name} from {period.first} to {last}",
+        "the rows of that period are copied aside and replaced. "
+        f"pg_stat_statements hides the load's constants: check them in the SQL.{warning}",
+        EXPECT,
+        "BEGIN",
+        *plan.rebuilding(stored, where),
+        *(statement for one in plan.take_on_downstream([stored.name]) for statement in plan.rebuilding(one)),
+        "COMMIT",
+    )

@@ -1,0 +1,79 @@
+"""A change to a definition, as a diff, and carried over to the dbt model's file that it was compiled from."""
+
+import difflib
+import re
+import shlex
+
+import networkx as nx
+
+from monitor.data.dbt import Node, Project
+
+FULL_REFRESH = " --full-refresh"
+_TOKEN = re.compile(
+    r"""\{\{.*?\}\}|\{%.*?%\}|\{#.*?#\}|--[^\n]*|'(?:[^']|'')*'|"(?:[^"]|"")*"|::|[<>!=]+|[\w.]+?(?=\.[^\d]|[^\w.]|$)|\S""",
+    re.DOTALL,
+)
+
+
+def diff(old: str, new: str, name: str) -> tuple[str, ...]:
+    return tuple(difflib.unified_diff(old.splitlines(), new.splitlines(), f"a/{name}", f"b/{name}", lineterm=""))
+
+
+def build_command(project: Project, model: Node) -> str:
+    """An incremental model keeps the wrong rows that it has, unless it is built in full."""
+    graph = nx.DiGraph((parent, node.unique_id) for node in project.nodes.values() for parent in node.depends_on.nodes)
+    built = {model.unique_id, *(nx.descendants(graph, model.unique_id) if model.unique_id in graph else ())}
+    is_full = any(project.nodes[key].config.materialized == "incremental" for key in built)
+    return f"dbt build --select {shlex.quote(model.name)}+{FULL_REFRESH if is_full else ''}"
+
+
+def _tokens(text: str) -> list[re.Match[str]]:
+    return [token for token in _TOKEN.finditer(text) if not token[0].startswith(("--", "{#"))]
+
+
+def _plain(token: re.Match[str]) -> str:
+    return token[0] if token[0].startswith("'") else token[0].strip('"').lower().replace("!=", "<>")
+
+
+def carried_over(old: str, new: str, raw: str) -> str | None:
+    """`raw` with the change from `old` to `new`. None where that is not plain to see in it, as inside a macro."""
+    before, after, source = _tokens(old), _tokens(new), _tokens(raw)
+    words = [list(map(_plain, tokens)) for tokens in (before, after, source)]
+    places = {
+        block.a + step: block.b + step
+        for block in difflib.SequenceMatcher(None, words[0], words[2], autojunk=False).get_matching_blocks()
+        for step in range(block.size)
+    }
+    changes = difflib.SequenceMatcher(None, words[0], words[1], autojunk=False).get_opcodes()
+    for verb, first, end, new_first, new_end in reversed(changes):
+        if verb == "equal":
+            continue
+        text = new[after[new_first].start() : after[new_end - 1].end()] if new_end > new_first else ""
+        if found := [places[place] for place in range(first, end) if place in places]:
+            start, stop = source[found[0]].start(), source[found[-1]].end()
+            # The server spells a view with casts and brackets that its file lacks.
+            unplaced = [place for place in range(first, end) if place not in places]
+            if "{" in raw[start:stop] or not all(_is_the_servers(words[0], place) for place in unplaced):
+                return None
+            start = start if text else len(raw[:start].rstrip())
+        elif first == end and (anchor := _word_before(words[0], places, first)) in places:
+            start = stop = source[places[anchor]].end()
+            text = f" {text}"
+        elif all(_is_the_servers(words[0], place) for place in range(first, end)) and not text:
+            continue
+        else:
+            return None
+        raw = raw[:start] + text + raw[stop:]
+    return raw if raw.count("(") == raw.count(")") else None
+
+
+def _is_the_servers(words: list[str], place: int) -> bool:
+    nearby = words[max(0, place - 4) : place + 1]
+    is_type = "::" in nearby and all(word.isalpha() for word in nearby[len(nearby) - nearby[::-1].index("::") :])
+    return words[place] in ("(", ")", ".", "::", "[", "]") or is_type or words[place + 1 : place + 2] == ["."]
+
+
+def _word_before(words: list[str], places: dict[int, int], place: int) -> int:
+    """The nearest that is not just the server's spelling, or -1."""
+    earlier = reversed(range(place))
+    return next((other for other in earlier if other in places or not _is_the_servers(words, other)), -1)

@@ -1,0 +1,288 @@
+"""Tests a suspicion: would the symptom go if this were put right?"""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+from diagnosis.wrong_data.losses import Assessor, Survival
+from monitor.data.checks import Check, CheckResult, run_check
+from monitor.errors import CannotSee
+from monitor.signals import Flaw
+from profiler.data.case import Concern, Pipeline
+from profiler.data.changes.definition_history import is_as_when_healthy
+from profiler.data.corrections.row_counts import Loss
+from profiler.data.corrections.substitution import Substitution
+from profiler.data.corrections.suspicions import Grade, Nature, Redefinition, Renaming, Suspicion, Variant
+from profiler.data.sampling.batches import EVERY_ROW
+
+MOST_ROWS = 0.9
+FEWER_ROWS = 0.95
+
+
+class Effect(IntEnum):
+    NONE = 0
+    UNTESTED = 1
+    TOUCHES = 2
+    COVERS = 3
+    """It changes nearly every failing row, takes some away, or lets a check run that could not."""
+    CLEARS = 4
+
+
+class Proof(IntEnum):
+    """How far a trial and the evidence before it go together."""
+
+    NONE = 0
+    ON_THE_PATH = 1
+    CLEARS_BY_DROPPING_ROWS = 2
+    COVERS = 3
+    CLEARS = 4
+    BACKED_AND_ISOLATED = 5
+    """The check passes without the odd rows."""
+    BACKED_AND_CLEARS = 6
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    suspicion: Suspicion
+    variant: Variant | None
+    substitution: Substitution
+    effects: dict[Concern, Effect]
+    rivals: int = 0
+    """Other repairs of the same suspicion that clear as much."""
+    broken: tuple[str, ...] = ()
+    """Checks that pass now, and would not."""
+    survival: Survival | None = None
+    """None where it was not counted."""
+    is_unchanged: bool = False
+    """What it corrects was the same in the last healthy snapshot."""
+    only_fits_bounds: bool = False
+    """It changes every row for the sake of a few, and the checks would pass with wrong figures too."""
+    rests_on_guesses: bool = False
+    """It went through a load with unproved guesses in it, so even the right correction may not clear a check."""
+
+    @property
+    def cleared(self) -> list[Concern]:
+        return [concern for concern, effect in self.effects.items() if effect is Effect.CLEARS]
+
+    @property
+    def losses(self) -> tuple[Loss, ...]:
+        return self.survival.losses if self.survival else ()
+
+    @property
+    def doubt(self) -> str | None:
+        """Why it has not passed, whatever the checks say. Only a trial with no doubt confirms a cause."""
+        if self.losses:
+            return str(self.losses[0])
+        if self.variant and self.variant.nature is Nature.EXCLUSION:
+            return "leaving rows out only shows where they are"
+        if self.is_unchanged:
+            return "it was the same while all was well"
+        if self.only_fits_bounds:
+            return "the check would pass with wrong figures too"
+        is_guess = self.suspicion.grade < Grade.STRONG or self.is_guessed_edit
+        return "what else it changes could not be counted" if is_guess and self.survival is None else None
+
+    @property
+    def is_guessed_edit(self) -> bool:
+        correction = self.variant.correction if self.variant else None
+        return isinstance(correction, Redefinition) and not correction.is_restoring
+
+    @property
+    def _only_hides_the_symptom(self) -> bool:
+        """Then it is no reason even to suspect its object."""
+        losses, is_exclusion = self.losses, self.variant and self.variant.nature is Nature.EXCLUSION
+        if any(loss.what == "comparisons" and loss.is_total for loss in losses):
+            return True
+        if self.only_fits_bounds and (self.is_unchanged or self.suspicion.grade < Grade.STRONG):
+            return True
+        if self.is_guessed_edit or self.is_unchanged:
+            return bool(losses)
+        is_grave = any(loss.what == "values" or loss.is_total for loss in losses)
+        return is_grave and bool(is_exclusion or self.suspicion.grade < Grade.STRONG)
+
+    def proof(self, concern: Concern) -> Proof:
+        suspicion, variant, effect = self.suspicion, self.variant, self.effects.get(concern, Effect.NONE)
+        is_backed, is_of_rows = suspicion.grade >= Grade.STRONG, not self.is_redefinition
+        if concern not in self.effects or (concern.sort == "statement" and not is_backed):
+            return Proof.NONE
+        # Rows are edited all day, and any edit changes some figure.
+        if self._only_hides_the_symptom or (suspicion.flaw is Flaw.EDITED and effect is not Effect.CLEARS):
+            return Proof.NONE
+        if concern.sort == "report":
+            is_sure = is_backed and (is_of_rows or bool(variant and variant.is_known))
+            if is_sure and effect is Effect.UNTESTED:
+                return Proof.ON_THE_PATH
+            return Proof.COVERS if is_sure and effect >= Effect.TOUCHES else Proof.NONE
+        if effect is Effect.CLEARS and variant:
+            return self._proof_by_clearing(variant)
+        if effect is Effect.COVERS and is_backed:
+            return Proof.COVERS
+        # Late rows belong to earlier days too, so no cut-off can clear the check.
+        if effect is Effect.COVERS and suspicion.is_stopped_feed:
+            return Proof.ON_THE_PATH
+        # A check whose one row holds no figures cannot show that anything has changed.
+        is_unseen = effect is not Effect.NONE or (
+            concern.result.rows == 1 and variant and variant.nature is Nature.STAND_IN
+        )
+        is_fresh = suspicion.grade is Grade.NEW or (is_backed and effect is Effect.UNTESTED)
+        is_inexact = is_of_rows or effect is Effect.UNTESTED or self.rests_on_guesses
+        return Proof.ON_THE_PATH if is_unseen and is_fresh and is_inexact else Proof.NONE
+
+    def _proof_by_clearing(self, variant: Variant) -> Proof:
+        grade, is_dropping = self.suspicion.grade, bool(self.losses) or variant.nature is Nature.EXCLUSION
+        if grade >= Grade.STRONG and not (is_dropping and self.is_redefinition):
+            return Proof.BACKED_AND_ISOLATED if is_dropping else Proof.BACKED_AND_CLEARS
+        if self.broken or (grade is Grade.GUESS and (self.rivals or is_dropping)):
+            return Proof.NONE
+        return Proof.CLEARS_BY_DROPPING_ROWS if is_dropping else Proof.CLEARS
+
+    @property
+    def is_redefinition(self) -> bool:
+        return bool(self.variant and isinstance(self.variant.correction, Redefinition))
+
+    @property
+    def best_proof(self) -> Proof:
+        return max(map(self.proof, self.effects), default=Proof.NONE)
+
+
+class Bench:
+    """Runs the trials of one tool call."""
+
+    def __init__(self, pipeline: Pipeline, seconds: float) -> None:
+        self._pipeline, self._deadline = pipeline, time.monotonic() + seconds
+        self._controls: dict[tuple[Concern, tuple[str, ...]], CheckResult] = {}
+
+    @property
+    def is_out_of_time(self) -> bool:
+        return time.monotonic() > self._deadline
+
+    def run(self, check: Check, substitution: Substitution) -> CheckResult:
+        reader, query = self._pipeline.lineage.reader, self._pipeline.substituter.rewritten(check.query, substitution)
+        with self._pipeline.planning():
+            return run_check(reader, check, query)
+
+    def test(self, suspicion: Suspicion) -> Trial:
+        concerns = self._pipeline.concerns_of(suspicion.relation)
+        effects = dict.fromkeys(concerns, Effect.UNTESTED)
+        untested = Trial(suspicion, None, Substitution(), effects, is_unchanged=suspicion.was_there)
+        trials: list[Trial] = []
+        for variant in suspicion.variants:
+            cleared = [trial for trial in trials if trial.cleared and not trial.losses]
+            is_rival = variant.nature is Nature.REPAIR and not any(t.variant and t.variant.is_known for t in cleared)
+            if (cleared and not is_rival) or len(cleared) > 1:
+                break
+            if trials and self.is_out_of_time:
+                return replace(max(trials, key=_worth), rivals=1)
+            trials.append(self._try(suspicion, variant, concerns))
+        best = max(trials, key=_worth, default=untested)
+        return (
+            replace(best, rivals=sum(_worth(trial) == _worth(best) for trial in trials) - 1) if best.cleared else best
+        )
+
+    def _try(self, suspicion: Suspicion, variant: Variant, concerns: list[Concern]) -> Trial:
+        effects, rebuilt = {}, list(variant.substitution.rebuilt)
+        for concern in concerns:
+            found = []
+            for substitution in self._ways_to(concern, suspicion, variant.substitution):
+                found.append((self._effect(concern, variant, substitution), substitution))
+                if found[-1][0] is Effect.CLEARS:
+                    break
+            effects[concern], way = max(found, key=lambda one: one[0])
+            rebuilt += way.rebuilt if effects[concern] > Effect.UNTESTED else ()
+            # One guess among many is worth no second check, unless it has cleared the first.
+            if suspicion.grade is Grade.GUESS and Effect.CLEARS not in effects.values():
+                break
+        whole = variant.substitution | Substitution(rebuilt=tuple(rebuilt))
+        is_unproved = any(one and one.is_unproved for one in map(self._pipeline.substituter.rebuild_of, rebuilt))
+        trial = Trial(suspicion, variant, whole, effects, rests_on_guesses=is_unproved)
+        if trial.best_proof is Proof.NONE:
+            return trial
+        trial = self._assessed(trial, variant)
+        if variant.nature is not Nature.REPAIR or trial.best_proof is Proof.NONE:
+            return trial
+        return replace(trial, broken=tuple(self._broken_by(trial.substitution)))
+
+    def _assessed(self, trial: Trial, variant: Variant) -> Trial:
+        """With what else it changes, and how it compares with the last healthy snapshot."""
+        suspicion, survival, only_fits_bounds = trial.suspicion, None, False
+        assessor = Assessor(self._pipeline, suspicion, variant, trial.substitution, trial.cleared)
+        if not isinstance(variant.correction, Renaming):  # That moves no value.
+            with suppress(CannotSee):
+                survival = assessor.survival([one for one, effect in trial.effects.items() if effect > Effect.UNTESTED])
+        is_unchanged = suspicion.was_there
+        if suspicion.flaw is Flaw.STALENESS:  # A silence grows, though it had begun by then.
+            is_unchanged &= bool(survival and survival.losses) and not suspicion.is_stopped_feed
+        compared = survival.before.comparisons if survival else {}
+        are_few = bool(trial.cleared) and all(
+            2 * one.result.rows < compared.get(one.check.name, 0) for one in trial.cleared
+        )
+        if trial.is_guessed_edit:
+            is_unchanged = is_as_when_healthy(self._pipeline, suspicion.relation) and not suspicion.set_aside
+            is_measured = suspicion.grade >= Grade.STRONG and (suspicion.flaw is Flaw.JOIN or suspicion.set_aside)
+            only_fits_bounds = are_few and not is_measured and not assessor.checks_know_the_figures()
+        elif suspicion.grade is Grade.GUESS and suspicion.where == EVERY_ROW:
+            only_fits_bounds = are_few
+        return replace(trial, survival=survival, is_unchanged=is_unchanged, only_fits_bounds=only_fits_bounds)
+
+    def _ways_to(self, concern: Concern, suspicion: Suspicion, change: Substitution) -> Iterator[Substitution]:
+        """With what is stored on the way left as it is, and then with that built afresh."""
+        lineage, between = self._pipeline.lineage, concern.upstream.carrying(suspicion.relation)[:-1]
+        stored = tuple(name for name in between if lineage.dataset(name).kind != "v")
+        if not stored or self._pipeline.substituter.reaches(concern.check.query, change):
+            yield change
+        if stored:
+            yield change | Substitution(rebuilt=stored)
+
+    def _effect(self, concern: Concern, variant: Variant, substitution: Substitution) -> Effect:
+        try:
+            before, after = self._control(concern, variant, substitution), self.run(concern.check, substitution)
+        except CannotSee:
+            return Effect.UNTESTED
+        if after.verdict == "broken" or (before.verdict == "broken" and not before.is_broken_by_data):
+            return Effect.UNTESTED if after.sqlstate in ("57014", "55P03", "42501", "") else Effect.NONE
+        is_quiet = after.verdict == "passed" or (after.verdict == "warned" and before.verdict == "failed")
+        if concern.sort != "report" and is_quiet:
+            return Effect.NONE if before.verdict == "passed" else Effect.CLEARS
+        if before.verdict == "broken" and not isinstance(variant.correction, Redefinition):
+            return Effect.COVERS
+        if variant.nature is Nature.EXCLUSION or (before.digest, before.rows) == (after.digest, after.rows):
+            return Effect.NONE
+        is_fewer = after.rows < FEWER_ROWS * before.rows and not (
+            isinstance(variant.correction, Redefinition) and not variant.is_known
+        )
+        is_most = not isinstance(variant.correction, Redefinition) and before.share_changed_in(after) >= MOST_ROWS
+        return Effect.COVERS if is_fewer or (is_most and after.rows <= before.rows) else Effect.TOUCHES
+
+    def _control(self, concern: Concern, variant: Variant, substitution: Substitution) -> CheckResult:
+        """A rebuild alone may change the result. What the suspicion adds to that is what counts."""
+        lineage = self._pipeline.lineage
+        redefined = (name for name in substitution.definitions if lineage.dataset(name).kind != "v")
+        rebuilt = tuple(
+            name for name in (*substitution.rebuilt, *redefined) if name not in variant.substitution.rebuilt
+        )
+        if not rebuilt:
+            return concern.result
+        if (concern, rebuilt) not in self._controls:
+            self._controls[concern, rebuilt] = self.run(concern.check, Substitution(rebuilt=rebuilt))
+        return self._controls[concern, rebuilt]
+
+    def _broken_by(self, substitution: Substitution) -> Iterator[str]:
+        target = self._pipeline.lineage.target
+        for check in target.checks():
+            known = target.check_results.get(check.name)
+            if check.database == self._pipeline.lineage.database and known and known.verdict in ("passed", "warned"):
+                try:
+                    if (
+                        self._pipeline.substituter.reaches(check.query, substitution)
+                        and self.run(check, substitution).verdict == "failed"
+                    ):
+                        yield check.name
+                except CannotSee:
+                    continue
+
+
+def _worth(trial: Trial) -> tuple[int, ...]:
+    nature = trial.variant.nature if trial.variant else 0
+    return trial.best_proof, not trial.losses, len(trial.cleared), not trial.broken, sum(trial.effects.values()), nature

@@ -1,0 +1,188 @@
+"""Threshold rules, and the alerts that they raise and resolve."""
+
+import difflib
+import threading
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+
+from monitor.alerting.alerts import OWN_LABEL, Alert, fingerprint_of
+from monitor.artifacts import Artifact
+from monitor.config import RuleConfig, Severity
+from monitor.signals import Metric, Reading
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    metric: Metric
+    summary: str
+    above: float | None = None
+    below: float | None = None
+    hold: float = 0
+    resolve_after: float = 10
+    severity: Severity = "warning"
+
+    def holds(self, reading: Reading) -> bool:
+        too_high = self.above is not None and reading.value > self.above
+        too_low = self.below is not None and reading.value < self.below
+        return reading.metric == self.metric and (too_high or too_low)
+
+    def alert(self, target: str, reading: Reading, since: float) -> Alert:
+        labels = {"alertname": self.name, "severity": self.severity, OWN_LABEL: target, **labels_of(reading.subject)}
+        return Alert(
+            name=self.name,
+            labels=labels,
+            annotations={"summary": self.summary, self.metric: self.metric.show(reading.value)},
+            fingerprint=fingerprint_of(labels),
+            starts_at=datetime.fromtimestamp(since, UTC),
+        )
+
+
+def labels_of(subject: Artifact | None) -> dict[str, str]:
+    if subject is None:
+        return {}
+    return {"object": subject.id} | ({"datname": subject.database} if subject.database else {})
+
+
+DEFAULT_RULES = (
+    # Longer than a restart takes.
+    Rule("ServerDown", Metric.SERVER_UP, "The server cannot be reached", below=1, hold=15, severity="critical"),
+    # Ordinary contention hands a lock on within milliseconds. One holder for seconds is a stall.
+    Rule("LockQueue", Metric.LOCK_QUEUE, "Sessions are stuck behind a lock", 3, None, 4, 3, "critical"),
+    # A fifth of a core on one slow statement, for three readings running, so that a passing report does not page.
+    Rule("SlowQueries", Metric.SLOW_STATEMENT_LOAD, "A slow statement keeps the server busy", above=0.2, hold=15),
+    Rule("ServerCrashed", Metric.CRASHES, "The server crashed", above=0, severity="critical"),
+    Rule("Failover", Metric.JUST_PROMOTED, "This server has just become the primary", above=0, severity="critical"),
+    Rule("ConnectionsNearLimit", Metric.CONNECTIONS_USED, "Connections are running out", above=0.8, hold=10),
+    Rule("ConnectionQuotaNearLimit", Metric.QUOTA_USED, "A role or database is at its connection limit", 0.85, hold=10),
+    Rule("ConnectionChurn", Metric.NEW_SESSIONS, "Clients connect anew for each piece of work", above=50, hold=60),
+    # These are read only where their pattern holds, so the line is low.
+    Rule("RowContention", Metric.ROW_WAITERS, "Sessions crowd on the same rows", above=1, hold=15),
+    Rule("CommitContention", Metric.COMMIT_WAITERS, "Commits queue for the WAL flush", above=1, hold=15),
+    Rule("SessionsStalled", Metric.STALLED_SESSIONS, "One wait holds most sessions", above=0.5, hold=15),
+    Rule("WriteFlood", Metric.WRITE_FLOOD, "Inserts or deletes crowd out other work", above=0, hold=15),
+    Rule("ChattyQueries", Metric.LOOPED_CALLS, "A statement is sent once for each row", above=300, hold=60),
+    Rule("BufferChurn", Metric.BUFFER_TURNOVER, "The working set does not fit shared_buffers", above=0, hold=60),
+    Rule("UnusedIndexWrites", Metric.UNUSED_INDEX_WRITES, "Writes keep up needless indexes", above=20_000, hold=60),
+    Rule("VacuumBehind", Metric.STUCK_DEAD_ROWS, "Dead rows pile up", above=20_000, hold=300),
+    # Any at all: the server has already waited, and thrown somebody's work away.
+    Rule("Deadlocks", Metric.DEADLOCKS, "Transactions deadlock", above=0, resolve_after=60),
+    Rule("RecoveryConflicts", Metric.RECOVERY_CONFLICTS, "Replay cancels statements", above=0, resolve_after=60),
+    Rule("ErrorStorm", Metric.LOG_ERRORS, "Statements keep failing", above=2, hold=15),
+    # checkpoint_warning's own default: closer together than 30 s.
+    Rule("CheckpointStorm", Metric.FORCED_CHECKPOINTS, "Checkpoints are forced again and again", 1 / 30, hold=30),
+    Rule("ReplicationLag", Metric.REPLICATION_DELAY, "A standby is behind", above=4, hold=60),
+    Rule("SlotRetainsWal", Metric.SLOT_OVER_BUDGET, "A slot keeps WAL well past max_wal_size", above=1.5, hold=30),
+    Rule("ArchiverStuck", Metric.ARCHIVE_STUCK, "WAL is not being archived", above=0, hold=30),
+    Rule("DiskNearFull", Metric.DISK_USED, "A disk is nearly full", above=0.9, severity="critical"),
+    Rule("SequenceNearLimit", Metric.SEQUENCE_USED, "A sequence is running out", above=0.75),
+    Rule("FreezeOverdue", Metric.FREEZE_OVERDUE, "Freezing is overdue, and wraparound is ahead", above=1),
+    Rule("OutsideLoad", Metric.OUTSIDE_SHARE, "Another program starves the server", above=0.3, hold=30),
+    Rule("DataCheckFailed", Metric.CHECK_FAILED, "A data check fails", above=0, resolve_after=0, severity="critical"),
+    # Long enough for a rebuild to swap its tables.
+    Rule("DataCheckBroken", Metric.CHECK_BROKEN, "A data check cannot run", above=0, hold=45, resolve_after=0),
+    Rule("DbtRunFailed", Metric.DBT_FAILED, "A dbt run has failed", above=0, resolve_after=0),
+    Rule("LoadFailed", Metric.FAILED_LOADS, "A statement that loads data has failed", above=0),
+)
+
+
+def configured_rules(configs: Mapping[str, RuleConfig]) -> tuple[Rule, ...]:
+    """The defaults with the user's changes. Raises ValueError with the cure."""
+    rules = {rule.name: rule for rule in DEFAULT_RULES}
+    for name, config in configs.items():
+        changes = config.model_dump(exclude_none=True, exclude={"enabled"})
+        if config.metric is not None:
+            changes["metric"] = _metric_named(config.metric, name)
+        if name in rules:
+            rules[name] = replace(rules[name], **changes)
+        elif config.metric is None or (config.above is None and config.below is None):
+            (nearest,) = difflib.get_close_matches(name, [rule.name for rule in DEFAULT_RULES], n=1, cutoff=0)
+            raise ValueError(
+                f"{name} is not a default rule (the nearest is {nearest}), so give it a metric, and above or below"
+            )
+        else:
+            rules[name] = Rule(**{"name": name, "summary": changes["metric"].meaning, **changes})
+        if not config.enabled:
+            del rules[name]
+    return tuple(rules.values())
+
+
+def _metric_named(name: str, rule: str) -> Metric:
+    metrics = {metric.value: metric for metric in Metric}
+    if name not in metrics:
+        (nearest,) = difflib.get_close_matches(name, metrics, n=1, cutoff=0)
+        raise ValueError(f'{rule} names an unknown metric, "{name}"; the nearest is "{nearest}"')
+    return metrics[name]
+
+
+@dataclass
+class _Breach:
+    rule: Rule
+    alert: Alert
+    is_firing: bool = False
+    clear_since: float | None = None
+
+
+class RuleEngine:
+    """Follows each rule for each object, from the first reading over the line to resolution."""
+
+    def __init__(self, target: str, rules: Iterable[Rule]) -> None:
+        self.rules = tuple(rules)
+        self._target = target
+        self._breaches: dict[str, _Breach] = {}
+        self._turn = threading.Lock()
+
+    def resume(self, alerts: Iterable[Alert]) -> None:
+        """Takes over the alerts that an earlier process left firing, so that they repeat or resolve."""
+        rules = {rule.name: rule for rule in self.rules}
+        for alert in alerts:
+            if alert.name in rules:
+                self._breaches[alert.fingerprint] = _Breach(rules[alert.name], alert, is_firing=True)
+
+    def observe(
+        self, measured: Iterable[Metric], readings: list[Reading], now: float, unread: Collection[str] = ()
+    ) -> list[Alert]:
+        """Returns the alerts that began or ended. What was not measured is neither better nor worse."""
+        measured = set(measured)
+        holding = {
+            (alert := rule.alert(self._target, reading, now)).fingerprint: _Breach(rule, alert)
+            for rule in self.rules
+            for reading in readings
+            if rule.holds(reading)
+        }
+        changed = []
+        with self._turn:
+            self._breaches = holding | self._breaches
+            for fingerprint, breach in list(self._breaches.items()):
+                if fingerprint in holding:
+                    breach.clear_since = None
+                    # A start is rounded to the microsecond, and so may lie after its own reading.
+                    held = (datetime.fromtimestamp(now, UTC) - breach.alert.starts_at).total_seconds()
+                    if not breach.is_firing and held >= breach.rule.hold:
+                        breach.is_firing = True
+                        breach.alert = breach.alert.model_copy(
+                            update={"annotations": holding[fingerprint].alert.annotations}
+                        )
+                        changed.append(breach.alert)
+                elif breach.rule.metric in measured and breach.alert.labels.get("datname") not in unread:
+                    breach.clear_since = now if breach.clear_since is None else breach.clear_since
+                    if not breach.is_firing:
+                        del self._breaches[fingerprint]
+                    elif now - breach.clear_since >= breach.rule.resolve_after:
+                        ended = {"status": "resolved", "ends_at": datetime.fromtimestamp(breach.clear_since, UTC)}
+                        changed.append(self._breaches.pop(fingerprint).alert.model_copy(update=ended))
+        return changed
+
+    def shift(self, step: float) -> None:
+        """When the clock is set, no wait ends or begins again for that. A firing alert is known by its start."""
+        with self._turn:
+            for breach in self._breaches.values():
+                breach.clear_since = breach.clear_since and breach.clear_since + step
+                if not breach.is_firing:
+                    starts_at = breach.alert.starts_at + timedelta(seconds=step)
+                    breach.alert = breach.alert.model_copy(update={"starts_at": starts_at})
+
+    def firing(self) -> list[Alert]:
+        with self._turn:
+            return [breach.alert for breach in self._breaches.values() if breach.is_firing]

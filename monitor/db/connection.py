@@ -1,0 +1,377 @@
+"""The watching role's connections: capped, read-only, and with timeouts on everything."""
+
+import re
+import sys
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from importlib import resources
+from itertools import chain, repeat
+from typing import Any, Generic, TypeVar
+
+import psycopg
+from psycopg import sql
+from psycopg.abc import Buffer
+from psycopg.adapt import Loader
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.rows import class_row
+from pydantic import SecretStr
+
+from monitor.config import as_conninfo
+from monitor.db.credentials import Login
+from monitor.db.timeouts import NO_ANSWER, Allowance
+from monitor.db.timeouts import Connection as Connection
+from monitor.errors import CannotSee, Frozen, LoginRejected, QueryFailed, ServerFull, Unreachable
+from monitor.sql.redaction import without_values
+
+APPLICATION_NAME = "pgmedic"
+OWN_MARK = "/* pgmedic */"
+CONNECT_TIMEOUT_SECONDS = 5
+TURN_TIMEOUT_SECONDS = 20
+KEPT_CONNECTIONS, PASSING_CONNECTIONS = 2, 2
+ROWS_AT_ONCE = 1000
+STATEMENT_SECONDS = 5
+GRACE_SECONDS = 3
+"""After a statement's timeout, for the server to say so."""
+
+# SET LOCAL only: it is all that survives a transaction pooler.
+_BEGIN = f"""BEGIN READ ONLY; SELECT {OWN_MARK}
+    pg_catalog.set_config('statement_timeout', '{STATEMENT_SECONDS}s', true),
+    pg_catalog.set_config('lock_timeout', '250ms', true),
+    pg_catalog.set_config('idle_in_transaction_session_timeout', '30s', true),
+    pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true),
+    pg_catalog.set_config('standard_conforming_strings', 'on', true),
+    pg_catalog.set_config('max_parallel_workers_per_gather', '0', true),
+    pg_catalog.set_config('jit', 'off', true)"""
+# From PostgreSQL 15 on, the default copies each relation's statistics before it reads one of them.
+_NO_SNAPSHOT = ", pg_catalog.set_config('stats_fetch_consistency', 'none', true)"
+
+_REJECTIONS = (
+    ("password authentication failed", "rejected the password", "correct the role or password in the DSN or ~/.pgpass"),
+    ("no password supplied", "wants a password", "put it in the DSN, ~/.pgpass or PGPASSWORD"),
+    ("pg_hba.conf", "does not admit this role from this host", "add a line for it to pg_hba.conf and reload"),
+    ("authentication failed", "rejected the login", "check the DSN's role against pg_hba.conf"),
+    (r'database ".*" does not exist', "has no such database", "correct the database name in the DSN"),
+    (r'role ".*" does not exist', "has no such role", "correct the DSN, or create the role"),
+    ("not permitted to log in", "does not let this role log in", "run ALTER ROLE ... LOGIN"),
+    ("permission denied for database", "keeps this role out of the database", "run GRANT CONNECT ON DATABASE"),
+    ("invalid .* value|service .* not found", "was not tried, as an option in the DSN is invalid", "correct the DSN"),
+)
+_FULL = (
+    "too many (clients|connections)|slots are reserved",
+    "has no free connection",
+    "end an idle session to free one",
+)
+_SILENT = ("timeout", "did not answer in time", "check that it is running and that no firewall is in the way")
+_OUTAGES = (
+    ("starting up|shutting down|recovery mode|not yet accepting", "is starting or stopping", "wait, or read its log"),
+    ("resolve|translate host", "has a host name that does not resolve", "correct the host in the DSN"),
+    ("SSL|certificate", "could not be reached over TLS", "check the DSN's sslmode and sslrootcert against the server"),
+    ("", "is not accepting connections", "start it, or correct the host and port in the DSN"),
+)
+
+Row = TypeVar("Row")
+
+
+class _ForgivingText(Loader):
+    """Shared catalogs, and a SQL_ASCII database's own, hold text in any encoding."""
+
+    def load(self, data: Buffer) -> str:
+        return bytes(data).decode(errors="replace")
+
+
+def _resolved(dsn: SecretStr) -> dict[str, str]:
+    """With libpq's defaults, and its PG* variables."""
+    parts = {option.keyword.decode(): (option.val or b"").decode() for option in psycopg.pq.Conninfo.get_defaults()}
+    return parts | {key: str(value) for key, value in conninfo_to_dict(dsn.get_secret_value()).items()}
+
+
+def address_of(dsn: SecretStr) -> str:
+    """host:port, or the name of a service that the DSN gives."""
+    parts, service = _resolved(dsn), conninfo_to_dict(dsn.get_secret_value()).get("service")
+    return str(service or f"{parts['host'] or parts['hostaddr'] or 'local'}:{parts['port']}")
+
+
+def database_of(dsn: SecretStr) -> str:
+    parts = _resolved(dsn)
+    return parts["dbname"] or parts["user"] or "postgres"
+
+
+def role_of(dsn: SecretStr) -> str:
+    return _resolved(dsn)["user"]
+
+
+def without_secrets(dsn: str) -> str:
+    parts = {
+        key: value
+        for key, value in conninfo_to_dict(as_conninfo(dsn)).items()
+        if not re.search("password|secret|key$", key)
+    }
+    return make_conninfo("", **parts)
+
+
+def connect(login: Login, database: str | None, application: str) -> Connection:
+    password = login.password()
+    try:
+        return _connect(login.dsn, password, database, application)
+    except LoginRejected:
+        if (newer := login.password(was_rejected=True)) == password:
+            raise
+        return _connect(login.dsn, newer, database, application)
+
+
+def _connect(dsn: SecretStr, password: str | None, database: str | None, application: str) -> Connection:
+    """Turns libpq's errors, which can quote the DSN, into one sentence of our own."""
+    try:
+        connection = Connection.connect(
+            dsn.get_secret_value(),
+            dbname=database,
+            password=password,
+            application_name=application,
+            connect_timeout=CONNECT_TIMEOUT_SECONDS,
+            client_encoding="utf8",
+            keepalives_idle=15,
+            tcp_user_timeout=30_000,
+            autocommit=True,
+            prepare_threshold=None,
+        )
+    except psycopg.Error as error:
+        known = [
+            (ServerFull, *_FULL),
+            *((LoginRejected, *r) for r in _REJECTIONS),
+            (Frozen, *_SILENT),
+            *((Unreachable, *r) for r in _OUTAGES),
+        ]
+        failure, _, problem, cure = next(row for row in known if re.search(row[1], str(error)))
+        asked_for = f" (database {database})" if database else ""
+        raise failure(f"PostgreSQL at {address_of(dsn)}{asked_for} {problem}: {cure}.") from None
+    for text_type in ("text", "name"):
+        connection.adapters.register_loader(text_type, _ForgivingText)
+    return connection
+
+
+def is_pooled(connection: Connection) -> bool:
+    """A pooler makes up the process id that it gives a client."""
+    usual, connection.patience = connection.patience, STATEMENT_SECONDS + GRACE_SECONDS
+    ((pid,),) = Reader(connection).run("SELECT pg_catalog.pg_backend_pid()")
+    connection.patience = usual
+    return bool(pid != connection.info.backend_pid)
+
+
+def as_array(numbers: Iterable[int]) -> str:
+    """The driver's own way looks at each element's type, which takes longer than the query."""
+    return f"{{{','.join(map(str, numbers))}}}"
+
+
+def marked(statement: str) -> str:
+    """Marks a statement as ours. The mark follows the first word, since PostgreSQL 18 drops leading comments."""
+    return re.sub(r"\w+", rf"\g<0> {OWN_MARK}", statement, count=1)
+
+
+@dataclass(frozen=True)
+class Query(Generic[Row]):
+    """A file in queries/, and the type of its rows. A named tuple takes every field by position, for speed."""
+
+    name: str
+    row: type[Row]
+    is_shared: bool = False
+    """Its text is the whole cluster's, and so not in this database's encoding."""
+
+    @cached_property
+    def text(self) -> str:
+        source = (resources.files(__package__) / "queries" / f"{self.name}.sql").read_text(encoding="utf-8")
+        return marked(re.sub(r"(?m)^\s*--.*\n", "", source))
+
+    def run(self, connection: Connection, parameters: Mapping[str, object], schema: str | None = None) -> Iterator[Row]:
+        """The whole answer has come when it returns. Its rows are decoded as they are asked for."""
+        statement = sql.SQL(self.text).format(schema=sql.Identifier(schema)) if schema else sql.SQL(self.text)
+        is_positional = issubclass(self.row, tuple)
+        cursor = connection.cursor() if is_positional else connection.cursor(row_factory=class_row(self.row))
+        cursor.execute(statement, parameters, prepare=not parameters)
+        rows: Iterator[Any] = chain.from_iterable(iter(partial(cursor.fetchmany, ROWS_AT_ONCE), []))
+        make: Any = tuple.__new__
+        return map(make, repeat(self.row), rows) if is_positional else rows
+
+
+class Reader:
+    """One read-only transaction. pg_stat_activity stays frozen for its length, so keep it short."""
+
+    def __init__(self, connection: Connection, *, forgives_names: bool = False, fixing_role: str | None = None) -> None:
+        """`forgives_names` is not for text that a repair may write back."""
+        self._connection, self._forgives_names, self.fixing_role = connection, forgives_names, fixing_role
+        self.encoding = connection.info.parameter_status("server_encoding")
+
+    def rows(self, query: Query[Row], *, schema: str | None = None, **parameters: object) -> list[Row]:
+        """`schema` is that of the extension which the query uses."""
+        with translated_errors(self._connection):
+            return list(self.each(query, schema=schema, **parameters))
+
+    def each(self, query: Query[Row], *, schema: str | None = None, **parameters: object) -> Iterator[Row]:
+        """For more rows than are worth holding at once. They can be taken after the transaction."""
+        is_unchecked = self._forgives_names and self.encoding == "SQL_ASCII"
+        if not is_unchecked and not (query.is_shared and self.encoding != "UTF8"):
+            with translated_errors(self._connection):
+                return query.run(self._connection, parameters, schema)
+        # One name that cannot be converted would fail the whole statement.
+        with self.attempt(undo=True):
+            self.set("client_encoding", "SQL_ASCII")
+            return query.run(self._connection, parameters, schema)
+
+    def run(self, statement: str, parameters: tuple[object, ...] | None = None) -> list[tuple[Any, ...]]:
+        """Runs composed text. Binary results force the extended protocol, which takes one statement only."""
+        with translated_errors(self._connection):
+            cursor = self._connection.execute(marked(statement), parameters, binary=True)
+            return [] if cursor.description is None else cursor.fetchall()
+
+    def columns_of(self, query: str) -> list[tuple[str, str]]:
+        """Each output column's name and type. No row is read."""
+        with translated_errors(self._connection):
+            cursor = self._connection.execute(marked(f"SELECT * FROM ({query}) AS q LIMIT 0"), binary=True)
+        result = cursor.pgresult
+        assert result is not None
+        types = [(result.ftype(place), result.fmod(place)) for place in range(result.nfields)]
+        spelled = [self.run("SELECT pg_catalog.format_type(%s::oid, %s::int)", type)[0][0] for type in types]
+        return [(column.name, type) for column, type in zip(cursor.description or (), spelled, strict=True)]
+
+    def set(self, setting: str, value: str) -> None:
+        self.run("SELECT pg_catalog.set_config(%s, %s, true)", (setting, value))
+
+    def allow(self, seconds: float) -> None:
+        """For each statement."""
+        self._connection.patience = max(seconds, STATEMENT_SECONDS) + GRACE_SECONDS
+        self.set("statement_timeout", f"{max(1, round(1000 * seconds))}ms")
+
+    @contextmanager
+    def attempt(self, *, undo: bool = False) -> Iterator[None]:
+        """A failure inside leaves the transaction usable. `undo` also takes back what was `set` inside."""
+        with translated_errors(self._connection), self._connection.transaction(force_rollback=undo):
+            yield
+
+
+@contextmanager
+def translated_errors(connection: Connection) -> Iterator[None]:
+    try:
+        yield
+    except psycopg.Error as error:
+        if connection.unanswered:
+            raise Frozen(NO_ANSWER) from None
+        if connection.closed:
+            raise Unreachable("The connection to PostgreSQL was lost: check that the server is running.") from None
+        message = error.diag.message_primary or str(error)
+        raise QueryFailed(without_values(message), error.sqlstate or "") from None
+
+
+@dataclass
+class _Kept:
+    turn: threading.Lock = field(default_factory=threading.Lock)
+    connection: Connection | None = None
+
+
+class Server:
+    """Two connections stay open to the DSN's database, so that a full server can still be seen.
+
+    Other databases get one for the length of a read, so that they can still be dropped. That makes four at most.
+    """
+
+    def __init__(self, login: Login, fixing_role: str | None = None) -> None:
+        """If the login has the rights of `fixing_role`, the guard lets no application's code run under it."""
+        self._login, self._fixing_role = login, fixing_role
+        self._sampling, self._general = _Kept(), _Kept()
+        self._passing = threading.BoundedSemaphore(PASSING_CONNECTIONS)
+        self._allowance = Allowance(KEPT_CONNECTIONS + PASSING_CONNECTIONS)
+        self.home_database: str | None = None
+        self.connects = 0
+        """Of the kept connections."""
+        self.sessions_begun = 0
+
+    @property
+    def is_connected(self) -> bool:
+        return self._sampling.connection is not None
+
+    @contextmanager
+    def read(self, database: str | None = None, *, sampling: bool = False, passing: bool = False) -> Iterator[Reader]:
+        """`sampling` takes the connection that nothing slow ever uses, and `passing` neither of the kept ones.
+
+        Reads must not nest.
+        """
+        if database in (None, self.home_database) and not passing:
+            kept = self._sampling if sampling else self._general
+            with _turn(kept.turn), _transaction(connection := self._begin_on(kept)):
+                yield Reader(connection, forgives_names=True, fixing_role=self._fixing_role)
+            return
+        with _turn(self._passing):
+            connection = self._open(database)
+            try:
+                with _transaction(_begun(connection)):
+                    yield Reader(connection, forgives_names=not passing, fixing_role=self._fixing_role)
+            finally:
+                self._allowance.give_back(connection)
+
+    def _open(self, database: str | None) -> Connection:
+        self._allowance.take()
+        try:
+            connection = connect(self._login, database, APPLICATION_NAME)
+        except BaseException:
+            self._allowance.give_back(None)
+            raise
+        self.sessions_begun += 1
+        return connection
+
+    def _begin_on(self, kept: _Kept) -> Connection:
+        if kept.connection is not None:
+            was_open = not kept.connection.closed
+            try:
+                return _begun(kept.connection)
+            except CannotSee as failure:  # The server restarted, froze or ended the session since the last read.
+                self._drop(kept)
+                if was_open and isinstance(failure, Frozen):
+                    raise
+        kept.connection = self._open(None)
+        self.home_database = kept.connection.info.dbname
+        self.connects += 1
+        # Planning is most of what a sample costs the server. With a threshold, the driver prepares what it is asked to.
+        # In another encoding each sample ends in a rollback, after which the driver would prepare it again.
+        is_unicode = kept.connection.info.parameter_status("server_encoding") == "UTF8"
+        if kept is self._sampling and is_unicode and not is_pooled(kept.connection):
+            kept.connection.prepare_threshold = sys.maxsize
+        return _begun(kept.connection)
+
+    def _drop(self, kept: _Kept) -> None:
+        if kept.connection is not None:
+            self._allowance.give_back(kept.connection)
+            kept.connection = None
+
+    def close(self) -> None:
+        for kept in (self._sampling, self._general):
+            with suppress(CannotSee), _turn(kept.turn):
+                self._drop(kept)
+        self._allowance.close()
+
+
+def _begun(connection: Connection) -> Connection:
+    connection.patience = STATEMENT_SECONDS + GRACE_SECONDS
+    with translated_errors(connection):
+        connection.execute(_BEGIN + (_NO_SNAPSHOT if connection.info.server_version >= 150000 else ""), prepare=False)
+    return connection
+
+
+@contextmanager
+def _turn(lock: "threading.Lock | threading.BoundedSemaphore") -> Iterator[None]:
+    if not lock.acquire(timeout=TURN_TIMEOUT_SECONDS):
+        raise Frozen(NO_ANSWER)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def _transaction(connection: Connection) -> Iterator[None]:
+    try:
+        yield
+    finally:
+        # Nothing was written, but a rollback each second would show in the user's own dashboards.
+        with suppress(psycopg.Error):
+            connection.execute("COMMIT", prepare=False)

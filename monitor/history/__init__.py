@@ -1,0 +1,1 @@
+"""What the collectors recorded, in SQLite."""

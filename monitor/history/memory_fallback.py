@@ -1,0 +1,85 @@
+"""Keeps the history going in memory while its file cannot be written.
+
+Temporary tables, which live in memory, take the place of the file's own under the same names.
+"""
+
+import logging
+import re
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+
+from monitor.errors import StoreDamaged, StoreError
+from monitor.history.sqlite import BUSY_TIMEOUT_SECONDS, SqliteFile
+
+log = logging.getLogger(__name__)
+
+KEPT_SECONDS = 1200
+"""Of samples, while they are in memory: a little more than the longest window."""
+
+
+class SpillingFile:
+    def __init__(self, file: SqliteFile) -> None:
+        self.file = file
+
+    def read(self) -> AbstractContextManager[sqlite3.Connection]:
+        return self.file.read()
+
+    @contextmanager
+    def write(self) -> Iterator[sqlite3.Connection]:
+        """The write that fails is lost. The next goes to memory."""
+        try:
+            with self.file.write(takes_lock=not self.is_spilled) as db:
+                yield db
+        except StoreError as error:
+            if not isinstance(error, StoreDamaged):
+                self._spill(error)
+            raise
+
+    @property
+    def is_spilled(self) -> bool:
+        with self.file.read() as db:
+            return bool(db.execute("SELECT 1 FROM sqlite_temp_master").fetchone())
+
+    def _spill(self, reason: StoreError) -> None:
+        with self.file.read() as db:
+            if self.is_spilled or db.in_transaction:
+                return
+            since = time.time() - KEPT_SECONDS
+            layout = db.execute("SELECT sql FROM sqlite_master WHERE sql IS NOT NULL ORDER BY type DESC").fetchall()
+            db.execute("BEGIN")
+            with db:
+                for (statement,) in layout:
+                    db.execute(re.sub(r"^CREATE (TABLE|INDEX) ", r"CREATE \1 temp.", statement))
+                db.execute(
+                    """INSERT INTO temp.samples SELECT * FROM main.samples WHERE rowid > coalesce(
+                           (SELECT rowid FROM main.samples WHERE at < ? ORDER BY rowid DESC LIMIT 1), 0)""",
+                    (since,),
+                )
+                db.execute("INSERT INTO temp.versions SELECT * FROM main.versions")
+                db.execute("INSERT INTO temp.texts SELECT * FROM main.texts WHERE used_at > ?", (since - 3600,))
+        log.warning("%s History is kept in memory meanwhile.", reason)
+
+    def try_the_disk(self) -> None:
+        """Moves what is in memory to the file or, while that fails, drops its oldest samples."""
+        with self.file.read() as db:
+            if not self.is_spilled:
+                return
+            db.execute("DELETE FROM temp.samples WHERE at < ?", (time.time() - KEPT_SECONDS,))
+            db.execute("PRAGMA busy_timeout = 0")  # The collectors are waiting.
+            with suppress(StoreError):
+                self._move_to_disk()
+                for table in ("samples", "versions", "texts"):
+                    db.execute(f"DROP TABLE temp.{table}")
+                log.info("%s is written again.", self.file.path)
+            db.execute(f"PRAGMA busy_timeout = {1000 * BUSY_TIMEOUT_SECONDS}")
+
+    def _move_to_disk(self) -> None:
+        with self.file.write() as db:
+            db.execute(
+                """INSERT INTO main.samples SELECT * FROM temp.samples AS t WHERE NOT EXISTS (
+                       SELECT 1 FROM main.samples WHERE (target, stream, at) = (t.target, t.stream, t.at))"""
+            )
+            for table in ("versions", "texts"):
+                db.execute(f"REPLACE INTO main.{table} SELECT * FROM temp.{table} EXCEPT SELECT * FROM main.{table}")

@@ -1,0 +1,1 @@
+"""The processes on this host."""

@@ -1,0 +1,55 @@
+"""What is recorded of the host, and when another program counts as competing with the server."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from monitor.artifacts import Artifact, ArtifactType
+from monitor.history.store import Stream
+from monitor.host.process_use import ProcessUse
+
+SATURATED_CPU, SATURATED_MEMORY, SATURATED_IO_WAIT = 0.85, 0.9, 0.1
+MIN_WAITING_SESSIONS = {"CPU": 0.04, "memory": 0.15, "disk I/O": 0.15}
+"""With less, the server is as good as idle. Waits for a CPU are counted exactly, and the others only sampled."""
+MIN_DELAY_SHARE = 0.3
+"""The work takes at least so much longer for its waits."""
+Resource = Literal["CPU", "memory", "disk I/O"]
+
+
+@dataclass(frozen=True)
+class Delay:
+    """What the clients' work loses to one resource. Both are in sessions, on average."""
+
+    waiting: float = 0
+    working: float = 0
+
+    def hurts(self, resource: Resource) -> bool:
+        return self.waiting >= max(MIN_WAITING_SESSIONS[resource], MIN_DELAY_SHARE * self.working)
+
+
+@dataclass(frozen=True)
+class Outsider:
+    """Processes of one name, neither the server, its clients nor pgmedic, that take something which it waits for."""
+
+    name: str
+    pids: tuple[int, ...]
+    """The one that stands for them comes first."""
+    resource: Resource
+    share: float
+    delay: Delay = Delay()
+
+    @property
+    def artifact(self) -> Artifact:
+        return Artifact(ArtifactType.PROCESS, str(self.pids[0]))
+
+
+@dataclass(frozen=True)
+class HostSample:
+    cores: float
+    """Those that the server may use."""
+    memory_bytes: int
+    processes: tuple[ProcessUse, ...]
+    cpu_ratio: float
+    outsiders: tuple[Outsider, ...]
+
+
+HOST = Stream("host", HostSample)

@@ -1,0 +1,81 @@
+"""What the process table says of a server on this host, for when the server cannot say it."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+_LOCAL_HOSTS = ("local", "localhost", "127.0.0.1", "::1")
+_CGROUP_CPU = Path("/sys/fs/cgroup/cpu.max")
+
+
+def stderr_file(pid: int) -> str | None:
+    """Where pg_ctl -l, or a shell, sent the server's output. Only its own user and root may look."""
+    with suppress(OSError):
+        if (target := Path(f"/proc/{pid}/fd/2").readlink()).is_file():
+            return str(target)
+    return None
+
+
+def is_suspended(pid: int | None) -> bool:
+    with suppress(psutil.Error):
+        return pid is not None and psutil.Process(pid).status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+    return False
+
+
+def usable_cpus(pid: int) -> tuple[set[int], float]:
+    """The CPUs that a process may run on, and how many cores' worth this container's quota leaves of them."""
+    cpus = set(range(psutil.cpu_count() or 1))
+    with suppress(psutil.Error, AttributeError):
+        cpus = set(psutil.Process(pid).cpu_affinity())
+    with suppress(OSError, ValueError):
+        quota, period = map(int, _CGROUP_CPU.read_text().split())
+        return cpus, min(len(cpus), quota / period)
+    return cpus, len(cpus)
+
+
+def is_client_of(pid: int, port: int) -> bool:
+    """A program that talks to the server is its workload, and no outsider."""
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        if process.name() in ("pgbench", "psql", "pgbouncer", "pg_dump", "pg_restore"):
+            return True
+        sockets = process.net_connections("all")
+        if any(isinstance(socket.raddr, tuple) and socket.raddr[1:] == (port,) for socket in sockets):
+            return True
+        # The system does not show where a Unix socket leads.
+        return any(not s.laddr and not s.raddr for s in sockets) and any(
+            "libpq" in m.path for m in process.memory_maps()
+        )
+    return False
+
+
+def _listeners(address: str) -> list[int | None]:
+    """Their pids. The system shows an unprivileged user that somebody else listens, but not who."""
+    host, _, port = address.rpartition(":")
+    if not port.isdigit() or not (host in _LOCAL_HOSTS or host.startswith("/")):
+        return []
+    try:
+        sockets = psutil.net_connections("all")
+    except psutil.Error:
+        return [None]
+    return [
+        socket.pid
+        for socket in sockets
+        if (socket.status == "LISTEN" and socket.laddr[1:] == (int(port),))
+        or str(socket.laddr).endswith(f".s.PGSQL.{port}")
+    ]
+
+
+def is_listened_on(address: str) -> bool:
+    return bool(_listeners(address))
+
+
+def postmaster_at(address: str) -> psutil.Process | None:
+    """Where the listener is hidden, it is taken to be the host's one postmaster, if there is just one."""
+    listeners = _listeners(address)
+    processes = psutil.process_iter(["name", "ppid"]) if listeners else ()
+    family = {one.pid: one for one in processes if one.info["name"] in ("postgres", "postmaster")}
+    heads = [one for one in family.values() if one.info["ppid"] not in family]
+    heads = [one for one in heads if one.pid in listeners] if any(listeners) else heads
+    return heads[0] if len(heads) == 1 else None

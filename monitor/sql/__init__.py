@@ -1,0 +1,1 @@
+"""Reads SQL with PostgreSQL's own parser: to redact it, classify it and tell statements apart."""

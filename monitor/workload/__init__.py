@@ -1,0 +1,1 @@
+"""Sessions and statements, and where the time went."""

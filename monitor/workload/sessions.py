@@ -1,0 +1,212 @@
+"""Sessions and their locks at one instant, and the queues that they form."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from monitor.artifacts import Artifact, ArtifactType, session_artifact
+from monitor.db.connection import APPLICATION_NAME, Query, Reader
+from monitor.db.encodings import codec_of
+from monitor.history.store import Stream
+
+FIX_APPLICATION_NAME = f"{APPLICATION_NAME} fix"
+PREPARED_PID = 0
+"""How pg_blocking_pids names a prepared transaction."""
+SETTLED_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Session:
+    """`query` is the running statement, or else the last one. Ages are by the server's clock."""
+
+    pid: int
+    started_at: float | None
+    backend_type: str | None
+    database: str | None
+    role: str | None
+    application: str
+    address: str
+    state: str | None
+    wait_type: str | None
+    wait_event: str | None
+    query: str
+    is_query_cut: bool
+    query_key: str
+    transaction_started_at: float | None
+    transaction_seconds: float
+    query_seconds: float
+    state_seconds: float
+    state_changed_at: float | None
+    has_written: bool
+    blocked_by: list[int]
+
+    @property
+    def is_own(self) -> bool:
+        return self.application in (APPLICATION_NAME, FIX_APPLICATION_NAME)
+
+    @property
+    def is_client(self) -> bool:
+        return self.backend_type == "client backend"
+
+    @property
+    def is_active(self) -> bool:
+        return self.state == "active"
+
+    @property
+    def client(self) -> str:
+        return self.application or (f"{self.role}@{self.address}" if self.role else self.backend_type or "unknown")
+
+    @property
+    def statement(self) -> Artifact:
+        return Artifact(ArtifactType.QUERY, self.query_key, self.database)
+
+    @property
+    def wait(self) -> str:
+        return f"{self.wait_type}:{self.wait_event}" if self.wait_type else "CPU"
+
+
+@dataclass(frozen=True)
+class Lock:
+    pid: int
+    key: str
+    type: str
+    relation_oid: int | None
+    mode: str
+    granted: bool
+    wait_seconds: float
+    prepared_id: str | None
+
+
+@dataclass(frozen=True)
+class LockQueue:
+    """Everyone who waits, directly or not, for a holder that itself waits for nobody."""
+
+    holder: Artifact
+    holder_pid: int
+    waiters: tuple[int, ...]
+    """Nearest to the holder first."""
+    seconds: float
+
+
+@dataclass(frozen=True)
+class ConnectionGroup:
+    client: str
+    role: str | None
+    database: str | None
+    address: str
+    state: str | None
+    count: int
+
+
+@dataclass(frozen=True)
+class SessionSample:
+    seconds: float
+    """The stretch of time that this sample stands for."""
+    sessions: tuple[Session, ...]
+    """All that are at work or in a transaction, and some that have just finished a statement."""
+    connections: tuple[ConnectionGroup, ...]
+    locks: tuple[Lock, ...] = ()
+    queues: tuple[LockQueue, ...] = ()
+    engaged: int = 0
+    """Clients at work or just between two statements. On a saturated host most of them show as idle."""
+
+    @cached_property
+    def by_pid(self) -> dict[int, Session]:
+        return {session.pid: session for session in self.sessions}
+
+    @cached_property
+    def awaited(self) -> dict[int, Lock]:
+        return {lock.pid: lock for lock in self.locks if not lock.granted}
+
+    def queue_of(self, holder: Artifact) -> LockQueue | None:
+        return next((queue for queue in self.queues if queue.holder == holder), None)
+
+    def in_cycles(self) -> list[Session]:
+        """Those that wait for themselves, by way of others."""
+        # Blockers are not read all at one instant, so a lock that is just changing hands can look like a cycle.
+        settled = {pid for pid, lock in self.awaited.items() if lock.wait_seconds >= SETTLED_SECONDS}
+        stuck = {session.pid: session for session in self.sessions if session.blocked_by and session.pid in settled}
+        while True:
+            awaited = {pid for session in stuck.values() for pid in session.blocked_by}
+            loose = [pid for pid, s in stuck.items() if pid not in awaited or stuck.keys().isdisjoint(s.blocked_by)]
+            if not loose:
+                return list(stuck.values())
+            stuck = {pid: session for pid, session in stuck.items() if pid not in loose}
+
+    def path_to_holder(self, waiter: int, queue: LockQueue) -> list[int]:
+        """The waiter and each waiter ahead of it, by the shortest way to the holder."""
+        nearness = {pid: place for place, pid in enumerate((queue.holder_pid, *queue.waiters))}
+        path = [waiter]
+        while True:
+            ahead = min((pid for pid in self.by_pid[path[-1]].blocked_by if pid in nearness), key=nearness.__getitem__)
+            if ahead == queue.holder_pid:
+                return path
+            path.append(ahead)
+
+
+SESSIONS = Stream("sessions", SessionSample)
+_SESSIONS_QUERY = Query[dict[str, Any]]("sessions", dict, is_shared=True)
+LOCKS_QUERY = Query("contended_locks", Lock)
+
+
+def read_sessions(reader: Reader) -> list[Session]:
+    rows = reader.rows(_SESSIONS_QUERY)
+    return [
+        Session(query=row.pop("query").decode(codec_of(row.pop("encoding") or ""), "replace"), **row) for row in rows
+    ]
+
+
+def find_queues(sessions: list[Session], locks: list[Lock]) -> list[LockQueue]:
+    """A cycle has no holder, and is left to the server's deadlock detector."""
+    by_pid = {session.pid: session for session in sessions}
+    awaited = {lock.pid: lock for lock in locks if not lock.granted}
+    behind: dict[int, list[int]] = defaultdict(list)
+    for session in sessions:
+        for blocker in dict.fromkeys(session.blocked_by):
+            behind[blocker].append(session.pid)
+
+    queues = []
+    for pid, direct in list(behind.items()):
+        holder = by_pid.get(pid)
+        if pid == PREPARED_PID:
+            for name, waiters in _waiters_by_prepared_id(direct, awaited, locks).items():
+                seconds = max(awaited[waiter].wait_seconds for waiter in waiters)
+                queues.append(
+                    LockQueue(Artifact(ArtifactType.PREPARED, name), pid, _all_behind(waiters, behind), seconds)
+                )
+        elif holder and not holder.blocked_by:
+            # A concurrent index build waits for every older transaction, by design, and holds nobody up meanwhile.
+            is_outwaited = all(w in awaited and awaited[w].type == "virtualxid" and w not in behind for w in direct)
+            if is_outwaited and holder.is_active and all(by_pid[waiter].is_client for waiter in direct):
+                continue
+            seconds = max((_blocked_for(awaited[waiter], holder) for waiter in direct if waiter in awaited), default=0)
+            queues.append(LockQueue(session_artifact(pid), pid, _all_behind(direct, behind), seconds))
+    return [queue for queue in queues if not all(by_pid[waiter].is_own for waiter in queue.waiters)]
+
+
+def _blocked_for(lock: Lock, holder: Session) -> float:
+    # A waiter can starve behind a run of short transactions, and none of those is to blame for the whole wait.
+    # Only an advisory lock can outlive its transaction.
+    if lock.type == "advisory" or not holder.is_client:
+        return lock.wait_seconds
+    return min(lock.wait_seconds, holder.transaction_seconds)
+
+
+def _waiters_by_prepared_id(direct: list[int], awaited: dict[int, Lock], locks: list[Lock]) -> dict[str, list[int]]:
+    waiters: dict[str, list[int]] = defaultdict(list)
+    for lock in locks:
+        for pid in direct if lock.prepared_id else ():
+            if lock.prepared_id and pid in awaited and awaited[pid].key == lock.key:
+                waiters[lock.prepared_id].append(pid)
+    return waiters
+
+
+def _all_behind(direct: list[int], behind: dict[int, list[int]]) -> tuple[int, ...]:
+    found = list(dict.fromkeys(direct))
+    seen = set(found)
+    for pid in found:
+        newcomers = [waiter for waiter in behind.get(pid, ()) if waiter not in seen]
+        seen.update(newcomers)
+        found.extend(newcomers)
+    return tuple(found)

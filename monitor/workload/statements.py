@@ -1,0 +1,291 @@
+"""Where the database's time went in a window: from counter deltas and from sampled sessions, never from totals."""
+
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from monitor.artifacts import Artifact, ArtifactType
+from monitor.history.store import History, Stream
+from monitor.sql.classification import FETCHES, LOADS, WRITES, command_of
+from monitor.sql.redaction import text_hash
+from monitor.workload.protection import protected_as
+from monitor.workload.sessions import SESSIONS, Session, SessionSample
+
+MAX_SESSION_SAMPLES = 300
+LONG_SECONDS = 1.0
+"""From here on, sampling sees a statement better than the counters, which wait for it to end."""
+SLOW_SECONDS = 0.25
+"""Slow whatever it reads."""
+NOTICEABLE_SECONDS = 0.02
+"""Slow if it keeps a whole core busy too."""
+WASTEFUL_SECONDS, WASTEFUL_BLOCKS_PER_ROW = 0.003, 20
+WASTEFUL_BLOCKS = 200
+"""Slow for what it returns: a row found by index costs about five blocks."""
+HEAVY_BLOCKS = 3000
+"""A wasteful call that touches this many is slow, however fast the machine gets through them."""
+UNCOUNTED_SLOW_SECONDS = 0.02
+"""Without pg_stat_statements the blocks are unknown, and time alone must tell."""
+SLUGGISH_SECONDS, SLUGGISH_SECONDS_PER_ITEM = 0.005, 0.0001
+"""Slow for what it touches: a block or a row costs microseconds."""
+BULKY_ROWS = 5000
+"""More than any page or request shows."""
+SLOWDOWN = 4
+MIN_JUDGED_SECONDS = 10
+MIN_SIGHTINGS = 4
+"""A brief statement is seldom seen, and one chance sight of a wait must not cancel the work that was counted."""
+
+_NOT_WORKING = ("Lock:", "LWLock:", "Timeout:", "Client:ClientRead", "IO:WAL", "IO:Wal", "IPC:SyncRep")
+
+
+@dataclass(frozen=True)
+class CallCost:
+    seconds: float
+    blocks: float
+    rows: float
+
+
+class StatementCounters(NamedTuple):
+    key: str
+    database: str
+    role: str
+    calls: float
+    seconds: float
+    rows: float
+    blocks: float
+    blocks_read: float
+    temp_blocks: float
+    wal_bytes: float
+    wal_records: float
+    past: CallCost | None = None
+    """The mean of all earlier calls. It says what is usual, and never what is happening now."""
+
+
+@dataclass(frozen=True)
+class StatementSlice:
+    seconds: float
+    deltas: tuple[StatementCounters, ...]
+
+
+STATEMENTS = Stream("statements", StatementSlice)
+
+
+@dataclass
+class StatementLoad:
+    artifact: Artifact
+    text: str = ""
+    """As pg_stat_statements has it, or else as a session ran it."""
+    aliases: set[Artifact] = field(default_factory=set)
+    """What sessions called it before they knew its queryid."""
+    role: str | None = None
+    """The one that it runs as, which a SET ROLE changes."""
+    login_role: str | None = None
+    """The one that its sessions logged in as, where that was seen."""
+    example: Session | None = None
+    """The session with the longest run of it. Its text has the real values, unless a driver sent them apart."""
+    calls: float = 0
+    counted_seconds: float = 0
+    rows: float = 0
+    blocks: float = 0
+    blocks_read: float = 0
+    temp_blocks: float = 0
+    wal_bytes: float = 0
+    wal_records: float = 0
+    past: CallCost | None = None
+    seconds: float = 0
+    """The time over which the counters were summed."""
+    waits: Counter[str] = field(default_factory=Counter)
+    clients: Counter[str] = field(default_factory=Counter)
+    addresses: Counter[str] = field(default_factory=Counter)
+    running_ages: list[float] = field(default_factory=list)
+    finished_durations: list[float] = field(default_factory=list)
+    load: float = 0
+    """Seconds spent in it each second."""
+    share: float = 0
+    sessions: float = 0
+    """How many were seen in it, on average. Unlike the counters, this includes the wait for its commit."""
+
+    @property
+    def command(self) -> str:
+        return command_of(self.text)
+
+    @property
+    def settings_role(self) -> str | None:
+        """Whose settings it gets: those of a role are applied only at login."""
+        return self.login_role or self.role
+
+    @property
+    def rate(self) -> float:
+        return self.calls / self.seconds if self.seconds else 0
+
+    @property
+    def per_call(self) -> CallCost:
+        calls = self.calls or 1
+        return CallCost(self.latency, self.blocks / calls, self.rows / calls)
+
+    def share_waiting(self, *prefixes: str) -> float:
+        return sum(n for wait, n in self.waits.items() if wait.startswith(prefixes)) / max(1, self.waits.total())
+
+    @property
+    def latency(self) -> float:
+        """Mean seconds a call. For a statement that never finished, a lower bound."""
+        if self.calls:
+            return self.counted_seconds / self.calls
+        if len(self.finished_durations) >= 3 or not self.running_ages:
+            return statistics.median(self.finished_durations or [0.0])
+        # A call is caught halfway through on average.
+        return min(2 * statistics.fmean(self.running_ages), max(self.running_ages))
+
+    @property
+    def working_share(self) -> float:
+        """How much of its time is its own work, and not a wait for somebody else."""
+        if self.calls and self.latency < NOTICEABLE_SECONDS and self.waits.total() < MIN_SIGHTINGS:
+            return 1
+        sleeps_inside = 0 if "pg_sleep" in self.text.lower() else self.share_waiting("Timeout:PgSleep")
+        return 1 - self.share_waiting(*_NOT_WORKING) + sleeps_inside
+
+    @property
+    def working_load(self) -> float:
+        return self.load * self.working_share
+
+    @property
+    def is_slow(self) -> bool:
+        working = max([self.latency, *(age for age in self.running_ages if age >= LONG_SECONDS)]) * self.working_share
+        if not self.calls:
+            return working >= UNCOUNTED_SLOW_SECONDS
+        if working >= NOTICEABLE_SECONDS and self.working_load >= 1:
+            return True
+        cost = self.per_call
+        if self.is_wasteful and cost.blocks >= HEAVY_BLOCKS:
+            return True
+        if self.is_wasteful or (cost.rows >= BULKY_ROWS and self.command in FETCHES):
+            return working >= WASTEFUL_SECONDS
+        explained = max(SLUGGISH_SECONDS, SLUGGISH_SECONDS_PER_ITEM * (cost.blocks + cost.rows))
+        waited_for_disk = self.latency * self.share_waiting("IO:DataFileRead", "IO:AioIoCompletion")
+        return working >= SLOW_SECONDS or working - waited_for_disk >= explained
+
+    @property
+    def is_wasteful(self) -> bool:
+        return self.blocks >= max(1, WASTEFUL_BLOCKS * self.calls, WASTEFUL_BLOCKS_PER_ROW * self.rows)
+
+    @property
+    def is_chore(self) -> bool:
+        """A backup, maintenance or a bulk load takes long by nature, and is judged by whom it hurts."""
+        is_bulk_load = self.command in LOADS and (self.per_call.rows > 1 or not self.calls) and not self.is_wasteful
+        is_backup = self.example is not None and protected_as(self.example) is not None
+        return is_bulk_load or is_backup or self.command not in (*FETCHES, *WRITES, "CALL", "DO", "COMMIT")
+
+    def add_counters(self, delta: StatementCounters) -> None:
+        self.role = self.role or delta.role
+        self.calls += delta.calls
+        self.counted_seconds += delta.seconds
+        self.rows += delta.rows
+        self.blocks += delta.blocks
+        self.blocks_read += delta.blocks_read
+        self.temp_blocks += delta.temp_blocks
+        self.wal_bytes += delta.wal_bytes
+        self.wal_records += delta.wal_records
+
+    def add_session(self, session: Session) -> None:
+        self.role = self.role or session.role
+        self.clients[session.client] += 1
+        self.addresses[session.address] += 1
+        if session.is_active:
+            self.waits[session.wait] += 1
+            self.running_ages.append(session.query_seconds)
+        else:
+            self.finished_durations.append(session.query_seconds)
+        if self.example is None or session.query_seconds > self.example.query_seconds:
+            self.example = session
+
+
+def read_workload(history: History, since: float, until: float) -> list[StatementLoad]:
+    samples = history.read(SESSIONS, since, until, at_most=MAX_SESSION_SAMPLES)
+    return workload_of(history, [sample for _, sample in samples], since, until)
+
+
+def workload_of(history: History, samples: Sequence[SessionSample], since: float, until: float) -> list[StatementLoad]:
+    """The window's statements, heaviest first. Each is judged from its own onset."""
+    slices = [counted for _, counted in history.read(STATEMENTS, since, until)]
+    deltas: dict[Artifact, list[tuple[int, StatementCounters]]] = defaultdict(list)
+    sightings: dict[Artifact, list[tuple[int, Session]]] = defaultdict(list)
+    for place, counted in enumerate(slices):
+        for delta in counted.deltas:
+            deltas[Artifact(ArtifactType.QUERY, delta.key, delta.database)].append((place, delta))
+    for place, sample in enumerate(samples):
+        for session in sample.sessions:
+            ran_just_now = session.is_active or session.state_seconds <= sample.seconds
+            if session.is_client and session.query_key and ran_just_now and not session.is_own:
+                sightings[session.statement].append((place, session))
+
+    texts = history.texts({artifact.name for artifact in {*deltas, *sightings}})
+    aliases = _merge_unidentified(sightings, {artifact: texts.get(artifact.name, "") for artifact in deltas})
+    loads = [StatementLoad(artifact, aliases=aliases[artifact]) for artifact in {*deltas, *sightings}]
+    logins = {(group.role, group.database) for sample in samples for group in sample.connections}
+    for statement in loads:
+        counts, seen = _since_it_slowed(deltas[statement.artifact]), sightings[statement.artifact]
+        for _, delta in counts:
+            statement.add_counters(delta)
+        for _, session in seen:
+            statement.add_session(session)
+        statement.login_role = _login_role(statement, [session for _, session in seen], logins)
+        statement.text = texts.get(statement.artifact.name) or (statement.example.query if statement.example else "")
+        if seen:
+            first = _onset([sample.seconds for sample in samples], seen[0][0])
+            statement.load = statement.sessions = len(statement.running_ages) / (len(samples) - first)
+        if counts:
+            spans = [counted.seconds for counted in slices]
+            statement.seconds, statement.past = sum(spans[_onset(spans, counts[0][0]) :]), counts[0][1].past
+            if not seen or max([statement.latency, *statement.running_ages]) < LONG_SECONDS:
+                statement.load = statement.counted_seconds / statement.seconds
+    total = sum(statement.load for statement in loads)
+    for statement in loads:
+        statement.share = statement.load / total if total else 0
+    return sorted(loads, key=lambda statement: (-statement.load, statement.artifact.id_from(None)))
+
+
+def _login_role(
+    statement: StatementLoad, seen: list[Session], logins: set[tuple[str | None, str | None]]
+) -> str | None:
+    """pg_stat_statements has the current role, and only a session shows the other."""
+    if seen:
+        return Counter(one.role for one in [one for one in seen if one.is_active] or seen).most_common(1)[0][0]
+    return statement.role if (statement.role, statement.artifact.database) in logins else None
+
+
+def _merge_unidentified(
+    sightings: dict[Artifact, list[tuple[int, Session]]], counted_texts: dict[Artifact, str]
+) -> dict[Artifact, set[Artifact]]:
+    """A session has no queryid while its statement is parsed, or waits for a lock there. Returns each one's aliases."""
+    aliases: dict[Artifact, set[Artifact]] = defaultdict(set)
+    unidentified = {artifact for artifact, seen in sightings.items() if artifact.name == text_hash(seen[0][1].query)}
+    if unidentified:
+        seen_texts = {artifact: seen[0][1].query for artifact, seen in sightings.items()}
+        for artifact, text in (counted_texts | seen_texts).items():
+            alias = Artifact(ArtifactType.QUERY, text_hash(text), artifact.database)
+            if alias != artifact and alias in unidentified:
+                unidentified.remove(alias)
+                aliases[artifact].add(alias)
+                sightings[artifact] = sorted([*sightings[artifact], *sightings.pop(alias)], key=lambda seen: seen[0])
+    return aliases
+
+
+def _since_it_slowed(deltas: list[tuple[int, StatementCounters]]) -> list[tuple[int, StatementCounters]]:
+    """Thousands of fast calls before a fault would hide the slow ones after it in the mean."""
+    timed = [(place, delta) for place, delta in deltas if delta.calls and delta.seconds]
+    if not timed:
+        return deltas
+    latencies = [delta.seconds / delta.calls for _, delta in timed]
+    typical = statistics.fmean(latencies, weights=[delta.seconds for _, delta in timed])
+    first = next(place for place, latency in enumerate(latencies) if latency * SLOWDOWN >= typical)
+    return timed[first:]
+
+
+def _onset(spans: Sequence[float], first_seen: int) -> int:
+    """Where a statement's share of the time is counted from: its first sight, unless that is too recent to tell."""
+    first, covered = len(spans), 0.0
+    while first > 0 and (first > first_seen or covered < MIN_JUDGED_SECONDS):
+        first -= 1
+        covered += spans[first]
+    return first

@@ -1,0 +1,1 @@
+"""What is usual for a metric or a statement."""

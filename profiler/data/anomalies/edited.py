@@ -1,0 +1,35 @@
+"""A few values that are not what the same rows held in the last healthy snapshot."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from monitor import units
+from monitor.signals import Flaw
+from profiler.data.anomalies.examined_table import Subject
+from profiler.data.corrections.suspicions import Grade, Nature, RowChange, Suspicion, changing
+from profiler.data.lineage.datasets import Field, literal
+from profiler.data.sampling.batches import spelled
+
+MAX_EDITS = 20
+"""With more, it is a table whose rows change in the ordinary course of things."""
+
+
+def find_edited_values(subject: Subject, field: Field) -> Iterator[Suspicion]:
+    sample = subject.sample
+    if subject.before is None or field.name in sample.key_columns:
+        return
+    pairs = zip(subject.before.as_they_were(sample, field.name), sample.values(field.name), strict=True)
+    edited = {row: old for row, (old, new) in enumerate(pairs) if old is not None and new is not None and old != new}
+    if not 0 < len(edited) <= MAX_EDITS:
+        return
+    cases = " ".join(
+        f"WHEN {sample.pinned(row)} THEN {literal(old) if isinstance(old, str) else spelled(field, old)}"
+        for row, old in edited.items()
+    )
+    where = f"({' OR '.join(map(sample.pinned, edited))})"
+    change = RowChange(subject.table, {field.name: f"CASE {cases} END"}, where)
+    variant = changing("the earlier values put back", Nature.REPAIR, change, is_known=True)
+    rows = units.counted(len(edited), "row")
+    summary = f"{subject.name_of(field)} has been changed in {rows} since its checks last passed."
+    found = subject.suspicion(Flaw.EDITED, Grade.NEW, field, summary, [variant], where, len(edited) / len(sample))
+    yield replace(found, alternative="The change may have been meant, and what it is compared with may be out of date.")

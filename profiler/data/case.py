@@ -1,0 +1,245 @@
+"""The wrong-data side of one incident: its symptoms, and what has been worked out about them so far."""
+
+import time
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import islice
+from typing import Literal
+
+from monitor.artifacts import Artifact
+from monitor.collectors.base import Target
+from monitor.data.checks import Check, CheckResult, run_check
+from monitor.errors import BlindSpot, CannotSee
+from monitor.signals import DATA_METRICS, Flaw
+from profiler.data.anomalies import find_oddities
+from profiler.data.anomalies.expectations import expectations_of, upstream_of
+from profiler.data.corrections.substitution import Substituter
+from profiler.data.corrections.suspicions import Grade, Suspicion
+from profiler.data.edits.draft import Draft, name_of
+from profiler.data.edits.joins import keyed_joins
+from profiler.data.lineage.columns import Lineage, Step, Upstream
+from profiler.data.lineage.failed_statements import check_for, is_worth_tracing
+from profiler.data.lineage.mentions import reported_outputs
+from profiler.data.lineage.parsing import Ref
+from profiler.data.profiles.snapshots import Snapshot, Snapshots
+from profiler.data.profiles.table_profile import Anomaly
+from profiler.symptoms.detection import Symptom
+from profiler.window import Window
+
+MAX_CHECKS, MAX_STATEMENTS = 12, 3
+FRESH_SECONDS = 120
+LOG_SECONDS = 180
+SMALL_PAGES = 8192
+
+Sort = Literal["check", "load", "statement", "report"]
+
+
+@dataclass(eq=False)
+class Concern:
+    """A failing check, a failing statement, or an output that a user says is wrong. Each has a query that shows it."""
+
+    artifact: Artifact
+    check: Check
+    sort: Sort
+    lineage: Lineage
+    named: tuple[Ref, ...] = ()
+    """The columns that a user's report names."""
+
+    @cached_property
+    def result(self) -> CheckResult:
+        known = self.lineage.target.check_results.get(self.check.name) if self.sort == "check" else None
+        return known if known and _is_fresh(known) else run_check(self.lineage.reader, self.check)
+
+    @property
+    def holds(self) -> bool:
+        if self.sort == "report":
+            return self.result.verdict != "broken"
+        return self.result.verdict in ("failed", "warned") or self.result.is_broken_by_data
+
+    @cached_property
+    def upstream(self) -> Upstream:
+        is_about_values = self.sort == "report" or self.result.verdict == "broken"
+        return upstream_of(self.lineage, self.lineage.parse(self.check.query), with_outputs=is_about_values)
+
+    def names_an_empty_column(self, table: str, found: Suspicion | Anomaly) -> bool:
+        """A column with no value at all stands out only if the user's complaint is about that very column."""
+        is_empty = found.flaw is Flaw.NULLS and found.share == 1
+        return is_empty and any(self.lineage.origins(ref)[-1] == (table, found.column) for ref in self.named)
+
+
+def _is_fresh(result: CheckResult) -> bool:
+    return time.time() - result.at - result.seconds < FRESH_SECONDS
+
+
+@dataclass
+class Pipeline:
+    """One database's part of it."""
+
+    lineage: Lineage
+    concerns: list[Concern] = field(default_factory=list)
+    suspicions: dict[Artifact, list[Suspicion]] = field(default_factory=dict)
+    """Raised by one tool about the artifact that it looked at, for another to test."""
+    drafts: dict[str, Draft | None] = field(default_factory=dict)
+    counts: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """By query, so that each trial need not count the unchanged data again."""
+    _oddities: dict[str, list[Suspicion]] = field(default_factory=dict)
+
+    @cached_property
+    def substituter(self) -> Substituter:
+        return Substituter(self.lineage)
+
+    @cached_property
+    def snapshots(self) -> Snapshots:
+        return Snapshots(self.lineage.target.history, self.lineage.database)
+
+    @cached_property
+    def is_small(self) -> bool:
+        """All that the symptoms depend on."""
+        return (
+            self.lineage.pages_in(name for one in self.concerns_of() for name in one.upstream.relations) <= SMALL_PAGES
+        )
+
+    def planning(self) -> AbstractContextManager[None]:
+        """A stand-in has no statistics, and the planner may take it for one row. On small tables, hashing is safe."""
+        return self.lineage.reader.without_nested_loops() if self.is_small else nullcontext()
+
+    def concerns_of(self, relation: str | None = None) -> list[Concern]:
+        """Those that hold, can be traced, and depend on it."""
+        found = []
+        for concern in self.concerns:
+            with suppress(CannotSee):
+                if concern.holds and (relation in concern.upstream.relations or relation is None):
+                    found.append(concern)
+        return found
+
+    def wanted(self, relation: str) -> list[str]:
+        return sorted(
+            {column for concern in self.concerns_of(relation) for column in concern.upstream.columns_of(relation)}
+        )
+
+    def healthy(self, relation: str) -> Snapshot | None:
+        """Not one from a time when the checks that now fail were already failing."""
+        snapshot = self.snapshots.get("healthy", relation)
+        concerns = self.concerns_of(relation)
+        is_valid = snapshot and any(one.sort != "check" or one.check.name in snapshot.checks for one in concerns)
+        return snapshot if is_valid else None
+
+    def is_vouched_for(self, relation: str) -> bool:
+        """Whether what its healthy snapshot already had can be taken as harmless."""
+        return bool(self.healthy(relation)) and all(one.sort == "check" for one in self.concerns_of(relation))
+
+    def draft(self, relation: str) -> Draft | None:
+        """Of a stored relation, the query that builds all of it."""
+        if relation not in self.drafts:
+            step, wanted = self.lineage.step(relation), self.wanted(relation)
+            self.drafts[relation] = None
+            if rebuild := self.substituter.rebuild_of(relation):
+                self.drafts[relation] = Draft(self.lineage, rebuild.step, self.lineage.parse(rebuild.text), wanted)
+            elif step and step.parsed and step.output.kind == "v":
+                self.drafts[relation] = Draft(self.lineage, step, step.parsed, wanted)
+        return self.drafts[relation]
+
+    def oddities(self, relation: str) -> list[Suspicion]:
+        """From a fresh sample."""
+        if relation not in self._oddities:
+            lineage, last = self.lineage, self.healthy(relation)
+            expected = expectations_of(
+                lineage, ((lineage.parse(c.check.query), c.upstream) for c in self.concerns_of())
+            )
+            subject = expected.subject(lineage, lineage.dataset(relation), last, seeks_kept_rows=True)
+            is_vouched = self.is_vouched_for(relation)
+            self._oddities[relation] = [
+                replace(one, grade=min(one.grade, Grade.WEAK)) if one.was_there and is_vouched else one
+                for one in map(self._in_context, find_oddities(subject))
+                # A loaded table that has stopped is behind its inputs, or they have stopped, and both are tested.
+                if one.flaw is not Flaw.STALENESS or not self.substituter.rebuild_of(relation)
+            ]
+        return self._oddities[relation]
+
+    def _in_context(self, found: Suspicion) -> Suspicion:
+        """What a table's own rows cannot say about it."""
+        lineage = self.lineage
+        if any(concern.names_an_empty_column(found.relation, found) for concern in self.concerns_of()):
+            return replace(found, grade=max(found.grade, Grade.STRONG))
+        if not found.shared_key or (step := self._joining_on(found.relation, found.shared_key)) is None:
+            return found
+        key = lineage.dataset(found.relation).listed(found.shared_key)
+        summary = (
+            f"{name_of(step)} joins {found.relation} on {key} as if that were unique. "
+            "Some values of it have several different rows, so the join multiplies rows."
+        )
+        return replace(found, flaw=Flaw.JOIN, culprit=step.artifact, summary=summary, variants=found.variants[1:])
+
+    def _joining_on(self, relation: str, key: tuple[str, ...]) -> Step | None:
+        carrying = (name for concern in self.concerns_of(relation) for name in concern.upstream.carrying(relation))
+        for step in filter(None, map(self.lineage.step, carrying)):
+            for keyed in keyed_joins(step.parsed) if step.parsed else ():
+                refs = (step.parsed.passed_on(right) for _, right, _ in keyed.keys if step.parsed)
+                if {self.lineage.origins(ref)[-1] for ref in refs if ref} == {(relation, column) for column in key}:
+                    return step
+        return None
+
+
+@dataclass
+class Case:
+    target: Target
+    pipelines: dict[str, Pipeline] = field(default_factory=dict)
+    untraced: list[str] = field(default_factory=list)
+    """The failing checks past the limit."""
+
+    def pipeline(self, database: str | None) -> Pipeline:
+        database = database or self.target.home_database
+        if database not in self.pipelines:
+            self.pipelines[database] = Pipeline(Lineage(self.target, database))
+        return self.pipelines[database]
+
+    @property
+    def concerns(self) -> list[Concern]:
+        return [concern for pipeline in self.pipelines.values() for concern in pipeline.concerns]
+
+    def gaps(self) -> list[str]:
+        gaps = [gap for pipeline in self.pipelines.values() for gap in pipeline.lineage.gaps.values()]
+        if self.untraced:
+            unseen = f"Only {MAX_CHECKS} failing checks were traced, and not {', '.join(self.untraced)}"
+            gaps.append(str(BlindSpot(unseen, "diagnose again once these causes are mended.")))
+        return gaps
+
+    def add(self, artifact: Artifact, check: Check, sort: Sort, named: tuple[Ref, ...] = ()) -> None:
+        pipeline = self.pipeline(check.database)
+        pipeline.concerns.append(Concern(artifact, check, sort, pipeline.lineage, named))
+
+
+def open_case(target: Target, window: Window, symptoms: Sequence[Symptom], report: str | None) -> Case:
+    case, subjects = Case(target), {symptom.subject for symptom in symptoms if symptom.metric in DATA_METRICS}
+    failing = [check for check in target.checks() if check.artifact in subjects]
+    for check in failing[:MAX_CHECKS]:
+        case.add(check.artifact, check, "check")
+    case.untraced = [check.name for check in failing if check not in (one.check for one in case.concerns)]
+    if target.facts:
+        _add_failed_statements(case, window, subjects)
+    if target.facts and report:
+        _add_reported_outputs(case, report)
+    return case
+
+
+def _add_failed_statements(case: Case, window: Window, alerted: Collection[Artifact | None]) -> None:
+    target, earlier = case.target, window.log_since(window.since - LOG_SECONDS)
+    failed = [entry for entry in earlier if entry.is_about_data and entry.statement_artifact in alerted]
+    recent = {entry.statement_artifact: entry for entry in (*window.recent_log, *failed) if entry.is_about_data}
+    for entry in islice(filter(is_worth_tracing, reversed(recent.values())), MAX_STATEMENTS):
+        database = entry.database or target.home_database
+        if database in target.databases() and (query := check_for(case.pipeline(database).lineage, entry)):
+            artifact = replace(entry.statement_artifact, database=database)
+            check = Check(artifact.id, database, query, target.data.check_timeout)
+            case.add(artifact, check, "load" if entry.is_failed_load else "statement")
+
+
+def _add_reported_outputs(case: Case, report: str) -> None:
+    for database in dict.fromkeys([case.target.home_database, *(check.database for check in case.target.checks())]):
+        lineage = case.pipeline(database).lineage
+        with suppress(CannotSee), lineage.reader.connected():
+            for output in reported_outputs(lineage, report):
+                named = tuple((output.dataset.name, column) for column in output.named)
+                case.add(output.dataset.artifact(database), output.check, "report", named)

@@ -1,0 +1,1 @@
+"""How a definition differs from its earlier versions."""

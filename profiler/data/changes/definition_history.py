@@ -1,0 +1,102 @@
+"""How a relation's definition differs from what history, or another of its loading statements, says it was."""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from monitor.errors import CannotSee
+from profiler.data.case import Pipeline
+from profiler.data.changes.definition_diff import changed_definition
+from profiler.data.changes.renames import find_reused_names, renamed_since
+from profiler.data.corrections.rebuilding import find_rebuild
+from profiler.data.corrections.suspicions import Grade, Suspicion
+from profiler.data.lineage.columns import Step
+from profiler.data.profiles.snapshots import Definition
+
+RECENT_SECONDS = 14 * 86400
+"""A definition that nobody has complained of for longer was probably meant."""
+
+
+def is_defined_oddly(pipeline: Pipeline, relation: str) -> bool:
+    """By what was recorded alone."""
+    lineage, healthy = pipeline.lineage, pipeline.healthy(relation)
+    newest, earlier = pipeline.snapshots.get("newest", relation), earlier_definition(pipeline, relation)
+    is_renamed = healthy and renamed_since(lineage.dataset(relation), healthy.definition.dataset)
+    is_contradictory = newest and newest.contradicts_itself and not pipeline.is_vouched_for(relation)
+    has_changed = (earlier and earlier[1] > Grade.WEAK) or len(lineage.steps(relation)) > 1
+    return bool(is_renamed or is_contradictory or has_changed)
+
+
+def changes_in(pipeline: Pipeline, relation: str) -> list[Suspicion]:
+    return [*_redefined(pipeline, relation), *_loaded_otherwise(pipeline, relation), *_renamed(pipeline, relation)]
+
+
+def _differs(step: Step, old: Definition) -> bool:
+    now, then = step.output, old.dataset
+    reads_the_same = {name for name, _ in then.depends_on} == {name for name, _ in now.depends_on}
+    only_follows_a_rename = now.rule_digest and then.rule_digest == now.rule_digest and reads_the_same
+    return bool(old.text and old.text != step.text and not only_follows_a_rename)
+
+
+def earlier_definition(pipeline: Pipeline, relation: str) -> tuple[Definition, Grade] | None:
+    """The last version that said something else."""
+    step = pipeline.lineage.step(relation)
+    if step is None or not (step.model or step.output.definition):
+        return None
+    if (healthy := pipeline.healthy(relation)) and _differs(step, healthy.definition):
+        return healthy.definition, Grade.NEW
+    replaced_at = now = time.time()
+    for seen_at, version in pipeline.snapshots.definitions(relation):
+        if _differs(step, version):
+            has_stood = pipeline.is_vouched_for(relation) or now - replaced_at > RECENT_SECONDS
+            return version, Grade.WEAK if has_stood else Grade.STRONG
+        replaced_at = seen_at
+    return None
+
+
+def is_as_when_healthy(pipeline: Pipeline, relation: str) -> bool:
+    healthy, step = pipeline.healthy(relation), pipeline.lineage.step(relation)
+    return bool(healthy and step and healthy.definition.text == step.text)
+
+
+def has_proved_itself(pipeline: Pipeline, relation: str) -> bool:
+    """The checks that now fail have passed with its definition just as it is."""
+    return is_as_when_healthy(pipeline, relation) and pipeline.is_vouched_for(relation)
+
+
+def _redefined(pipeline: Pipeline, relation: str) -> Iterator[Suspicion]:
+    lineage, step = pipeline.lineage, pipeline.lineage.step(relation)
+    if step is None or (earlier := earlier_definition(pipeline, relation)) is None:
+        return
+    old, grade, draft = earlier[0].text or "", earlier[1], pipeline.draft(relation)
+    if not step.output.definition:
+        with suppress(CannotSee):
+            then = replace(step, text=old, parsed=lineage.parse(old))
+            whole = find_rebuild(lineage, then, lineage.target.data.check_timeout)
+            old = whole.text if whole else old
+    when = "since its checks last passed" if grade is Grade.NEW else "lately"
+    yield changed_definition(lineage, step, draft.parsed.text if draft else step.text, old, when, grade)
+
+
+def _loaded_otherwise(pipeline: Pipeline, relation: str) -> Iterator[Suspicion]:
+    """A loading statement that changes gets a new id, and the old one stays in pg_stat_statements."""
+    lineage, healthy = pipeline.lineage, pipeline.healthy(relation)
+    if (draft := pipeline.draft(relation)) is None:
+        return
+    for other in (step for step in lineage.steps(relation) if step is not draft.step):
+        rebuild = find_rebuild(lineage, other, lineage.target.data.check_timeout, min_match=-1)
+        if rebuild and rebuild.text != draft.parsed.text:
+            grade = Grade.NEW if healthy and healthy.definition.author == other.artifact.id else Grade.WEAK
+            when = f"from {other.artifact.id}"
+            yield changed_definition(lineage, draft.step, draft.parsed.text, rebuild.text, when, grade)
+
+
+def _renamed(pipeline: Pipeline, relation: str) -> Iterator[Suspicion]:
+    lineage, table, healthy = pipeline.lineage, pipeline.lineage.dataset(relation), pipeline.healthy(relation)
+    if healthy is None or not table.is_table or not renamed_since(table, healthy.definition.dataset):
+        return
+    views = (name for name in lineage.readers(relation) if lineage.dataset(name).kind == "v")
+    earlier = {name: pipeline.snapshots.get("healthy", name) for name in views}
+    texts = {name: before.definition.text for name, before in earlier.items() if before and before.definition.text}
+    yield from find_reused_names(lineage, table, healthy.definition.dataset, texts)

@@ -1,0 +1,131 @@
+"""Columns that have another name than their readers use."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+
+from monitor.db.connection import Query
+from monitor.signals import Flaw
+from profiler.data.corrections.substitution import Substitution
+from profiler.data.corrections.suspicions import Grade, Nature, Renaming, RowChange, Suspicion, Variant, changing
+from profiler.data.lineage.columns import Lineage
+from profiler.data.lineage.datasets import Dataset, quoted
+from profiler.data.lineage.naming import likeness
+from profiler.data.profiles.snapshots import Definition
+
+MIN_LIKENESS = 0.5
+
+
+@dataclass(frozen=True)
+class _Text:
+    key: str
+    text: str
+
+
+_FUNCTIONS_QUERY = Query("functions_with_word", _Text)
+_STATEMENTS_QUERY = Query("statements_with_word", _Text)
+
+
+def renamed_since(dataset: Dataset, before: Dataset) -> dict[str, str]:
+    """From each new name to the old one."""
+    is_rebuilt_alike = [field.type for field in dataset.fields] == [field.type for field in before.fields]
+    is_reordered = dataset.oid != before.oid and set(dataset.columns) == set(before.columns)
+    if is_reordered or (dataset.oid != before.oid and not is_rebuilt_alike):
+        return {}
+    old = {field.number: field.name for field in before.fields}
+    return {
+        field.name: old[field.number] for field in dataset.fields if old.get(field.number, field.name) != field.name
+    }
+
+
+def users_of_name(lineage: Lineage, dataset: Dataset, column: str) -> list[str]:
+    """The statements, functions and models whose text names it. Views follow a rename by themselves."""
+
+    def names_it(text: str) -> bool:
+        return all(re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", text) for name in (column, dataset.bare_name))
+
+    target, word = lineage.target, column.lower()
+    models = (node for node in lineage.project.nodes.values() if node.resource_type == "model")
+    texts = {f"model {node.name}": node.compiled_code or "" for node in models}
+    texts |= {f"function {one.key}": one.text for one in lineage.reader.rows(_FUNCTIONS_QUERY, word=word)}
+    if home := target.statements_home:
+        with target.server.read(home.database) as reader:
+            found = reader.rows(_STATEMENTS_QUERY, schema=home.schema, database=lineage.database, word=word)
+        texts |= {f"query {one.key}": one.text for one in found}
+    return [user for user, text in texts.items() if names_it(text)]
+
+
+def _suspicion(
+    lineage: Lineage, dataset: Dataset, name: str, grade: Grade, summary: str, variants: list[Variant]
+) -> Suspicion:
+    step = lineage.step(dataset.name)
+    culprit = (
+        step.artifact
+        if step and (step.model or not dataset.is_table)
+        else dataset.column_artifact(name, lineage.database)
+    )
+    return Suspicion(Flaw.NAMES, grade, culprit, dataset.name, name, summary, tuple(variants), prior=0.95)
+
+
+def find_missing_column(
+    lineage: Lineage, dataset: Dataset, missing: str, earlier: list[Definition]
+) -> Iterator[Suspicion]:
+    """A view keeps the name under which it first knew a column, so it remembers one that history does not."""
+    if missing in dataset.columns:
+        return
+    recorded = [new for one in earlier for new, old in renamed_since(dataset, one.dataset).items() if old == missing]
+    steps = (
+        step for reader in lineage.readers(dataset.name) if (step := lineage.step(reader)) and step.output.definition
+    )
+    remembered = [ref[1] for step in steps if (ref := step.passed_on(missing)) and ref[0] == dataset.name]
+    alike = [
+        name
+        for name in dataset.columns
+        if max(likeness(name, missing), SequenceMatcher(None, name, missing).ratio() - 0.15) >= MIN_LIKENESS
+    ]
+    grade, how = (
+        (Grade.NEW, "was")
+        if recorded
+        else (Grade.STRONG, "was, going by a view of it,")
+        if remembered
+        else (Grade.WEAK, "may have been")
+    )
+    for name in (recorded or remembered)[:1] or alike:
+        field = dataset.columns[name]
+        both = Substitution(
+            {dataset.name: f"SELECT t.*, t.{field.quoted} AS {quoted(missing)} FROM {dataset.name} AS t"}
+        )
+        doubt = (
+            "only the likeness of the names says so, and the reader may simply have a slip"
+            if grade is Grade.WEAK
+            else None
+        )
+        variant = Variant("its old name", Nature.REPAIR, both, Renaming({name: missing}), grade > Grade.WEAK, doubt)
+        summary = f"{dataset.name}.{field.quoted} {how} renamed from {quoted(missing)}, which a reader still asks for."
+        yield _suspicion(lineage, dataset, name, grade, summary, [variant])
+
+
+def find_reused_names(
+    lineage: Lineage, dataset: Dataset, before: Dataset, earlier_texts: dict[str, str]
+) -> Iterator[Suspicion]:
+    """Views follow a column through a rename, and statements follow its name, so the two part ways."""
+    renamed = renamed_since(dataset, before)
+    for name, old in renamed.items():
+        if old not in dataset.columns:
+            continue
+        field, heir = dataset.columns[name], dataset.columns[old]
+        if set(renamed) == set(renamed.values()):
+            columns = ", ".join(f"t.{f.quoted} AS {quoted(renamed.get(f.name, f.name))}" for f in dataset.fields)
+            back = Substitution({dataset.name: f"SELECT {columns} FROM {dataset.name} AS t"}, earlier_texts)
+            variant = Variant("the names swapped back", Nature.REPAIR, back, Renaming(renamed), is_known=True)
+            summary = f"{dataset.name}.{field.quoted} and {heir.quoted} have swapped names."
+        else:
+            where = f"t.{field.quoted} IS NULL AND t.{heir.quoted} IS NOT NULL"
+            change = RowChange(dataset, {name: f"t.{heir.quoted}"}, where)
+            variant = changing(f"its gaps filled from {heir.quoted}", Nature.REPAIR, change, is_known=True)
+            summary = (
+                f"{dataset.name}.{field.quoted} was renamed from {heir.quoted}. "
+                "Views still read it, while new rows fill the column that took that name."
+            )
+        yield _suspicion(lineage, dataset, name, Grade.NEW, summary, [variant])

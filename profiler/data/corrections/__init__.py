@@ -1,0 +1,1 @@
+"""Suspected faults in data, and how to try a correction without writing anything."""

@@ -1,0 +1,225 @@
+"""Finds where the right values of a damaged column still stand: in the same row, or in another table."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import combinations, islice, permutations
+
+from monitor.errors import QueryFailed
+from profiler.data.corrections.suspicions import Donor, RowChange
+from profiler.data.lineage.columns import Lineage
+from profiler.data.lineage.datasets import Dataset, Field, literal
+from profiler.data.lineage.naming import likeness, looks_like_a_key, name_the_same_thing
+from profiler.data.sampling.samples import identity_of
+
+ROWS = 300
+MIN_AGREEING = 10
+MAX_DONORS = 4
+MAX_TERMS = 5
+SECONDS = 5
+_UNPROVED = "no undamaged row shows that the other table agrees"
+
+
+@dataclass(frozen=True)
+class Witness:
+    words: str
+    change: RowChange
+    doubt: str | None
+    """None where it agrees with the column in every undamaged row."""
+
+
+def find_witnesses(lineage: Lineage, table: Dataset, column: str, where: str) -> tuple[list[Witness], list[str]]:
+    """Also returns the other tables that were read."""
+    field = table.columns[column]
+    found, read = _agreeing(lineage, table, field, where, _in_the_row(table, field), None), []
+    for donor, link, own in list(_donors(lineage, table, field))[:MAX_DONORS]:
+        if not found:
+            read.append(donor.name)
+            found = _from_table(lineage, table, field, where, donor, link, own)
+    found = found or list(islice(_from_like_rows(lineage, table, field, where), 2))
+    return _cross_examined(lineage, field, where, found), read
+
+
+def _from_like_rows(lineage: Lineage, table: Dataset, field: Field, where: str) -> Iterator[Witness]:
+    """Another text of the row may fix its value, as a queue's name does its language, in every undamaged row."""
+    if field.family != "text" and not looks_like_a_key(field.name):
+        return
+    sound = f"FROM {table.name} AS t WHERE ({where}) IS NOT TRUE AND t.{field.quoted} IS NOT NULL"
+    for other in [one for one in table.fields if one != field and one.family == "text"][:MAX_TERMS]:
+        pairs = f"SELECT t.{other.quoted} AS key, t.{field.quoted} AS value {sound}"
+        with suppress(QueryFailed):
+            ((is_fixed,),) = lineage.reader.own(
+                f"""SELECT count(DISTINCT (key, value)) = count(DISTINCT key) AND count(DISTINCT value) > 1
+                           AND count(*) >= {MIN_AGREEING} * count(DISTINCT key)
+                    FROM ({pairs} LIMIT {10 * ROWS}) AS pairs""",
+                seconds=SECONDS,
+            )
+            if is_fixed:
+                known = f"SELECT key, (array_agg(DISTINCT value))[1] AS value FROM ({pairs}) AS pairs GROUP BY 1"
+                change = _change(table, field, "donor.value", where, Donor(table.name, known, f"t.{other.quoted}"))
+                yield Witness(f"other rows with the same {other.quoted}", change, None)
+
+
+def _cross_examined(lineage: Lineage, field: Field, where: str, found: list[Witness]) -> list[Witness]:
+    """They were chosen on a few rows. A repair needs all of them, and no second witness that says otherwise."""
+    witnesses = [replace(one, doubt=one.doubt or _dissent(lineage, field, where, one.change)) for one in found]
+    sound = [one for one in witnesses if one.doubt is None]
+    if len({_testimony(lineage, field, one.change) for one in sound if len(sound) > 1}) > 1:
+        return [replace(one, doubt=f"{sound[0].words} and {sound[1].words} give different values") for one in sound]
+    return sound or witnesses
+
+
+def _dissent(lineage: Lineage, field: Field, where: str, change: RowChange) -> str | None:
+    differs = f"({where}) IS NOT TRUE AND NOT ({_same(field, change.values[field.name])})"
+    try:
+        if lineage.reader.own(f"SELECT FROM {change.source} WHERE {differs} LIMIT 1", seconds=SECONDS):
+            return "those values differ from the column in some undamaged rows"
+    except QueryFailed:
+        return "those values could not be compared with every undamaged row"
+    return None
+
+
+def _testimony(lineage: Lineage, field: Field, change: RowChange) -> object:
+    said = f"ROW(t.tableoid, t.ctid, ({change.values[field.name]})::{field.type})::text"
+    try:
+        return lineage.reader.own(f"SELECT sum(hashtext({said})) FROM {change.source} WHERE {change.where}")[0][0]
+    except QueryFailed:
+        return object()
+
+
+def _in_the_row(table: Dataset, field: Field) -> dict[str, str]:
+    """SQL, with words for it."""
+    others = [other for other in table.fields if other != field]
+    found = {f"t.{other.quoted}": other.quoted for other in others if other.is_comparable_with(field)}
+    found |= {
+        f"t.{o.quoted} ->> {literal(field.name)}": f"the JSON in {o.quoted}" for o in others if o.family == "json"
+    }
+    if field.is_numeric and not looks_like_a_key(field.name):
+        terms = [other.quoted for other in others if other.is_numeric and not looks_like_a_key(other.name)][:MAX_TERMS]
+        formulas = [
+            *(f"t.{term}::numeric {scale}" for term in terms for scale in ("/ 100", "* 100", "/ 1000", "* 1000")),
+            *(f"t.{one}::numeric {sign} t.{other}" for one, other in combinations(terms, 2) for sign in "*+"),
+            *(f"t.{one}::numeric - t.{other}" for one, other in permutations(terms, 2)),
+            *(f"t.{one}::numeric / nullif(t.{other}, 0)" for one, other in permutations(terms, 2)),
+            *(
+                f"t.{a}::numeric * t.{b} {sign} t.{c}"
+                for a, b in combinations(terms, 2)
+                for c in terms
+                if c not in (a, b)
+                for sign in "+-"
+            ),
+        ]
+        found |= {formula: formula.replace("t.", "").replace("::numeric", "") for formula in formulas}
+    return found
+
+
+def _donors(lineage: Lineage, table: Dataset, field: Field) -> Iterator[tuple[Dataset, Field, Field]]:
+    """Each with its own column and the table's that link the two. Copies of the table come first."""
+    identity = identity_of(table)
+    keys = [f for f in table.fields if f != field and (looks_like_a_key(f.name) or (f.name,) == identity)]
+    found = []
+    for other in (one for one in lineage.listing if one.kind in "rpm" and one.name != table.name):
+        closeness = max((likeness(field.name, name) for name in other.columns), default=0)
+        is_copy = set(table.columns) <= set(other.columns)
+        for key in keys:
+            is_own = (key.name,) == identity
+            links = (
+                name
+                for name in other.columns
+                if (
+                    name_the_same_thing((table.bare_name, key.name), (other.bare_name, name)) and looks_like_a_key(name)
+                )
+                or (is_own and name_the_same_thing((table.bare_name, "id"), (other.bare_name, name)))
+                or (name == key.name and is_own and (is_copy or closeness == 1))
+            )
+            if (link := next(links, None)) and (
+                closeness >= 0.5 or (is_own and field.is_numeric and not looks_like_a_key(field.name))
+            ):
+                found.append((not is_copy, not is_own, -closeness, other.name, link, key.name))
+    for *_, name, link, own in sorted(found)[: 2 * MAX_DONORS]:
+        donor = lineage.dataset(name)
+        if donor.columns[link].is_comparable_with(table.columns[own]):
+            yield donor, donor.columns[link], table.columns[own]
+
+
+def _from_table(
+    lineage: Lineage, table: Dataset, field: Field, where: str, donor: Dataset, link: Field, own: Field
+) -> list[Witness]:
+    values = [other for other in donor.fields if other != link and other.is_comparable_with(field)]
+    values = sorted(values, key=lambda other: -likeness(field.name, other.name))[:MAX_TERMS]
+    options = {_only_value(v.quoted): f"{donor.name}.{v.quoted}" for v in values}
+    if field.is_numeric and not looks_like_a_key(field.name):
+        terms = [v.quoted for v in values if not looks_like_a_key(v.name)]
+        sums = [*terms, *(f"{term} / 100.0" for term in terms), *(f"{a} * {b}" for a, b in combinations(terms, 2))]
+        options |= {f"sum({term})": f"the sum of {term} in {donor.name}" for term in sums}
+    if not options:
+        return []
+    listed = ", ".join(f"{option} AS v{place}" for place, option in enumerate(options))
+    wanted = f"{link.quoted} IN (SELECT {own.quoted} FROM t)"
+    probed = f"SELECT {link.quoted} AS key, {listed} FROM {donor.name} WHERE {wanted} GROUP BY 1"
+    candidates = {f"donor.v{place}": words for place, words in enumerate(options.values())}
+    found = _agreeing(lineage, table, field, where, candidates, Donor(donor.name, probed, f"t.{own.quoted}"))
+    aggregates = dict(zip(options.values(), options, strict=True))
+
+    def for_all_rows(witness: Witness) -> Witness:
+        query = f"SELECT {link.quoted} AS key, {aggregates[witness.words]} AS value FROM {donor.name} GROUP BY 1"
+        change = _change(table, field, "donor.value", where, Donor(donor.name, query, f"t.{own.quoted}"))
+        return replace(witness, change=change)
+
+    return [for_all_rows(w) for w in found if w.doubt is None or w.words == f"{donor.name}.{field.quoted}"]
+
+
+def _only_value(column: str) -> str:
+    first = f"(array_agg({column}) FILTER (WHERE {column} IS NOT NULL))[1]"
+    return f"CASE WHEN count(DISTINCT {column}) = 1 THEN {first} END"
+
+
+def _change(table: Dataset, field: Field, value: str, where: str, donor: Donor | None) -> RowChange:
+    differs = f"({value})::{field.type} <> t.{field.quoted} OR t.{field.quoted} IS NULL AND ({value}) IS NOT NULL"
+    return RowChange(table, {field.name: value}, f"({where}) AND ({differs})", donor)
+
+
+def _same(field: Field, value: str) -> str:
+    own = f"t.{field.quoted}"
+    if "->>" in value or field.family == "text":
+        return f"({value})::text = {own}::text"
+    if not field.is_numeric:
+        return f"({value})::{field.type} = {own}"
+    if looks_like_a_key(field.name):
+        return f"({value}) = {own}"
+    digits = f"greatest(scale({own}::numeric), {0 if field.family == 'integer' else 2})"
+    return f"abs(({value})::numeric - {own}::numeric) <= 0.5 * 10 ^ -{digits}"
+
+
+def _agreeing(
+    lineage: Lineage, table: Dataset, field: Field, where: str, candidates: dict[str, str], donor: Donor | None
+) -> list[Witness]:
+    """Compares on a few hundred rows of each sort."""
+    own = f"t.{field.quoted}"
+
+    def counts(value: str) -> str:
+        same = _same(field, value)
+        return (
+            f"ARRAY[count(*) FILTER (WHERE NOT is_bad AND {same}), "
+            f"count(*) FILTER (WHERE NOT is_bad AND NOT ({same})), "
+            f"count({value}) FILTER (WHERE is_bad AND ({same}) IS NOT TRUE)]"
+        )
+
+    rows = (
+        f"(SELECT t.*, true AS is_bad FROM {table.name} AS t WHERE {where} LIMIT {ROWS}) UNION ALL "
+        f"(SELECT t.*, false FROM {table.name} AS t WHERE ({where}) IS NOT TRUE AND {own} IS NOT NULL LIMIT {ROWS})"
+    )
+    found = []
+    with suppress(QueryFailed):
+        ((variety, *tallies),) = lineage.reader.own(
+            f"WITH t AS MATERIALIZED ({rows}) SELECT count(DISTINCT {own}) FILTER (WHERE NOT is_bad)"
+            f"{''.join(f', {counts(value)}' for value in candidates)} FROM t{donor.join if donor else ''}",
+            seconds=SECONDS,
+        )
+        for (value, words), (agreeing, differing, helped) in zip(candidates.items(), tallies, strict=True):
+            is_proved = agreeing >= MIN_AGREEING and variety > 1
+            if helped and not differing and (is_proved or (donor and not agreeing)):
+                found.append(
+                    Witness(words, _change(table, field, value, where, donor), None if is_proved else _UNPROVED)
+                )
+    return found[:2]

@@ -1,0 +1,192 @@
+"""What may be wrong with one object, and the ways of putting it right that would test the idea."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from monitor.artifacts import Artifact
+from monitor.signals import Flaw
+from profiler.data.corrections.substitution import Substitution
+from profiler.data.lineage.datasets import Dataset, Key
+
+STOPPED_FEED = 0.75
+"""The prior of a table that grew every day until lately."""
+
+
+class Grade(IntEnum):
+    """How much speaks for it before any trial."""
+
+    GUESS = 0
+    WEAK = 1
+    """It is there, and may always have been."""
+    STRONG = 2
+    """It came in with one batch, or contradicts a name or a key."""
+    NEW = 3
+    """It was not there while the checks passed."""
+
+
+class Nature(IntEnum):
+    EXCLUSION = 0
+    """Leaves rows out. That quietens many a check, whatever is wrong."""
+    STAND_IN = 1
+    """Puts in made-up values, for the trial alone."""
+    REPAIR = 2
+
+
+@dataclass(frozen=True)
+class Donor:
+    """Another table's values, as a query with the columns key and value. It is joined as `donor`."""
+
+    relation: str
+    query: str
+    on: str
+
+    @property
+    def join(self) -> str:
+        return f" LEFT JOIN ({self.query}) AS donor ON donor.key = {self.on}"
+
+
+@dataclass(frozen=True)
+class RowChange:
+    """Its SQL is about the row `t`."""
+
+    table: Dataset
+    values: dict[str, str]
+    where: str
+    donor: Donor | None = None
+
+    @property
+    def source(self) -> str:
+        return f"{self.table.name} AS t{self.donor.join if self.donor else ''}"
+
+    @property
+    def substitution(self) -> Substitution:
+        columns = (
+            f"CASE WHEN {self.where} THEN ({self.values[f.name]})::{f.type} ELSE t.{f.quoted} END AS {f.quoted}"
+            if f.name in self.values
+            else f"t.{f.quoted}"
+            for f in self.table.fields
+        )
+        return Substitution({self.table.name: f"SELECT {', '.join(columns)} FROM {self.source}"})
+
+
+@dataclass(frozen=True)
+class Relabelling:
+    column: str
+    labels: dict[str, str]
+    """From what has come in to what the pipeline knows."""
+
+
+@dataclass(frozen=True)
+class Deduplication:
+    key: tuple[str, ...]
+    constraint: Key | None
+
+
+@dataclass(frozen=True)
+class Redefinition:
+    old: str
+    new: str
+    is_restoring: bool = False
+
+
+@dataclass(frozen=True)
+class Renaming:
+    names: dict[str, str]
+    """From each column's name to the one that its readers use."""
+
+
+@dataclass(frozen=True)
+class Rebuilding:
+    first: str | None
+    last: str | None
+    only_lags: bool
+    """It lacks rows or repeats them, and holds none that its inputs no longer give."""
+
+
+Correction = RowChange | Relabelling | Deduplication | Redefinition | Renaming | Rebuilding
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    words: str
+    """What it does, to follow "with": "those values divided by 100". No row value is in them."""
+    nature: Nature
+    substitution: Substitution
+    correction: Correction | None = None
+    is_known: bool = False
+    """Evidence apart from the trial says that this is how it was."""
+    doubt: str | None = None
+    """Why the result may not be exactly right, even if every check passes."""
+    is_proved: bool = False
+    """Its values stand in another column or table that agrees in every undamaged row, or a key forbids the copies."""
+
+
+@dataclass(frozen=True, eq=False)
+class Suspicion:
+    flaw: Flaw
+    grade: Grade
+    culprit: Artifact
+    relation: str
+    column: str | None
+    summary: str
+    """No row value is in it."""
+    variants: tuple[Variant, ...]
+    where: str | None = None
+    """Of the row `t`: whether it is one of the bad ones."""
+    share: float = 0
+    """Of the table's rows."""
+    prior: float = 0.5
+    """Among suspicions of one grade that explain as much."""
+    since: str | None = None
+    was_there: bool = False
+    """It was much the same in the last healthy snapshot."""
+    parent: tuple[str, str] | None = None
+    """The table and column in which orphans find no row."""
+    set_aside: str | None = None
+    """The table that a definition should no longer read, so that nothing about it is a fault."""
+    alternative: str | None = None
+    """Another story that fits the same facts, and that no trial can rule out. The cause then stays suspected."""
+    shared_key: tuple[str, ...] = ()
+    """Rows that differ, and may all be valid, share these columns. What expects only one of them is at fault."""
+
+    @property
+    def is_stopped_feed(self) -> bool:
+        return self.flaw is Flaw.STALENESS and self.prior >= STOPPED_FEED
+
+
+def changing(
+    words: str,
+    nature: Nature,
+    change: RowChange,
+    *,
+    is_known: bool = False,
+    doubt: str | None = None,
+    is_proved: bool = False,
+) -> Variant:
+    correction = change if nature is Nature.REPAIR else None
+    return Variant(words, nature, change.substitution, correction, is_known, doubt, is_proved)
+
+
+def without_rows(table: Dataset, where: str) -> Variant:
+    rest = f"SELECT t.* FROM {table.name} AS t WHERE ({where}) IS NOT TRUE"
+    return Variant("those rows left out", Nature.EXCLUSION, Substitution({table.name: rest}))
+
+
+def redefining(
+    words: str,
+    relation: str,
+    old: str,
+    new: str,
+    *,
+    is_restoring: bool = False,
+    is_known: bool = False,
+    doubt: str | None = None,
+) -> Variant:
+    return Variant(
+        words,
+        Nature.REPAIR,
+        Substitution(definitions={relation: new}),
+        Redefinition(old, new, is_restoring),
+        is_known,
+        doubt,
+    )

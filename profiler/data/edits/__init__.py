@@ -1,0 +1,29 @@
+"""Small changes to a definition that might be what it was meant to say, for when no earlier version is known."""
+
+from collections.abc import Iterable
+
+from profiler.data.corrections.suspicions import Grade, Suspicion
+from profiler.data.edits.aggregates import aggregate_edits
+from profiler.data.edits.draft import Draft
+from profiler.data.edits.filters import filter_edits, missing_filters
+from profiler.data.edits.joins import join_edits
+from profiler.data.edits.names import alias_edits, swapped_out_tables
+from profiler.data.edits.units import scale_edits, time_edits
+
+_FROM_THE_TEXT = (swapped_out_tables, alias_edits, join_edits, scale_edits, time_edits, aggregate_edits)
+
+
+def contradictions(draft: Draft) -> list[Suspicion]:
+    """What the definition's own names and the catalog's keys speak against. No row is read."""
+    return _distinct(one for find in _FROM_THE_TEXT for one in find(draft, Grade.STRONG))
+
+
+def other_edits(draft: Draft) -> list[Suspicion]:
+    finders = (*_FROM_THE_TEXT, filter_edits, missing_filters)
+    found = _distinct(one for find in finders for one in find(draft, Grade.WEAK))
+    return sorted(found, key=lambda one: (-one.grade, -one.prior))
+
+
+def _distinct(found: Iterable[Suspicion]) -> list[Suspicion]:
+    """Each branch of a union gives the same ones."""
+    return list({(one.grade, *(v.correction for v in one.variants)): one for one in found if one.variants}.values())

@@ -1,0 +1,1 @@
+"""Which relations and columns each one is made from."""

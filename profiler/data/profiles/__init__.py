@@ -1,0 +1,1 @@
+"""What is kept of a relation, to compare it with later."""

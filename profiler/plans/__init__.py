@@ -1,0 +1,1 @@
+"""How a statement reads its tables, and which index would help it."""

@@ -1,0 +1,122 @@
+"""How a plan gets at each table: what it scans, what narrows the scan, and what order is wanted of it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from monitor.db.catalog import Relation, Table, read_whole_table
+from monitor.db.connection import Reader
+from profiler.plans.conditions import Condition, Test, conjuncts, localised, read_condition
+from profiler.plans.explain import PlanNode
+
+_SCANS = ("Seq Scan", "Index Scan", "Index Only Scan", "Bitmap Heap Scan")
+_JOINS = ("Hash Join", "Merge Join", "Nested Loop")
+_APPENDS = ("Append", "Merge Append")
+_PASS_THROUGH = (*_JOINS, *_APPENDS, "Hash", "Materialize", "Memoize", "Sort", "Result")
+_KEEPS_ALL_OF = {
+    "Left": ("Outer",), "Anti": ("Outer",), "Right": ("Inner",), "Right Anti": ("Inner",), "Full": ("Outer", "Inner"),
+}  # fmt: skip
+_SYSTEM_SCHEMAS = ("pg_catalog", "information_schema")
+
+
+@dataclass(frozen=True)
+class Scan:
+    node: PlanNode
+    part: Relation
+    by_index: tuple[Condition, ...]
+    by_filter: tuple[Condition, ...]
+
+    @property
+    def index_names(self) -> list[str]:
+        return [node.fields["Index Name"] for node in self.node.walk() if "Index Name" in node.fields]
+
+    @property
+    def is_sequential(self) -> bool:
+        return self.node.type == "Seq Scan"
+
+
+@dataclass(frozen=True)
+class Access:
+    """One use of one table in a plan. A partitioned table has a scan for each partition."""
+
+    table: Table
+    scans: tuple[Scan, ...]
+    by_join: tuple[Condition, ...]
+    order: tuple[str, ...]
+    """The columns, each perhaps with DESC, by which only the first few rows are wanted."""
+    cost_share: float
+
+    @property
+    def costliest(self) -> Scan:
+        return max(self.scans, key=lambda scan: scan.node.cost)
+
+    @property
+    def conditions(self) -> tuple[Condition, ...]:
+        return (*self.costliest.by_index, *self.costliest.by_filter, *self.by_join)
+
+
+def read_accesses(reader: Reader, plan: PlanNode) -> list[Access]:
+    """Costliest first."""
+    tables: dict[tuple[str, str], Table] = {}
+    grouped: dict[tuple[int, int], tuple[Table, list[Scan]]] = {}
+    for node in plan.walk():
+        if node.type not in _SCANS or node.fields["Schema"] in _SYSTEM_SCHEMAS:
+            continue
+        name = (node.fields["Schema"], node.fields["Relation Name"])
+        if name not in tables and (whole := read_whole_table(reader, *name)):
+            tables |= {(part.schema, part.bare_name): whole for part in whole.parts}
+        if table := tables.get(name):
+            part = next(part for part in table.parts if (part.schema, part.bare_name) == name)
+            appends = [above for above in node.upward() if above.type in _APPENDS and table.relation.is_partitioned]
+            key = (table.relation.oid, id(appends[0] if appends else node))
+            grouped.setdefault(key, (table, []))[1].append(_scan(node, part))
+    accesses = [_access(table, scans, plan) for table, scans in grouped.values()]
+    return sorted(accesses, key=lambda access: -access.cost_share)
+
+
+def _scan(node: PlanNode, part: Relation) -> Scan:
+    def conditions(*fields: str) -> tuple[Condition, ...]:
+        texts = [text for name in fields if name in node.fields for text in conjuncts(node.fields[name])]
+        return tuple(read_condition(text, [node.fields["Alias"]]) for text in texts)
+
+    return Scan(node, part, conditions("Index Cond", "Recheck Cond"), conditions("Filter"))
+
+
+def _access(table: Table, scans: list[Scan], plan: PlanNode) -> Access:
+    node = scans[0].node
+    aliases = {node.fields["Alias"]}
+    if table.relation.is_partitioned:
+        # Above the Append, the partitions o_1 and o_2 go by the name o.
+        aliases.add(re.sub(r"_\d+$", "", node.fields["Alias"]))
+    cost = sum(scan.node.cost * scan.node.runs() for scan in scans)
+    share = min(1.0, cost / plan.cost) if plan.cost else 0
+    return Access(table, tuple(scans), tuple(_join_conditions(node, aliases)), _wanted_order(node, aliases), share)
+
+
+def _join_conditions(scan: PlanNode, aliases: set[str]) -> Iterator[Condition]:
+    """The equalities by which a join could look rows up here, instead of reading them all."""
+    for node in scan.upward():
+        join = node.parent
+        if join is None or join.type not in _PASS_THROUGH or node.role in ("SubPlan", "InitPlan"):
+            return
+        if join.type not in _JOINS or not node.sibling or node.role in _KEEPS_ALL_OF.get(join.fields["Join Type"], ()):
+            continue
+        for name in ("Hash Cond", "Merge Cond", "Join Filter"):
+            for text in conjuncts(join.fields[name]) if name in join.fields else ():
+                condition = read_condition(text, aliases, lookups=node.sibling.rows)
+                if condition.test is Test.EQUAL and not condition.is_self_contained:
+                    yield condition
+
+
+def _wanted_order(scan: PlanNode, aliases: set[str]) -> tuple[str, ...]:
+    above = next((node for node in scan.upward() if node is not scan and node.type not in _APPENDS), None)
+    if above and above.type == "Sort" and above.parent and above.parent.type == "Limit":
+        keys = [localised(key, aliases) for key in above.fields["Sort Key"]]
+    elif above and above.type == "Aggregate" and above.fields["Strategy"] == "Plain":
+        extremes = [re.fullmatch(r"(?:min|max)\((.*)\)", output) for output in above.fields.get("Output", ())]
+        keys = [localised(found[1] if found else "", aliases) for found in extremes]
+        keys = keys[:1] if len(set(keys)) == 1 else []
+    else:
+        return ()
+    is_plain = all(columns == (text.removesuffix(" DESC"),) for text, columns, _ in keys)
+    return tuple(text for text, _, _ in keys) if is_plain else ()

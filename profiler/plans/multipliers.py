@@ -1,0 +1,123 @@
+"""The parts of a plan that multiply its work: joins that pair too much, and subqueries that run for each row."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from profiler.plans.conditions import conjuncts, masked, split, unbracketed
+from profiler.plans.explain import PlanNode
+
+MANY_PAIRS = 100_000
+FAN_OUT = 10
+MIN_RUNS = 5
+MAJOR_SHARE = 0.4
+
+_WRAPPERS = ("Memoize", "Subquery Scan", "Result")
+
+
+@dataclass(frozen=True)
+class PerRow:
+    node: PlanNode
+    runs: float
+    cost_share: float
+
+    @property
+    def tables(self) -> list[str]:
+        return _tables_under(self.node)
+
+
+@dataclass(frozen=True)
+class WideJoin:
+    node: PlanNode
+    flaw: Literal["no condition", "no equality", "fan-out", "nested loop"]
+    pairs: float
+
+    @property
+    def sides(self) -> str:
+        sides = (child for child in self.node.children if child.role in ("Outer", "Inner"))
+        return " with ".join(", ".join(_tables_under(side)) or "a subquery" for side in sides)
+
+
+def _tables_under(node: PlanNode) -> list[str]:
+    return list(dict.fromkeys(n.fields["Relation Name"] for n in node.walk() if "Relation Name" in n.fields))
+
+
+def per_row_parts(root: PlanNode) -> list[PerRow]:
+    """Those that have most of the plan's cost, the costliest first."""
+    parts = [part for part in _per_row(root) if part.runs >= MIN_RUNS and part.cost_share >= MAJOR_SHARE]
+    return sorted(parts, key=lambda part: -part.cost_share)
+
+
+def _per_row(root: PlanNode) -> Iterator[PerRow]:
+    for node in root.walk():
+        if (above := node.parent) is None:
+            continue
+        subplans = [child for child in above.children if child.role == "SubPlan" and not _is_hashed(child)]
+        if node in subplans:
+            # A filter's subquery runs for rows that no estimate shows. Its parent's cost gives them away.
+            spent = above.cost - sum(child.cost for child in above.children if child not in subplans)
+            runs = spent / max(0.01, sum(subplan.cost for subplan in subplans))
+            spent = min(spent, runs * node.cost * len(subplans))
+        elif above.type == "Nested Loop" and node.role == "Inner" and node.sibling and _is_lateral(node):
+            runs, spent = node.sibling.rows, above.cost - node.sibling.cost
+        else:
+            continue
+        wanted = above.wanted_share() * above.runs()
+        yield PerRow(node, runs * wanted, min(1.0, spent * wanted / max(root.cost, 0.01)))
+
+
+def _is_hashed(subplan: PlanNode) -> bool:
+    name, above = subplan.fields.get("Subplan Name", ""), subplan.parent
+    return above is not None and any(re.search(rf"hashed {re.escape(name)}\b", text) for text in above.expressions())
+
+
+def _is_lateral(inner: PlanNode) -> bool:
+    while inner.type in _WRAPPERS and inner.children:
+        inner = inner.children[0]
+    return inner.type in ("Aggregate", "Limit", "WindowAgg", "Unique")
+
+
+def wide_joins(root: PlanNode) -> list[WideJoin]:
+    """The widest first."""
+    found = []
+    for node in root.walk():
+        sides = [child for child in node.children if child.role in ("Outer", "Inner")]
+        if "Join Type" not in node.fields or len(sides) != 2:
+            continue
+        (outer, inner), wanted = sides, node.wanted_share()
+        pairs = outer.rows * inner.rows * wanted
+        if node.type == "Nested Loop" and pairs >= MANY_PAIRS and not _depends_on(inner, outer):
+            tests = conjuncts(node.fields["Join Filter"]) if "Join Filter" in node.fields else []
+            flaw: Literal["no condition", "no equality", "nested loop"] = "no equality" if tests else "no condition"
+            found.append(WideJoin(node, "nested loop" if any(map(_is_equality, tests)) else flaw, pairs))
+        elif node.rows * wanted >= MANY_PAIRS and node.rows >= FAN_OUT * _widest_scan(node):
+            found.append(WideJoin(node, "fan-out", node.rows))
+    return sorted(found, key=lambda join: -join.pairs)
+
+
+def _is_equality(test: str) -> bool:
+    return len(split(test, " OR ")) == 1 and " = " in masked(unbracketed(test))
+
+
+def _depends_on(inner: PlanNode, outer: PlanNode) -> bool:
+    aliases = [re.escape(node.fields["Alias"]) for node in outer.walk() if "Alias" in node.fields]
+    named = re.compile(rf'(?<![\w.])"?(?:{"|".join(aliases)})"?\.')
+    return bool(aliases) and any(named.search(text) for node in inner.walk() for text in node.expressions())
+
+
+def _widest_scan(join: PlanNode) -> float:
+    return max(node.rows for node in join.walk() if not node.children or node.type.endswith("Scan"))
+
+
+def rows_handled(root: PlanNode, table_rows: Mapping[tuple[str, str], float]) -> float:
+    """A measure of work that no cost setting can bend. `table_rows` is by schema and name."""
+    total = 0.0
+    for node in root.walk():
+        rows = node.rows
+        if node.type == "Seq Scan" or (
+            node.type in ("Index Scan", "Index Only Scan") and "Index Cond" not in node.fields
+        ):
+            rows = max(rows, table_rows.get((node.fields["Schema"], node.fields["Relation Name"]), 0))
+        total += max(1, rows * node.wanted_share()) * node.runs()
+    return total

@@ -1,0 +1,1 @@
+"""What a statement names, and the form in which it can be planned."""

@@ -1,0 +1,1 @@
+"""What an alert is about, and whether the readings show it."""

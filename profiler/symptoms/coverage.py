@@ -1,0 +1,143 @@
+"""What was measured and is fine, and what was asked about and was not. "Healthy" rests on this alone."""
+
+import re
+import socket
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import psutil
+
+from monitor.alerting.alerts import Alert
+from monitor.alerting.rules import Rule
+from monitor.collectors.disks import DiskCollector
+from monitor.collectors.host import HostCollector
+from monitor.collectors.limits import LimitCollector
+from monitor.collectors.log import LogCollector
+from monitor.collectors.prometheus import PrometheusCollector
+from monitor.config import TargetConfig
+from monitor.db.connection import address_of
+from monitor.signals import DATA_METRICS, Metric, Reading
+from monitor.watcher import Watcher
+from profiler.symptoms.alert_topics import metrics_that_answer
+from profiler.symptoms.detection import HINTS
+from profiler.window import Window
+
+BUSY_RATIO = 0.7
+"""The packs alert from 70% or 80% of the CPU, the memory, a disk or the connections."""
+_OPTIONAL_SOURCES = (HostCollector, DiskCollector, LogCollector, PrometheusCollector)
+_CAPACITIES = (Metric.HOST_CPU, Metric.HOST_MEMORY, Metric.DISK_USED, Metric.CONNECTIONS_USED)
+_OF_THE_HOST = (Metric.HOST_CPU, Metric.HOST_MEMORY, Metric.HOST_IO_WAIT, Metric.DISK_USED)
+_PER_DATABASE = frozenset(LimitCollector.metrics)
+_OF_STANDBYS = (Metric.REPLICATION_DELAY, Metric.REPLICATION_LAG)
+
+
+class Coverage(NamedTuple):
+    ruled_out: tuple[str, ...]
+    unchecked: tuple[str, ...]
+
+
+def coverage_of(watcher: Watcher, window: Window, alerts: Sequence[Alert]) -> Coverage:
+    rules, readings = watcher.rules.rules, [reading for _, reading in window.readings]
+    denied, measured = _denied_rules(watcher, readings), {reading.metric for reading in readings}
+    has_checks = bool(watcher.target.check_results)
+    ruled_out = (
+        rule.name
+        for rule in rules
+        if rule.metric in measured and rule not in denied and not any(map(rule.holds, readings))
+        if has_checks or rule.metric not in DATA_METRICS
+    )
+    questions = [question for alert in alerts if (question := _question_left_by(alert, watcher, readings, denied))]
+    if all(alert.is_own for alert in alerts):
+        questions += _unseen_rules(watcher, denied)
+    return Coverage(tuple(ruled_out), tuple(dict.fromkeys(questions)))
+
+
+def sees_every_rule(watcher: Watcher) -> bool:
+    """By each collector's newest readings."""
+    readings = [reading for state in watcher.states.values() for reading in state.readings]
+    return watcher.sees_sessions and not any(_unseen_rules(watcher, _denied_rules(watcher, readings)))
+
+
+def _denied_rules(watcher: Watcher, readings: list[Reading]) -> list[Rule]:
+    """A reading with no subject speaks for the whole server, and is only taken if all of that was seen."""
+    complete = {reading.metric for reading in readings if reading.subject is None}
+    denied = {
+        metric
+        for kind, state in watcher.states.items()
+        if kind not in _OPTIONAL_SOURCES and (state.failure or state.collector.blind_spots)
+        for metric in kind.metrics
+    }
+    return [rule for rule in watcher.rules.rules if rule.metric in denied - complete]
+
+
+def _unseen_rules(watcher: Watcher, denied: list[Rule]) -> Iterator[str]:
+    if denied:
+        yield f"The readings for {', '.join(rule.name for rule in denied)} could not be taken."
+    if closed := _closed_databases(watcher):
+        yield f"The tables and sequences of database {', '.join(closed)} could not be read."
+
+
+def _closed_databases(watcher: Watcher) -> list[str]:
+    target = watcher.target
+    facts = target.facts
+    return (
+        [name for name in facts.databases if name in facts.closed_databases and target.config.watches(name)]
+        if facts
+        else []
+    )
+
+
+def _question_left_by(alert: Alert, watcher: Watcher, readings: list[Reading], denied: list[Rule]) -> str | None:
+    rules, target = watcher.rules.rules, watcher.target
+    own = [rule.metric for rule in rules if rule.name == alert.name]
+    if not (metrics := own or metrics_that_answer(alert.name)):
+        return f"pgmedic has no measurement of what {alert.name} is about."
+    if (database := alert.labels.get("datname")) and target.facts and database not in target.databases():
+        return f"{alert.name} is about a database that is not watched."
+    if not own and _names_another_server(alert, target.config, metrics):
+        return f"{alert.name} has the labels of another server or host."
+    if not database and not _PER_DATABASE.isdisjoint(metrics) and (closed := _closed_databases(watcher)):
+        return f"{alert.name} may be about database {closed[0]}, which could not be entered."
+    for metric in metrics:
+        asked = [reading for reading in readings if reading.metric is metric and _is_meant(reading, alert)]
+        if not asked or any(rule.metric is metric for rule in denied):
+            return f"{alert.name} is about {metric}, which could not be measured."
+        # Where one of our own rules holds, that is a symptom, and the search looks into it.
+        if not own and (odd := [reading for reading in asked if not _is_fine(reading, rules)]):
+            return f"{alert.name} may be right: {metric} was {metric.show(max(one.value for one in odd))}."
+    return None
+
+
+def _names_another_server(alert: Alert, config: TargetConfig, metrics: Sequence[Metric]) -> bool:
+    """With one target, every alert is routed to it. `instance` is an exporter's address, which only proves the host."""
+    if any(alert.labels.get(label, value) != value for label, value in config.match.items() if label != "instance"):
+        return True
+    host = _host_in(alert.labels.get("instance", ""))
+    if "instance" in config.match:
+        return host not in ("", _host_in(config.match["instance"]))
+    addresses = (one.address for own in psutil.net_if_addrs().values() for one in own)
+    names = ("", "localhost", config.name, address_of(config.dsn), socket.gethostname())
+    return metrics[0] in _OF_THE_HOST and host not in (*addresses, *map(_host_in, names))
+
+
+def _host_in(address: str) -> str:
+    """An IP address, or the first part of a name."""
+    host = re.sub(r":\d+$", "", address).strip("[]").lower()
+    return host if re.fullmatch(r"[\d.]+|.*:.*", host) else host.partition(".")[0]
+
+
+def _is_meant(reading: Reading, alert: Alert) -> bool:
+    if reading.metric is Metric.DISK_USED and "mountpoint" in alert.labels:
+        return reading.subject is not None and reading.subject.name == alert.labels["mountpoint"]
+    # With no standby in sight the lag reads 0, and the standby that is meant may have gone.
+    return reading.subject is not None or reading.metric not in _OF_STANDBYS
+
+
+def _is_fine(reading: Reading, rules: Sequence[Rule]) -> bool:
+    """Whoever raised the alert has a line of their own, so the reading must be well under ours."""
+    if reading.metric in _CAPACITIES:
+        return reading.value < BUSY_RATIO
+    if reading.metric in _PER_DATABASE:  # An object has a reading of its own once it is halfway to its limit.
+        return reading.subject is None
+    lines = [rule for rule in (*rules, *HINTS) if rule.metric is reading.metric]
+    return not any(line.holds(reading) for line in lines) if lines else reading.value < reading.metric.noise_floor

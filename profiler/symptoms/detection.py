@@ -1,0 +1,64 @@
+"""An alert is a hint. A symptom is a rule that our own readings show to hold."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from monitor.alerting.alerts import Alert
+from monitor.alerting.rules import Rule
+from monitor.artifacts import Artifact
+from monitor.signals import DATA_METRICS, Metric
+from profiler.window import Window
+
+# Too little to page anybody, and worth a look once somebody has been paged.
+HINTS = tuple(
+    Rule(metric, metric, "", above=line)
+    for metric, line in {
+        Metric.DEAD_SHARE: 0.2,
+        Metric.INVALID_INDEXES: 0,
+        Metric.UNUSED_INDEX_WRITES: 3000,
+        Metric.LOOPED_CALLS: 100,
+        Metric.WAL_TURNOVER: 1,
+        Metric.ROLLBACKS: 3,
+        Metric.LOG_ERRORS: 1,
+        Metric.REPLICATION_LAG: 2**26,
+        Metric.SLOT_OVER_BUDGET: 0.5,
+    }.items()
+)
+
+
+@dataclass(frozen=True)
+class Symptom:
+    rule: str
+    summary: str
+    metric: Metric
+    subject: Artifact | None
+    worst: float
+    began_at: float
+    last_at: float
+    is_current: bool = True
+    """It held at its metric's last reading."""
+
+
+def find_symptoms(window: Window, rules: Iterable[Rule]) -> list[Symptom]:
+    found: dict[tuple[str, Artifact | None], Symptom] = {}
+    for rule in rules:
+        worse = max if rule.above is not None else min
+        for at, reading in window.readings:
+            if rule.holds(reading):
+                # A metric that is itself an age says when the trouble began.
+                began_at = at - reading.value if rule.metric.endswith("_seconds") else at
+                new = Symptom(rule.name, rule.summary, rule.metric, reading.subject, reading.value, began_at, at)
+                known = found.get((rule.name, reading.subject), new)
+                found[rule.name, reading.subject] = replace(known, worst=worse(known.worst, reading.value), last_at=at)
+    last_read = {reading.metric: at for at, reading in window.readings}
+    return [replace(one, is_current=one.last_at >= last_read[one.metric]) for one in found.values()]
+
+
+def may_be_about_data(alerts: Iterable[Alert], rules: Iterable[Rule]) -> bool:
+    """A check that has failed for a week is no part of tonight's lock queue."""
+    names = data_alert_names(rules)
+    return any(not alert.is_own or alert.name in names for alert in alerts)
+
+
+def data_alert_names(rules: Iterable[Rule]) -> list[str]:
+    return [rule.name for rule in rules if rule.metric in DATA_METRICS]
