@@ -15,11 +15,11 @@ from diagnosis.knowledge.retrieval import KnowledgeBase
 from diagnosis.model_api.calls import CallLog
 from diagnosis.model_api.endpoint import Endpoint, ModelFailed
 from diagnosis.search.conclusion import Diagnosis, conclude
-from diagnosis.search.inquiry import Inquiry
 from diagnosis.search.offline_reasoner import OfflineReasoner
 from diagnosis.search.panel import Panel
 from diagnosis.search.reasoner import Reasoner
-from diagnosis.tools.ledger import Ledger
+from diagnosis.search.state import SearchState
+from diagnosis.tools.observations import Observations
 from diagnosis.tools.probe import Scene
 from monitor.artifacts import Artifact
 
@@ -55,41 +55,43 @@ class Consultation:
 
     def offline(self) -> Diagnosis:
         floor = threading.Lock()
-        inquiry, panel = self._convene(Ledger(self.scene), [self._offline_reasoner()], floor)
+        state, panel = self._convene(Observations(self.scene), [self._offline_reasoner()], floor)
         with floor:
             panel.deliberate()
-            return conclude(inquiry, panel)
+            return conclude(state, panel)
 
     def with_model(self, llm: LlmConfig, calls: CallLog, matcher: Matcher, earlier: Diagnosis | None) -> Diagnosis:
         """The model leads a search of its own. The offline reasoner then goes over it, so that nothing is lost."""
         floor, is_alone = threading.Lock(), "offline" in self.budget.without
         model = LlmReasoner(Endpoint(llm, calls, floor), matcher)
         reasoners: list[Reasoner] = [model] if is_alone else [model, self._offline_reasoner()]
-        inquiry, panel = self._convene(Ledger(self.scene, earlier.ledger if earlier else None), reasoners, floor)
+        state, panel = self._convene(Observations(self.scene, earlier.ledger if earlier else None), reasoners, floor)
         with floor:
             if is_alone:
-                return self._alone(inquiry, panel)
+                return self._alone(state, panel)
             panel.deliberate()
-            standing, inquiry.reasoners = inquiry.reasoners, reasoners[1:]
+            standing, state.reasoners = state.reasoners, reasoners[1:]
             panel.reconsider()
-            inquiry.reasoners = standing
-            return conclude(inquiry, panel)
+            state.reasoners = standing
+            return conclude(state, panel)
 
-    def _alone(self, inquiry: Inquiry, panel: Panel) -> Diagnosis:
+    def _alone(self, state: SearchState, panel: Panel) -> Diagnosis:
         """What the model's calls had established before it failed still stands."""
         try:
             panel.deliberate()
-            return conclude(inquiry, panel)
+            return conclude(state, panel)
         except ModelFailed as failure:
-            inquiry.reasoners = [self._offline_reasoner()]
-            return replace(conclude(inquiry, panel), notes=[f"{failure} The search ended there."])
+            state.reasoners = [self._offline_reasoner()]
+            return replace(conclude(state, panel), notes=[f"{failure} The search ended there."])
 
     def _offline_reasoner(self) -> OfflineReasoner:
         return OfflineReasoner(has_knowledge="knowledge" not in self.budget.without)
 
-    def _convene(self, ledger: Ledger, reasoners: list[Reasoner], floor: threading.Lock) -> tuple[Inquiry, Panel]:
+    def _convene(
+        self, observations: Observations, reasoners: list[Reasoner], floor: threading.Lock
+    ) -> tuple[SearchState, Panel]:
         without, experts = self.budget.without, self.expertise.experts
         knowledge = KnowledgeBase([]) if "knowledge" in without else self.expertise.knowledge
-        inquiry = Inquiry(ledger, cause_kinds(), knowledge, reasoners, self.budget, self.rejected)
-        inquiry.notes += filter(None, [self.expertise.gap])
-        return inquiry, Panel(inquiry, [generalist(experts)] if "experts" in without else experts, floor)
+        state = SearchState(observations, cause_kinds(), knowledge, reasoners, self.budget, self.rejected)
+        state.notes += filter(None, [self.expertise.gap])
+        return state, Panel(state, [generalist(experts)] if "experts" in without else experts, floor)

@@ -5,8 +5,9 @@ from contextlib import suppress
 from itertools import chain
 
 from daemon.mcp.functions import MAX_ECHO
+from diagnosis.tools.context import ToolContext
 from diagnosis.tools.data.own_queries import RELATION_TYPES
-from diagnosis.tools.probe import Probe, Scene
+from diagnosis.tools.probe import Scene
 from monitor.artifacts import Artifact, ArtifactType, metric_artifact, session_artifact, setting_artifact
 from monitor.db.catalog import relations_named, split_name
 from monitor.errors import NotFound, QueryFailed, UsageError
@@ -27,7 +28,7 @@ def artifact_named(scene: Scene, text: str, types: Iterable[ArtifactType]) -> Ar
         raise UsageError(f"That can mean {' or '.join(found)}: say which.")
     (artifact,) = found.values()
     if artifact not in scene.graph:
-        Probe(scene).start_from(artifact)
+        ToolContext(scene).start_from(artifact)
     return artifact
 
 

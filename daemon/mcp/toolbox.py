@@ -1,4 +1,4 @@
-"""The search's own tools, for an agent that chooses its own moves. The ledger records what each one read."""
+"""The search's own tools, for an agent that chooses its own moves. The observations records what each one read."""
 
 import json
 from collections.abc import Callable, Iterable
@@ -10,7 +10,7 @@ from daemon.mcp.functions import Arguments, Function
 from daemon.mcp.naming import artifact_named
 from diagnosis.model_api.prompts import Prompts
 from diagnosis.search.tree import Node
-from diagnosis.tools.ledger import Ledger, Move
+from diagnosis.tools.observations import Move, Observations
 from diagnosis.tools.probe import Scene
 from diagnosis.tools.registry import Tool, registered_tools
 from monitor.artifacts import Artifact, ArtifactType
@@ -37,7 +37,7 @@ class _WithSql(_OnArtifact):
 
 class Toolbox:
     def __init__(self, scene: Scene, max_calls: int | None = None, *, free_text: bool) -> None:
-        self.scene, self.ledger, self.root = scene, Ledger(scene), Node(0)
+        self.scene, self.observations, self.root = scene, Observations(scene), Node(0)
         self._max_calls, self._free_text = max_calls, free_text
 
     def briefing(self) -> str:
@@ -63,8 +63,8 @@ class Toolbox:
             raise UsageError(f'{tool.name} needs "sql" there: give one SELECT.')
         move = Move(tool, artifact, sql)
         if sql:  # It may be asked again to see whether something moves.
-            self.ledger.entries.pop(move, None)
-        entry = self.ledger.run(move)
+            self.observations.entries.pop(move, None)
+        entry = self.observations.run(move)
         self.root.children.append(Node(len(self.root.children) + 1, self.root, move, reasoner="agent", entry=entry))
         return "\n".join([entry.summary, *self._openings([*entry.revealed, artifact])])
 
@@ -76,7 +76,7 @@ class Toolbox:
         home, lines = self.scene.target.home_database, []
         for artifact in dict.fromkeys(artifacts):
             if tools := [
-                one.name for one in self._tools_for(artifact) if Move(one, artifact) not in self.ledger.entries
+                one.name for one in self._tools_for(artifact) if Move(one, artifact) not in self.observations.entries
             ]:
                 lines.append(f"{json.dumps(artifact.id_from(home), ensure_ascii=False)}: {', '.join(tools)}")
         more = [f"And {len(lines) - LEADS_SHOWN} more."] if len(lines) > LEADS_SHOWN else []

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from daemon.progress import Progress
-from diagnosis.fixes.actions.settings import Knob, SetSetting
+from diagnosis.fixes.actions.settings import SetSetting, SizeRange
 from monitor import units
 from monitor.db.connection import Reader
 from monitor.db.guard.rules import Guard, Purpose
@@ -50,7 +50,7 @@ def values_to_try(action: SetSetting, watcher: Watcher, progress: Progress) -> t
 
 
 def _tried(
-    action: SetSetting, knob: Knob, candidates: tuple[int, ...], watcher: Watcher, progress: Progress
+    action: SetSetting, knob: SizeRange, candidates: tuple[int, ...], watcher: Watcher, progress: Progress
 ) -> list[Run] | None:
     """As it is now, and then under each."""
     if knob.query is None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from pydantic import BaseModel
 
-from diagnosis.fixes.actions.settings import Knob
+from diagnosis.fixes.actions.settings import SizeRange
 from diagnosis.knowledge.experts.roster import Expert
 from diagnosis.knowledge.matching.contexts import context_of
 from diagnosis.knowledge.matching.matchers import Matcher
@@ -184,8 +184,8 @@ class LlmReasoner:
         return Critique(reply.review[:MAX_TEXT], offer.chosen(reply.moves))
 
     def review(self, situation: Situation) -> Review:
-        inspected = {self._id(situation, artifact): artifact for artifact in situation.ledger.inspected()}
-        if not inspected or (situation.causes and not unexplained(situation.causes, situation.ledger)):
+        inspected = {self._id(situation, artifact): artifact for artifact in situation.observations.inspected()}
+        if not inspected or (situation.causes and not unexplained(situation.causes, situation.observations)):
             return Review()
 
         def objection(reply: _Review) -> str | None:
@@ -201,7 +201,7 @@ class LlmReasoner:
 
         A model that guesses, or that always takes the first or the last, does not get through.
         """
-        seen = situation.ledger.inspected()
+        seen = situation.observations.inspected()
         others = [self._id(situation, one) for one in reversed(seen) if one != suspect][: LINE_UP - 1]
         names, picks = [self._id(situation, suspect), *others, NOBODY], Counter[str]()
         notes = {self._id(situation, artifact): note for artifact, note in seen.items()}
@@ -217,7 +217,7 @@ class LlmReasoner:
                 return False
         return True
 
-    def propose_values(self, situation: Situation, cause: Cause, setting: str, knob: Knob) -> list[int]:
+    def propose_values(self, situation: Situation, cause: Cause, setting: str, knob: SizeRange) -> list[int]:
         def objection(reply: _Values) -> str | None:
             return None if reply.megabytes else "it names no value"
 
@@ -228,10 +228,10 @@ class LlmReasoner:
         return [_CONCERNS[judge % len(_CONCERNS)] for judge in range(self._endpoint.config.judges)]
 
     def _id(self, situation: Situation, artifact: Artifact) -> str:
-        return artifact.id_from(situation.ledger.scene.target.home_database)
+        return artifact.id_from(situation.observations.target.home_database)
 
     def _offer(self, situation: Situation, node: Node | None, candidates: Sequence[Candidate]) -> _Offer:
-        scene, last = situation.ledger.scene, node.entry if node else None
+        scene, last = situation.observations.scene, node.entry if node else None
         context = context_of(scene.description, (last.move.artifact.id, last.summary) if last else None)
         unbacked = list({c.move.tool.name: c.move.tool for c in candidates if not c.fit and not c.needs_sql}.values())
         matched = self._matcher.ranked(context, unbacked)[: self._endpoint.config.tools_shown] if unbacked else []
@@ -246,13 +246,13 @@ class LlmReasoner:
         objection: Callable[[Reply], str | None],
         **values: object,
     ) -> Reply:
-        scene = situation.ledger.scene
+        scene = situation.observations.scene
         values |= {
             "situation": situation,
             "description": scene.description,
             "report": shared_words(scene.description.user_report or "", free_text=self._endpoint.config.free_text),
             "published": roots_of(situation.causes),
-            "unexplained": unexplained(situation.causes, situation.ledger),
+            "unexplained": unexplained(situation.causes, situation.observations),
             "home": scene.target.home_database,
         }
         system, prompt = _PROMPTS.fill(name, values, self._endpoint.config.max_prompt_tokens)

@@ -8,10 +8,10 @@ from pydantic import Field
 
 from diagnosis.fixes.actions.base import ByHand
 from diagnosis.fixes.actions.indexes import BuildIndex, DropIndexes, RebuildIndex
+from diagnosis.fixes.actions.maintenance import Analyze, CreateStatistics, ResetTableOptions, Vacuum
 from diagnosis.fixes.actions.repairs import DataRepair
 from diagnosis.fixes.actions.sessions import LimitRole, SignalBackend
 from diagnosis.fixes.actions.settings import SetSetting
-from diagnosis.fixes.actions.upkeep import Analyze, CreateStatistics, ResetTableOptions, Vacuum
 from diagnosis.fixes.measures import Measure
 
 Risk = Literal["safe", "approval", "manual"]

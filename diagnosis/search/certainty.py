@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from diagnosis.causes.findings import Finding, PlannedWork, Standing
-from diagnosis.tools.ledger import Ledger
+from diagnosis.causes.findings import Finding, PlannedWork, Specificity
+from diagnosis.tools.observations import Observations
 from diagnosis.tools.registry import Tool
 from diagnosis.tools.vacuum.tables import TableState
 from monitor.artifacts import Artifact, ArtifactType
@@ -13,15 +13,15 @@ SECONDS_PER_ROW = (0.000_000_005, 0.000_02)
 """The least and the most that handling one row of a plan can take, on any machine."""
 
 
-def with_certainty(finding: Finding, evidence: Sequence[Artifact], ledger: Ledger) -> Finding:
-    if finding.standing is Standing.ADVICE:
+def with_certainty(finding: Finding, evidence: Sequence[Artifact], observations: Observations) -> Finding:
+    if finding.specificity is Specificity.ADVICE:
         return finding
-    if _has_no_fix_that_helped(finding, ledger):
+    if _has_no_fix_that_helped(finding, observations):
         # It no longer hides the other findings either.
-        standing = max(finding.standing, Standing.LAST_RESORT)
-        finding = replace(finding, explains=(), victims=frozenset(), standing=standing)
+        specificity = max(finding.specificity, Specificity.LAST_RESORT)
+        finding = replace(finding, explains=(), victims=frozenset(), specificity=specificity)
         return _suspected(finding, "Its fix was tried, and did not help.")
-    if changed := sorted(set(_changed_since_the_window(finding, evidence, ledger))):
+    if changed := sorted(set(_changed_since_the_window(finding, evidence, observations))):
         return _suspected(finding, f"This rests on the catalog as it is now, and {changed[0]} has changed since then.")
     if finding.is_confirmed and finding.planned_work and not _is_borne_out(finding.planned_work):
         return _suspected(finding, "This rests on the planner's estimate, which the measured time does not bear out.")
@@ -32,8 +32,8 @@ def _suspected(finding: Finding, reason: str) -> Finding:
     return replace(finding, summary=f"{finding.summary} {reason}", is_confirmed=False)
 
 
-def _has_no_fix_that_helped(finding: Finding, ledger: Ledger) -> bool:
-    unhelpful = {fix.id for fix in ledger.scene.description.past_fixes if fix.was_in_vain}
+def _has_no_fix_that_helped(finding: Finding, observations: Observations) -> bool:
+    unhelpful = {fix.id for fix in observations.description.past_fixes if fix.was_in_vain}
     fixes = {fix.id for fix in finding.fixes if fix.risk != "manual" and not fix.is_follow_up}
     return bool(fixes) and fixes <= unhelpful
 
@@ -45,12 +45,14 @@ def _is_borne_out(work: PlannedWork) -> bool:
     return seconds <= most * work.rows and (seconds >= least * work.rows or not statement.calls)
 
 
-def _changed_since_the_window(finding: Finding, evidence: Sequence[Artifact], ledger: Ledger) -> Iterator[str]:
+def _changed_since_the_window(
+    finding: Finding, evidence: Sequence[Artifact], observations: Observations
+) -> Iterator[str]:
     """Sessions, waits and counters come from the recording. Definitions, statistics and plans are read now."""
-    scene = ledger.scene
+    scene = observations.scene
     looks = [
         entry
-        for entry in ledger.entries.values()
+        for entry in observations.entries.values()
         if entry.move.artifact in evidence and entry.asked_server and not _is_about_sessions(entry.move.tool)
     ]
     touched = {artifact for entry in looks for artifact in (*entry.read, *entry.revealed)}
@@ -60,7 +62,7 @@ def _changed_since_the_window(finding: Finding, evidence: Sequence[Artifact], le
             yield change.artifact.name
     if any(artifact.type is ArtifactType.PLAN for artifact in touched) or finding.culprit.type is ArtifactType.SETTING:
         yield from scene.later_changes.settings
-    for state in (state for state in ledger.all(TableState) if state.subject in touched):
+    for state in (state for state in observations.all(TableState) if state.subject in touched):
         if scene.later_changes.include_rows_or_statistics_of(state.table, state.subject.database):
             yield state.subject.name
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from diagnosis.exhibits import Exhibit
 from diagnosis.knowledge.chunks import Chunk
 from diagnosis.tools.data.own_queries import OwnQuery
-from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.observations import Observations
 
 
 @dataclass(frozen=True)
@@ -19,8 +19,8 @@ class Citation:
     """Of its queries."""
 
 
-def citations_of(chunks: Iterable[Chunk], ledger: Ledger) -> list[Citation]:
-    answers = {move.sql: entry.observation for move, entry in ledger.entries.items() if move.sql}
+def citations_of(chunks: Iterable[Chunk], observations: Observations) -> list[Citation]:
+    answers = {move.sql: entry.observation for move, entry in observations.entries.items() if move.sql}
 
     def results(chunk: Chunk) -> Iterable[Exhibit]:
         for step in chunk.steps:

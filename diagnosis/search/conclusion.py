@@ -3,22 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from diagnosis.causes.findings import Finding, Standing, advice
+from diagnosis.causes.findings import Finding, Specificity, advice
 from diagnosis.fixes.actions.settings import SetSetting
 from diagnosis.fixes.fix import Fix
 from diagnosis.search.citations import Citation, citations_of
-from diagnosis.search.inquiry import Inquiry
 from diagnosis.search.panel import Panel, Remark
 from diagnosis.search.reasoner import Suspect
 from diagnosis.search.root_causes import Cause, advice_of, roots_of, supported, unexplained
+from diagnosis.search.state import SearchState
 from diagnosis.search.tree import Node
-from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.observations import Observations
 
 
 @dataclass(frozen=True)
 class Diagnosis:
     causes: list[Cause]
-    ledger: Ledger
+    ledger: Observations
     root: Node
     advice: list[Cause]
     next_check: str | None = None
@@ -29,51 +29,51 @@ class Diagnosis:
     citations: Sequence[Citation] = ()
 
 
-def conclude(inquiry: Inquiry, panel: Panel) -> Diagnosis:
-    causes, hunches = roots_of(inquiry.causes), list[Cause]()
-    if not inquiry.has_budget():
+def conclude(state: SearchState, panel: Panel) -> Diagnosis:
+    causes, hunches = roots_of(state.causes), list[Cause]()
+    if not state.has_budget():
         panel.list_what_is_left()
-    if inquiry.root.has_work() and not inquiry.has_budget():
-        causes = [cause for cause in causes if cause.finding.standing < Standing.LAST_RESORT]
-        inquiry.notes.append("The search used up its budget before it had followed every lead.")
-    review, _ = inquiry.ask(lambda reasoner: reasoner.review(replace(inquiry.situation(), causes=causes)))
-    touched = {artifact for cause in inquiry.causes for artifact in (*cause.evidence, *cause.finding.victims)}
+    if state.root.has_work() and not state.has_budget():
+        causes = [cause for cause in causes if cause.finding.specificity < Specificity.LAST_RESORT]
+        state.notes.append("The search used up its budget before it had followed every lead.")
+    review, _ = state.ask(lambda reasoner: reasoner.review(replace(state.situation(), causes=causes)))
+    touched = {artifact for cause in state.causes for artifact in (*cause.evidence, *cause.finding.victims)}
     for suspect in review.suspects:
-        if suspect.artifact not in touched and ("other", suspect.artifact) not in inquiry.rejected:
+        if suspect.artifact not in touched and ("other", suspect.artifact) not in state.rejected:
             touched.add(suspect.artifact)
-            if cause := _as_cause(inquiry, suspect, has_causes=bool(causes)):
-                (hunches if cause.finding.standing is Standing.ADVICE else causes).append(cause)
+            if cause := _as_cause(state, suspect, has_causes=bool(causes)):
+                (hunches if cause.finding.specificity is Specificity.ADVICE else causes).append(cause)
     return Diagnosis(
-        [_with_values_to_try(inquiry, cause) for cause in causes],
-        inquiry.ledger,
-        inquiry.root,
-        [*advice_of(inquiry.causes), *hunches],
+        [_with_values_to_try(state, cause) for cause in causes],
+        state.observations,
+        state.root,
+        [*advice_of(state.causes), *hunches],
         review.next_check,
-        inquiry.notes,
-        inquiry.summaries,
+        state.notes,
+        state.summaries,
         panel.remarks,
-        citations_of(inquiry.chunks, inquiry.ledger),
+        citations_of(state.chunks, state.observations),
     )
 
 
-def _as_cause(inquiry: Inquiry, suspect: Suspect, *, has_causes: bool) -> Cause | None:
+def _as_cause(state: SearchState, suspect: Suspect, *, has_causes: bool) -> Cause | None:
     """With no symptom left for it to explain, it is only advice, so that a model cannot raise a false alarm."""
-    artifact, description = suspect.artifact, inquiry.ledger.scene.description
+    artifact, description = suspect.artifact, state.observations.description
     finding = Finding(artifact, artifact.database, artifact, "", suspect.summary, False, 0)
-    if (cause := supported("other", finding, inquiry.ledger)) is None:
+    if (cause := supported("other", finding, state.observations)) is None:
         return None
-    still_open = unexplained(inquiry.causes, inquiry.ledger)
+    still_open = unexplained(state.causes, state.observations)
     is_wanted = bool(still_open or description.user_report)
     if (is_wanted and not has_causes) or not set(still_open).isdisjoint(cause.evidence):
         return cause
     return replace(cause, finding=advice(artifact, f"The model suspects {artifact.id}: {suspect.summary}"))
 
 
-def _with_values_to_try(inquiry: Inquiry, cause: Cause) -> Cause:
+def _with_values_to_try(state: SearchState, cause: Cause) -> Cause:
     def filled(fix: Fix) -> Fix:
         if not isinstance(action := fix.action, SetSetting) or (knob := action.knob) is None:
             return fix
-        values, _ = inquiry.ask(lambda reasoner: reasoner.propose_values(inquiry.situation(), cause, action.name, knob))
+        values, _ = state.ask(lambda reasoner: reasoner.propose_values(state.situation(), cause, action.name, knob))
         return replace(fix, action=action.model_copy(update={"knob": knob.with_candidates(values)}))
 
     return replace(cause, finding=replace(cause.finding, fixes=tuple(map(filled, cause.finding.fixes))))

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from diagnosis.knowledge.chunks import Chunk, Step
 from diagnosis.knowledge.experts.roster import Expert
-from diagnosis.search.inquiry import Inquiry
 from diagnosis.search.reasoner import Candidate, Choice, Situation
+from diagnosis.search.state import SearchState
 from diagnosis.search.tree import Node
-from diagnosis.tools.ledger import Move
+from diagnosis.tools.observations import Move
 from diagnosis.tools.registry import registered_tools
 from monitor.artifacts import Artifact, ArtifactType
 
@@ -21,51 +21,51 @@ DOCUMENT_WEIGHT = 0.2
 class TreeSearch:
     """It grows the shared tree, from its own nodes and from those that others have published."""
 
-    def __init__(self, inquiry: Inquiry, expert: Expert) -> None:
-        self.expert, self._inquiry = expert, inquiry
+    def __init__(self, state: SearchState, expert: Expert) -> None:
+        self.expert, self._state = expert, state
         self._tools = [tool for tool in registered_tools().values() if tool.name in expert.tools]
         self._offered: set[tuple[Move, bool, str]] = set()
         """What each reasoner was shown, and whether knowledge backed it then."""
-        self._backtracks, self._has_ended = "tree" not in inquiry.budget.without, False
+        self._backtracks, self._has_ended = "tree" not in state.budget.without, False
 
     @property
     def has_work(self) -> bool:
-        return not self._has_ended and (self._inquiry.root.has_work(self.expert.name) or bool(self.news()))
+        return not self._has_ended and (self._state.root.has_work(self.expert.name) or bool(self.news()))
 
     def take_turn(self) -> None:
-        """Follows one line of inquiry to its end."""
-        inquiry = self._inquiry
+        """Follows one branch to its end."""
+        state = self._state
         if candidates := self.news():
-            self.take(candidates, *inquiry.ask(lambda reasoner: reasoner.next_moves(self.situation(), candidates)))
-        if start := inquiry.root.select(self.expert.name):
+            self.take(candidates, *state.ask(lambda reasoner: reasoner.next_moves(self.situation(), candidates)))
+        if start := state.root.select(self.expert.name):
             self._vote(self._roll_out(start))
             self._has_ended = not self._backtracks
 
     def take(self, shown: Iterable[Candidate], choices: Sequence[Choice], reasoner: str) -> None:
         self._offered.update((candidate.move, candidate.fit > 0, reasoner) for candidate in shown)
-        self._inquiry.add(choices if self._backtracks else choices[:1], self.expert.name, reasoner)
+        self._state.add(choices if self._backtracks else choices[:1], self.expert.name, reasoner)
 
     def news(self) -> list[Candidate]:
         """All open moves, if any is worth a question. What others publish, and new knowledge, keep opening more."""
-        candidates, reasoner = self.candidates(), self._inquiry.reasoners[0].name
+        candidates, reasoner = self.candidates(), self._state.reasoners[0].name
         fresh = (c for c in candidates if (c.move, c.fit > 0, reasoner) not in self._offered)
         is_first_look = not any(name == reasoner for *_, name in self._offered)
-        has_knowledge = "knowledge" not in self._inquiry.budget.without
+        has_knowledge = "knowledge" not in self._state.budget.without
         return candidates if any(c.fit > 0 or is_first_look or not has_knowledge for c in fresh) else []
 
     def candidates(self, nodes: Iterable[Node] | None = None) -> list[Candidate]:
         """Each permitted tool on each artifact of those nodes' frontiers, or of the whole tree's."""
-        inquiry, found = self._inquiry, dict[Move, Candidate]()
+        state, found = self._state, dict[Move, Candidate]()
         steps = [(chunk, step, fit) for chunk, fit in self._knowledge().items() for step in chunk.steps]
-        steps = [one for one in steps if inquiry.takes_last_resorts or not one[1].is_last_resort]
-        for node in inquiry.root.walk() if nodes is None else nodes:
-            if node.is_alive and len(node.path()) <= inquiry.budget.max_depth:
+        steps = [one for one in steps if state.takes_last_resorts or not one[1].is_last_resort]
+        for node in state.root.walk() if nodes is None else nodes:
+            if node.is_alive and len(node.path()) <= state.budget.max_depth:
                 for candidate in self._candidates_at(node, steps):
                     found.setdefault(candidate.move, candidate)
-        return [candidate for move, candidate in found.items() if not inquiry.is_taken(move)]
+        return [candidate for move, candidate in found.items() if not state.is_taken(move)]
 
     def _candidates_at(self, node: Node, steps: list[tuple[Chunk, Step, float]]) -> Iterator[Candidate]:
-        scene = self._inquiry.ledger.scene
+        scene = self._state.observations.scene
         graph, database = scene.graph, Artifact(ArtifactType.DATABASE, scene.likeliest_database())
         if node.entry is None:
             frontier = [lead for symptom in graph.symptoms for lead in graph.leads(symptom)]
@@ -90,38 +90,38 @@ class TreeSearch:
                     yield Candidate(move, node, DOCUMENT_WEIGHT, fit, step.sentence, chunk.source)
 
     def _knowledge(self) -> dict[Chunk, float]:
-        return {chunk: fit for chunk, fit in self._inquiry.chunks.items() if chunk.key in self.expert.knowledge}
+        return {chunk: fit for chunk, fit in self._state.chunks.items() if chunk.key in self.expert.knowledge}
 
     def situation(self) -> Situation:
         known = list(self._knowledge())
         learnt = [chunk for chunk in known if chunk.source][: CHUNKS_SHOWN // 2]
         shown = list(dict.fromkeys([*learnt, *known]))[:CHUNKS_SHOWN]
-        return replace(self._inquiry.situation(), expert=self.expert, knowledge=shown)
+        return replace(self._state.situation(), expert=self.expert, knowledge=shown)
 
     def _roll_out(self, node: Node) -> Node:
         """Goes down until a line ends or is pruned. The next selection starts from the root again."""
         while True:
-            self._inquiry.publish(node)
+            self._state.publish(node)
             self.reflect_on(node)
-            if node.pruned or not self._inquiry.has_budget() or (child := node.select(self.expert.name)) is None:
+            if node.pruned or not self._state.has_budget() or (child := node.select(self.expert.name)) is None:
                 return node
             node = child
 
     def reflect_on(self, node: Node) -> None:
         candidates = self.candidates([node])
         node.is_in_doubt = True
-        reflection, reasoner = self._inquiry.ask(lambda asked: asked.reflect(self.situation(), node, candidates))
+        reflection, reasoner = self._state.ask(lambda asked: asked.reflect(self.situation(), node, candidates))
         node.reflection, node.pruned, node.is_in_doubt = reflection.text, not reflection.is_useful, False
-        self._inquiry.summaries[self.expert.name] = reflection.summary
+        self._state.summaries[self.expert.name] = reflection.summary
         if reflection.is_useful:
             self.take(candidates, reflection.choices, reasoner)
 
     def _vote(self, reached: Node) -> None:
         """The judges sit only when their votes can change which move comes next."""
-        root, name = self._inquiry.root, self.expert.name
+        root, name = self._state.root, self.expert.name
         leaves, pending = root.leaves(name), [node for node in root.walk() if node.is_pending and node.expert == name]
         if len(leaves) > 1 and len({node.parent for node in pending}) > 1:
-            votes, _ = self._inquiry.ask(lambda reasoner: reasoner.vote(self.situation(), leaves))
+            votes, _ = self._state.ask(lambda reasoner: reasoner.vote(self.situation(), leaves))
         else:
             votes = [leaf for leaf in leaves if leaf is reached]
         won = Counter(node for leaf in votes for node in leaf.path())

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from diagnosis.fixes.actions.settings import Knob
+from diagnosis.fixes.actions.settings import SizeRange
 from diagnosis.knowledge.experts.roster import Expert
 from diagnosis.search.reasoner import Candidate, Choice, Critique, Reflection, Review, Situation
 from diagnosis.search.root_causes import Cause
@@ -45,7 +45,9 @@ class OfflineReasoner:
             return False, "It could not be seen."
         if node.causes_found:
             return True, "This completes the test of a cause."
-        if signs := node.entry.observation.signs.union(*map(situation.ledger.scene.graph.signs, node.entry.revealed)):
+        if signs := node.entry.observation.signs.union(
+            *map(situation.observations.scene.graph.signs, node.entry.revealed)
+        ):
             return True, f"Worth following: {', '.join(sign.replace('_', ' ') for sign in sorted(signs))}."
         if node.source:
             return True, "A document asks for it."
@@ -53,7 +55,7 @@ class OfflineReasoner:
 
     def vote(self, situation: Situation, leaves: Sequence[Node]) -> list[Node]:
         """Three judges: by causes found, by signs seen on the way, and by the share of the symptom at stake."""
-        graph = situation.ledger.scene.graph
+        graph = situation.observations.scene.graph
 
         def causes(leaf: Node) -> float:
             return sum(node.causes_found for node in leaf.path())
@@ -76,7 +78,7 @@ class OfflineReasoner:
             return Review()
         if (unfollowed := situation.root.select()) and unfollowed.move:
             return Review(next_check=f"{unfollowed.move.artifact.id}: {unfollowed.reason}")
-        for entry in situation.ledger.entries.values():
+        for entry in situation.observations.entries.values():
             if entry.blind_spot:
                 return Review(next_check=entry.blind_spot)
         if leaves := [leaf for leaf in situation.root.leaves() if not leaf.source]:
@@ -85,7 +87,7 @@ class OfflineReasoner:
                 return Review(next_check=f"Look by hand at {move.artifact.id}, where the most promising line ended.")
         return Review()
 
-    def propose_values(self, situation: Situation, cause: Cause, setting: str, knob: Knob) -> list[int]:
+    def propose_values(self, situation: Situation, cause: Cause, setting: str, knob: SizeRange) -> list[int]:
         return [2 * knob.estimate, knob.estimate // 2, 4 * knob.estimate]
 
 

@@ -6,13 +6,13 @@ from concurrent.futures import wait
 from dataclasses import dataclass
 from functools import partial
 
-from diagnosis.causes.findings import Standing
+from diagnosis.causes.findings import Specificity
 from diagnosis.knowledge.experts.roster import Expert
 from diagnosis.model_api.background import in_background
 from diagnosis.search.engine import TreeSearch
-from diagnosis.search.inquiry import Inquiry
 from diagnosis.search.reasoner import Candidate, Choice
 from diagnosis.search.root_causes import Cause, roots_of, unexplained
+from diagnosis.search.state import SearchState
 from monitor.artifacts import Artifact
 
 
@@ -26,53 +26,53 @@ class Remark:
 
 
 class Panel:
-    def __init__(self, inquiry: Inquiry, experts: Sequence[Expert], floor: threading.Lock) -> None:
-        """Whoever holds the `floor` may touch the inquiry. A model's endpoint gives it up while it waits."""
-        self._inquiry, self._floor = inquiry, floor
-        self._searches = {expert: TreeSearch(inquiry, expert) for expert in experts}
+    def __init__(self, state: SearchState, experts: Sequence[Expert], floor: threading.Lock) -> None:
+        """Whoever holds the `floor` may touch the state. A model's endpoint gives it up while it waits."""
+        self._state, self._floor = state, floor
+        self._searches = {expert: TreeSearch(state, expert) for expert in experts}
         self._awake: list[TreeSearch] = []
         self._reviewed: set[tuple[object, ...]] = set()
         self._routed: set[tuple[object, ...]] = set()
         self.remarks: list[Remark] = []
 
     def deliberate(self) -> None:
-        inquiry = self._inquiry
-        inquiry.takes_last_resorts = False
-        while inquiry.has_budget() and inquiry.ledger.scene.graph.symptoms:
+        state = self._state
+        state.takes_last_resorts = False
+        while state.has_budget() and state.observations.scene.graph.symptoms:
             if working := [search for search in self._awake if search.has_work]:
                 self._take_turns(working)
             elif not self._wake() and not self._cross_review():
-                if inquiry.takes_last_resorts:
+                if state.takes_last_resorts:
                     return
-                inquiry.takes_last_resorts = True
+                state.takes_last_resorts = True
 
     def reconsider(self) -> None:
         """For a reasoner that goes over another's tree: what that one pruned or passed over is looked at again."""
-        inquiry, summaries = self._inquiry, dict(self._inquiry.summaries)
+        state, summaries = self._state, dict(self._state.summaries)
         by_name = {expert.name: search for expert, search in self._searches.items()}
-        inquiry.renew_budget()
-        for node in [node for node in inquiry.root.walk() if node.pruned and node.entry]:
+        state.renew_budget()
+        for node in [node for node in state.root.walk() if node.pruned and node.entry]:
             first_view, node.pruned = node.reflection, False
             by_name[node.expert].reflect_on(node)
             node.reflection = first_view if node.pruned else f"{first_view} Overruled. {node.reflection}"
         self.deliberate()
-        inquiry.summaries.update(summaries)
+        state.summaries.update(summaries)
 
     def list_what_is_left(self) -> None:
         """Once the budget is spent: the steps that nobody came to become pending, to name the next check by."""
         for expert, search in self._searches.items():
             backed = (Choice(one, one.promise, one.step) for one in search.candidates() if one.fit > 0)
-            self._inquiry.add(backed, expert.name, self._inquiry.reasoners[-1].name)
+            self._state.add(backed, expert.name, self._state.reasoners[-1].name)
 
     def _take_turns(self, working: list[TreeSearch]) -> None:
         def take_turn(search: TreeSearch) -> None:
             with self._floor:
-                if self._inquiry.has_budget():
+                if self._state.has_budget():
                     search.take_turn()
 
         self._floor.release()
         try:
-            if self._inquiry.reasoners[0].is_remote and len(working) > 1:
+            if self._state.reasoners[0].is_remote and len(working) > 1:
                 turns = [in_background(partial(take_turn, search)) for search in working]
                 wait(turns)
                 for turn in turns:
@@ -84,37 +84,39 @@ class Panel:
             self._floor.acquire()
 
     def _explained(self) -> set[Artifact]:
-        causes = (c for c in self._inquiry.causes if c.finding.is_confirmed and c.finding.standing < Standing.ADVICE)
+        causes = (
+            c for c in self._state.causes if c.finding.is_confirmed and c.finding.specificity < Specificity.ADVICE
+        )
         return {artifact for cause in causes for artifact in (*cause.evidence, *cause.finding.victims)}
 
     def _wake(self) -> bool:
         """More experts are woken only for what the causes so far leave open."""
-        inquiry, explained = self._inquiry, self._explained()
-        reasoner = inquiry.reasoners[0]
+        state, explained = self._state, self._explained()
+        reasoner = state.reasoners[0]
         sleeping = {
             expert: [candidate for candidate in search.candidates() if candidate.move.artifact not in explained]
             for expert, search in self._searches.items()
             if search not in self._awake
         }
-        is_settled = bool(explained) and not unexplained(inquiry.causes, inquiry.ledger)
+        is_settled = bool(explained) and not unexplained(state.causes, state.observations)
         occasion = (reasoner.name, len(self._awake), len(explained))
         if not sleeping or (reasoner.is_remote and (is_settled or occasion in self._routed)):
             return False
         self._routed.add(occasion)
-        woken, _ = inquiry.ask(lambda asked: asked.route(inquiry.situation(), sleeping))
+        woken, _ = state.ask(lambda asked: asked.route(state.situation(), sleeping))
         self._awake += [self._searches[expert] for expert in woken]
         return bool(woken)
 
     def _cross_review(self) -> bool:
         """An expert has a say if it is at work, or knows of a step that nobody has taken on a cause's evidence."""
-        inquiry, explained = self._inquiry, self._explained() - set(self._inquiry.victims())
-        causes = roots_of(inquiry.causes)
+        state, explained = self._state, self._explained() - set(self._state.victims())
+        causes = roots_of(state.causes)
         for expert, search in self._searches.items() if causes else ():
-            others = [one for one in causes if inquiry.authors[one.kind, one.finding.culprit] != expert.name]
+            others = [one for one in causes if state.authors[one.kind, one.finding.culprit] != expert.name]
             candidates = [one for one in search.candidates() if one.move.artifact in explained]
             has_a_say = search in self._awake or any(one.fit > 0 for one in candidates)
             backed = frozenset(one.move for one in candidates if one.fit > 0)
-            occasion = (inquiry.reasoners[0].name, expert.name, _named(others), backed)
+            occasion = (state.reasoners[0].name, expert.name, _named(others), backed)
             if others and has_a_say and occasion not in self._reviewed:
                 self._reviewed.add(occasion)
                 if self._review(search, others, candidates):
@@ -123,8 +125,8 @@ class Panel:
 
     def _review(self, search: TreeSearch, causes: list[Cause], candidates: list[Candidate]) -> bool:
         """Whether it leads to further calls."""
-        inquiry = self._inquiry
-        critique, reasoner = inquiry.ask(lambda asked: asked.cross_review(search.situation(), causes, candidates))
+        state = self._state
+        critique, reasoner = state.ask(lambda asked: asked.cross_review(search.situation(), causes, candidates))
         if critique.text:
             self.remarks.append(Remark(search.expert.name, _named(causes), critique.text))
         search.take(candidates, critique.choices, reasoner)

@@ -4,18 +4,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from diagnosis.fixes.actions.settings import Knob
+from diagnosis.fixes.actions.settings import SizeRange
 from diagnosis.knowledge.chunks import Chunk
 from diagnosis.knowledge.experts.roster import Expert
 from diagnosis.search.root_causes import Cause
 from diagnosis.search.tree import Node
-from diagnosis.tools.ledger import Ledger, Move
+from diagnosis.tools.observations import Move, Observations
 from monitor.artifacts import Artifact, ArtifactType
 
 
 @dataclass(frozen=True)
 class Situation:
-    ledger: Ledger
+    observations: Observations
     root: Node
     causes: Sequence[Cause]
     """What the experts have published so far."""
@@ -107,5 +107,5 @@ class Reasoner(Protocol):
 
     def review(self, situation: Situation) -> Review: ...
 
-    def propose_values(self, situation: Situation, cause: Cause, setting: str, knob: Knob) -> list[int]:
+    def propose_values(self, situation: Situation, cause: Cause, setting: str, knob: SizeRange) -> list[int]:
         """In megabytes, the most promising first."""

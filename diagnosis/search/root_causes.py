@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from diagnosis.causes.findings import CauseKind, Finding, Standing
+from diagnosis.causes.findings import CauseKind, Finding, Specificity
 from diagnosis.search.certainty import with_certainty
-from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.observations import Observations
 from monitor.artifacts import Artifact, ArtifactType, metric_artifact
 
 
@@ -18,46 +18,48 @@ class Cause:
     """The readings that led to it had not stopped by the window's end."""
 
 
-def supported(kind: str, finding: Finding, ledger: Ledger) -> Cause | None:
-    path = ledger.scene.graph.evidence_path(finding.via, finding.culprit, ledger.inspected())
+def supported(kind: str, finding: Finding, observations: Observations) -> Cause | None:
+    path = observations.scene.graph.evidence_path(finding.via, finding.culprit, observations.inspected())
     if not path:
         return None
-    description = ledger.scene.description
+    description = observations.description
     behind = [
         s for s in (*description.symptoms, *description.hints) if (s.subject or metric_artifact(s.metric)) in path
     ]
     is_current = not finding.is_over and (not behind or any(s.is_current for s in behind))
-    return Cause(kind, with_certainty(finding, path, ledger), tuple(path), is_current)
+    return Cause(kind, with_certainty(finding, path, observations), tuple(path), is_current)
 
 
-def judge(kinds: Sequence[CauseKind], ledger: Ledger) -> list[Cause]:
+def judge(kinds: Sequence[CauseKind], observations: Observations) -> list[Cause]:
     """Runs the test of each kind whose observations are there."""
     return [
         cause
         for kind in kinds
-        if all(ledger.all(needed) for needed in kind.needs)
-        for finding in kind.test(ledger)
-        if (cause := supported(kind.name, replace(finding, explains=(*kind.explains, *finding.explains)), ledger))
+        if all(observations.all(needed) for needed in kind.needs)
+        for finding in kind.test(observations)
+        if (cause := supported(kind.name, replace(finding, explains=(*kind.explains, *finding.explains)), observations))
     ]
 
 
 def advice_of(causes: Sequence[Cause]) -> list[Cause]:
     """None about an object that a cause's evidence passes."""
-    involved = {step for cause in causes if cause.finding.standing < Standing.ADVICE for step in cause.evidence[1:]}
-    return [c for c in causes if c.finding.standing is Standing.ADVICE and c.finding.culprit not in involved]
+    involved = {
+        step for cause in causes if cause.finding.specificity < Specificity.ADVICE for step in cause.evidence[1:]
+    }
+    return [c for c in causes if c.finding.specificity is Specificity.ADVICE and c.finding.culprit not in involved]
 
 
 def roots_of(causes: Sequence[Cause]) -> list[Cause]:
     """Worst first, one for each kind and object, and none that another explains."""
-    causes = [cause for cause in causes if cause.finding.standing < Standing.ADVICE]
+    causes = [cause for cause in causes if cause.finding.specificity < Specificity.ADVICE]
 
     def accounts_for(root: Cause, effect: Cause) -> bool:
         statements = {step for step in root.evidence if step.type is ArtifactType.QUERY}
         meets = not {root.finding.via, *root.finding.victims, *statements}.isdisjoint(effect.evidence)
         if not meets and root.finding.is_over and effect.is_current:
             return False
-        if meets and root.finding.standing != effect.finding.standing:
-            return root.finding.standing < effect.finding.standing
+        if meets and root.finding.specificity != effect.finding.specificity:
+            return root.finding.specificity < effect.finding.specificity
         is_effect = meets and effect.kind in root.finding.explains
         return root.finding.is_confirmed and (is_effect or root.kind in effect.finding.effect_of)
 
@@ -78,8 +80,8 @@ def _rank(cause: Cause) -> tuple[bool, bool, float]:
     return cause.finding.ranks_last, not cause.finding.is_confirmed, -cause.finding.impact
 
 
-def unexplained(causes: Sequence[Cause], ledger: Ledger) -> list[Artifact]:
+def unexplained(causes: Sequence[Cause], observations: Observations) -> list[Artifact]:
     """The objects of the measured symptoms that no cause or advice has touched."""
     touched = {one for cause in causes for one in (*cause.evidence, *cause.finding.victims)}
-    subjects = (symptom.subject or metric_artifact(symptom.metric) for symptom in ledger.scene.description.symptoms)
+    subjects = (symptom.subject or metric_artifact(symptom.metric) for symptom in observations.description.symptoms)
     return [subject for subject in dict.fromkeys(subjects) if subject not in touched]

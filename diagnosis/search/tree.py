@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from diagnosis.tools.ledger import Entry, Move
+from diagnosis.tools.observations import Entry, Move
 
 EXPLORATION = 0.5
 """UCT's C. Promises and votes lie between 0 and 1."""
@@ -73,6 +73,6 @@ class Node:
         return node
 
     def leaves(self, expert: str | None = None) -> list["Node"]:
-        """The ends of the lines of inquiry that still stand."""
+        """The ends of the branches that still stand."""
         standing = (node for node in self.walk() if node.entry and node.is_alive and expert in (None, node.expert))
         return [node for node in standing if not any(child.is_alive for child in node.children)]

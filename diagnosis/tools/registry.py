@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cache
 
-from diagnosis.tools.probe import Probe
+from diagnosis.tools.context import ToolContext
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.signals import Sign, Signal
 
@@ -32,7 +32,7 @@ def signs_if(holding: Mapping[Sign, object]) -> frozenset[Sign]:
     return frozenset(sign for sign, holds in holding.items() if holds)
 
 
-ToolFunction = Callable[[Probe, Artifact], Observation]
+ToolFunction = Callable[[ToolContext, Artifact], Observation]
 
 
 @dataclass(frozen=True)

@@ -18,10 +18,10 @@ from daemon.remedy.actions.set_setting import SetSettingRunner
 from daemon.remedy.actions.signal_backend import SignalBackendRunner
 from daemon.remedy.actions.vacuum import VacuumRunner
 from diagnosis.fixes.actions.indexes import BuildIndex, DropIndexes, RebuildIndex
+from diagnosis.fixes.actions.maintenance import Analyze, CreateStatistics, ResetTableOptions, Vacuum
 from diagnosis.fixes.actions.repairs import RefreshViews, RenameColumns, RepairRows, ReplaceViews, SetAsideCopies
 from diagnosis.fixes.actions.sessions import LimitRole, SignalBackend
 from diagnosis.fixes.actions.settings import SetSetting
-from diagnosis.fixes.actions.upkeep import Analyze, CreateStatistics, ResetTableOptions, Vacuum
 
 RUNNERS: dict[type, type[Runner[Any]]] = {
     Analyze: AnalyzeRunner,

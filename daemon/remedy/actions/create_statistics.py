@@ -5,7 +5,7 @@ from datetime import datetime
 from daemon.remedy.actions.analyze import LOCK_SECONDS
 from daemon.remedy.actions.base import Runner
 from daemon.remedy.rights import on_owners_path
-from diagnosis.fixes.actions.upkeep import CreateStatistics
+from diagnosis.fixes.actions.maintenance import CreateStatistics
 from monitor.db.connection import Reader
 from monitor.errors import Refused
 

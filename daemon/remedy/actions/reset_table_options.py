@@ -2,7 +2,7 @@
 
 from daemon.remedy.actions.analyze import LOCK_SECONDS
 from daemon.remedy.actions.base import Runner
-from diagnosis.fixes.actions.upkeep import ResetTableOptions
+from diagnosis.fixes.actions.maintenance import ResetTableOptions
 from monitor.errors import Refused
 
 

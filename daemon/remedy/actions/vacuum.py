@@ -3,7 +3,7 @@
 from daemon.remedy.actions.analyze import LOCK_SECONDS
 from daemon.remedy.actions.base import Runner
 from daemon.remedy.rights import on_owners_path
-from diagnosis.fixes.actions.upkeep import Vacuum
+from diagnosis.fixes.actions.maintenance import Vacuum
 from monitor.errors import Refused
 
 

@@ -33,7 +33,7 @@ class _Answer(Arguments):
 
 
 class AnswerSheet:
-    """The agent says what it blames. What it inspected comes from the ledger alone."""
+    """The agent says what it blames. What it inspected comes from the observations alone."""
 
     def __init__(self, toolbox: Toolbox) -> None:
         self._toolbox, self._causes = toolbox, list[Cause]()
@@ -59,10 +59,10 @@ class AnswerSheet:
             raise UsageError(f"There is no such kind: choose from {', '.join(_KINDS)}.")
         summary = said.summary[:MAX_SUMMARY]
         finding = Finding(culprit, culprit.database, culprit, summary, summary, False, 0)
-        return supported(said.kind, finding, self._toolbox.ledger) or Cause(said.kind, finding, (culprit,))
+        return supported(said.kind, finding, self._toolbox.observations) or Cause(said.kind, finding, (culprit,))
 
     def write_into(self, incident: Incident, *notes: str) -> None:
         record_diagnosis(
-            incident, Diagnosis(self._causes, self._toolbox.ledger, self._toolbox.root, [], None, [*notes])
+            incident, Diagnosis(self._causes, self._toolbox.observations, self._toolbox.root, [], None, [*notes])
         )
         incident.status = "diagnosed" if self._causes else "healthy" if self.is_begun else "unexplained"

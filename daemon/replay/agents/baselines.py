@@ -10,7 +10,7 @@ from diagnosis.causes.findings import Finding, cause_kinds
 from diagnosis.search.conclusion import Diagnosis
 from diagnosis.search.root_causes import Cause, advice_of, judge, roots_of, supported
 from diagnosis.search.tree import Node
-from diagnosis.tools.ledger import Ledger, Move
+from diagnosis.tools.observations import Move, Observations
 from diagnosis.tools.probe import Scene
 from diagnosis.tools.registry import registered_tools
 from monitor.artifacts import Artifact
@@ -18,42 +18,48 @@ from profiler.graph.artifact_graph import Edge
 from reports.incident import Incident
 
 
-def _statements(ledger: Ledger) -> list[Artifact]:
-    graph, statements = ledger.scene.graph, [statement.artifact for statement in ledger.scene.window.workload]
+def _statements(observations: Observations) -> list[Artifact]:
+    graph, statements = observations.scene.graph, [statement.artifact for statement in observations.window.workload]
     for statement in statements:
         graph.link(graph.symptoms[0], Edge.MENTIONS, statement)
     return statements
 
 
-def blame_top_query(ledger: Ledger) -> list[Cause]:
-    for query in _statements(ledger)[:1]:
-        entry = ledger.run(Move(registered_tools()["inspect_statement"], query))
-        if cause := supported("other", Finding(query, query.database, query, "", entry.summary, False, 0), ledger):
+def blame_top_query(observations: Observations) -> list[Cause]:
+    for query in _statements(observations)[:1]:
+        entry = observations.run(Move(registered_tools()["inspect_statement"], query))
+        if cause := supported(
+            "other", Finding(query, query.database, query, "", entry.summary, False, 0), observations
+        ):
             return [cause]
     return []
 
 
-def call_every_tool(ledger: Ledger) -> list[Cause]:
+def call_every_tool(observations: Observations) -> list[Cause]:
     """On every lead and every statement, and on all that those reveal. The causes' own tests then judge."""
-    graph = ledger.scene.graph
-    artifacts = list(dict.fromkeys([*_statements(ledger), *(lead for s in graph.symptoms for lead in graph.leads(s))]))
+    graph = observations.scene.graph
+    artifacts = list(
+        dict.fromkeys([*_statements(observations), *(lead for s in graph.symptoms for lead in graph.leads(s))])
+    )
     calls = -1
-    while calls < (calls := len(ledger.entries)):  # One tool's result can make another fit.
+    while calls < (calls := len(observations.entries)):  # One tool's result can make another fit.
         for artifact in artifacts:
             tools = (one for one in registered_tools().values() if not (one.takes_sql and artifact.type == "database"))
             for tool in (tool for tool in tools if tool.fits(artifact, graph.signs(artifact))):
-                artifacts += [found for found in ledger.run(Move(tool, artifact)).revealed if found not in artifacts]
-    return judge(cause_kinds(), ledger)
+                artifacts += [
+                    found for found in observations.run(Move(tool, artifact)).revealed if found not in artifacts
+                ]
+    return judge(cause_kinds(), observations)
 
 
-def _with_no_search(agent: Callable[[Ledger], list[Cause]], _: Config, scene: Scene, incident: Incident) -> None:
-    ledger, root = Ledger(scene), Node(0)
-    causes = agent(ledger)
+def _with_no_search(agent: Callable[[Observations], list[Cause]], _: Config, scene: Scene, incident: Incident) -> None:
+    observations, root = Observations(scene), Node(0)
+    causes = agent(observations)
     root.children = [
         Node(number, root, entry.move, reasoner="offline", expert="general", entry=entry)
-        for number, entry in enumerate(ledger.entries.values(), 1)
+        for number, entry in enumerate(observations.entries.values(), 1)
     ]
-    conclude(incident, Diagnosis(roots_of(causes), ledger, root, advice_of(causes)))
+    conclude(incident, Diagnosis(roots_of(causes), observations, root, advice_of(causes)))
 
 
 BASELINES = {

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from diagnosis.causes.findings import CauseKind, Finding
 from diagnosis.fixes.fix import by_hand
 from diagnosis.knowledge.chunks import Chunk, Step
-from diagnosis.tools.errors.failures import Failures
-from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.errors.repeated_errors import RepeatedErrors
+from diagnosis.tools.observations import Observations
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric
 
@@ -46,8 +46,8 @@ CHUNK = Chunk(
 )
 
 
-def find_error_storms(ledger: Ledger) -> Iterator[Finding]:
-    for storm in (storm for failures in ledger.all(Failures) for storm in failures.storms):
+def find_error_storms(observations: Observations) -> Iterator[Finding]:
+    for storm in (storm for failures in observations.all(RepeatedErrors) for storm in failures.errors):
         named, message = storm.named.artifact, storm.entry.message
         cure = next(cure for words, cure in _CURES.items() if words in message)
         yield Finding(
@@ -64,4 +64,4 @@ def find_error_storms(ledger: Ledger) -> Iterator[Finding]:
         )
 
 
-KIND = CauseKind("error_storm", CHUNK, (Failures,), find_error_storms)
+KIND = CauseKind("error_storm", CHUNK, (RepeatedErrors,), find_error_storms)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from diagnosis.causes.findings import CauseKind, Finding
 from diagnosis.fixes.fix import by_hand
 from diagnosis.knowledge.chunks import Chunk, Step
-from diagnosis.tools.errors.failures import Failures
-from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.errors.repeated_errors import RepeatedErrors
+from diagnosis.tools.observations import Observations
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric, error_signal
 
@@ -18,8 +18,8 @@ CHUNK = Chunk(
 )
 
 
-def find_lagging_sequences(ledger: Ledger) -> Iterator[Finding]:
-    for storm in (storm for failures in ledger.all(Failures) for storm in failures.storms):
+def find_lagging_sequences(observations: Observations) -> Iterator[Finding]:
+    for storm in (storm for failures in observations.all(RepeatedErrors) for storm in failures.errors):
         if sequence := storm.named.lagging_sequence:
             title = f"move {sequence.name} past the table's highest key, with setval"
             yield Finding(
@@ -35,4 +35,4 @@ def find_lagging_sequences(ledger: Ledger) -> Iterator[Finding]:
             )
 
 
-KIND = CauseKind("other", CHUNK, (Failures,), find_lagging_sequences, explains=("error_storm",))
+KIND = CauseKind("other", CHUNK, (RepeatedErrors,), find_lagging_sequences, explains=("error_storm",))

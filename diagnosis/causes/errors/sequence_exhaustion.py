@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from diagnosis.causes.findings import CauseKind, Finding
 from diagnosis.fixes.fix import by_hand
 from diagnosis.knowledge.chunks import Chunk, Step
-from diagnosis.tools.ledger import Ledger
-from diagnosis.tools.resources.sequences import SequenceState
+from diagnosis.tools.errors.sequences import SequenceState
+from diagnosis.tools.observations import Observations
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric, error_signal
 
@@ -18,8 +18,8 @@ CHUNK = Chunk(
 )
 
 
-def find_spent_sequences(ledger: Ledger) -> Iterator[Finding]:
-    for found in ledger.all(SequenceState):
+def find_spent_sequences(observations: Observations) -> Iterator[Finding]:
+    for found in observations.all(SequenceState):
         use = found.use
         title = f"widen {use.narrow_column} to bigint"
         if not use.narrow_column:

@@ -6,7 +6,7 @@ from diagnosis.causes.findings import CauseKind, Finding
 from diagnosis.fixes.fix import by_hand
 from diagnosis.knowledge.chunks import Chunk, Step
 from diagnosis.tools.errors.outages import Outage
-from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.observations import Observations
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric
 
@@ -22,8 +22,8 @@ CHUNK = Chunk(
 )
 
 
-def find_outages(ledger: Ledger) -> Iterator[Finding]:
-    for found in (found for found in ledger.all(Outage) if found.signs and found.subject.name in _ALARMS):
+def find_outages(observations: Observations) -> Iterator[Finding]:
+    for found in (found for found in observations.all(Outage) if found.signs and found.subject.name in _ALARMS):
         title = "mend what its log reports, and start it"
         if not found.is_down:
             title = "find out why, in the kernel's log and the server's, before it happens again"

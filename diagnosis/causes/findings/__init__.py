@@ -12,13 +12,13 @@ from diagnosis.exhibits import Exhibit, Harm
 from diagnosis.fixes.fix import Fix
 from diagnosis.fixes.measures import Measure
 from diagnosis.knowledge.chunks import Chunk
-from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.observations import Observations
 from diagnosis.tools.registry import Observation
 from monitor.artifacts import Artifact
 from monitor.workload.statements import StatementLoad
 
 
-class Standing(IntEnum):
+class Specificity(IntEnum):
     """Of the findings that concern one statement, only those of the best standing are reported."""
 
     SPECIFIC = 0
@@ -62,7 +62,7 @@ class Finding:
     """As its kind's `explains`, for this finding alone."""
     effect_of: tuple[str, ...] = ()
     """Kinds that explain it wherever they are found."""
-    standing: Standing = Standing.SPECIFIC
+    specificity: Specificity = Specificity.SPECIFIC
     exhibits: tuple[Exhibit, ...] = ()
     harm: Harm | None = None
     planned_work: PlannedWork | None = None
@@ -76,13 +76,13 @@ class CauseKind:
     name: str
     chunk: Chunk
     needs: tuple[type[Observation], ...]
-    test: Callable[[Ledger], Iterable[Finding]]
+    test: Callable[[Observations], Iterable[Finding]]
     explains: tuple[str, ...] = ()
     """Kinds that are its effects when they are found through the same artifact."""
 
 
 def advice(subject: Artifact, text: str) -> Finding:
-    return Finding(subject, subject.database, subject, "", text, False, 0, standing=Standing.ADVICE)
+    return Finding(subject, subject.database, subject, "", text, False, 0, specificity=Specificity.ADVICE)
 
 
 def cause_modules() -> list[ModuleType]:

@@ -8,7 +8,7 @@ from diagnosis.fixes.fix import Fix, by_hand
 from diagnosis.knowledge.chunks import Chunk, Step
 from diagnosis.tools.data.checks import SYMPTOMS
 from diagnosis.tools.data.trials import Trials, outcome_of
-from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.observations import Observations
 from monitor.artifacts import Artifact, ArtifactType, metric_artifact
 from monitor.signals import Flaw, Metric, Sign
 from profiler.data.case import Concern
@@ -46,11 +46,11 @@ EXAMINE_STORED = tuple(
 
 
 def findings_of(
-    ledger: Ledger, flaws: tuple[Flaw, ...], advice: Callable[[Suspicion], str], avoid: str
+    observations: Observations, flaws: tuple[Flaw, ...], advice: Callable[[Suspicion], str], avoid: str
 ) -> Iterator[Finding]:
     """`advice` is for when there is no repair to offer."""
-    explanations = [one for trials in ledger.all(Trials) for one in trials.explanations]
-    for concern in ledger.scene.case.concerns:
+    explanations = [one for trials in observations.all(Trials) for one in trials.explanations]
+    for concern in observations.scene.case.concerns:
         for choice in choose(explanations, concern):
             one = choice.explanation
             trial, suspicion = one.trial, one.trial.suspicion
@@ -68,7 +68,9 @@ def findings_of(
                 measure=one.offer.measure,
                 fixes=_fixes_of(choice, advice),
                 avoid=avoid,
-                victims=frozenset([concern.artifact, *_errors_of(ledger, concern)] if settles(one, concern) else []),
+                victims=frozenset(
+                    [concern.artifact, *_errors_of(observations, concern)] if settles(one, concern) else []
+                ),
                 explains=("error_storm",),
                 exhibits=one.offer.exhibits,
                 harm=one.harm,
@@ -86,10 +88,10 @@ def _fixes_of(choice: Choice, advice: Callable[[Suspicion], str]) -> tuple[Fix, 
     return one.offer.fixes
 
 
-def _errors_of(ledger: Ledger, concern: Concern) -> list[Artifact]:
+def _errors_of(observations: Observations, concern: Concern) -> list[Artifact]:
     """The error rates, where failing statements that were traced make up all of them."""
-    traced = {one.artifact.id for one in ledger.scene.case.concerns}
-    errors = {entry.statement_artifact.id for entry in ledger.scene.window.log if entry.is_error}
+    traced = {one.artifact.id for one in observations.scene.case.concerns}
+    errors = {entry.statement_artifact.id for entry in observations.window.log if entry.is_error}
     is_all = concern.artifact.id in errors and errors <= traced
     return [metric_artifact(Metric.LOG_ERRORS), metric_artifact(Metric.ROLLBACKS)] if is_all else []
 
@@ -103,4 +105,4 @@ def pipeline_kind(
     avoid: str,
 ) -> CauseKind:
     chunk = Chunk(name.replace("_", " "), content, flaws, (*TRACE_THE_DATA, *steps))
-    return CauseKind(name, chunk, (Trials,), lambda ledger: findings_of(ledger, flaws, advice, avoid))
+    return CauseKind(name, chunk, (Trials,), lambda observations: findings_of(observations, flaws, advice, avoid))

@@ -1,12 +1,12 @@
 """The two findings that many kinds make about a statement."""
 
 from diagnosis.causes.findings import Finding
-from diagnosis.causes.findings.upkeep_offers import vacuum_afterwards
+from diagnosis.causes.findings.vacuum_fixes import vacuum_afterwards
 from diagnosis.fixes.fix import Fix
 from diagnosis.fixes.measures import StatementSpeedsUp
-from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.observations import Observations
 from diagnosis.tools.statements.costs import StatementCost
-from diagnosis.tools.statements.patterns import Flood
+from diagnosis.tools.statements.load_patterns import WriteLoad
 from monitor import units
 from monitor.artifacts import Artifact
 
@@ -28,9 +28,9 @@ def slow_statement(
     )
 
 
-def flood_finding(ledger: Ledger, flood: Flood, headline: str, what: str, fix: Fix) -> Finding:
+def flood_finding(observations: Observations, flood: WriteLoad, headline: str, what: str, fix: Fix) -> Finding:
     query, sessions = flood.subject, flood.stall.sessions if flood.stall else 0
     summary = f"{what} keep {units.number(sessions)} sessions busy, and leave too little of the server for other work."
     avoid = "switch off fsync or synchronous_commit; a crash would then lose data."
-    fixes = (fix, *vacuum_afterwards(ledger, query))
+    fixes = (fix, *vacuum_afterwards(observations, query))
     return Finding(query, query.database, query, headline, summary, True, sessions, fixes=fixes, avoid=avoid)

@@ -12,7 +12,7 @@ from diagnosis.knowledge.chunks import Chunk, Step
 from diagnosis.tools.indexes.scans import ScanCounts
 from diagnosis.tools.indexes.trials import IndexTrials
 from diagnosis.tools.indexes.write_cost import IndexState
-from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.observations import Observations
 from diagnosis.tools.statements.costs import StatementCost
 from monitor.artifacts import ArtifactType
 from monitor.db.catalog import Index, Table
@@ -29,15 +29,15 @@ CHUNK = Chunk(
 )
 
 
-def find_invalid_indexes(ledger: Ledger) -> Iterator[Finding]:
-    for state in ledger.all(IndexState):
+def find_invalid_indexes(observations: Observations) -> Iterator[Finding]:
+    for state in observations.all(IndexState):
         if not (state.invalid and state.table and state.index and (database := state.subject.database)):
             continue
         index, fix = state.subject, _rebuild(state.table, state.index, database, state.may_have_duplicates)
         headline, reason = f"{index.name} is invalid", f"{index.name} was left invalid, so no plan can use it."
-        tried = [(one.subject, one.trials) for one in ledger.all(IndexTrials)]
-        for via, trials in (*tried, *((one.subject, one.trials) for one in ledger.all(ScanCounts))):
-            cost = ledger.about(StatementCost, via.sibling(ArtifactType.QUERY))
+        tried = [(one.subject, one.trials) for one in observations.all(IndexTrials)]
+        for via, trials in (*tried, *((one.subject, one.trials) for one in observations.all(ScanCounts))):
+            cost = observations.about(StatementCost, via.sibling(ArtifactType.QUERY))
             wanting = [t for t in trials if t.design.spares_most_rows and index.name in {i.name for i in t.existing}]
             if cost and cost.spends_time and wanting:
                 found = slow_statement(cost, f"{headline}, and queries scan {state.invalid.table}", reason, fix)
@@ -48,7 +48,7 @@ def find_invalid_indexes(ledger: Ledger) -> Iterator[Finding]:
                     is_confirmed=not wanting[0].design.is_guess,
                     avoid="build a second index like it.",
                 )
-        if ledger.shows(index, Sign.NAMED):
+        if observations.shows(index, Sign.NAMED):
             measured = replace(fix, measure=IndexTurnsValid(database=database, index=index.name))
             yield Finding(index, database, index, headline, reason, True, 0, fixes=(measured,))
         yield advice(index, f"{reason} Nothing is slow for want of it: drop it, or {fix.title}.")

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from diagnosis.causes.findings import CauseKind, Finding, Standing
+from diagnosis.causes.findings import CauseKind, Finding, Specificity
 from diagnosis.causes.findings.statements import slow_statement
-from diagnosis.fixes.index_offers import BLOCKING_BUILD, index_offer
+from diagnosis.fixes.index_fixes import BLOCKING_BUILD, index_fix
 from diagnosis.knowledge.chunks import COUNT_THE_SCANS, FIND_THE_TIME, Chunk, Step
+from diagnosis.tools.context import table_artifact
 from diagnosis.tools.indexes.scans import ScanCounts
 from diagnosis.tools.indexes.trials import IndexTrial, IndexTrials
-from diagnosis.tools.ledger import Ledger
-from diagnosis.tools.probe import table_artifact
+from diagnosis.tools.observations import Observations
 from diagnosis.tools.statements.costs import StatementCost
 from diagnosis.tools.statements.nested import FunctionBody, NestedCode
 from diagnosis.tools.vacuum.tables import TableState
@@ -51,19 +51,20 @@ CHUNK = Chunk(
 )
 
 
-def find_missing_indexes(ledger: Ledger) -> Iterator[Finding]:
+def find_missing_indexes(observations: Observations) -> Iterator[Finding]:
     tried = [
-        (t.subject, t.subject.sibling(ArtifactType.QUERY), t.trials, t.search_path) for t in ledger.all(IndexTrials)
+        (t.subject, t.subject.sibling(ArtifactType.QUERY), t.trials, t.search_path)
+        for t in observations.all(IndexTrials)
     ]
-    tried += [(counts.subject, counts.subject, counts.trials, "pg_catalog") for counts in ledger.all(ScanCounts)]
-    for found in ledger.all(NestedCode):
-        for function in ledger.all(FunctionBody):
+    tried += [(counts.subject, counts.subject, counts.trials, "pg_catalog") for counts in observations.all(ScanCounts)]
+    for found in observations.all(NestedCode):
+        for function in observations.all(FunctionBody):
             if any(function.subject == routine.function for routine in found.routines):
                 tried.append((function.subject, found.subject, function.trials, function.search_path))
     for via, query, trials, search_path in tried:
-        cost = ledger.about(StatementCost, query)
+        cost = observations.about(StatementCost, query)
         for trial in trials:
-            state = ledger.about(TableState, table_artifact(trial.table.relation, via.database))
+            state = observations.about(TableState, table_artifact(trial.table.relation, via.database))
             if cost and state and via.database and _is_missing(trial, state.table, cost):
                 design, name = trial.design, state.table.relation.name
                 reader = f"a statement inside {via.name}" if via.type is ArtifactType.FUNCTION else "a statement"
@@ -74,14 +75,16 @@ def find_missing_indexes(ledger: Ledger) -> Iterator[Finding]:
                 )
                 if via == query:
                     reason += " Its plan was not seen: the index helps only if the value has the column's own type."
-                fix = index_offer(design, state.table, via.database, search_path)
+                fix = index_fix(design, state.table, via.database, search_path)
                 yield replace(
                     slow_statement(cost, f"Queries on {name} are slow for want of an index", reason, fix, via=via),
                     culprit=state.subject,
                     is_confirmed=not design.is_guess,
                     impact=cost.statement.working_load * trial.share,
                     avoid=BLOCKING_BUILD,
-                    standing=Standing.CIRCUMSTANTIAL if design.is_guess and via == query else Standing.SPECIFIC,
+                    specificity=Specificity.CIRCUMSTANTIAL
+                    if design.is_guess and via == query
+                    else Specificity.SPECIFIC,
                 )
 
 

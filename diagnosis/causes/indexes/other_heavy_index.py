@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from psycopg import sql
 
-from diagnosis.causes.findings import CauseKind, Finding, Standing
+from diagnosis.causes.findings import CauseKind, Finding, Specificity
 from diagnosis.causes.findings.statements import slow_statement
 from diagnosis.fixes.fix import by_hand
 from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
 from diagnosis.tools.indexes.reads import IndexReads
-from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.observations import Observations
 from diagnosis.tools.statements.costs import StatementCost
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric, Sign
@@ -29,9 +29,9 @@ CHUNK = Chunk(
 )
 
 
-def find_heavy_indexes(ledger: Ledger) -> Iterator[Finding]:
-    for reads in ledger.all(IndexReads):
-        cost = ledger.about(StatementCost, reads.subject.sibling(ArtifactType.QUERY))
+def find_heavy_indexes(observations: Observations) -> Iterator[Finding]:
+    for reads in observations.all(IndexReads):
+        cost = observations.about(StatementCost, reads.subject.sibling(ArtifactType.QUERY))
         if cost and cost.spends_time and cost.statement.is_wasteful and reads.heavy:
             heavy = reads.heavy[0]
             name, expect = heavy.index.name, "a call reads a few blocks again."
@@ -61,7 +61,7 @@ def find_heavy_indexes(ledger: Ledger) -> Iterator[Finding]:
             yield replace(
                 found,
                 culprit=heavy.index,
-                standing=Standing.CIRCUMSTANTIAL,
+                specificity=Specificity.CIRCUMSTANTIAL,
                 avoid="drop it before you know what reads it.",
             )
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from diagnosis.causes.findings import CauseKind, Finding, advice
 from diagnosis.fixes.fix import Fix
-from diagnosis.fixes.index_offers import dropping
+from diagnosis.fixes.index_fixes import dropping
 from diagnosis.fixes.measures import ShowsLater, StatementSpeedsUp
 from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
+from diagnosis.tools.context import table_artifact
 from diagnosis.tools.indexes.write_cost import IndexReview, WriteTarget
-from diagnosis.tools.ledger import Ledger
-from diagnosis.tools.probe import table_artifact
+from diagnosis.tools.observations import Observations
 from diagnosis.tools.statements.costs import StatementCost
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric, Sign
@@ -35,15 +35,17 @@ CHUNK = Chunk(
 )
 
 
-def find_redundant_indexes(ledger: Ledger) -> Iterator[Finding]:
-    for review in ledger.all(IndexReview):
+def find_redundant_indexes(observations: Observations) -> Iterator[Finding]:
+    for review in observations.all(IndexReview):
         name, needless = review.table.relation.name, len(review.needless)
         # An index that cannot be judged counts for neither side.
         is_many = needless >= max(MIN_NEEDLESS, (review.count - review.undecided) / 2)
         if not is_many or not (database := review.subject.database):
             continue
         table = table_artifact(review.table.relation, review.subject.database)
-        writers = [ledger.about(StatementCost, w.subject) for w in ledger.all(WriteTarget) if w.table == table]
+        writers = [
+            observations.about(StatementCost, w.subject) for w in observations.all(WriteTarget) if w.table == table
+        ]
         # A statement that is slow at finding its few rows owes nothing to the indexes that it writes.
         costs = [
             c

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from diagnosis.causes.findings import CauseKind, Finding
 from diagnosis.causes.findings.statements import slow_statement
-from diagnosis.fixes.index_offers import BLOCKING_BUILD, index_offer
+from diagnosis.fixes.index_fixes import BLOCKING_BUILD, index_fix
 from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
 from diagnosis.tools.indexes.foreign_keys import KeyChecks
-from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.observations import Observations
 from diagnosis.tools.statements.costs import StatementCost
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric, Sign
@@ -28,9 +28,9 @@ CHUNK = Chunk(
 )
 
 
-def find_unindexed_keys(ledger: Ledger) -> Iterator[Finding]:
-    for checks in ledger.all(KeyChecks):
-        cost = ledger.about(StatementCost, checks.subject)
+def find_unindexed_keys(observations: Observations) -> Iterator[Finding]:
+    for checks in observations.all(KeyChecks):
+        cost = observations.about(StatementCost, checks.subject)
         if not cost or not cost.spends_time or not (database := checks.subject.database):
             continue
         statement, all_pages = cost.statement, sum(key.pages for key in checks.unindexed)
@@ -42,7 +42,7 @@ def find_unindexed_keys(ledger: Ledger) -> Iterator[Finding]:
                 design = IndexDesign("btree", key.columns, key.columns, len(key.columns), key.columns, 0, 0, False)
                 headline = f"Deleting or changing keys of {key.by_way_of[0]} is slow for want of an index"
                 yield replace(
-                    slow_statement(cost, headline, key.summary, index_offer(design, key.child, database, "")),
+                    slow_statement(cost, headline, key.summary, index_fix(design, key.child, database, "")),
                     culprit=key.constraint,
                     impact=statement.working_load * key.pages / all_pages,
                     avoid=f"drop the constraint, or {BLOCKING_BUILD}",

@@ -12,8 +12,8 @@ from diagnosis.fixes.actions.sessions import SignalBackend
 from diagnosis.fixes.fix import Fix
 from diagnosis.fixes.measures import QueueClears
 from diagnosis.knowledge.chunks import Chunk, Step
-from diagnosis.tools.ledger import Ledger
-from diagnosis.tools.locks.wait_chains import Holding
+from diagnosis.tools.locks.wait_chains import LockHolder
+from diagnosis.tools.observations import Observations
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.signals import Metric, Sign, error_signal, wait_signal
@@ -55,8 +55,8 @@ CHUNK = Chunk(
 )
 
 
-def find_blockers(ledger: Ledger) -> Iterator[Finding]:
-    for holding in ledger.all(Holding):
+def find_blockers(observations: Observations) -> Iterator[Finding]:
+    for holding in observations.all(LockHolder):
         if not holding.waiters or holding.seconds < MIN_SECONDS:
             continue
         count, gate = len(holding.waiters), _gate(holding)
@@ -81,16 +81,16 @@ def find_blockers(ledger: Ledger) -> Iterator[Finding]:
             avoid=f"end pid {holding.subject.name}; it is {protection}."
             if protection
             else "end the waiters; more will come.",
-            victims=_victim_statements(ledger, holding),
+            victims=_victim_statements(observations, holding),
         )
 
 
-def _victim_statements(ledger: Ledger, holding: Holding) -> frozenset[Artifact]:
-    waiting = map(ledger.scene.window.statement, {waiter.statement for waiter in holding.waiters})
+def _victim_statements(observations: Observations, holding: LockHolder) -> frozenset[Artifact]:
+    waiting = map(observations.window.statement, {waiter.statement for waiter in holding.waiters})
     return frozenset(statement.artifact for statement in waiting if statement and not statement.is_slow)
 
 
-def _gate(holding: Holding) -> Session | None:
+def _gate(holding: LockHolder) -> Session | None:
     """The one waiter that wants a whole table, and is the only reason why the others wait."""
     holder_pid = holding.session.pid if holding.session else 0
     direct = [waiter for waiter in holding.waiters if holder_pid in waiter.blocked_by]
@@ -110,7 +110,7 @@ def _command(session: Session) -> str:
     return f"{words[0].upper() if words else 'statement'} (pid {session.pid})"
 
 
-def _summary(holding: Holding, gate: Session | None) -> str:
+def _summary(holding: LockHolder, gate: Session | None) -> str:
     session, waited = holding.session, units.duration(holding.seconds)
     waiting = units.counted(len(holding.waiters), "session")
     if session is None:
@@ -128,7 +128,7 @@ def _summary(holding: Holding, gate: Session | None) -> str:
     return f"{who} holds a lock that has kept {waiting} waiting for {waited}."
 
 
-def _fixes(holding: Holding, gate: Session | None) -> Iterator[Fix]:
+def _fixes(holding: LockHolder, gate: Session | None) -> Iterator[Fix]:
     session = holding.session
     cancel_gate = []
     if gate and not spared_as(gate) and len(holding.waiters) > 1:
@@ -157,7 +157,9 @@ def _fixes(holding: Holding, gate: Session | None) -> Iterator[Fix]:
             yield from (terminate, *cancel_gate)
 
 
-def _signal(signal: Literal["cancel", "terminate"], session: Session, holding: Holding, title: str, cost: str) -> Fix:
+def _signal(
+    signal: Literal["cancel", "terminate"], session: Session, holding: LockHolder, title: str, cost: str
+) -> Fix:
     action = SignalBackend(
         signal=signal,
         pid=session.pid,
@@ -170,4 +172,4 @@ def _signal(signal: Literal["cancel", "terminate"], session: Session, holding: H
     return Fix(action, "approval", title, cost, _EXPECT)
 
 
-KIND = CauseKind("blocking_session", CHUNK, needs=(Holding,), test=find_blockers, explains=("row_contention",))
+KIND = CauseKind("blocking_session", CHUNK, needs=(LockHolder,), test=find_blockers, explains=("row_contention",))

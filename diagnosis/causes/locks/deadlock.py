@@ -6,8 +6,8 @@ from diagnosis.causes.findings import CauseKind, Finding, advice
 from diagnosis.exhibits import Exhibit
 from diagnosis.fixes.fix import by_hand
 from diagnosis.knowledge.chunks import Chunk, Step
-from diagnosis.tools.ledger import Ledger
 from diagnosis.tools.locks.deadlocks import Deadlocks
+from diagnosis.tools.observations import Observations
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric, error_signal
 
@@ -19,8 +19,8 @@ CHUNK = Chunk(
 )
 
 
-def find_deadlocks(ledger: Ledger) -> Iterator[Finding]:
-    for found in (found for found in ledger.all(Deadlocks) if found.subject.name == Metric.DEADLOCKS):
+def find_deadlocks(observations: Observations) -> Iterator[Finding]:
+    for found in (found for found in observations.all(Deadlocks) if found.subject.name == Metric.DEADLOCKS):
         if found.is_one_and_past:
             yield advice(found.subject, f"There was {found.summary} It is over, and none has followed.")
             continue

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from diagnosis.causes.findings import CauseKind, Finding
 from diagnosis.fixes.fix import by_hand
 from diagnosis.knowledge.chunks import Chunk, Step
-from diagnosis.tools.ledger import Ledger
-from diagnosis.tools.statements.patterns import RowCrowd
+from diagnosis.tools.observations import Observations
+from diagnosis.tools.statements.load_patterns import RowLockWaits
 from monitor import units
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric, wait_signal
@@ -19,8 +19,8 @@ CHUNK = Chunk(
 )
 
 
-def find_hot_rows(ledger: Ledger) -> Iterator[Finding]:
-    for crowd in ledger.all(RowCrowd):
+def find_hot_rows(observations: Observations) -> Iterator[Finding]:
+    for crowd in observations.all(RowLockWaits):
         if crowd.stall and (table := crowd.leads_to):
             waiters = units.number(crowd.stall.sessions)
             fix = by_hand(
@@ -41,4 +41,6 @@ def find_hot_rows(ledger: Ledger) -> Iterator[Finding]:
             )
 
 
-KIND = CauseKind("row_contention", CHUNK, (RowCrowd,), find_hot_rows, explains=("commit_contention", "many_inserts"))
+KIND = CauseKind(
+    "row_contention", CHUNK, (RowLockWaits,), find_hot_rows, explains=("commit_contention", "many_inserts")
+)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from diagnosis.causes.findings import CauseKind, Finding, advice
 from diagnosis.fixes.fix import by_hand
 from diagnosis.knowledge.chunks import Chunk, Step
-from diagnosis.tools.ledger import Ledger
-from diagnosis.tools.replication.wal import Archiving
+from diagnosis.tools.observations import Observations
+from diagnosis.tools.replication.wal import ArchiverState
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric
 
@@ -18,8 +18,8 @@ CHUNK = Chunk(
 )
 
 
-def find_stuck_archiver(ledger: Ledger) -> Iterator[Finding]:
-    for found in ledger.all(Archiving):
+def find_stuck_archiver(observations: Observations) -> Iterator[Finding]:
+    for found in observations.all(ArchiverState):
         if not found.is_stuck:
             yield advice(found.subject, found.summary)
             continue
@@ -44,4 +44,4 @@ def find_stuck_archiver(ledger: Ledger) -> Iterator[Finding]:
         )
 
 
-KIND = CauseKind("archive_failure", CHUNK, (Archiving,), find_stuck_archiver)
+KIND = CauseKind("archive_failure", CHUNK, (ArchiverState,), find_stuck_archiver)

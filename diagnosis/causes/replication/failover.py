@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from diagnosis.causes.findings import CauseKind, Finding
 from diagnosis.fixes.fix import by_hand
 from diagnosis.knowledge.chunks import Chunk, Step
-from diagnosis.tools.errors.failures import Failures
-from diagnosis.tools.ledger import Ledger
-from diagnosis.tools.replication.followers import Promotion
+from diagnosis.tools.errors.repeated_errors import RepeatedErrors
+from diagnosis.tools.observations import Observations
+from diagnosis.tools.replication.standbys import Promotion
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.signals import Metric, error_signal
 
@@ -19,11 +19,13 @@ CHUNK = Chunk(
 )
 
 
-def find_failovers(ledger: Ledger) -> Iterator[Finding]:
-    for found in (found for found in ledger.all(Promotion) if ledger.shows(found.subject, Metric.JUST_PROMOTED)):
+def find_failovers(observations: Observations) -> Iterator[Finding]:
+    for found in (
+        found for found in observations.all(Promotion) if observations.shows(found.subject, Metric.JUST_PROMOTED)
+    ):
         title = "make sure that the old primary takes no writes, point every client here, and run ANALYZE"
         yield _finding(found.subject, "This server has just become the primary", found.summary, title)
-    for storm in (storm for failures in ledger.all(Failures) for storm in failures.storms):
+    for storm in (storm for failures in observations.all(RepeatedErrors) for storm in failures.errors):
         if storm.named.artifact.type is ArtifactType.DATABASE:
             summary = f"This server is a standby, and clients send it writes. {storm.summary}"
             yield _finding(storm.named.artifact, "Writes go to a standby", summary, "point the writers at the primary")

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from diagnosis.causes.findings import CauseKind, Finding
 from diagnosis.fixes.fix import by_hand
 from diagnosis.knowledge.chunks import Chunk, Step
-from diagnosis.tools.ledger import Ledger
-from diagnosis.tools.replication.followers import Conflicts
+from diagnosis.tools.observations import Observations
+from diagnosis.tools.replication.standbys import RecoveryConflicts
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric, Sign, error_signal
 
@@ -21,8 +21,8 @@ CHUNK = Chunk(
 )
 
 
-def find_conflicts(ledger: Ledger) -> Iterator[Finding]:
-    for found in ledger.all(Conflicts):
+def find_conflicts(observations: Observations) -> Iterator[Finding]:
+    for found in observations.all(RecoveryConflicts):
         if found.blamed is None:
             continue
         if found.holds_up_replay:
@@ -53,4 +53,6 @@ def find_conflicts(ledger: Ledger) -> Iterator[Finding]:
         )
 
 
-KIND = CauseKind("recovery_conflict", CHUNK, (Conflicts,), find_conflicts, explains=("replication_lag", "other"))
+KIND = CauseKind(
+    "recovery_conflict", CHUNK, (RecoveryConflicts,), find_conflicts, explains=("replication_lag", "other")
+)

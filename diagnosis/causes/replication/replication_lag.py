@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from diagnosis.causes.findings import CauseKind, Finding, advice
 from diagnosis.fixes.fix import by_hand
 from diagnosis.knowledge.chunks import Chunk, Step
-from diagnosis.tools.ledger import Ledger
-from diagnosis.tools.replication.followers import Following
+from diagnosis.tools.observations import Observations
+from diagnosis.tools.replication.standbys import ReplicationProgress
 from monitor import units
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric
@@ -24,8 +24,10 @@ CHUNK = Chunk(
 )
 
 
-def find_lag(ledger: Ledger) -> Iterator[Finding]:
-    for found in (found for found in ledger.all(Following) if found.subject.type is ArtifactType.STANDBY):
+def find_lag(observations: Observations) -> Iterator[Finding]:
+    for found in (
+        found for found in observations.all(ReplicationProgress) if found.subject.type is ArtifactType.STANDBY
+    ):
         standby = found.follower
         if standby.delay < MIN_SECONDS and (standby.behind_bytes < MIN_BYTES or found.gained_bytes > 0):
             yield advice(found.subject, f"{found.summary} It has caught up, or is about to.")
@@ -45,7 +47,7 @@ def find_lag(ledger: Ledger) -> Iterator[Finding]:
         )
 
 
-def _cure(found: Following) -> str:
+def _cure(found: ReplicationProgress) -> str:
     standby = found.follower
     if "pause" in standby.state:
         return "find out who paused replay, and run pg_wal_replay_resume() here"
@@ -58,4 +60,4 @@ def _cure(found: Following) -> str:
     return "on the standby, see whether replay is paused, delayed, or waiting for a long reader"
 
 
-KIND = CauseKind("replication_lag", CHUNK, (Following,), find_lag)
+KIND = CauseKind("replication_lag", CHUNK, (ReplicationProgress,), find_lag)

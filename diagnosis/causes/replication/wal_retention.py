@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from diagnosis.causes.findings import CauseKind, Finding, advice
 from diagnosis.fixes.fix import by_hand
 from diagnosis.knowledge.chunks import Chunk, Step
-from diagnosis.tools.ledger import Ledger
-from diagnosis.tools.replication.followers import Following
+from diagnosis.tools.observations import Observations
+from diagnosis.tools.replication.standbys import ReplicationProgress
 from monitor import units
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric
@@ -21,8 +21,8 @@ CHUNK = Chunk(
 )
 
 
-def find_slots(ledger: Ledger) -> Iterator[Finding]:
-    followers = ledger.all(Following)
+def find_slots(observations: Observations) -> Iterator[Finding]:
+    followers = observations.all(ReplicationProgress)
     for found in (found for found in followers if found.subject.type is ArtifactType.SLOT):
         slot, ratio = found.follower, found.follower.behind_bytes / found.budget_bytes
         if ratio <= OVER_BUDGET:
@@ -51,4 +51,4 @@ def find_slots(ledger: Ledger) -> Iterator[Finding]:
         )
 
 
-KIND = CauseKind("wal_retention", CHUNK, (Following,), find_slots, explains=("replication_lag",))
+KIND = CauseKind("wal_retention", CHUNK, (ReplicationProgress,), find_slots, explains=("replication_lag",))

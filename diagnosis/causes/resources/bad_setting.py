@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from diagnosis.causes.findings import CauseKind, Finding, PlannedWork
-from diagnosis.causes.findings.setting_offers import restoring, setting_offer
+from diagnosis.causes.findings.setting_fixes import restoring, setting_fix
 from diagnosis.exhibits import Exhibit
 from diagnosis.fixes.fix import by_hand
 from diagnosis.fixes.measures import ErrorsStop, StatementSpeedsUp
 from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
-from diagnosis.tools.errors.failures import Failures, Storm
-from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.errors.repeated_errors import RepeatedError, RepeatedErrors
+from diagnosis.tools.observations import Observations
 from diagnosis.tools.resources.settings import SettingState, SettingTrial
 from diagnosis.tools.statements.costs import StatementCost
-from diagnosis.tools.statements.patterns import CommitCrowd, DominantWait
+from diagnosis.tools.statements.load_patterns import CommitWaits, DominantWait
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.signals import Metric, Sign
@@ -57,64 +57,66 @@ CHUNK = Chunk(
 )
 
 
-def find_bad_settings(ledger: Ledger) -> Iterator[Finding]:
-    for state in ledger.all(SettingState):
-        yield from _spoiled_plans(ledger, state)
-        yield from _errors(ledger, state)
-        yield from _delayed_commits(ledger, state)
-        yield from _unmet_quorum(ledger, state)
+def find_bad_settings(observations: Observations) -> Iterator[Finding]:
+    for state in observations.all(SettingState):
+        yield from _spoiled_plans(observations, state)
+        yield from _errors(observations, state)
+        yield from _delayed_commits(observations, state)
+        yield from _unmet_quorum(observations, state)
 
 
-def _unmet_quorum(ledger: Ledger, state: SettingState) -> Iterator[Finding]:
-    standbys = [one for one in ledger.scene.window.followers if one.type == ArtifactType.STANDBY]
+def _unmet_quorum(observations: Observations, state: SettingState) -> Iterator[Finding]:
+    standbys = [one for one in observations.window.followers if one.type == ArtifactType.STANDBY]
     are_well = standbys and all(one.delay < CAUGHT_UP_SECONDS for one in standbys)
-    for wait in ledger.all(DominantWait):
+    for wait in observations.all(DominantWait):
         if wait.stall and wait.leads_to == state.subject and are_well:
             names = ", ".join(one.name for one in standbys)
             effect = f"It asks for more than the standbys that are there and caught up: {names}. {wait.summary}"
             title = f"bring the missing standby back, or have {state.subject.name} ask only for those that are there"
             fix = by_hand(title, "commits are then safe on fewer servers.", "the waiting commits end at once.")
             yield replace(
-                _finding(ledger, state, wait.subject, None, None, effect, wait.stall.sessions),
+                _finding(observations, state, wait.subject, None, None, effect, wait.stall.sessions),
                 fixes=(fix,),
                 avoid="cancel the waiting commits; each would report success for data that too few standbys have.",
             )
 
 
-def _delayed_commits(ledger: Ledger, state: SettingState) -> Iterator[Finding]:
-    for crowd in ledger.all(CommitCrowd):
+def _delayed_commits(observations: Observations, state: SettingState) -> Iterator[Finding]:
+    for crowd in observations.all(CommitWaits):
         if crowd.stall and crowd.leads_to == state.subject:
             role, database = crowd.stall.statement.settings_role, crowd.subject.database
             if int(state.value_for(role, database)) >= SLOW_COMMIT_MICROSECONDS:
                 effect = f"Each commit waits that many microseconds first. {crowd.summary}"
-                found = _finding(ledger, state, crowd.subject, role, database, effect, crowd.stall.sessions)
+                found = _finding(observations, state, crowd.subject, role, database, effect, crowd.stall.sessions)
                 measure = StatementSpeedsUp.of(crowd.stall.statement, "commit")
                 yield replace(found, fixes=tuple(replace(fix, measure=measure) for fix in found.fixes))
 
 
-def _spoiled_plans(ledger: Ledger, state: SettingState) -> Iterator[Finding]:
-    for trial in (trial for trial in ledger.all(SettingTrial) if trial.settings[:1] == (state.subject,)):
-        cost = ledger.about(StatementCost, trial.subject.sibling(ArtifactType.QUERY))
+def _spoiled_plans(observations: Observations, state: SettingState) -> Iterator[Finding]:
+    for trial in (trial for trial in observations.all(SettingTrial) if trial.settings[:1] == (state.subject,)):
+        cost = observations.about(StatementCost, trial.subject.sibling(ArtifactType.QUERY))
         if cost and cost.spends_time:
             role, database, load = cost.statement.settings_role, trial.subject.database, cost.statement.working_load
             plans = zip(("Its plan now", "Its plan at the default"), trial.shapes or (), strict=False)
             yield replace(
-                _finding(ledger, state, trial.subject, role, database, f"{trial.effect} {cost.toll}", load),
+                _finding(observations, state, trial.subject, role, database, f"{trial.effect} {cost.toll}", load),
                 measure=StatementSpeedsUp.of(cost.statement),
                 exhibits=tuple(Exhibit(*plan) for plan in plans),
                 planned_work=PlannedWork(trial.rows_handled, cost.statement) if trial.rows_handled else None,
             )
 
 
-def _errors(ledger: Ledger, state: SettingState) -> Iterator[Finding]:
-    for failures in ledger.all(Failures):
-        for storm in (storm for storm in failures.storms if storm.setting == state.subject):
+def _errors(observations: Observations, state: SettingState) -> Iterator[Finding]:
+    for failures in observations.all(RepeatedErrors):
+        for storm in (storm for storm in failures.errors if storm.setting == state.subject):
             name = state.subject.name
-            is_new = any(change.name.split()[0] == name for change in ledger.scene.description.changed_settings)
+            is_new = any(change.name.split()[0] == name for change in observations.description.changed_settings)
             for role in [role for role in storm.roles if state.is_tuned_for(role, storm.database)][:1]:
                 if name in _HASTY_SECONDS and not is_new and not _is_hasty(name, state.value_for(role, storm.database)):
                     continue
-                found = _finding(ledger, state, state.subject, role, storm.database, storm.summary, storm.per_second)
+                found = _finding(
+                    observations, state, state.subject, role, storm.database, storm.summary, storm.per_second
+                )
                 fix = replace(found.fixes[0], measure=_errors_stop(storm, role))
                 if not is_new and name in _SAFEGUARDS:
                     title = f"ask why {name} was set, and only if that was a slip, put it back"
@@ -127,7 +129,7 @@ def _errors(ledger: Ledger, state: SettingState) -> Iterator[Finding]:
                 )
 
 
-def _errors_stop(storm: Storm, role: str | None) -> ErrorsStop:
+def _errors_stop(storm: RepeatedError, role: str | None) -> ErrorsStop:
     statement = text_hash(storm.entry.statement) if storm.entry.statement else None
     return ErrorsStop(
         message=storm.entry.shown_message, statement_hash=statement, role=role, diagnosed_rate=storm.per_second
@@ -140,7 +142,7 @@ def _is_hasty(name: str, value: str) -> bool:
 
 
 def _finding(
-    ledger: Ledger,
+    observations: Observations,
     state: SettingState,
     via: Artifact,
     role: str | None,
@@ -152,7 +154,7 @@ def _finding(
     action = restoring(state, role, database)
     expect = f"{'new' if action.scope else 'all'} sessions get {action.value or 'the usual value'}."
     cost = "whatever it was changed for is lost."
-    fix = setting_offer(action, state, ledger.scene.target.managed_by, f"put {action.label} back", cost, expect)
+    fix = setting_fix(action, state, observations.target.managed_by, f"put {action.label} back", cost, expect)
     return Finding(
         culprit=state.subject,
         database=None,

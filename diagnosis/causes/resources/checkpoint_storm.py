@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from diagnosis.causes.findings import CauseKind, Finding, advice
-from diagnosis.causes.findings.setting_offers import setting_offer, tuning_server
-from diagnosis.fixes.actions.settings import WAL_SHARE_OF_FREE, Knob
+from diagnosis.causes.findings.setting_fixes import setting_fix, tuning_server
+from diagnosis.fixes.actions.settings import WAL_SHARE_OF_FREE, SizeRange
 from diagnosis.fixes.fix import Fix, by_hand
 from diagnosis.fixes.measures import CheckpointsSpread
 from diagnosis.knowledge.chunks import Chunk, Step
-from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.observations import Observations
 from diagnosis.tools.replication.wal import DEFAULT_BUDGET_BYTES, Checkpoints
 from monitor import units
 from monitor.artifacts import ArtifactType, setting_artifact
@@ -33,8 +33,8 @@ CHUNK = Chunk(
 )
 
 
-def find_storms(ledger: Ledger) -> Iterator[Finding]:
-    for found in (found for found in ledger.all(Checkpoints) if not found.by_statement):
+def find_storms(observations: Observations) -> Iterator[Finding]:
+    for found in (found for found in observations.all(Checkpoints) if not found.by_statement):
         is_small, seen = found.budget_bytes < DEFAULT_BUDGET_BYTES, max(found.forced, found.warned)
         # With none seen in the window, the spacing is only reckoned from the WAL, and must leave no doubt.
         too_close = TOO_CLOSE_SECONDS if found.forced else TOO_CLOSE_SECONDS / 2
@@ -52,10 +52,10 @@ def find_storms(ledger: Ledger) -> Iterator[Finding]:
             summary=found.summary,
             is_confirmed=True,
             impact=1,
-            fixes=(_raise_budget(found, ledger.scene.target.managed_by),),
+            fixes=(_raise_budget(found, observations.target.managed_by),),
             avoid="switch off full_page_writes; a crash could then corrupt pages.",
             victims=frozenset(
-                s.artifact for s in ledger.scene.window.workload if s.wal_bytes and is_small and not s.is_wasteful
+                s.artifact for s in observations.window.workload if s.wal_bytes and is_small and not s.is_wasteful
             ),
             explains=(*_WRITERS[:3], "commit_contention", "small_buffers"),
             effect_of=("redundant_indexes",) if is_small else _WRITERS,
@@ -70,8 +70,8 @@ def _raise_budget(found: Checkpoints, manager: Manager) -> Fix:
     if high * 2**20 < 2 * found.budget_bytes:
         return by_hand("make room on the WAL's disk, and then raise max_wal_size", "more disk.", "fewer checkpoints.")
     estimate = min(high, 2 ** math.ceil(math.log2(wanted / 2**20)))
-    fix = setting_offer(
-        tuning_server(found.setting, Knob(estimate=estimate, low=estimate, high=high, per_megabyte=1)),
+    fix = setting_fix(
+        tuning_server(found.setting, SizeRange(estimate=estimate, low=estimate, high=high, per_megabyte=1)),
         found.setting,
         manager,
         f"raise max_wal_size to {units.size(estimate * 2**20)}",

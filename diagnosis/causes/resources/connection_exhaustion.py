@@ -8,8 +8,8 @@ from diagnosis.fixes.actions.sessions import LimitRole
 from diagnosis.fixes.fix import Fix, by_hand
 from diagnosis.fixes.measures import ConnectionsFit, ShowsLater
 from diagnosis.knowledge.chunks import Chunk, Step
-from diagnosis.tools.ledger import Ledger
-from diagnosis.tools.resources.connections import Connections
+from diagnosis.tools.observations import Observations
+from diagnosis.tools.resources.connections import ConnectionUse
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.signals import Metric, error_signal
 from profiler.description import Description
@@ -39,8 +39,8 @@ CHUNK = Chunk(
 )
 
 
-def find_hoarders(ledger: Ledger) -> Iterator[Finding]:
-    for found in ledger.all(Connections):
+def find_hoarders(observations: Observations) -> Iterator[Finding]:
+    for found in observations.all(ConnectionUse):
         if (client := found.client) and found.subject.name in _LIMITS:
             is_busy = found.held("active") >= found.held() / 3
             yield Finding(
@@ -51,13 +51,13 @@ def find_hoarders(ledger: Ledger) -> Iterator[Finding]:
                 summary=found.summary,
                 is_confirmed=found.held() >= LARGE_SHARE * found.used,
                 impact=10,
-                fixes=_remedies(found, client, ledger.scene.description),
+                fixes=_remedies(found, client, observations.description),
                 avoid="raise max_connections; it needs a restart, and a leak fills any number.",
                 effect_of=_PILE_UPS if is_busy else ("many_inserts", "commit_contention", "many_deletes"),
             )
 
 
-def _remedies(found: Connections, client: Artifact, description: Description) -> tuple[Fix, ...]:
+def _remedies(found: ConnectionUse, client: Artifact, description: Description) -> tuple[Fix, ...]:
     title, role, limit = f"restart {client.name} or shrink its pool", found.groups[0].role, found.role_limit
     shrink = by_hand(title, "its open transactions are lost.", "other clients can connect again.")
     if role is None or description.server is None:
@@ -86,4 +86,4 @@ def _remedies(found: Connections, client: Artifact, description: Description) ->
     )
 
 
-KIND = CauseKind("connection_exhaustion", CHUNK, (Connections,), find_hoarders)
+KIND = CauseKind("connection_exhaustion", CHUNK, (ConnectionUse,), find_hoarders)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from diagnosis.causes.findings import CauseKind, Finding
 from diagnosis.fixes.fix import by_hand
 from diagnosis.knowledge.chunks import Chunk, Step
-from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.observations import Observations
 from diagnosis.tools.resources.host import FOREIGN, MountState
 from monitor import units
 from monitor.artifacts import ArtifactType
@@ -26,8 +26,8 @@ CHUNK = Chunk(
 )
 
 
-def find_full_disks(ledger: Ledger) -> Iterator[Finding]:
-    for found in ledger.all(MountState):
+def find_full_disks(observations: Observations) -> Iterator[Finding]:
+    for found in observations.all(MountState):
         mount = found.mount
         title = _CURES.get(found.largest or "", "enlarge it, or hold back what is being written")
         is_by_wal = "WAL" in mount.holds and found.contents.get("WAL", mount.used_bytes) >= mount.used_bytes / 4

@@ -6,8 +6,8 @@ from diagnosis.causes.findings import CauseKind, Finding, advice
 from diagnosis.fixes.fix import by_hand
 from diagnosis.fixes.measures import OutsideLoadEnds
 from diagnosis.knowledge.chunks import Chunk, Step
-from diagnosis.tools.ledger import Ledger
-from diagnosis.tools.resources.host import Competitor
+from diagnosis.tools.observations import Observations
+from diagnosis.tools.resources.host import CompetingProcess
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric
 
@@ -26,8 +26,8 @@ CHUNK = Chunk(
 )
 
 
-def find_competitors(ledger: Ledger) -> Iterator[Finding]:
-    for found in ledger.all(Competitor):
+def find_competitors(observations: Observations) -> Iterator[Finding]:
+    for found in observations.all(CompetingProcess):
         outsider = found.outsider
         if not found.is_steady or not outsider.delay.hurts(outsider.resource) or found.subject != outsider.artifact:
             yield advice(
@@ -42,7 +42,7 @@ def find_competitors(ledger: Ledger) -> Iterator[Finding]:
             culprit=found.subject,
             database=None,
             via=found.subject,
-            headline=_headline(ledger, found),
+            headline=_headline(observations, found),
             summary=found.summary,
             is_confirmed=True,
             impact=outsider.delay.waiting * outsider.share,
@@ -55,13 +55,13 @@ def find_competitors(ledger: Ledger) -> Iterator[Finding]:
         )
 
 
-def _headline(ledger: Ledger, found: Competitor) -> str:
+def _headline(observations: Observations, found: CompetingProcess) -> str:
     """As the only cause found it gives the title, which must still lead with a symptom that is not its doing."""
     takes = f"{'took' if found.is_over else 'takes'} the host's {found.outsider.resource} from PostgreSQL"
-    others = (symptom.summary for symptom in ledger.scene.description.symptoms if symptom.metric not in _EFFECTS)
+    others = (symptom.summary for symptom in observations.description.symptoms if symptom.metric not in _EFFECTS)
     if other := next(others, None):
         return f"{other}; {found.outsider.name} also {takes}"
     return f"{found.outsider.name} {takes}"
 
 
-KIND = CauseKind("external_load", CHUNK, (Competitor,), find_competitors)
+KIND = CauseKind("external_load", CHUNK, (CompetingProcess,), find_competitors)

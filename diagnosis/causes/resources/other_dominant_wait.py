@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from diagnosis.causes.findings import CauseKind, Finding, Standing
+from diagnosis.causes.findings import CauseKind, Finding, Specificity
 from diagnosis.fixes.fix import by_hand
 from diagnosis.knowledge.chunks import Chunk, Step
-from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.observations import Observations
 from diagnosis.tools.resources.settings import SettingState
-from diagnosis.tools.statements.patterns import DominantWait
+from diagnosis.tools.statements.load_patterns import DominantWait
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric, Sign, wait_signal
 
@@ -33,11 +33,11 @@ CHUNK = Chunk(
 )
 
 
-def find_governors(ledger: Ledger) -> Iterator[Finding]:
-    for found in ledger.all(DominantWait):
+def find_governors(observations: Observations) -> Iterator[Finding]:
+    for found in observations.all(DominantWait):
         if stall := found.stall:
             culprit = found.leads_to or found.subject
-            state = ledger.about(SettingState, culprit)
+            state = observations.about(SettingState, culprit)
             title, avoid = _CURES.get(
                 stall.wait, (f"send the statement from fewer clients, and look up {stall.wait}", None)
             )
@@ -51,7 +51,7 @@ def find_governors(ledger: Ledger) -> Iterator[Finding]:
                 impact=stall.sessions,
                 fixes=(by_hand(title, "a change by whoever owns it.", "the waiters go on at once."),),
                 avoid=avoid,
-                standing=Standing.SPECIFIC if found.leads_to else Standing.CIRCUMSTANTIAL,
+                specificity=Specificity.SPECIFIC if found.leads_to else Specificity.CIRCUMSTANTIAL,
                 effect_of=("blocking_session", "deadlock")
                 if stall.wait.startswith("Lock:")
                 else ("recovery_conflict",),

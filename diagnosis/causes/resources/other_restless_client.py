@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from diagnosis.causes.findings import CauseKind, Finding
 from diagnosis.fixes.fix import by_hand
 from diagnosis.knowledge.chunks import Chunk, Step
-from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.observations import Observations
 from diagnosis.tools.replication.wal import Checkpoints
-from diagnosis.tools.resources.connections import Churn
+from diagnosis.tools.resources.connections import ConnectionChurn
 from monitor import units
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric
@@ -20,8 +20,8 @@ CHUNK = Chunk(
 )
 
 
-def find_restless_clients(ledger: Ledger) -> Iterator[Finding]:
-    for churn in ledger.all(Churn):
+def find_restless_clients(observations: Observations) -> Iterator[Finding]:
+    for churn in observations.all(ConnectionChurn):
         if (client := churn.client) and churn.subject.name == Metric.NEW_SESSIONS:
             fix = by_hand(
                 f"give {client.name} a connection pool", "a change in the application.", "no logins to pay for."
@@ -38,7 +38,7 @@ def find_restless_clients(ledger: Ledger) -> Iterator[Finding]:
                 fixes=(fix,),
                 effect_of=("error_storm", "connection_exhaustion"),
             )
-    for found in ledger.all(Checkpoints):
+    for found in observations.all(Checkpoints):
         if query := found.by_statement:
             fix = by_hand(
                 "stop the job that sends CHECKPOINT", "none; the server has its own schedule.", "less WAL and I/O."

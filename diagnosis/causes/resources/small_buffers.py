@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from diagnosis.causes.findings import CauseKind, Finding
 from diagnosis.fixes.fix import by_hand
 from diagnosis.knowledge.chunks import Chunk, Step
-from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.observations import Observations
 from diagnosis.tools.resources.settings import SettingState
-from diagnosis.tools.statements.patterns import BufferChurn
+from diagnosis.tools.statements.load_patterns import BufferChurn
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric, Sign, wait_signal
 
@@ -25,10 +25,10 @@ CHUNK = Chunk(
 )
 
 
-def find_small_buffers(ledger: Ledger) -> Iterator[Finding]:
-    for churn in ledger.all(BufferChurn):
-        if churn.stall and churn.leads_to and (state := ledger.about(SettingState, churn.leads_to)):
-            host = ledger.scene.description.host
+def find_small_buffers(observations: Observations) -> Iterator[Finding]:
+    for churn in observations.all(BufferChurn):
+        if churn.stall and churn.leads_to and (state := observations.about(SettingState, churn.leads_to)):
+            host = observations.description.host
             if host and churn.buffer_bytes >= AMPLE_SHARE * host.memory_bytes:
                 continue
             raised = [f"ALTER SYSTEM SET shared_buffers = '{host.memory_bytes // 4 // 2**20}MB'"] if host else []

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from diagnosis.causes.findings import CauseKind, Finding
 from diagnosis.fixes.fix import by_hand
 from diagnosis.knowledge.chunks import Chunk, Step
-from diagnosis.tools.ledger import Ledger
-from diagnosis.tools.statements.patterns import Loop
+from diagnosis.tools.observations import Observations
+from diagnosis.tools.statements.load_patterns import QueryLoop
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric
 
@@ -18,8 +18,8 @@ CHUNK = Chunk(
 )
 
 
-def find_loops(ledger: Ledger) -> Iterator[Finding]:
-    for loop in ledger.all(Loop):
+def find_loops(observations: Observations) -> Iterator[Finding]:
+    for loop in observations.all(QueryLoop):
         if loop.statement:
             title = "send it once for the whole list, with = ANY($1) or a join"
             fix = by_hand(title, "a change in the application.", f"one round trip in place of {loop.length:,.0f}.")
@@ -36,4 +36,4 @@ def find_loops(ledger: Ledger) -> Iterator[Finding]:
             )
 
 
-KIND = CauseKind("chatty_queries", CHUNK, (Loop,), find_loops, explains=("commit_contention", "small_buffers"))
+KIND = CauseKind("chatty_queries", CHUNK, (QueryLoop,), find_loops, explains=("commit_contention", "small_buffers"))

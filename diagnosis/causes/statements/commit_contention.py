@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from diagnosis.causes.findings import CauseKind, Finding
 from diagnosis.fixes.fix import by_hand
 from diagnosis.knowledge.chunks import Chunk, Step
-from diagnosis.tools.ledger import Ledger
-from diagnosis.tools.statements.patterns import CommitCrowd
+from diagnosis.tools.observations import Observations
+from diagnosis.tools.statements.load_patterns import CommitWaits
 from monitor import units
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric, wait_signal
@@ -24,8 +24,8 @@ CHUNK = Chunk(
 )
 
 
-def find_commit_queues(ledger: Ledger) -> Iterator[Finding]:
-    for crowd in ledger.all(CommitCrowd):
+def find_commit_queues(observations: Observations) -> Iterator[Finding]:
+    for crowd in observations.all(CommitWaits):
         if stall := crowd.stall:
             gate = _GATES.get(stall.wait, "the WAL to reach the disk")
             title = "commit many rows at a time, from fewer clients"
@@ -46,5 +46,5 @@ def find_commit_queues(ledger: Ledger) -> Iterator[Finding]:
 
 
 KIND = CauseKind(
-    "commit_contention", CHUNK, (CommitCrowd,), find_commit_queues, explains=("many_inserts", "many_deletes")
+    "commit_contention", CHUNK, (CommitWaits,), find_commit_queues, explains=("many_inserts", "many_deletes")
 )

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from diagnosis.causes.findings import CauseKind, Finding, PlannedWork, Standing
+from diagnosis.causes.findings import CauseKind, Finding, PlannedWork, Specificity
 from diagnosis.causes.findings.statements import slow_statement
 from diagnosis.exhibits import Exhibit
 from diagnosis.fixes.fix import by_hand
 from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
-from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.observations import Observations
 from diagnosis.tools.statements.costs import StatementCost
-from diagnosis.tools.statements.multipliers import Subqueries
+from diagnosis.tools.statements.joins import Subqueries
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric, Sign
 from monitor.sql.redaction import without_literals
@@ -29,9 +29,9 @@ CHUNK = Chunk(
 )
 
 
-def find_subqueries(ledger: Ledger) -> Iterator[Finding]:
-    for found in ledger.all(Subqueries):
-        cost = ledger.about(StatementCost, found.subject.sibling(ArtifactType.QUERY))
+def find_subqueries(observations: Observations) -> Iterator[Finding]:
+    for found in observations.all(Subqueries):
+        cost = observations.about(StatementCost, found.subject.sibling(ArtifactType.QUERY))
         if not cost or not cost.spends_time or not found.per_row:
             continue
         exhibits = [Exhibit(f"Its plan now, of cost {found.root.cost:,.0f}", found.root.shape())]
@@ -46,7 +46,7 @@ def find_subqueries(ledger: Ledger) -> Iterator[Finding]:
         fix = by_hand(title, "a change in the application.", "the table is read once a call.")
         yield replace(
             slow_statement(cost, "A subquery is run once for each row", found.summary, fix),
-            standing=Standing.SPECIFIC if found.per_row.runs >= MANY_RUNS else Standing.CIRCUMSTANTIAL,
+            specificity=Specificity.SPECIFIC if found.per_row.runs >= MANY_RUNS else Specificity.CIRCUMSTANTIAL,
             exhibits=tuple(exhibits),
             planned_work=PlannedWork(found.rows_handled, cost.statement),
         )

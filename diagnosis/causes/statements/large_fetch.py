@@ -7,7 +7,7 @@ from diagnosis.causes.findings import CauseKind, Finding
 from diagnosis.causes.findings.statements import slow_statement
 from diagnosis.fixes.fix import by_hand
 from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk
-from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.observations import Observations
 from diagnosis.tools.statements.costs import StatementCost
 from diagnosis.tools.statements.plans import PlanShape
 from monitor import units
@@ -28,9 +28,9 @@ CHUNK = Chunk(
 )
 
 
-def find_large_fetches(ledger: Ledger) -> Iterator[Finding]:
-    for cost in ledger.all(StatementCost):
-        statement, shape = cost.statement, ledger.about(PlanShape, cost.subject.sibling(ArtifactType.PLAN))
+def find_large_fetches(observations: Observations) -> Iterator[Finding]:
+    for cost in observations.all(StatementCost):
+        statement, shape = cost.statement, observations.about(PlanShape, cost.subject.sibling(ArtifactType.PLAN))
         if statement.command not in FETCHES or statement.is_chore or not cost.spends_time:
             continue
         rows, cure = statement.per_call.rows, "fetch only the rows and columns that are used, a page at a time by key"

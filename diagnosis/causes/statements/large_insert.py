@@ -6,8 +6,8 @@ from diagnosis.causes.findings import CauseKind, Finding
 from diagnosis.causes.findings.statements import flood_finding
 from diagnosis.fixes.fix import by_hand
 from diagnosis.knowledge.chunks import Chunk, Step
-from diagnosis.tools.ledger import Ledger
-from diagnosis.tools.statements.patterns import Flood
+from diagnosis.tools.observations import Observations
+from diagnosis.tools.statements.load_patterns import WriteLoad
 from monitor import units
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric
@@ -21,14 +21,14 @@ CHUNK = Chunk(
 )
 
 
-def find_large_inserts(ledger: Ledger) -> Iterator[Finding]:
-    for flood in ledger.all(Flood):
+def find_large_inserts(observations: Observations) -> Iterator[Finding]:
+    for flood in observations.all(WriteLoad):
         if flood.stall and flood.stall.statement.command in LOADS and flood.is_bulk:
             statement = flood.stall.statement
             size = f", of {units.counted(statement.per_call.rows, 'row')} each," if statement.calls else ""
             title = "run one load at a time, in batches with a pause between them"
             yield flood_finding(
-                ledger,
+                observations,
                 flood,
                 "Bulk loads crowd out other work",
                 f"Large inserts{size}",
@@ -36,4 +36,4 @@ def find_large_inserts(ledger: Ledger) -> Iterator[Finding]:
             )
 
 
-KIND = CauseKind("large_insert", CHUNK, (Flood,), find_large_inserts, explains=("small_buffers",))
+KIND = CauseKind("large_insert", CHUNK, (WriteLoad,), find_large_inserts, explains=("small_buffers",))

@@ -6,8 +6,8 @@ from diagnosis.causes.findings import CauseKind, Finding
 from diagnosis.causes.findings.statements import flood_finding
 from diagnosis.fixes.fix import by_hand
 from diagnosis.knowledge.chunks import Chunk, Step
-from diagnosis.tools.ledger import Ledger
-from diagnosis.tools.statements.patterns import Flood
+from diagnosis.tools.observations import Observations
+from diagnosis.tools.statements.load_patterns import WriteLoad
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric, wait_signal
 from monitor.sql.classification import LOADS
@@ -20,12 +20,12 @@ CHUNK = Chunk(
 )
 
 
-def find_insert_crowds(ledger: Ledger) -> Iterator[Finding]:
-    for flood in ledger.all(Flood):
+def find_insert_crowds(observations: Observations) -> Iterator[Finding]:
+    for flood in observations.all(WriteLoad):
         if flood.stall and flood.stall.statement.command in LOADS and not flood.is_bulk:
             title = "cap these clients at about one for each core, and send hundreds of rows in each INSERT or COPY"
             yield flood_finding(
-                ledger,
+                observations,
                 flood,
                 "A crowd of small inserts takes the server",
                 f"Small inserts, {flood.stall.statement.rate:,.0f} a second,",
@@ -33,4 +33,4 @@ def find_insert_crowds(ledger: Ledger) -> Iterator[Finding]:
             )
 
 
-KIND = CauseKind("many_inserts", CHUNK, (Flood,), find_insert_crowds, explains=("small_buffers",))
+KIND = CauseKind("many_inserts", CHUNK, (WriteLoad,), find_insert_crowds, explains=("small_buffers",))

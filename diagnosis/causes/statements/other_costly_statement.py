@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from diagnosis.causes.findings import CauseKind, Finding, Standing
+from diagnosis.causes.findings import CauseKind, Finding, Specificity
 from diagnosis.causes.findings.statements import slow_statement
 from diagnosis.fixes.fix import by_hand
 from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk
-from diagnosis.tools.ledger import Ledger
-from diagnosis.tools.statements.changes import Changes
+from diagnosis.tools.observations import Observations
+from diagnosis.tools.statements.changes import StatementChanges
 from diagnosis.tools.statements.costs import StatementCost
 from diagnosis.tools.statements.plans import PlanShape
 from monitor.artifacts import ArtifactType
@@ -34,14 +34,14 @@ _SERVER_WIDE = (
 )
 
 
-def find_costly_statements(ledger: Ledger) -> Iterator[Finding]:
-    for cost in ledger.all(StatementCost):
-        if not cost.is_heavy or not ledger.shows(cost.subject, Metric.SLOW_STATEMENT_LOAD):
+def find_costly_statements(observations: Observations) -> Iterator[Finding]:
+    for cost in observations.all(StatementCost):
+        if not cost.is_heavy or not observations.shows(cost.subject, Metric.SLOW_STATEMENT_LOAD):
             continue
         plan = cost.subject.sibling(ArtifactType.PLAN)
-        if not ledger.has_tried(plan) and cost.has_plan:
+        if not observations.has_tried(plan) and cost.has_plan:
             continue
-        shape, changes = ledger.about(PlanShape, plan), ledger.about(Changes, cost.subject)
+        shape, changes = observations.about(PlanShape, plan), observations.about(StatementChanges, cost.subject)
         where = f"Its plan spends most in {shape.costliest_node.label}." if shape else "Its plan was not seen."
         culprit, title = (
             cost.subject,
@@ -55,7 +55,7 @@ def find_costly_statements(ledger: Ledger) -> Iterator[Finding]:
             slow_statement(cost, "One statement keeps the server busy", f"No known fault was found. {where}", fix),
             culprit=culprit,
             is_confirmed=False,
-            standing=Standing.LAST_RESORT,
+            specificity=Specificity.LAST_RESORT,
             effect_of=_SERVER_WIDE,
         )
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from diagnosis.causes.findings import CauseKind, Finding, Standing
+from diagnosis.causes.findings import CauseKind, Finding, Specificity
 from diagnosis.causes.findings.statements import slow_statement
 from diagnosis.fixes.fix import by_hand
 from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
-from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.observations import Observations
 from diagnosis.tools.statements.costs import StatementCost
 from diagnosis.tools.statements.nested import FunctionBody, NestedCode, Routine
 from monitor.artifacts import Artifact, ArtifactType
@@ -25,13 +25,13 @@ CHUNK = Chunk(
 )
 
 
-def find_slow_code(ledger: Ledger) -> Iterator[Finding]:
-    changed = {change.artifact for change in ledger.scene.description.changed_definitions}
-    for code in (code for code in ledger.all(NestedCode) if code.routines):
-        cost = ledger.about(StatementCost, code.subject)
+def find_slow_code(observations: Observations) -> Iterator[Finding]:
+    changed = {change.artifact for change in observations.description.changed_definitions}
+    for code in (code for code in observations.all(NestedCode) if code.routines):
+        cost = observations.about(StatementCost, code.subject)
         if not cost or not cost.spends_time:
             continue
-        bodies = {r: ledger.about(FunctionBody, r.function) if r.function else None for r in code.routines}
+        bodies = {r: observations.about(FunctionBody, r.function) if r.function else None for r in code.routines}
         ranks = {routine: _suspicion(routine, body, changed) for routine, body in bodies.items()}
         routine = max(ranks, key=ranks.__getitem__)
         culprit, body, has_reason = routine.hook or routine.function, bodies[routine], any(ranks[routine][:-1])
@@ -46,14 +46,14 @@ def find_slow_code(ledger: Ledger) -> Iterator[Finding]:
         title = f"make {culprit.name} cheaper, or take its work out of the statement"
         fix = by_hand(title, "a change by its owner.", "the statement is as fast as its plan.")
         # With its plan unseen, the time may as well be the statement's own.
-        is_unplanned = ledger.shows(code.subject, Sign.UNPLANNED) and cost.has_plan
+        is_unplanned = observations.shows(code.subject, Sign.UNPLANNED) and cost.has_plan
         is_measured = not is_unplanned or bool(body and body.counted_seconds)
         is_alone = list(ranks.values()).count(ranks[routine]) == 1
         yield replace(
             slow_statement(cost, f"The {culprit.type} {culprit.name} makes a statement slow", reason, fix),
             culprit=culprit,
             is_confirmed=code.outruns_its_plan and has_reason and is_alone and is_measured,
-            standing=Standing.SPECIFIC if code.outruns_its_plan and has_reason else Standing.CIRCUMSTANTIAL,
+            specificity=Specificity.SPECIFIC if code.outruns_its_plan and has_reason else Specificity.CIRCUMSTANTIAL,
             explains=("many_inserts", "large_insert", "many_deletes", "large_fetch", "small_buffers", "temp_spill")
             if code.dwarfs_its_plan
             else (),

@@ -3,18 +3,18 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from diagnosis.causes.findings import CauseKind, Finding, Standing
+from diagnosis.causes.findings import CauseKind, Finding, Specificity
 from diagnosis.causes.findings.statements import slow_statement
-from diagnosis.causes.findings.upkeep_offers import analyze_offer
+from diagnosis.causes.findings.vacuum_fixes import analyze_fix
 from diagnosis.exhibits import Exhibit
 from diagnosis.fixes.actions.base import Audience
 from diagnosis.fixes.actions.settings import SetSetting
 from diagnosis.fixes.fix import Fix, by_hand
-from diagnosis.fixes.index_offers import dropping
+from diagnosis.fixes.index_fixes import dropping
 from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
 from diagnosis.tools.indexes.trials import IndexTrials
-from diagnosis.tools.ledger import Ledger
-from diagnosis.tools.statements.changes import Changes
+from diagnosis.tools.observations import Observations
+from diagnosis.tools.statements.changes import StatementChanges
 from diagnosis.tools.statements.costs import StatementCost
 from diagnosis.tools.statements.plans import PlanShape
 from monitor import units
@@ -47,9 +47,9 @@ _LOOK_ALIKES = (
 )
 
 
-def find_regressions(ledger: Ledger) -> Iterator[Finding]:
-    for cost in (cost for cost in ledger.all(StatementCost) if cost.spends_time):
-        now, usual, changes = cost.statement.per_call, cost.usual, ledger.about(Changes, cost.subject)
+def find_regressions(observations: Observations) -> Iterator[Finding]:
+    for cost in (cost for cost in observations.all(StatementCost) if cost.spends_time):
+        now, usual, changes = cost.statement.per_call, cost.usual, observations.about(StatementChanges, cost.subject)
         plan = cost.subject.sibling(ArtifactType.PLAN)
         if usual and changes and changes.shape_now and now.rows <= MORE_ROWS * (usual.rows + 1):
             reads_more = now.blocks >= MORE_BLOCKS * (usual.blocks + 1)
@@ -69,32 +69,32 @@ def find_regressions(ledger: Ledger) -> Iterator[Finding]:
                 is_own_doing = changes.has_new_plan or not changes.definitions
                 plans = (("Its plan before", before.shape), ("Its plan now", changes.shape_now)) if before else ()
                 yield replace(
-                    _finding(cost, reason, _way_back(ledger, cost, changes)),
+                    _finding(cost, reason, _way_back(observations, cost, changes)),
                     # With no earlier plan to compare, more blocks may as well be more data.
                     is_confirmed=bool(is_sure or changes.has_new_plan),
-                    standing=Standing.SPECIFIC if is_sure and is_own_doing else Standing.CIRCUMSTANTIAL,
+                    specificity=Specificity.SPECIFIC if is_sure and is_own_doing else Specificity.CIRCUMSTANTIAL,
                     explains=_LOOK_ALIKES if is_sure and is_own_doing else (),
                     exhibits=tuple(Exhibit(*shown) for shown in plans),
                 )
                 continue
-        trials = ledger.about(IndexTrials, plan)
+        trials = observations.about(IndexTrials, plan)
         for trial in trials.trials if trials else ():
             unused = [i for i in trial.existing if i.is_valid and i.bare_name not in trial.used_indexes]
             if unused and trial.design.spares_most_rows and not trial.design.is_guess:
                 reason = f"Its plan passes over {unused[0].name}. {trial.summary} No earlier plan was recorded."
-                found = _finding(cost, reason, _plan_anew(ledger, cost))
-                yield replace(found, is_confirmed=False, standing=Standing.CIRCUMSTANTIAL)
+                found = _finding(cost, reason, _plan_anew(observations, cost))
+                yield replace(found, is_confirmed=False, specificity=Specificity.CIRCUMSTANTIAL)
 
 
-def _accesses(ledger: Ledger, cost: StatementCost) -> Sequence[Access]:
-    shape = ledger.about(PlanShape, cost.subject.sibling(ArtifactType.PLAN))
+def _accesses(observations: Observations, cost: StatementCost) -> Sequence[Access]:
+    shape = observations.about(PlanShape, cost.subject.sibling(ArtifactType.PLAN))
     return shape.accesses if shape else ()
 
 
-def _way_back(ledger: Ledger, cost: StatementCost, changes: Changes) -> list[Fix]:
+def _way_back(observations: Observations, cost: StatementCost, changes: StatementChanges) -> list[Fix]:
     used = {
         index.name: access.table
-        for access in _accesses(ledger, cost)
+        for access in _accesses(observations, cost)
         for index in access.table.indexes
         if index.bare_name in access.costliest.index_names and index.root_name == index.name
         if not index.enforces_something
@@ -107,19 +107,19 @@ def _way_back(ledger: Ledger, cost: StatementCost, changes: Changes) -> list[Fix
             return [Fix(action, "approval", f"drop the new index {index.name}", loss, _EXPECT)]
     if changes.definitions or changes.settings:
         return [by_hand("undo the change that came with the slowdown", "its plan is made anew.", _EXPECT)]
-    return _plan_anew(ledger, cost)
+    return _plan_anew(observations, cost)
 
 
-def _plan_anew(ledger: Ledger, cost: StatementCost) -> list[Fix]:
+def _plan_anew(observations: Observations, cost: StatementCost) -> list[Fix]:
     statement, database, fixes = cost.statement, cost.subject.database, []
-    parts = {access.costliest.part.name: access.costliest.part.oid for access in _accesses(ledger, cost)}
+    parts = {access.costliest.part.name: access.costliest.part.oid for access in _accesses(observations, cost)}
     if parts and database:
-        fixes.append(replace(analyze_offer(database, parts), risk="approval"))
+        fixes.append(replace(analyze_fix(database, parts), risk="approval"))
     if statement.login_role and statement.example and parameter_numbers(statement.example.query):
         action = SetSetting(
             name=_CUSTOM_PLANS, scope=Audience(statement.login_role, None), value="force_custom_plan", was=None
         )
-        if action.label not in ledger.scene.description.tuned_settings:
+        if action.label not in observations.description.tuned_settings:
             title = f"have role {statement.login_role} plan each call of a prepared statement anew"
             fixes.append(Fix(action, "approval", title, "each of its calls pays for planning.", _EXPECT))
     return fixes or [by_hand("run ANALYZE on its tables", "its plan is made anew.", _EXPECT)]

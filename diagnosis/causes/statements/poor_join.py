@@ -4,15 +4,15 @@ import hashlib
 from collections.abc import Iterator
 from dataclasses import replace
 
-from diagnosis.causes.findings import CauseKind, Finding, PlannedWork, Standing
+from diagnosis.causes.findings import CauseKind, Finding, PlannedWork, Specificity
 from diagnosis.causes.findings.statements import slow_statement
-from diagnosis.fixes.actions.upkeep import CreateStatistics
+from diagnosis.fixes.actions.maintenance import CreateStatistics
 from diagnosis.fixes.fix import Fix, by_hand
 from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
-from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.observations import Observations
 from diagnosis.tools.statements.costs import StatementCost
 from diagnosis.tools.statements.estimates import Estimate, EstimateCheck
-from diagnosis.tools.statements.multipliers import Joins
+from diagnosis.tools.statements.joins import Joins
 from diagnosis.tools.statements.plans import PlanShape
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric, Sign, wait_signal
@@ -35,10 +35,10 @@ CHUNK = Chunk(
 )
 
 
-def find_poor_joins(ledger: Ledger) -> Iterator[Finding]:
-    for joins in ledger.all(Joins):
-        cost = ledger.about(StatementCost, joins.subject.sibling(ArtifactType.QUERY))
-        check, shape = ledger.about(EstimateCheck, joins.subject), ledger.about(PlanShape, joins.subject)
+def find_poor_joins(observations: Observations) -> Iterator[Finding]:
+    for joins in observations.all(Joins):
+        cost = observations.about(StatementCost, joins.subject.sibling(ArtifactType.QUERY))
+        check, shape = observations.about(EstimateCheck, joins.subject), observations.about(PlanShape, joins.subject)
         if not cost or not cost.spends_time:
             continue
         headline, expect = "A statement joins its tables badly", "it handles about as many rows as it reads."
@@ -58,7 +58,7 @@ def find_poor_joins(ledger: Ledger) -> Iterator[Finding]:
                 "filter or aggregate before the join, or send it less often", "a change in the application.", expect
             )
             yield replace(
-                slow_statement(cost, headline, reason, fix), is_confirmed=False, standing=Standing.CIRCUMSTANTIAL
+                slow_statement(cost, headline, reason, fix), is_confirmed=False, specificity=Specificity.CIRCUMSTANTIAL
             )
 
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from diagnosis.causes.findings import CauseKind, Finding
 from diagnosis.causes.findings.statements import slow_statement
-from diagnosis.causes.findings.upkeep_offers import analyze_offer
+from diagnosis.causes.findings.vacuum_fixes import analyze_fix
 from diagnosis.fixes.measures import StatementSpeedsUp
 from diagnosis.knowledge.chunks import COUNT_THE_SCANS, FIND_THE_TIME, Chunk, Step
+from diagnosis.tools.context import table_artifact
 from diagnosis.tools.indexes.scans import ScanCounts
-from diagnosis.tools.ledger import Ledger
-from diagnosis.tools.probe import table_artifact
+from diagnosis.tools.observations import Observations
 from diagnosis.tools.statements.costs import StatementCost
 from diagnosis.tools.statements.estimates import Estimate, EstimateCheck
 from diagnosis.tools.vacuum.tables import TableState
@@ -45,15 +45,15 @@ CHUNK = Chunk(
 )
 
 
-def find_stale_tables(ledger: Ledger) -> Iterator[Finding]:
-    yield from _by_plans(ledger)
-    yield from _by_counters(ledger)
+def find_stale_tables(observations: Observations) -> Iterator[Finding]:
+    yield from _by_plans(observations)
+    yield from _by_counters(observations)
 
 
-def _by_counters(ledger: Ledger) -> Iterator[Finding]:
+def _by_counters(observations: Observations) -> Iterator[Finding]:
     """With no plan to show that the old numbers misled it, it is only suspected."""
-    for counts in ledger.all(ScanCounts):
-        query, cost = counts.subject, ledger.about(StatementCost, counts.subject)
+    for counts in observations.all(ScanCounts):
+        query, cost = counts.subject, observations.about(StatementCost, counts.subject)
         lacks_index = any(t.design.spares_most_rows and not t.design.is_guess and not t.existing for t in counts.trials)
         if not cost or not cost.spends_time or not query.database or lacks_index:
             continue
@@ -72,20 +72,20 @@ def _by_counters(ledger: Ledger) -> Iterator[Finding]:
                 found,
                 culprit=table_artifact(one.table.relation, query.database),
                 is_confirmed=False,
-                fixes=(analyze_offer(query.database, parts),),
+                fixes=(analyze_fix(query.database, parts),),
                 avoid=AVOID,
             )
 
 
-def _by_plans(ledger: Ledger) -> Iterator[Finding]:
-    for check in ledger.all(EstimateCheck):
+def _by_plans(observations: Observations) -> Iterator[Finding]:
+    for check in observations.all(EstimateCheck):
         plan = check.subject
-        cost = ledger.about(StatementCost, plan.sibling(ArtifactType.QUERY))
+        cost = observations.about(StatementCost, plan.sibling(ArtifactType.QUERY))
         if not cost or not cost.spends_time or not plan.database:
             continue
         stale = [estimate for estimate in check.wrong if estimate.misled_into and _is_outdated(estimate)]
         for table in {estimate.table.relation.oid: estimate.table.relation for estimate in stale}.values():
-            if not (state := ledger.about(TableState, table_artifact(table, plan.database))):
+            if not (state := observations.about(TableState, table_artifact(table, plan.database))):
                 continue
             own = [estimate for estimate in stale if estimate.table.relation.oid == table.oid]
             worst = max(own, key=lambda estimate: estimate.factor)
@@ -102,7 +102,7 @@ def _by_plans(ledger: Ledger) -> Iterator[Finding]:
                 is_confirmed=True,
                 impact=cost.statement.working_load,
                 measure=StatementSpeedsUp.of(cost.statement),
-                fixes=(analyze_offer(plan.database, parts),),
+                fixes=(analyze_fix(plan.database, parts),),
                 avoid=AVOID,
             )
 

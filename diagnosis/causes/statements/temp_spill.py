@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from diagnosis.causes.findings import CauseKind, Finding
-from diagnosis.causes.findings.setting_offers import setting_offer, tuning_role
+from diagnosis.causes.findings.setting_fixes import setting_fix, tuning_role
 from diagnosis.causes.findings.statements import slow_statement
-from diagnosis.fixes.actions.settings import Knob
+from diagnosis.fixes.actions.settings import SizeRange
 from diagnosis.fixes.fix import Fix, by_hand
 from diagnosis.fixes.measures import StatementSpeedsUp
 from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
-from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.observations import Observations
 from diagnosis.tools.resources.settings import SettingState
 from diagnosis.tools.statements.costs import StatementCost
 from diagnosis.tools.statements.spills import Spill
@@ -35,18 +35,18 @@ CHUNK = Chunk(
 )
 
 
-def find_spills(ledger: Ledger) -> Iterator[Finding]:
-    for spill in ledger.all(Spill):
+def find_spills(observations: Observations) -> Iterator[Finding]:
+    for spill in observations.all(Spill):
         cost, setting = (
-            ledger.about(StatementCost, spill.subject),
-            ledger.about(SettingState, setting_artifact("work_mem")),
+            observations.about(StatementCost, spill.subject),
+            observations.about(SettingState, setting_artifact("work_mem")),
         )
         if not cost or not setting or not cost.spills or not (cost.is_heavy or (cost.spends_time and spill.is_starved)):
             continue
         role, database = cost.statement.settings_role, spill.subject.database
         reason = f"{spill.summary} {setting.spelled_for(role, database)}."
         found = slow_statement(
-            cost, "A statement sorts or hashes on disk", reason, _more_memory(ledger, cost, spill, setting)
+            cost, "A statement sorts or hashes on disk", reason, _more_memory(observations, cost, spill, setting)
         )
         yield replace(
             found,
@@ -56,23 +56,23 @@ def find_spills(ledger: Ledger) -> Iterator[Finding]:
         )
 
 
-def _more_memory(ledger: Ledger, cost: StatementCost, spill: Spill, setting: SettingState) -> Fix:
-    host, statement = ledger.scene.description.host, cost.statement
+def _more_memory(observations: Observations, cost: StatementCost, spill: Spill, setting: SettingState) -> Fix:
+    host, statement = observations.description.host, cost.statement
     needed = max(MEMORY_OVER_DISK * spill.bytes_per_call, spill.work_mem_bytes)
     estimate = 2 ** max(3, int(needed / 2**20).bit_length())
     at_work = max(
-        1, sum(other.load for other in ledger.scene.window.workload if other.login_role == statement.login_role)
+        1, sum(other.load for other in observations.window.workload if other.login_role == statement.login_role)
     )
     room = SAFE_MEMORY_SHARE * host.memory_bytes if host else UNSEEN_ROOM_BYTES
     high = min(4 * estimate, MAX_MEGABYTES, 2 ** (max(1, int(room / at_work / 2**20)).bit_length() - 1))
     if not statement.login_role or not spill.bytes_per_call or estimate > high:
         return by_hand("have it sort fewer rows or columns", "a change in the application.", "no temporary files.")
     low = max(estimate // 2, 2 * spill.work_mem_bytes // 2**20)
-    knob = Knob(estimate=estimate, low=min(low, estimate), high=high, per_megabyte=1024, query=cost.subject)
-    fix = setting_offer(
+    knob = SizeRange(estimate=estimate, low=min(low, estimate), high=high, per_megabyte=1024, query=cost.subject)
+    fix = setting_fix(
         tuning_role(setting, statement.login_role, cost.subject.database, knob),
         setting,
-        ledger.scene.target.managed_by,
+        observations.target.managed_by,
         f"give role {statement.login_role} a work_mem of {estimate} MB, or what does best in a trial up to {high} MB",
         f"each of that role's sorts may take that much: at most {units.size(high * 2**20 * at_work)} at today's load.",
         "new sessions of the role write no temporary files.",

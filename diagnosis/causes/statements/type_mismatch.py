@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from diagnosis.causes.findings import CauseKind, Finding, Standing
+from diagnosis.causes.findings import CauseKind, Finding, Specificity
 from diagnosis.causes.findings.statements import slow_statement
 from diagnosis.fixes.fix import by_hand
 from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
-from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.observations import Observations
 from diagnosis.tools.statements.casts import Casts
 from diagnosis.tools.statements.costs import StatementCost
 from monitor.artifacts import ArtifactType
@@ -21,9 +21,9 @@ CHUNK = Chunk(
 )
 
 
-def find_mismatches(ledger: Ledger) -> Iterator[Finding]:
-    for found in ledger.all(Casts):
-        cost = ledger.about(StatementCost, found.subject.sibling(ArtifactType.QUERY))
+def find_mismatches(observations: Observations) -> Iterator[Finding]:
+    for found in observations.all(Casts):
+        cost = observations.about(StatementCost, found.subject.sibling(ArtifactType.QUERY))
         if cost and cost.spends_time and found.casts:
             cast = max(found.casts, key=lambda cast: cast.is_indexed)
             column, own_type = f"{cast.table.relation.name}.{cast.column}", cast.table.columns[cast.column].type
@@ -36,7 +36,7 @@ def find_mismatches(ledger: Ledger) -> Iterator[Finding]:
             yield replace(
                 slow_statement(cost, headline, Casts(found.subject, (cast,)).summary, fix),
                 is_confirmed=cast.is_proved,
-                standing=Standing.SPECIFIC if cast.is_indexed and cast.is_proved else Standing.CIRCUMSTANTIAL,
+                specificity=Specificity.SPECIFIC if cast.is_indexed and cast.is_proved else Specificity.CIRCUMSTANTIAL,
                 explains=("other",) if cast.is_indexed and cast.is_proved else (),
                 avoid="add a second index for the cast.",
             )

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from diagnosis.causes.findings import CauseKind, Finding, advice
 from diagnosis.causes.findings.statements import slow_statement
-from diagnosis.causes.findings.upkeep_offers import vacuum_offer
-from diagnosis.fixes.actions.upkeep import ResetTableOptions
+from diagnosis.causes.findings.vacuum_fixes import vacuum_fix
+from diagnosis.fixes.actions.maintenance import ResetTableOptions
 from diagnosis.fixes.fix import Fix, by_hand
 from diagnosis.fixes.measures import ShowsLater
 from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
-from diagnosis.tools.ledger import Ledger
-from diagnosis.tools.probe import table_artifact
+from diagnosis.tools.context import table_artifact
+from diagnosis.tools.observations import Observations
 from diagnosis.tools.statements.costs import StatementCost
 from diagnosis.tools.statements.plans import PlanShape
 from diagnosis.tools.vacuum.dead_rows import DeadSpace
@@ -37,8 +37,8 @@ CHUNK = Chunk(
 )
 
 
-def find_bloat(ledger: Ledger) -> Iterator[Finding]:
-    for space in ledger.all(DeadSpace):
+def find_bloat(observations: Observations) -> Iterator[Finding]:
+    for space in observations.all(DeadSpace):
         # The counter keeps dead rows that pruning has already freed.
         takes_room = space.filled_share is None or 1 - space.filled_share >= BLOATED_SHARE
         is_dirty = space.has_dead_rows and dead_share(space.part) >= BLOATED_SHARE and takes_room
@@ -53,8 +53,8 @@ def find_bloat(ledger: Ledger) -> Iterator[Finding]:
         reason, fixes = f"{space.summary}{why}", _vacuum(space, database) if is_dirty else (_repack(space),)
         headline, avoid = f"{space.part.name} is bloated", "run VACUUM FULL; it blocks every reader until it is done."
         is_read = False
-        for shape in ledger.all(PlanShape):
-            cost = ledger.about(StatementCost, shape.subject.sibling(ArtifactType.QUERY))
+        for shape in observations.all(PlanShape):
+            cost = observations.about(StatementCost, shape.subject.sibling(ArtifactType.QUERY))
             reads = [
                 a for a in shape.accesses if table_artifact(a.table.relation, shape.subject.database) == space.subject
             ]
@@ -63,22 +63,22 @@ def find_bloat(ledger: Ledger) -> Iterator[Finding]:
                 is_read = True
                 found = slow_statement(cost, headline, reason, replace(fixes[0], measure=None), *fixes[1:])
                 yield replace(found, culprit=space.subject, via=shape.subject, avoid=avoid)
-        is_stuck = ledger.shows(space.subject, Metric.STUCK_DEAD_ROWS) and space.is_left_by_autovacuum
+        is_stuck = observations.shows(space.subject, Metric.STUCK_DEAD_ROWS) and space.is_left_by_autovacuum
         is_partition_of_reported = any(
             o.part.oid == space.part.oid and o.subject.name != space.part.name
-            for o in ledger.all(DeadSpace)
+            for o in observations.all(DeadSpace)
             if o is not space
         )
         if is_read or is_partition_of_reported:
             continue
-        if is_stuck or ledger.shows(space.subject, Sign.NAMED):
+        if is_stuck or observations.shows(space.subject, Sign.NAMED):
             yield Finding(
                 space.subject,
                 space.subject.database,
                 space.subject,
                 headline,
                 reason,
-                is_stuck or ledger.shows(space.subject, Metric.DEAD_SHARE),
+                is_stuck or observations.shows(space.subject, Metric.DEAD_SHARE),
                 0.1,
                 fixes=fixes,
                 avoid=avoid,
@@ -94,7 +94,7 @@ def _repack(space: DeadSpace) -> Fix:
 
 def _vacuum(space: DeadSpace, database: str) -> tuple[Fix, ...]:
     part = space.part
-    vacuum = vacuum_offer(database, part.name, part.oid, part.dead_rows)
+    vacuum = vacuum_fix(database, part.name, part.oid, part.dead_rows)
     options = dict(option.split("=", 1) for option in part.options if option.startswith(_HOLD_AUTOVACUUM_OFF))
     if not options or not space.is_left_by_autovacuum:
         return (vacuum,)

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from diagnosis.causes.findings import CauseKind, Finding
-from diagnosis.fixes.actions.upkeep import Vacuum
+from diagnosis.fixes.actions.maintenance import Vacuum
 from diagnosis.fixes.fix import Fix, by_hand
 from diagnosis.fixes.measures import VacuumCatchesUp
 from diagnosis.knowledge.chunks import Chunk, Step
-from diagnosis.tools.ledger import Ledger
-from diagnosis.tools.vacuum.dead_rows import Freezing
+from diagnosis.tools.observations import Observations
+from diagnosis.tools.vacuum.dead_rows import FreezeState
 from monitor.artifacts import ArtifactType
 from monitor.collectors.limits import WRAPAROUND_AGE
 from monitor.signals import Metric
@@ -24,8 +24,10 @@ CHUNK = Chunk(
 )
 
 
-def find_old_ids(ledger: Ledger) -> Iterator[Finding]:
-    for found in (found for found in ledger.all(Freezing) if ledger.shows(found.subject, Metric.FREEZE_OVERDUE)):
+def find_old_ids(observations: Observations) -> Iterator[Finding]:
+    for found in (
+        found for found in observations.all(FreezeState) if observations.shows(found.subject, Metric.FREEZE_OVERDUE)
+    ):
         subject = found.subject
         yield Finding(
             culprit=subject,
@@ -40,7 +42,7 @@ def find_old_ids(ledger: Ledger) -> Iterator[Finding]:
         )
 
 
-def _freeze(found: Freezing) -> Fix:
+def _freeze(found: FreezeState) -> Fix:
     age, database = found.age, found.subject.database or found.subject.name
     cost, expect = "it reads all that is not frozen, blocking neither reads nor writes.", "the age falls to near zero."
     if age.is_being_vacuumed:
@@ -61,4 +63,4 @@ def _freeze(found: Freezing) -> Fix:
     )
 
 
-KIND = CauseKind("wraparound_risk", CHUNK, (Freezing,), find_old_ids)
+KIND = CauseKind("wraparound_risk", CHUNK, (FreezeState,), find_old_ids)

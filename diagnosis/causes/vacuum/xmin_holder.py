@@ -6,15 +6,15 @@ from dataclasses import replace
 from psycopg import sql
 
 from diagnosis.causes.findings import CauseKind, Finding
-from diagnosis.causes.findings.upkeep_offers import vacuum_offer
+from diagnosis.causes.findings.vacuum_fixes import vacuum_fix
 from diagnosis.fixes.actions.sessions import SignalBackend
 from diagnosis.fixes.fix import Fix, by_hand
 from diagnosis.fixes.measures import HorizonMoves
 from diagnosis.knowledge.chunks import Chunk, Step
-from diagnosis.tools.ledger import Ledger
-from diagnosis.tools.probe import table_artifact
+from diagnosis.tools.context import table_artifact
+from diagnosis.tools.observations import Observations
 from diagnosis.tools.statements.plans import PlanShape
-from diagnosis.tools.vacuum.dead_rows import DeadSpace, Freezing, HorizonHolder
+from diagnosis.tools.vacuum.dead_rows import DeadSpace, FreezeState, HorizonHolder
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric, Sign
 from monitor.workload.protection import spared_as
@@ -34,22 +34,22 @@ CHUNK = Chunk(
 )
 
 
-def find_holders(ledger: Ledger) -> Iterator[Finding]:
-    held: list[DeadSpace | Freezing] = [
-        *(space for space in ledger.all(DeadSpace) if space.has_dead_rows),
-        *ledger.all(Freezing),
+def find_holders(observations: Observations) -> Iterator[Finding]:
+    held: list[DeadSpace | FreezeState] = [
+        *(space for space in observations.all(DeadSpace) if space.has_dead_rows),
+        *observations.all(FreezeState),
     ]
-    for found in ledger.all(HorizonHolder):
+    for found in observations.all(HorizonHolder):
         for effect in (effect for effect in held if effect.holder and effect.holder.artifact == found.subject):
             readers = [
                 shape.subject.sibling(ArtifactType.QUERY)
-                for shape in ledger.all(PlanShape)
+                for shape in observations.all(PlanShape)
                 if any(
                     table_artifact(a.table.relation, shape.subject.database) == effect.subject for a in shape.accesses
                 )
             ]
             database = effect.subject.database or effect.subject.name
-            is_proved = isinstance(effect, Freezing) or effect.is_holder_proved
+            is_proved = isinstance(effect, FreezeState) or effect.is_holder_proved
             doubt = "" if is_proved else " Whether they died before it began, and so can be removed, is not on record."
             yield Finding(
                 culprit=found.subject,
@@ -65,10 +65,10 @@ def find_holders(ledger: Ledger) -> Iterator[Finding]:
             )
 
 
-def _tidy_up(effect: DeadSpace | Freezing) -> tuple[Fix, ...]:
+def _tidy_up(effect: DeadSpace | FreezeState) -> tuple[Fix, ...]:
     if not isinstance(effect, DeadSpace) or effect.subject.database is None:
         return ()
-    fix = vacuum_offer(effect.subject.database, effect.part.name, effect.part.oid, effect.part.dead_rows)
+    fix = vacuum_fix(effect.subject.database, effect.part.name, effect.part.oid, effect.part.dead_rows)
     return (replace(fix, is_follow_up=True),)
 
 

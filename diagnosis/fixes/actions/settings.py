@@ -14,7 +14,7 @@ BEAM = 4
 WAL_SHARE_OF_FREE = 0.5
 
 
-class Knob(BaseModel, frozen=True):
+class SizeRange(BaseModel, frozen=True):
     """A size whose best value only a trial can tell. All are in megabytes."""
 
     estimate: int
@@ -47,7 +47,7 @@ class SetSetting(ActionData, frozen=True):
     shown: str | None = None
     shown_before: str | None = None
     """For the server: what pg_settings shows afterwards, where that is known, and what it shows now."""
-    knob: Knob | None = None
+    knob: SizeRange | None = None
     is_managed: bool = False
     """Something else owns the server's settings, and has a command of its own for this."""
 

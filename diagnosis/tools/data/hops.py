@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from sqlglot import exp
 
+from diagnosis.tools.context import ToolContext
 from diagnosis.tools.data.objects import saw_relation
 from diagnosis.tools.data.trials import Trials, put_on_trial
-from diagnosis.tools.probe import Probe
 from diagnosis.tools.registry import Observation, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
@@ -57,19 +57,19 @@ class Reconciliation(Observation):
 
 
 @tool(*_RELATIONS, needs=Sign.IN_PIPELINE)
-def reconcile(probe: Probe, relation: Artifact) -> Reconciliation:
+def reconcile(context: ToolContext, relation: Artifact) -> Reconciliation:
     """Compares a view's, model's or load's rows and sums with its input's, period by period, and measures which of
     its joins drop or multiply rows."""
-    with probe.pipeline(relation) as pipeline:
+    with context.pipeline(relation) as pipeline:
         lineage, wanted, balance = pipeline.lineage, pipeline.wanted(relation.name), None
-        saw_relation(probe, lineage, relation.name, wanted)
+        saw_relation(context, lineage, relation.name, wanted)
         if (draft := pipeline.draft(relation.name)) is None:
             return Reconciliation(relation, (), None)
         joins = measure_joins(lineage, draft.parsed)
         with suppress(QueryFailed):  # The symptom may be that it cannot be read.
             balance = balance_of(lineage, draft.step, wanted)
         for name in draft.step.inputs if joins else [balance.source] if balance else ():
-            probe.saw(lineage.artifact(name))
+            context.saw(lineage.artifact(name))
         multiplying = {id(facts.keyed.join) for facts in joins if facts.is_many_to_many}
         pipeline.drafts[relation.name] = replace(
             draft, multiplying=multiplying, is_uneven=bool(balance and balance.uneven)
@@ -78,24 +78,24 @@ def reconcile(probe: Probe, relation: Artifact) -> Reconciliation:
 
 
 @tool(*_RELATIONS, needs=Sign.RECONCILED)
-def try_corrections(probe: Probe, relation: Artifact) -> Trials:
+def try_corrections(context: ToolContext, relation: Artifact) -> Trials:
     """Substitutes small corrections of a definition in the failing checks, one by one: other keys, conditions,
     aggregates and names."""
-    with probe.pipeline(relation) as pipeline:
+    with context.pipeline(relation) as pipeline:
         draft = pipeline.draft(relation.name)
-        return put_on_trial(probe, pipeline, relation, other_edits(draft) if draft else [])
+        return put_on_trial(context, pipeline, relation, other_edits(draft) if draft else [])
 
 
 @tool(*_RELATIONS, needs=Sign.STORES_A_RESULT)
-def recompute(probe: Probe, relation: Artifact) -> Trials:
+def recompute(context: ToolContext, relation: Artifact) -> Trials:
     """Compares a materialized view or a loaded table with what its inputs give now, and tests whether building it
     afresh would make the checks pass."""
-    with probe.pipeline(relation) as pipeline:
+    with context.pipeline(relation) as pipeline:
         lineage, rebuild = pipeline.lineage, pipeline.substituter.rebuild_of(relation.name)
-        saw_relation(probe, lineage, relation.name, pipeline.wanted(relation.name))
+        saw_relation(context, lineage, relation.name, pipeline.wanted(relation.name))
         difference = compare(lineage, rebuild, lineage.target.data.check_timeout) if rebuild else None
         found = _drift(lineage, rebuild, difference) if rebuild and difference else None
-        return put_on_trial(probe, pipeline, relation, [found] if found else [])
+        return put_on_trial(context, pipeline, relation, [found] if found else [])
 
 
 def _drift(lineage: Lineage, rebuild: Rebuild, difference: Difference) -> Suspicion | None:

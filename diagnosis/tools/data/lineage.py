@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from diagnosis.tools.context import ToolContext
 from diagnosis.tools.data.checks import SYMPTOMS, concern_of
-from diagnosis.tools.probe import Probe
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact
@@ -43,19 +43,19 @@ class Trace(Observation):
         return frozenset([Sign.TRACED])
 
 
-def link_upstream(probe: Probe, pipeline: Pipeline, concern: Concern, relations: Iterable[str]) -> None:
+def link_upstream(context: ToolContext, pipeline: Pipeline, concern: Concern, relations: Iterable[str]) -> None:
     """Puts those of the symptom's relations in the graph, with the models and statements between them."""
     lineage, among = pipeline.lineage, list(relations)
     for name in among:
         own = lineage.artifact(name)
         if name in lineage.parse(concern.check.query).datasets and own != concern.artifact:
-            probe.lead(concern.artifact, Edge.READS, own, Sign.IN_PIPELINE)
+            context.link(concern.artifact, Edge.READS, own, Sign.IN_PIPELINE)
     for name in among:
         for step in lineage.steps(name):
             if step.artifact != (own := lineage.artifact(name)):
-                probe.lead(own, Edge.DERIVES_FROM, step.artifact)
+                context.link(own, Edge.DERIVES_FROM, step.artifact)
             for source in (source for source in step.inputs if source in among):
-                probe.lead(step.artifact, Edge.DERIVES_FROM, lineage.artifact(source), Sign.IN_PIPELINE)
+                context.link(step.artifact, Edge.DERIVES_FROM, lineage.artifact(source), Sign.IN_PIPELINE)
 
 
 def _recorded(pipeline: Pipeline, concern: Concern, relation: str) -> list[Anomaly] | None:
@@ -90,11 +90,11 @@ def _is_worth_a_look(concern: Concern, relation: str, oddity: Anomaly) -> bool:
 
 
 @tool(*SYMPTOMS, needs=Sign.DOUBTED)
-def trace_lineage(probe: Probe, artifact: Artifact) -> Trace:
+def trace_lineage(context: ToolContext, artifact: Artifact) -> Trace:
     """Lists every view, model, load and table upstream, by column, and what has changed or looks odd among them."""
-    with probe.pipeline(artifact) as pipeline:
+    with context.pipeline(artifact) as pipeline:
         concern, lineage, marked = concern_of(pipeline, artifact), pipeline.lineage, []
-        link_upstream(probe, pipeline, concern, concern.upstream.relations)
+        link_upstream(context, pipeline, concern, concern.upstream.relations)
         for name in concern.upstream.relations:
             dataset, own, step = lineage.dataset(name), lineage.artifact(name), lineage.step(name)
             odd = [one for one in _recorded(pipeline, concern, name) or () if _stands_out(pipeline, concern, name, one)]
@@ -103,35 +103,35 @@ def trace_lineage(probe: Probe, artifact: Artifact) -> Trace:
                     suspect := dataset.column_artifact(oddity.column, lineage.database) if oddity.column else own
                 )
                 if suspect != own:
-                    probe.lead(own, Edge.DERIVES_FROM, suspect)
-                probe.mark(suspect, Sign.IN_PIPELINE, Sign.LOOKS_ODD, oddity.flaw)
+                    context.link(own, Edge.DERIVES_FROM, suspect)
+                context.mark(suspect, Sign.IN_PIPELINE, Sign.LOOKS_ODD, oddity.flaw)
             is_asked_by_name = (
                 concern.result.sqlstate == "42703" and name in lineage.parse(concern.check.query).datasets
             )
             if is_asked_by_name or is_defined_oddly(pipeline, name):
                 marked.append(own)
-                probe.mark(own, Sign.LOOKS_ODD)
+                context.mark(own, Sign.LOOKS_ODD)
             is_built_whole = step and step.model and step.model.config.materialized == "table"
             if step and dataset.kind != "v" and not is_built_whole:
-                probe.mark(own, Sign.STORES_A_RESULT)
-        probe.saw(artifact)
+                context.mark(own, Sign.STORES_A_RESULT)
+        context.saw(artifact)
         return Trace(artifact, tuple(concern.upstream.relations), tuple(dict.fromkeys(marked)))
 
 
 @tool(*SYMPTOMS, needs=Sign.TRACED)
-def widen_trace(probe: Probe, artifact: Artifact) -> Trace:
+def widen_trace(context: ToolContext, artifact: Artifact) -> Trace:
     """Opens everything upstream to examination. It is costly: use it only once all that stood out has been tested."""
-    with probe.pipeline(artifact) as pipeline:
+    with context.pipeline(artifact) as pipeline:
         concern, lineage = concern_of(pipeline, artifact), pipeline.lineage
         for name in concern.upstream.relations:
             dataset, own = lineage.dataset(name), lineage.artifact(name)
             if lineage.step(name):
-                probe.mark(own, Sign.UNEXAMINED, *signs_if({Sign.STORES_A_RESULT: dataset.kind != "v"}))
+                context.mark(own, Sign.UNEXAMINED, *signs_if({Sign.STORES_A_RESULT: dataset.kind != "v"}))
             if dataset.kind not in "rp" or concern.sort == "report":
                 continue
             recorded = _recorded(pipeline, concern, name)
             if any(oddity.column is None for oddity in recorded or ()):
-                probe.mark(own, Sign.LOOKS_ODD)
+                context.mark(own, Sign.LOOKS_ODD)
             worth = [one for one in recorded or () if one.column and _is_worth_a_look(concern, name, one)]
             for column in dict.fromkeys(
                 concern.upstream.columns_of(name) if recorded is None else [o.column for o in worth]
@@ -139,5 +139,5 @@ def widen_trace(probe: Probe, artifact: Artifact) -> Trace:
                 if column and column in dataset.columns:
                     is_a_guess = bool(worth) and all(one.grade is Grade.GUESS for one in worth if one.column == column)
                     suspect, share = dataset.column_artifact(column, lineage.database), GUESS_SHARE if is_a_guess else 1
-                    probe.lead(own, Edge.DERIVES_FROM, suspect, Sign.IN_PIPELINE, Sign.UNEXAMINED, share=share)
+                    context.link(own, Edge.DERIVES_FROM, suspect, Sign.IN_PIPELINE, Sign.UNEXAMINED, share=share)
         return Trace(artifact, tuple(concern.upstream.relations), (), is_wide=True)

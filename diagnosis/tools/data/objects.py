@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from diagnosis.tools.probe import Probe
+from diagnosis.tools.context import ToolContext
 from diagnosis.tools.registry import Observation, tool
 from monitor.artifacts import Artifact, ArtifactType, relation_of
 from monitor.signals import Flaw, Sign, Signal
@@ -30,16 +30,16 @@ class Examination(Observation):
         return frozenset([Sign.SUSPECTED, *(one.flaw for one in self.suspicions)] if self.suspicions else [])
 
 
-def saw_relation(probe: Probe, lineage: Lineage, relation: str, columns: list[str]) -> None:
+def saw_relation(context: ToolContext, lineage: Lineage, relation: str, columns: list[str]) -> None:
     """With what it does to those of its columns."""
     own, step = lineage.artifact(relation), lineage.step(relation)
-    probe.saw(own)
+    context.saw(own)
     for one in lineage.steps(relation):
-        probe.saw(one.artifact)
+        context.saw(one.artifact)
     if step:
         sources = sorted({lineage.column_name(ref) for column in columns for ref in step.sources.get(column, ())})
         more = ", …" if len(sources) > 4 else ""
-        probe.saw(step.artifact, f"It reads {', '.join(sources[:4] or step.inputs[:4])}{more}.")
+        context.saw(step.artifact, f"It reads {', '.join(sources[:4] or step.inputs[:4])}{more}.")
 
 
 def _raised(pipeline: Pipeline, artifact: Artifact, suspicions: list[Suspicion]) -> Examination:
@@ -48,27 +48,27 @@ def _raised(pipeline: Pipeline, artifact: Artifact, suspicions: list[Suspicion])
 
 
 @tool(ArtifactType.COLUMN, needs=Sign.IN_PIPELINE)
-def profile(probe: Probe, column: Artifact) -> Examination:
+def profile(context: ToolContext, column: Artifact) -> Examination:
     """Samples a stored column: its NULLs, duplicates, orphans, scale, times and labels, batch by batch, and against
     its last healthy profile."""
-    with probe.pipeline(column) as pipeline:
+    with context.pipeline(column) as pipeline:
         table = pipeline.lineage.dataset(relation_of(column.name))
         found = [
             one
             for one in pipeline.oddities(table.name)
             if one.column and table.column_artifact(one.column, pipeline.lineage.database) == column
         ]
-        probe.saw(pipeline.lineage.artifact(table.name))
-        probe.saw(column)
+        context.saw(pipeline.lineage.artifact(table.name))
+        context.saw(column)
         stands_out = any(one.grade >= Grade.STRONG and one.flaw is not Flaw.EDITED for one in found)
         return _raised(pipeline, column, [one for one in found if one.grade > Grade.GUESS or not stands_out])
 
 
 @tool(ArtifactType.VIEW, ArtifactType.TABLE, needs=Sign.IN_PIPELINE)
-def inspect(probe: Probe, relation: Artifact) -> Examination:
+def inspect(context: ToolContext, relation: Artifact) -> Examination:
     """Reads a definition, or a table's model or load: what has changed in it, and what its own names and keys
     contradict."""
-    with probe.pipeline(relation) as pipeline:
+    with context.pipeline(relation) as pipeline:
         lineage, name = pipeline.lineage, relation.name
         dataset, found = lineage.dataset(name), changes_in(pipeline, name)
         if draft := pipeline.draft(name):
@@ -81,5 +81,5 @@ def inspect(probe: Probe, relation: Artifact) -> Examination:
         newest = pipeline.snapshots.get("newest", name)
         if newest and newest.profile and any(oddity.column is None for oddity in newest.profile.oddities):
             found += [one for one in pipeline.oddities(name) if one.column is None]
-        saw_relation(probe, lineage, name, pipeline.wanted(name))
+        saw_relation(context, lineage, name, pipeline.wanted(name))
         return _raised(pipeline, relation, found)

@@ -4,8 +4,8 @@ import json
 import re
 from dataclasses import dataclass
 
+from diagnosis.tools.context import ToolContext
 from diagnosis.tools.data.quoting import plain_outputs
-from diagnosis.tools.probe import Probe
 from diagnosis.tools.registry import Observation, signs_if
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
@@ -69,11 +69,13 @@ def _without_values(row: Row, plain: frozenset[str] | None) -> str:
     return f"({', '.join(f'{name}={shown(name, cell)}' for name, cell in row.items())})"
 
 
-def run_own_query(probe: Probe, subject: Artifact, sql: str) -> OwnQuery:
-    database = subject.name if subject.type is ArtifactType.DATABASE else subject.database or probe.target.home_database
-    reader, query = DataReader(probe.target.server, database), without_comments(sql).strip().rstrip("; \t\r\n")
+def run_own_query(context: ToolContext, subject: Artifact, sql: str) -> OwnQuery:
+    database = (
+        subject.name if subject.type is ArtifactType.DATABASE else subject.database or context.target.home_database
+    )
+    reader, query = DataReader(context.target.server, database), without_comments(sql).strip().rstrip("; \t\r\n")
     if subject.type is ArtifactType.DATABASE:
-        probe.start_from(subject)
+        context.start_from(subject)
     try:
         query_references(query)
         with reader.connected():
@@ -90,7 +92,7 @@ def run_own_query(probe: Probe, subject: Artifact, sql: str) -> OwnQuery:
         return OwnQuery(subject, f"It cannot run: {reason}.")
     said = f"It returns {units.counted(count, 'row')}{' or more' if count == MAX_ROWS else ''}."
     found = OwnQuery(subject, said, rows, is_about_the_server, plain)
-    probe.saw(subject)
+    context.saw(subject)
     own = {one.qualified_name: one for one in read if not _is_of_the_server(one)}.values()
     # One count says nothing about any one of several relations.
     for relation, note in [*((one, said if len(own) == 1 else None) for one in own), *named]:
@@ -98,9 +100,9 @@ def run_own_query(probe: Probe, subject: Artifact, sql: str) -> OwnQuery:
             one := Artifact(RELATION_TYPES[relation.kind], relation.qualified_name, database)
         ):
             if one != subject:
-                probe.lead(subject, Edge.READS, one)
+                context.link(subject, Edge.READS, one)
             if note:
-                probe.saw(one, note)
+                context.saw(one, note)
     return found
 
 

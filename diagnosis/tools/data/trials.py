@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 
 from diagnosis.exhibits import Harm
+from diagnosis.tools.context import ToolContext
 from diagnosis.tools.data.lineage import link_upstream
 from diagnosis.tools.data.objects import saw_relation
-from diagnosis.tools.probe import Probe
 from diagnosis.tools.registry import Observation, signs_if, tool
 from diagnosis.wrong_data.harm import count_bad_rows, harm_of, seen_in
 from diagnosis.wrong_data.offers import Offer, offer_for
@@ -82,13 +82,13 @@ class Trials(Observation):
 
 
 @tool(ArtifactType.COLUMN, ArtifactType.VIEW, ArtifactType.TABLE, needs=Sign.SUSPECTED)
-def substitute(probe: Probe, artifact: Artifact) -> Trials:
+def substitute(context: ToolContext, artifact: Artifact) -> Trials:
     """Runs the failing checks again with the suspect put right, and sees whether they pass. Nothing is written."""
-    with probe.pipeline(artifact) as pipeline:
-        return put_on_trial(probe, pipeline, artifact, pipeline.suspicions.get(artifact, []))
+    with context.pipeline(artifact) as pipeline:
+        return put_on_trial(context, pipeline, artifact, pipeline.suspicions.get(artifact, []))
 
 
-def put_on_trial(probe: Probe, pipeline: Pipeline, subject: Artifact, suspicions: list[Suspicion]) -> Trials:
+def put_on_trial(context: ToolContext, pipeline: Pipeline, subject: Artifact, suspicions: list[Suspicion]) -> Trials:
     bench, tried, explanations = Bench(pipeline, SECONDS), list[Trial](), list[Explanation]()
     for place, suspicion in enumerate(suspicions):
         if any(
@@ -105,19 +105,19 @@ def put_on_trial(probe: Probe, pipeline: Pipeline, subject: Artifact, suspicions
             one.sort in ("report", "statement") for one in pipeline.concerns_of(suspicion.relation)
         ):
             continue
-        trial = _with_witnesses(probe, pipeline, bench, bench.test(suspicion))
+        trial = _with_witnesses(context, pipeline, bench, bench.test(suspicion))
         tried.append(trial)
         for concern in trial.effects:
-            link_upstream(probe, pipeline, concern, carrying := concern.upstream.carrying(suspicion.relation))
-            probe.saw(concern.artifact)
+            link_upstream(context, pipeline, concern, carrying := concern.upstream.carrying(suspicion.relation))
+            context.saw(concern.artifact)
             for name in carrying:
-                saw_relation(probe, pipeline.lineage, name, concern.upstream.columns_of(name))
-        if trial.best_proof > Proof.NONE and (explanation := _explanation(probe, pipeline, trial)):
+                saw_relation(context, pipeline.lineage, name, concern.upstream.columns_of(name))
+        if trial.best_proof > Proof.NONE and (explanation := _explanation(context, pipeline, trial)):
             explanations.append(explanation)
     return Trials(subject, tuple(tried), tuple(explanations), 0)
 
 
-def _with_witnesses(probe: Probe, pipeline: Pipeline, bench: Bench, trial: Trial) -> Trial:
+def _with_witnesses(context: ToolContext, pipeline: Pipeline, bench: Bench, trial: Trial) -> Trial:
     """Where the right values may still stand elsewhere, they make a better trial than any stand-in."""
     suspicion, variant = trial.suspicion, trial.variant
     is_settled = trial.cleared and variant and variant.nature is Nature.REPAIR and not (variant.doubt or trial.rivals)
@@ -131,7 +131,7 @@ def _with_witnesses(probe: Probe, pipeline: Pipeline, bench: Bench, trial: Trial
     lineage = pipeline.lineage
     witnesses, read = find_witnesses(lineage, lineage.dataset(suspicion.relation), suspicion.column, suspicion.where)
     for name in read:
-        probe.saw(lineage.artifact(name))
+        context.saw(lineage.artifact(name))
     variants = tuple(
         changing(
             f"the values from {one.words}",
@@ -148,7 +148,7 @@ def _with_witnesses(probe: Probe, pipeline: Pipeline, bench: Bench, trial: Trial
     return witnessed if witnessed.best_proof >= trial.best_proof else trial
 
 
-def _explanation(probe: Probe, pipeline: Pipeline, trial: Trial) -> Explanation | None:
+def _explanation(context: ToolContext, pipeline: Pipeline, trial: Trial) -> Explanation | None:
     suspicion, lineage = trial.suspicion, pipeline.lineage
     bad_rows = count_bad_rows(pipeline, trial)
     if bad_rows and not bad_rows[0]:
@@ -156,8 +156,8 @@ def _explanation(probe: Probe, pipeline: Pipeline, trial: Trial) -> Explanation 
     concern, own = max(trial.effects, key=trial.proof), lineage.artifact(suspicion.relation)
     if suspicion.culprit != own:
         edge = Edge.CONSTRAINS if suspicion.culprit.type is ArtifactType.CONSTRAINT else Edge.DERIVES_FROM
-        probe.lead(own, edge, suspicion.culprit)
-    probe.saw(suspicion.culprit, f"{suspicion.summary} {outcome_of(trial)}")
+        context.link(own, edge, suspicion.culprit)
+    context.saw(suspicion.culprit, f"{suspicion.summary} {outcome_of(trial)}")
     output, depth = seen_in(pipeline, concern, trial), len(concern.upstream.carrying(suspicion.relation))
     return Explanation(
         trial, output.name, depth, harm_of(pipeline, trial, concern, bad_rows), offer_for(pipeline, trial)

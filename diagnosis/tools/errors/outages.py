@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from diagnosis.tools.probe import Probe
+from diagnosis.tools.context import ToolContext
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
@@ -70,13 +70,13 @@ class Outage(Observation):
 
 
 @tool(ArtifactType.METRIC)
-def read_outage(probe: Probe, metric: Artifact) -> Outage:
+def read_outage(context: ToolContext, metric: Artifact) -> Outage:
     """Finds why the server is down or has crashed, from its log and its host. It needs no connection."""
-    window, database = probe.window, Artifact(ArtifactType.DATABASE, probe.target.home_database)
-    probe.saw(metric)
-    if isinstance(probe.outage, LoginRejected | ServerFull):
+    window, database = context.window, Artifact(ArtifactType.DATABASE, context.target.home_database)
+    context.saw(metric)
+    if isinstance(context.outage, LoginRejected | ServerFull):
         return Outage(metric, database, False, None, None, None, False, turns_us_away=True)
-    is_down = probe.outage is not None
+    is_down = context.outage is not None
     entries = window.log_since(window.since - LOG_MEMORY_SECONDS) if is_down else window.log_since(window.since - 180)
     if is_down:
         started = max((place for place, entry in enumerate(entries) if _READY.match(entry.message)), default=-1)
@@ -86,12 +86,12 @@ def read_outage(probe: Probe, metric: Artifact) -> Outage:
     reason, logged = _reason_in(entries)
     last_seen = window.history.latest(SESSIONS, window.until)
     was_local = was_running or window.history.latest(HOST, window.until) is not None
-    is_gone = is_down and was_local and not is_listened_on(address_of(probe.target.config.dsn))
-    is_stopped = is_down and is_suspended(probe.target.postmaster_pid)
+    is_gone = is_down and was_local and not is_listened_on(address_of(context.target.config.dsn))
+    is_stopped = is_down and is_suspended(context.target.postmaster_pid)
     unseen_for = last_seen and window.until - last_seen[0]
     outage = Outage(metric, database, is_down, reason, logged, unseen_for, is_gone, is_stopped=is_stopped)
-    probe.lead(metric, Edge.MENTIONS, database)
-    probe.saw(database, outage.summary)
+    context.link(metric, Edge.MENTIONS, database)
+    context.saw(database, outage.summary)
     return outage
 
 

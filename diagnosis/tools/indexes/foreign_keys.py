@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from diagnosis.tools.probe import Probe, table_artifact
+from diagnosis.tools.context import ToolContext, table_artifact
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
@@ -67,23 +67,23 @@ class KeyChecks(Observation):
 
 
 @tool(ArtifactType.QUERY)
-def check_foreign_keys(probe: Probe, query: Artifact) -> KeyChecks:
+def check_foreign_keys(context: ToolContext, query: Artifact) -> KeyChecks:
     """Follows a DELETE or UPDATE, through cascades, to the foreign keys that must scan their table for each row."""
-    statement = probe.statement(query)
+    statement = context.statement(query)
     assigned = outline_of(statement.text).assigned if statement.command == "UPDATE" else None
-    with probe.server(query.database) as reader:
+    with context.server(query.database) as reader:
         written = written_relation(reader, statement.text)
         keys = list(_unindexed(reader, query, written.oid, (written.qualified_name,), assigned)) if written else []
-    probe.saw(query)
+    context.saw(query)
     for key in keys:
         last = query
         for name in (*key.by_way_of, key.child.relation.name):
             table = Artifact(ArtifactType.TABLE, name, query.database)
             if table != last:
-                probe.lead(last, Edge.READS if last == query else Edge.CONSTRAINS, table)
-            probe.saw(last := table)
-        probe.lead(table_artifact(key.child.relation, query.database), Edge.CONSTRAINS, key.constraint)
-        probe.saw(key.constraint, key.summary)
+                context.link(last, Edge.READS if last == query else Edge.CONSTRAINS, table)
+            context.saw(last := table)
+        context.link(table_artifact(key.child.relation, query.database), Edge.CONSTRAINS, key.constraint)
+        context.saw(key.constraint, key.summary)
     return KeyChecks(query, tuple(keys))
 
 

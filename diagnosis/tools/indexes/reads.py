@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from diagnosis.tools.probe import PlannedStatement, Probe, table_artifact
+from diagnosis.tools.context import ToolContext, table_artifact
+from diagnosis.tools.probe import PlannedStatement
 from diagnosis.tools.registry import Observation, signs_if, tool
 from diagnosis.tools.vacuum.tables import existing_table
 from monitor import units
@@ -55,23 +56,23 @@ class IndexReads(Observation):
 
 
 @tool(ArtifactType.PLAN)
-def weigh_indexes(probe: Probe, plan: Artifact) -> IndexReads:
+def weigh_indexes(context: ToolContext, plan: Artifact) -> IndexReads:
     """Finds an index that the plan uses, and that is mostly empty room or has a long unsorted list to search."""
-    planned, heavy = probe.planned(plan), []
-    with probe.server(plan.database) as reader:
+    planned, heavy = context.planned(plan), []
+    with context.server(plan.database) as reader:
         for access in planned.accesses if planned.statement.per_call.blocks >= MIN_BLOCKS else ():
             scan, table = _through_index(reader, planned, access), table_artifact(access.table.relation, plan.database)
             for index in (one for one in access.table.indexes_on(scan.part) if one.bare_name in scan.index_names):
                 if text := _weight(reader, planned.statement.per_call, scan, index, access.costliest.is_sequential):
-                    heavy.append(_reached(probe, plan, table, index, text))
+                    heavy.append(_reached(context, plan, table, index, text))
     return IndexReads(plan, tuple(heavy))
 
 
 @tool(ArtifactType.QUERY)
-def weigh_index_upkeep(probe: Probe, query: Artifact) -> IndexReads:
+def weigh_index_upkeep(context: ToolContext, query: Artifact) -> IndexReads:
     """Finds a hash index on a column with one common value, whose whole chain each new row has to walk."""
-    statement, heavy = probe.statement(query), []
-    with probe.server(query.database) as reader:
+    statement, heavy = context.statement(query), []
+    with context.server(query.database) as reader:
         if written := written_relation(reader, statement.text):
             artifact = Artifact(ArtifactType.TABLE, written.qualified_name, query.database)
             table = existing_table(reader, artifact)
@@ -84,17 +85,17 @@ def weigh_index_upkeep(probe: Probe, query: Artifact) -> IndexReads:
                         f"Each row costs {blocks:,.0f} blocks. {index.name} is a hash index, and "
                         f"{units.percent(share)} of the rows have one value, which all go into one chain of pages."
                     )
-                    heavy.append(_reached(probe, query, artifact, index, text))
-    probe.saw(query)
+                    heavy.append(_reached(context, query, artifact, index, text))
+    context.saw(query)
     return IndexReads(query, tuple(heavy))
 
 
-def _reached(probe: Probe, start: Artifact, table: Artifact, index: Index, text: str) -> HeavyIndex:
+def _reached(context: ToolContext, start: Artifact, table: Artifact, index: Index, text: str) -> HeavyIndex:
     found = Artifact(ArtifactType.INDEX, index.name, table.database)
-    probe.lead(start, Edge.READS, table)
-    probe.lead(table, Edge.INDEXES, found)
-    probe.saw(table)
-    probe.saw(found, text)
+    context.link(start, Edge.READS, table)
+    context.link(table, Edge.INDEXES, found)
+    context.saw(table)
+    context.saw(found, text)
     return HeavyIndex(found, index.method, text)
 
 

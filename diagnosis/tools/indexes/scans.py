@@ -3,8 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 
+from diagnosis.tools.context import ToolContext, table_artifact
 from diagnosis.tools.indexes.trials import MIN_PAGES, IndexTrial, lead_to_tables
-from diagnosis.tools.probe import Probe, table_artifact
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
@@ -54,16 +54,16 @@ class ScanCounts(Observation):
 
 
 @tool(ArtifactType.QUERY, needs=Sign.UNPLANNED)
-def count_scans(probe: Probe, query: Artifact) -> ScanCounts:
+def count_scans(context: ToolContext, query: Artifact) -> ScanCounts:
     """For a statement that cannot be planned: compares the rows that scans read with those that it needs."""
-    statement, rates = probe.statement(query), _rows_read_each_second(probe.window, query.database)
+    statement, rates = context.statement(query), _rows_read_each_second(context.window, query.database)
     example = statement.example
     text = example.query if example and not example.is_query_cut else statement.text
 
     def most_read(named: list[NamedRelation]) -> NamedRelation:
         return max(named, key=lambda one: (rates[one.oid], one.schema == "public"))
 
-    with probe.server(query.database) as reader:
+    with context.server(query.database) as reader:
         counted = [_counted(reader, one, rates, statement) for one in read_lookups(reader, text, most_read)]
         large = [one for one in counted if one.lookup.table.pages >= MIN_PAGES]
         designs = [(one, design_without_plan(reader, one, counted, statement)) for one in large]
@@ -80,10 +80,10 @@ def count_scans(probe: Probe, query: Artifact) -> ScanCounts:
     }
     # With new statistics the indexes that are there may do.
     trials = [_as_guess(trial) if trial.table.relation.oid in stale else trial for trial in trials]
-    probe.saw(query)
-    lead_to_tables(probe, query, trials)
+    context.saw(query)
+    lead_to_tables(context, query, trials)
     for one in stale.values():
-        probe.lead(query, Edge.READS, table_artifact(one.table.relation, query.database), Sign.WRONG_ESTIMATE)
+        context.link(query, Edge.READS, table_artifact(one.table.relation, query.database), Sign.WRONG_ESTIMATE)
     return ScanCounts(query, tuple(trials), tuple(stale.values()))
 
 

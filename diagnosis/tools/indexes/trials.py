@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 from psycopg import sql
 
-from diagnosis.tools.probe import PlannedStatement, Probe, table_artifact
+from diagnosis.tools.context import ToolContext, table_artifact
+from diagnosis.tools.probe import PlannedStatement
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
@@ -73,25 +74,25 @@ class IndexTrials(Observation):
 
 
 @tool(ArtifactType.PLAN)
-def try_indexes(probe: Probe, plan: Artifact) -> IndexTrials:
+def try_indexes(context: ToolContext, plan: Artifact) -> IndexTrials:
     """For each costly scan of a plan, finds the index that would narrow it most, and counts the rows it would spare."""
-    planned = probe.planned(plan)
-    with probe.server(plan.database) as reader:
+    planned = context.planned(plan)
+    with context.server(plan.database) as reader:
         trials = index_trials(reader, planned)
-    lead_to_tables(probe, plan, trials)
+    lead_to_tables(context, plan, trials)
     return IndexTrials(plan, tuple(trials), planned.plan.settings["search_path"])
 
 
-def lead_to_tables(probe: Probe, start: Artifact, trials: list[IndexTrial]) -> None:
+def lead_to_tables(context: ToolContext, start: Artifact, trials: list[IndexTrial]) -> None:
     for trial in trials:
         table = table_artifact(trial.table.relation, start.database)
-        probe.saw(table, trial.summary)
+        context.saw(table, trial.summary)
         signs = [Sign.DISCARDS_ROWS] if trial.design.spares_most_rows else []
-        probe.lead(start, Edge.READS, table, *signs, share=trial.share)
+        context.link(start, Edge.READS, table, *signs, share=trial.share)
         for index in trial.existing if trial.design.spares_most_rows else ():
             if not index.is_valid:
                 found = Artifact(ArtifactType.INDEX, index.name, start.database)
-                probe.lead(table, Edge.INDEXES, found, Sign.PASSES_OVER_INDEX)
+                context.link(table, Edge.INDEXES, found, Sign.PASSES_OVER_INDEX)
 
 
 def index_trials(reader: Reader, planned: PlannedStatement) -> list[IndexTrial]:

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from diagnosis.fixes.index_offers import OUR_INDEX_NAME
-from diagnosis.tools.probe import Probe, table_artifact
+from diagnosis.fixes.index_fixes import OUR_INDEX_NAME
+from diagnosis.tools.context import ToolContext, table_artifact
 from diagnosis.tools.registry import Observation, signs_if, tool
 from diagnosis.tools.vacuum.tables import existing_table
 from monitor import units
@@ -99,26 +99,26 @@ class IndexState(Observation):
 
 
 @tool(ArtifactType.QUERY)
-def find_write_target(probe: Probe, query: Artifact) -> WriteTarget:
+def find_write_target(context: ToolContext, query: Artifact) -> WriteTarget:
     """Finds the table that a statement writes to."""
-    with probe.server(query.database) as reader:
-        written = written_relation(reader, probe.statement(query).text)
+    with context.server(query.database) as reader:
+        written = written_relation(reader, context.statement(query).text)
         names = table_names(reader, {written.oid}) if written and written.kind in "rp" else {}
     found = (WriteTarget(query, Artifact(ArtifactType.TABLE, name, query.database), oid) for oid, name in names.items())
     target = next(found, WriteTarget(query, None))
-    probe.saw(query)
+    context.saw(query)
     if target.table:
-        probe.lead(query, Edge.READS, target.table, Sign.WRITES_HEAVILY)
+        context.link(query, Edge.READS, target.table, Sign.WRITES_HEAVILY)
     return target
 
 
 @tool(ArtifactType.TABLE)
-def review_indexes(probe: Probe, artifact: Artifact) -> IndexReview:
+def review_indexes(context: ToolContext, artifact: Artifact) -> IndexReview:
     """Finds a table's indexes that duplicate another, or that have served no scan for a week, and no key."""
-    with probe.server(artifact.database) as reader:
+    with context.server(artifact.database) as reader:
         table = existing_table(reader, artifact, whole=True)
         foreign_keys = [set(key.columns) for key in reader.rows(_FOREIGN_KEYS_QUERY, oid=table.relation.oid)]
-        use = read_index_use(reader, probe.target, artifact.database or probe.target.home_database)
+        use = read_index_use(reader, context.target, artifact.database or context.target.home_database)
     roots = [index for index in table.indexes if index.name == index.root_name]
     # Of equal indexes, the first in this order stays.
     roots.sort(key=lambda index: (not index.enforces_something, not _is_ours(index), index.oid))
@@ -137,13 +137,13 @@ def review_indexes(probe: Probe, artifact: Artifact) -> IndexReview:
         else:
             undecided += 1
     oids = {part.oid for part in table.parts}
-    writes = probe.window.table_rate(artifact.database, oids, lambda t: t.inserted + t.updated - t.hot_updated)
+    writes = context.window.table_rate(artifact.database, oids, lambda t: t.inserted + t.updated - t.hot_updated)
     copy_names, unused_names = (tuple(index.name for index in found) for found in (copies, unused))
     review = IndexReview(artifact, table, len(roots), copy_names, unused_names, undecided, use.doubt, writes)
-    probe.saw(artifact, review.summary)
+    context.saw(artifact, review.summary)
     if (whole := table_artifact(table.relation, artifact.database)) != artifact:
-        probe.lead(artifact, Edge.DERIVES_FROM, whole)
-        probe.saw(whole, review.summary)
+        context.link(artifact, Edge.DERIVES_FROM, whole)
+        context.saw(whole, review.summary)
     return review
 
 
@@ -152,18 +152,18 @@ def _is_ours(index: Index) -> bool:
 
 
 @tool(ArtifactType.INDEX)
-def inspect_index(probe: Probe, artifact: Artifact) -> IndexState:
+def inspect_index(context: ToolContext, artifact: Artifact) -> IndexState:
     """Shows whether an index was left invalid."""
     if artifact.database is None:
         raise CannotSee("its database is unknown")
-    with probe.server(artifact.database) as reader:
+    with context.server(artifact.database) as reader:
         invalid = next((index for index in reader.rows(INVALID_QUERY) if index.name == artifact.name), None)
         table = existing_table(reader, Artifact(ArtifactType.TABLE, invalid.table)) if invalid else None
     index = next((one for one in table.indexes if one.name == artifact.name), None) if table else None
-    reader_of_rows = DataReader(probe.target.server, artifact.database)
+    reader_of_rows = DataReader(context.target.server, artifact.database)
     is_in_doubt = bool(table and index and index.is_unique and _may_repeat(reader_of_rows, table, index))
     state = IndexState(artifact, invalid, table, index, is_in_doubt)
-    probe.saw(artifact, state.summary)
+    context.saw(artifact, state.summary)
     return state
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 
-from diagnosis.tools.probe import Probe
+from diagnosis.tools.context import ToolContext
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
@@ -51,9 +51,9 @@ class Deadlocks(Observation):
 
 
 @tool(ArtifactType.METRIC)
-def read_deadlocks(probe: Probe, metric: Artifact) -> Deadlocks:
+def read_deadlocks(context: ToolContext, metric: Artifact) -> Deadlocks:
     """Finds the tables on which transactions deadlocked, and the statements that waited for each other."""
-    window = probe.window
+    window = context.window
     logged = [entry for entry in window.recent_log if entry.message == "deadlock detected"]
     cycles = [(sample, session) for _, sample in window.samples for session in sample.in_cycles()]
     texts = [text for entry in logged[-ENTRIES_READ:] for text in _STATEMENT.findall(entry.detail)]
@@ -65,8 +65,8 @@ def read_deadlocks(probe: Probe, metric: Artifact) -> Deadlocks:
 
     known = [*(entry.database for entry in logged), *(session.database for _, session in cycles)]
     tables: list[Artifact] = []
-    for database in probe.databases(next(filter(None, known), None)):
-        with suppress(CannotSee), probe.server(database) as reader:
+    for database in context.databases(next(filter(None, known), None)):
+        with suppress(CannotSee), context.server(database) as reader:
             names = _tables(reader, logged[-ENTRIES_READ:], oids, texts)
             tables = [Artifact(ArtifactType.TABLE, name, database) for name in names]
         if tables:
@@ -77,10 +77,10 @@ def read_deadlocks(probe: Probe, metric: Artifact) -> Deadlocks:
     is_one_and_past = len(logged) == 1 and not cycles and logged[0].at < window.recorded_since
     waiting = frozenset(session.statement for _, session in cycles)
     found = Deadlocks(metric, count, tuple(tables), shown, waiting, is_one_and_past)
-    probe.saw(metric, found.summary)
+    context.saw(metric, found.summary)
     for table in tables:
-        probe.lead(metric, Edge.BLOCKS, table)
-        probe.saw(table)
+        context.link(metric, Edge.BLOCKS, table)
+        context.saw(table)
     return found
 
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from diagnosis.tools.probe import Probe
+from diagnosis.tools.context import ToolContext
 from diagnosis.tools.registry import Observation, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType, session_artifact
@@ -35,7 +35,7 @@ class WaitChains(Observation):
 
 
 @dataclass(frozen=True)
-class Holding(Observation):
+class LockHolder(Observation):
     """A holder and its queue: as last seen while the queue stands, else at its worst."""
 
     session: Session | None
@@ -62,10 +62,10 @@ class Holding(Observation):
 
 
 @tool(ArtifactType.SESSION)
-def follow_wait_chain(probe: Probe, waiter: Artifact) -> WaitChains:
+def follow_wait_chain(context: ToolContext, waiter: Artifact) -> WaitChains:
     """Follows a session that waits for a lock, through the sessions ahead of it, to whoever holds them all up."""
     pid, holders = int(waiter.name), []
-    for history in probe.window.queues.values():
+    for history in context.window.queues.values():
         if pid in history.worst.waiters:
             sample = history.worst_sample
             path = sample.path_to_holder(pid, history.worst)
@@ -74,24 +74,24 @@ def follow_wait_chain(probe: Probe, waiter: Artifact) -> WaitChains:
                 wanted = (
                     f"waiting {units.duration(lock.wait_seconds)} for {lock.mode} ({lock.type})" if lock else "waiting"
                 )
-                if session_artifact(ahead) not in probe.reads:
-                    probe.saw(session_artifact(ahead), _note(sample.by_pid[ahead], wanted))
+                if session_artifact(ahead) not in context.reads:
+                    context.saw(session_artifact(ahead), _note(sample.by_pid[ahead], wanted))
             for behind, ahead in pairwise(path):
-                probe.lead(session_artifact(behind), Edge.BLOCKS, session_artifact(ahead))
-            probe.lead(session_artifact(path[-1]), Edge.BLOCKS, history.worst.holder, Sign.HOLDS_UP_OTHERS)
+                context.link(session_artifact(behind), Edge.BLOCKS, session_artifact(ahead))
+            context.link(session_artifact(path[-1]), Edge.BLOCKS, history.worst.holder, Sign.HOLDS_UP_OTHERS)
             holders.append(history.worst.holder)
-    probe.saw(waiter)
+    context.saw(waiter)
     return WaitChains(waiter, tuple(holders))
 
 
 @tool(ArtifactType.SESSION, ArtifactType.PREPARED)
-def inspect_holder(probe: Probe, holder: Artifact) -> Holding:
+def inspect_holder(context: ToolContext, holder: Artifact) -> LockHolder:
     """Shows what a session or prepared transaction is doing, how many wait for it, for how long, and on what."""
-    history = probe.window.queues.get(holder)
+    history = context.window.queues.get(holder)
     if history is None:
-        probe.saw(holder)
-        return Holding(holder, None)
-    is_ongoing = _is_ongoing(probe, history.last, history.last_sample, history.last_seen_at)
+        context.saw(holder)
+        return LockHolder(holder, None)
+    is_ongoing = _is_ongoing(context, history.last, history.last_sample, history.last_seen_at)
     queue, sample = (history.last, history.last_sample) if is_ongoing else (history.worst, history.worst_sample)
     session = sample.by_pid.get(queue.holder_pid)
     waiters = tuple(sample.by_pid[pid] for pid in queue.waiters)
@@ -102,24 +102,24 @@ def inspect_holder(probe: Probe, holder: Artifact) -> Holding:
             if session.transaction_seconds
             else ""
         )
-        probe.saw(holder, _note(session, f"{session.state or session.backend_type} and waiting for nobody{age}"))
+        context.saw(holder, _note(session, f"{session.state or session.backend_type} and waiting for nobody{age}"))
     else:
-        probe.saw(holder, "A prepared transaction, which keeps its locks with no session.")
-    return Holding(
+        context.saw(holder, "A prepared transaction, which keeps its locks with no session.")
+    return LockHolder(
         holder,
         session,
         waiters,
         {lock.pid: lock.mode for lock in locks if lock.type == "relation"},
         frozenset(lock.type for lock in locks),
         history.last.seconds,
-        _contended_table(probe, queue, sample),
+        _contended_table(context, queue, sample),
         is_ongoing,
     )
 
 
-def _is_ongoing(probe: Probe, queue: LockQueue, seen_in: SessionSample, seen_at: float) -> bool:
+def _is_ongoing(context: ToolContext, queue: LockQueue, seen_in: SessionSample, seen_at: float) -> bool:
     # Not the window's last sample: the window may be last night's.
-    newest_at, newest = probe.window.history.latest(SESSIONS) or probe.window.samples[-1]
+    newest_at, newest = context.window.history.latest(SESSIONS) or context.window.samples[-1]
     if newest.queue_of(queue.holder):
         return True
     then, now = seen_in.by_pid.get(queue.holder_pid), newest.by_pid.get(queue.holder_pid)
@@ -134,14 +134,14 @@ def _note(session: Session, doing: str) -> str:
     return f"{session.client} ({origin}), {doing}.{statement}"
 
 
-def _contended_table(probe: Probe, queue: LockQueue, sample: SessionSample) -> str | None:
+def _contended_table(context: ToolContext, queue: LockQueue, sample: SessionSample) -> str | None:
     """A wait for a row names only a transaction. The waiter's tuple lock, or what it writes to, names the table."""
     first = sample.by_pid[queue.waiters[0]]
     own = [lock for lock in sample.locks if lock.pid == first.pid and lock.relation_oid]
     telling = [lock for lock in own if not lock.granted or lock.type == "tuple"]
     oids = {lock.relation_oid for lock in telling or own if lock.relation_oid}
     if oids:
-        with suppress(CannotSee), probe.server(first.database) as reader:
+        with suppress(CannotSee), context.server(first.database) as reader:
             names = set(table_names(reader, oids).values())
             return names.pop() if len(names) == 1 else None
     return None

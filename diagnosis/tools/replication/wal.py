@@ -3,7 +3,7 @@
 import statistics
 from dataclasses import dataclass
 
-from diagnosis.tools.probe import Probe
+from diagnosis.tools.context import ToolContext
 from diagnosis.tools.registry import Observation, signs_if, tool
 from diagnosis.tools.resources.settings import SettingState, read_setting
 from monitor import units
@@ -61,7 +61,7 @@ class Checkpoints(Observation):
 
 
 @dataclass(frozen=True)
-class Archiving(Observation):
+class ArchiverState(Observation):
     archiver: Archiver
     setting: Artifact
     is_unset: bool
@@ -83,9 +83,9 @@ class Archiving(Observation):
 
 
 @tool(ArtifactType.METRIC)
-def inspect_checkpoints(probe: Probe, metric: Artifact) -> Checkpoints:
+def inspect_checkpoints(context: ToolContext, metric: Artifact) -> Checkpoints:
     """Shows how often checkpoints are forced, and whether the WAL written against max_wal_size accounts for that."""
-    window = probe.window
+    window = context.window
     reads = window.history.times(DatabaseCollector.stream(), window.since, window.until)
     pause = (window.until - window.recorded_since) / max(1, len(reads))
     rates = [value for _, value in window.series(Metric.WAL_BYTES)][-RECENT_READINGS:]
@@ -99,31 +99,31 @@ def inspect_checkpoints(probe: Probe, metric: Artifact) -> Checkpoints:
         sum(max(1, round(rate * pause)) for _, rate in window.series(Metric.FORCED_CHECKPOINTS) if rate),
         sum("checkpoints are occurring too frequently" in entry.message for entry in window.recent_log),
         rate,
-        int(probe.setting("max_wal_size") or 0) * 2**20 or DEFAULT_BUDGET_BYTES,
+        int(context.setting("max_wal_size") or 0) * 2**20 or DEFAULT_BUDGET_BYTES,
         next((m.free_bytes for _, mounts in window.recorded(MOUNTS)[-1:] for m in mounts if "WAL" in m.holds), None),
         next((s.artifact for s in window.workload if s.command == "CHECKPOINT" and s.calls > 1), None),
-        read_setting(probe, setting_artifact("max_wal_size")),
+        read_setting(context, setting_artifact("max_wal_size")),
     )
-    probe.saw(metric, found.summary)
+    context.saw(metric, found.summary)
     governor = found.by_statement or setting_artifact("max_wal_size")
-    probe.lead(metric, Edge.GOVERNS, governor)
-    probe.saw(governor)
+    context.link(metric, Edge.GOVERNS, governor)
+    context.saw(governor)
     return found
 
 
 @tool(ArtifactType.METRIC)
-def inspect_archiver(probe: Probe, metric: Artifact) -> Archiving:
+def inspect_archiver(context: ToolContext, metric: Artifact) -> ArchiverState:
     """Shows whether WAL archiving fails or falls behind now, and what the log says of it."""
-    window = probe.window
+    window = context.window
     if not (samples := window.recorded(ARCHIVER)):
         raise CannotSee("archiving is off")
-    setting = setting_artifact("archive_library" if probe.setting("archive_library") else "archive_command")
+    setting = setting_artifact("archive_library" if context.setting("archive_library") else "archive_command")
     failures = [without_values(e.message) for e in window.recent_log if e.message.startswith("archive command")]
     is_stuck = any(value for _, value in window.series(Metric.ARCHIVE_STUCK)[-2:]) and samples[-1][1].waiting_files > 0
-    found = Archiving(
-        metric, samples[-1][1], setting, not probe.setting(setting.name), is_stuck, next(reversed(failures), None)
+    found = ArchiverState(
+        metric, samples[-1][1], setting, not context.setting(setting.name), is_stuck, next(reversed(failures), None)
     )
-    probe.saw(metric)
-    probe.lead(metric, Edge.GOVERNS, setting)
-    probe.saw(setting, found.summary)
+    context.saw(metric)
+    context.link(metric, Edge.GOVERNS, setting)
+    context.saw(setting, found.summary)
     return found

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from diagnosis.tools.probe import Probe
+from diagnosis.tools.context import ToolContext
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
@@ -21,7 +21,7 @@ YOUNG_SECONDS = 1
 
 
 @dataclass(frozen=True)
-class Connections(Observation):
+class ConnectionUse(Observation):
     limit: str
     """Whose it is, and its size where that is known."""
     used: int
@@ -56,7 +56,7 @@ class Connections(Observation):
 
 
 @dataclass(frozen=True)
-class Churn(Observation):
+class ConnectionChurn(Observation):
     per_second: float
     client: Artifact | None
 
@@ -71,26 +71,26 @@ class Churn(Observation):
 
 
 @tool(ArtifactType.METRIC)
-def count_connections(probe: Probe, metric: Artifact) -> Connections:
+def count_connections(context: ToolContext, metric: Artifact) -> ConnectionUse:
     """Finds the client that holds the most connections of the server, or of the role or database that is fullest."""
-    limit, groups = _fullest(probe, metric)
+    limit, groups = _fullest(context, metric)
     by_client = Counter[str]()
     for group in groups:
         by_client[group.client] += group.count * (group.client != APPLICATION_NAME)
     client = next((Artifact(ArtifactType.CLIENT, name) for name, count in by_client.most_common(1) if count), None)
     own = tuple(group for group in groups if client and group.client == client.name)
-    found = Connections(metric, limit, sum(group.count for group in groups), client, own)
-    if own and probe.window.samples:
-        found = _with_its_role(probe, found)
-    probe.saw(metric)
+    found = ConnectionUse(metric, limit, sum(group.count for group in groups), client, own)
+    if own and context.window.samples:
+        found = _with_its_role(context, found)
+    context.saw(metric)
     if client:
-        probe.lead(metric, Edge.HOLDS_BACK, client)
-        probe.saw(client, found.summary)
+        context.link(metric, Edge.HOLDS_BACK, client)
+        context.saw(client, found.summary)
     return found
 
 
-def _with_its_role(probe: Probe, found: Connections) -> Connections:
-    window, client, role = probe.window, found.groups[0].client, found.groups[0].role
+def _with_its_role(context: ToolContext, found: ConnectionUse) -> ConnectionUse:
+    window, client, role = context.window, found.groups[0].client, found.groups[0].role
     quotas = [quota for _, recorded in window.recorded(QUOTAS)[-1:] for quota in recorded]
     everybody = window.samples[-1][1].connections
     at_work = {
@@ -107,16 +107,16 @@ def _with_its_role(probe: Probe, found: Connections) -> Connections:
     )
 
 
-def _fullest(probe: Probe, metric: Artifact) -> tuple[str, Sequence[ConnectionGroup]]:
-    samples = [sample.connections for _, sample in probe.window.samples]
+def _fullest(context: ToolContext, metric: Artifact) -> tuple[str, Sequence[ConnectionGroup]]:
+    samples = [sample.connections for _, sample in context.window.samples]
     if metric.name == Metric.SERVER_UP:
-        if not isinstance(probe.outage, ServerFull):
+        if not isinstance(context.outage, ServerFull):
             return "", ()
-        if (postmaster := postmaster_at(address_of(probe.target.config.dsn))) is None:
+        if (postmaster := postmaster_at(address_of(context.target.config.dsn))) is None:
             raise CannotSee("the server is full, and its processes are not on this host")
         return "max_connections", connections_by_title(postmaster)
-    limit = f"max_connections = {probe.setting('max_connections')}"
-    quotas = [quota for _, found in probe.window.recorded(QUOTAS) for quota in found if quota.allowed >= MIN_QUOTA]
+    limit = f"max_connections = {context.setting('max_connections')}"
+    quotas = [quota for _, found in context.window.recorded(QUOTAS) for quota in found if quota.allowed >= MIN_QUOTA]
     if metric.name == Metric.QUOTA_USED and quotas:
         quota = max(quotas, key=lambda quota: quota.used / quota.allowed)
         limit = f"the limit of {quota.allowed} for {quota.scope} {quota.name}"
@@ -125,18 +125,18 @@ def _fullest(probe: Probe, metric: Artifact) -> tuple[str, Sequence[ConnectionGr
 
 
 @tool(ArtifactType.METRIC)
-def find_reconnecting_client(probe: Probe, metric: Artifact) -> Churn:
+def find_reconnecting_client(context: ToolContext, metric: Artifact) -> ConnectionChurn:
     """Finds the client whose sessions are only moments old whenever they are seen."""
     young = Counter(
         session.client
-        for at, sample in probe.window.samples
+        for at, sample in context.window.samples
         for session in sample.sessions
         if session.is_client and not session.is_own and at - (session.started_at or 0) <= YOUNG_SECONDS
     )
     client = next((Artifact(ArtifactType.CLIENT, name) for name, count in young.most_common(1) if count > 1), None)
-    churn = Churn(metric, probe.window.peak(Metric.NEW_SESSIONS), client)
-    probe.saw(metric)
+    churn = ConnectionChurn(metric, context.window.peak(Metric.NEW_SESSIONS), client)
+    context.saw(metric)
     if client:
-        probe.lead(metric, Edge.RUNS, client)
-        probe.saw(client, churn.summary)
+        context.link(metric, Edge.RUNS, client)
+        context.saw(client, churn.summary)
     return churn

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from diagnosis.tools.probe import Probe
+from diagnosis.tools.context import ToolContext
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
@@ -29,7 +29,7 @@ _CONTENTS_QUERY = Query("disk_contents", _Content)
 
 
 @dataclass(frozen=True)
-class Competitor(Observation):
+class CompetingProcess(Observation):
     outsider: Outsider
     """As last seen, with its mean share and delay."""
     is_steady: bool
@@ -85,9 +85,9 @@ class MountState(Observation):
 
 
 @tool(ArtifactType.PROCESS)
-def inspect_process(probe: Probe, process: Artifact) -> Competitor:
+def inspect_process(context: ToolContext, process: Artifact) -> CompetingProcess:
     """Shows what share of an exhausted CPU, disk or memory another program takes, and how long sessions wait for it."""
-    samples = probe.window.host
+    samples = context.window.host
     named = [one for sample in samples for one in sample.outsiders if one.artifact == process]
     if not named:
         raise CannotSee("it took nothing that the server waited for")
@@ -107,28 +107,28 @@ def inspect_process(probe: Probe, process: Artifact) -> Competitor:
     is_steady = len(seen) >= max(min(2, len(samples)), STEADY_SHARE * (max(seen) - min(seen) + 1))
     # One reading without it may be a pause in the server's work.
     is_there = any(use.pid in mean.pids for use in samples[-1].processes)
-    found = Competitor(process, mean, is_steady, max(seen) < len(samples) - (2 if is_there else 1))
-    probe.saw(process, found.summary)
+    found = CompetingProcess(process, mean, is_steady, max(seen) < len(samples) - (2 if is_there else 1))
+    context.saw(process, found.summary)
     return found
 
 
 @tool(ArtifactType.MOUNT)
-def inspect_mount(probe: Probe, artifact: Artifact) -> MountState:
+def inspect_mount(context: ToolContext, artifact: Artifact) -> MountState:
     """Shows how full a file system is, how fast it fills, and what takes its room."""
-    seen = [(at, one) for at, mounts in probe.window.recorded(MOUNTS) for one in mounts if one.artifact == artifact]
+    seen = [(at, one) for at, mounts in context.window.recorded(MOUNTS) for one in mounts if one.artifact == artifact]
     if not seen:
         raise CannotSee("the server keeps nothing on it")
     (first_at, first), (last_at, mount) = seen[0], seen[-1]
     contents: dict[str, float] = {}
-    with suppress(CannotSee), probe.server() as reader:
+    with suppress(CannotSee), context.server() as reader:
         held = (*mount.holds, *(["temporary files"] if "data" in mount.holds else []))
         contents = {row.content: row.bytes for row in reader.rows(_CONTENTS_QUERY) if row.content in held}
         contents[FOREIGN] = max(0, mount.used_bytes - sum(contents.values()))
     contents = dict(sorted(contents.items(), key=lambda item: -item[1]))
     pace = (mount.used_bytes - first.used_bytes) / (last_at - first_at) if last_at > first_at else 0
-    written = [table for _, one in probe.window.recorded(RELATIONS) for table in one.tables if table.inserted]
+    written = [table for _, one in context.window.recorded(RELATIONS) for table in one.tables if table.inserted]
     holds_tables = next(iter(contents), "").startswith(("data", "tablespace"))
     growing = max(written, key=lambda table: table.inserted).name if written and holds_tables and pace > 0 else None
     state = MountState(artifact, mount, pace, contents, growing)
-    probe.saw(artifact, state.summary)
+    context.saw(artifact, state.summary)
     return state

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from diagnosis.tools.probe import PlannedStatement, Probe
+from diagnosis.tools.context import ToolContext
+from diagnosis.tools.probe import PlannedStatement
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType, setting_artifact
@@ -104,41 +105,41 @@ class SettingTrial(Observation):
 
 
 @tool(ArtifactType.SETTING)
-def inspect_setting(probe: Probe, setting: Artifact) -> SettingState:
+def inspect_setting(context: ToolContext, setting: Artifact) -> SettingState:
     """Shows a setting's default, its value on the server, and each role's and database's own."""
-    state = read_setting(probe, setting)
-    probe.saw(setting, state.summary)
+    state = read_setting(context, setting)
+    context.saw(setting, state.summary)
     return state
 
 
-def read_setting(probe: Probe, setting: Artifact) -> SettingState:
-    with probe.server() as reader:
+def read_setting(context: ToolContext, setting: Artifact) -> SettingState:
+    with context.server() as reader:
         known = reader.rows(_DEFAULT_QUERY, name=setting.name)
         overrides = tuple(one for one in reader.rows(SCOPED_QUERY) if one.name == setting.name)
     if not known:
         raise CannotSee("this server has no such setting")
-    window, labels = probe.window, {one.label for one in overrides}
+    window, labels = context.window, {one.label for one in overrides}
     on_server = window.history.changes(SETTINGS, window.since - BASELINE_SECONDS, window.until)
     earlier = {change.name: change.old for change in on_server if change.name == setting.name}
-    earlier |= {change.name: change.old for change in probe.description.changed_settings if change.name in labels}
+    earlier |= {change.name: change.old for change in context.description.changed_settings if change.name in labels}
     default = with_unit(known[0].default_value or "", known[0].unit)
-    server_value = probe.description.tuned_settings.get(setting.name)
+    server_value = context.description.tuned_settings.get(setting.name)
     return SettingState(setting, server_value, default, overrides, known[0], earlier)
 
 
 @tool(ArtifactType.PLAN)
-def try_default_settings(probe: Probe, plan: Artifact) -> SettingTrial:
+def try_default_settings(context: ToolContext, plan: Artifact) -> SettingTrial:
     """Plans a statement again with each tuned setting at its default, and compares the rows that the plans handle."""
-    planned = probe.planned(plan)
-    with probe.server(plan.database) as reader:
-        tuned = {name: probe.setting(name) for name in probe.description.tuned_settings if " " not in name}
+    planned = context.planned(plan)
+    with context.server(plan.database) as reader:
+        tuned = {name: context.setting(name) for name in context.description.tuned_settings if " " not in name}
         tuned |= overrides_for(reader, planned.statement.settings_role, plan.database)
         tuned = {name: value for name, value in tuned.items() if bears_on_plans(name)}
         defaults = {name: d.default_value or "" for name in tuned for d in reader.rows(_DEFAULT_QUERY, name=name)}
         trial = _replanned(reader, plan, planned, defaults) or _overhead(plan, planned, tuned, defaults)
     for setting in trial.settings[:1]:
-        probe.saw(plan, trial.effect)
-        probe.lead(plan, Edge.GOVERNS, setting, Sign.GOVERNS)
+        context.saw(plan, trial.effect)
+        context.link(plan, Edge.GOVERNS, setting, Sign.GOVERNS)
     return trial
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from diagnosis.tools.probe import PlannedStatement, Probe, table_artifact
+from diagnosis.tools.context import ToolContext, table_artifact
+from diagnosis.tools.probe import PlannedStatement
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.db.catalog import Table
@@ -63,17 +64,17 @@ class Casts(Observation):
 
 
 @tool(ArtifactType.PLAN)
-def find_casts(probe: Probe, plan: Artifact) -> Casts:
+def find_casts(context: ToolContext, plan: Artifact) -> Casts:
     """Finds a column that is cast to another type before it is compared, by the text or by a parameter's type."""
-    planned = probe.planned(plan)
+    planned = context.planned(plan)
     casts = [cast for access in planned.accesses for cast in _written_casts(access)]
     if not casts:
-        with probe.server(plan.database) as reader:
+        with context.server(plan.database) as reader:
             casts = [cast for access in planned.accesses if (cast := _driver_cast(reader, planned, access))]
     for cast in casts:
         table = table_artifact(cast.table.relation, plan.database)
-        probe.lead(plan, Edge.READS, table)
-        probe.saw(table, Casts(plan, (cast,)).summary)
+        context.link(plan, Edge.READS, table)
+        context.saw(table, Casts(plan, (cast,)).summary)
     return Casts(plan, tuple(casts))
 
 

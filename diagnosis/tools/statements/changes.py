@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from diagnosis.tools.probe import Probe
+from diagnosis.tools.context import ToolContext
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor.artifacts import Artifact, ArtifactType, setting_artifact
 from monitor.collectors.definitions import DefinitionChange
@@ -14,7 +14,7 @@ from profiler.graph.artifact_graph import Edge
 
 
 @dataclass(frozen=True)
-class Changes(Observation):
+class StatementChanges(Observation):
     definitions: tuple[DefinitionChange, ...]
     """Of what the statement names or reads, the newest last."""
     settings: tuple[Change, ...]
@@ -53,10 +53,10 @@ def _clock(at: float) -> str:
 
 
 @tool(ArtifactType.QUERY)
-def compare_with_past(probe: Probe, query: Artifact) -> Changes:
+def compare_with_past(context: ToolContext, query: Artifact) -> StatementChanges:
     """Compares a statement's plan with the one recorded earlier, and lists what changed in the objects that it uses."""
-    statement, before = probe.statement(query), usual_plan(probe.window, query)
-    planned = probe.planned_if_possible(query) if statement.command != "INSERT" else None
+    statement, before = context.statement(query), usual_plan(context.window, query)
+    planned = context.planned_if_possible(query) if statement.command != "INSERT" else None
     accesses = planned.accesses if planned else []
     tables = {relation.name for access in accesses for relation in (access.table.relation, *access.table.parts)}
 
@@ -66,16 +66,16 @@ def compare_with_past(probe: Probe, query: Artifact) -> Changes:
         return change.artifact.database == query.database and is_named
 
     usable = {index.bare_name for access in accesses for index in access.table.indexes if index.is_valid}
-    changes = Changes(
+    changes = StatementChanges(
         query,
-        tuple(filter(concerns_it, probe.description.changed_definitions)),
-        probe.description.changed_settings,
+        tuple(filter(concerns_it, context.description.changed_definitions)),
+        context.description.changed_settings,
         before,
         planned.plan.root.shape() if planned else None,
         tuple(name for name in before.indexes if name not in usable) if before and planned else (),
     )
-    probe.saw(query, changes.summary if changes.signs else "")
+    context.saw(query, changes.summary if changes.signs else "")
     if changed := changes.newest:
-        probe.lead(query, Edge.GOVERNS if changed.type is ArtifactType.SETTING else Edge.READS, changed, Sign.CHANGED)
-        probe.saw(changed, changes.listing)
+        context.link(query, Edge.GOVERNS if changed.type is ArtifactType.SETTING else Edge.READS, changed, Sign.CHANGED)
+        context.saw(changed, changes.listing)
     return changes

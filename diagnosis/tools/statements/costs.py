@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from diagnosis.tools.probe import Probe
+from diagnosis.tools.context import ToolContext
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
@@ -96,17 +96,17 @@ class StatementCost(Observation):
 
 
 @tool(ArtifactType.QUERY)
-def inspect_statement(probe: Probe, query: Artifact) -> StatementCost:
+def inspect_statement(context: ToolContext, query: Artifact) -> StatementCost:
     """Shows a statement's text, calls, latency, blocks read, waits and share of the database's time in the window."""
-    statement = probe.statement(query)
+    statement = context.statement(query)
     cost = StatementCost(
-        query, statement, usual_cost(probe.window, statement) if statement.working_load >= MIN_WORKING_LOAD else None
+        query, statement, usual_cost(context.window, statement) if statement.working_load >= MIN_WORKING_LOAD else None
     )
     clients = ", ".join(client for client, _ in statement.clients.most_common(3))
     sender = f"Role {statement.role}" + (f", sent by {clients}" if clients else "")
     text = statement.example.query if statement.example and not statement.example.is_query_cut else statement.text
-    probe.saw(query, f"{cost.figures} {sender}: {shown_sql(text)}")
-    probe.lead(
+    context.saw(query, f"{cost.figures} {sender}: {shown_sql(text)}")
+    context.link(
         query,
         Edge.RUNS,
         query.sibling(ArtifactType.PLAN),

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 from psycopg import sql
 
-from diagnosis.tools.probe import PlannedStatement, Probe, table_artifact
+from diagnosis.tools.context import ToolContext, table_artifact
+from diagnosis.tools.probe import PlannedStatement
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
@@ -80,10 +81,10 @@ class EstimateCheck(Observation):
 
 
 @tool(ArtifactType.PLAN)
-def check_estimates(probe: Probe, plan: Artifact) -> EstimateCheck:
+def check_estimates(context: ToolContext, plan: Artifact) -> EstimateCheck:
     """Compares the rows that the planner expects of each table with a sample, and shows which choice rests on it."""
-    planned, wrong = probe.planned(plan), []
-    with probe.server(plan.database) as reader:
+    planned, wrong = context.planned(plan), []
+    with context.server(plan.database) as reader:
         for access in planned.accesses[:MAX_TABLES]:
             most_changed = sorted(
                 access.scans, key=lambda scan: (scan.part.planner_rows >= 0, -scan.part.unanalyzed_rows)
@@ -94,8 +95,8 @@ def check_estimates(probe: Probe, plan: Artifact) -> EstimateCheck:
                 found = found or _joint_estimate(reader, planned, access, scan)
                 off += sorted(found, key=lambda estimate: (not estimate.misled_into, -estimate.factor))[:1]
             table = table_artifact(access.table.relation, plan.database)
-            probe.saw(table, " ".join(estimate.summary for estimate in off))
-            probe.lead(plan, Edge.READS, table, *signs_if({Sign.WRONG_ESTIMATE: off}), share=1 if off else 0)
+            context.saw(table, " ".join(estimate.summary for estimate in off))
+            context.link(plan, Edge.READS, table, *signs_if({Sign.WRONG_ESTIMATE: off}), share=1 if off else 0)
             wrong += off
     return EstimateCheck(plan, tuple(wrong))
 

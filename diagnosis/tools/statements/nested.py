@@ -4,8 +4,9 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from diagnosis.tools.context import ToolContext, table_artifact
 from diagnosis.tools.indexes.trials import IndexTrial, index_trials
-from diagnosis.tools.probe import PlannedStatement, Probe, table_artifact
+from diagnosis.tools.probe import PlannedStatement
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
@@ -129,45 +130,47 @@ class FunctionBody(Observation):
 
 
 @tool(ArtifactType.QUERY)
-def find_nested_work(probe: Probe, query: Artifact) -> NestedCode:
+def find_nested_work(context: ToolContext, query: Artifact) -> NestedCode:
     """Lists the triggers, checks, policies and functions that a statement sets off, which its plan does not show."""
-    statement, database = probe.statement(query), query.database
-    with probe.server(database) as reader:
+    statement, database = context.statement(query), query.database
+    with context.server(database) as reader:
         written = written_relation(reader, statement.text)
         oids = [relation.oid for relation in resolve(reader, outline_of(statement.text).relations)]
         events = _EVENTS.get(statement.command, 0) | _EVENTS["UPDATE"] * ("DO UPDATE" in statement.text.upper())
         attached = reader.rows(_ATTACHED_QUERY, oids=oids, written=written.oid if written else 0, events=events)
         called = reader.rows(_FUNCTIONS_QUERY, names=names_called(statement.text))
-    probe.saw(query)
+    context.saw(query)
     routines = [Routine(None, Artifact(ArtifactType.FUNCTION, function.name, database)) for function in called]
     for function in dict.fromkeys(routine.function for routine in routines if routine.function):
-        probe.lead(query, Edge.RUNS, function, Sign.RUNS_INSIDE)
-    routines += [_follow(probe, query, one) for one in attached[:MAX_ROUTINES]]
-    planned = probe.planned_if_possible(query) if routines and statement.command not in ("CALL", "COPY FROM") else None
+        context.link(query, Edge.RUNS, function, Sign.RUNS_INSIDE)
+    routines += [_follow(context, query, one) for one in attached[:MAX_ROUTINES]]
+    planned = (
+        context.planned_if_possible(query) if routines and statement.command not in ("CALL", "COPY FROM") else None
+    )
     planned_seconds = planned.plan.root.cost * SECONDS_PER_COST if planned else None
     return NestedCode(query, tuple(dict.fromkeys(routines)), planned_seconds, statement.latency)
 
 
-def _follow(probe: Probe, query: Artifact, attached: _Attached) -> Routine:
+def _follow(context: ToolContext, query: Artifact, attached: _Attached) -> Routine:
     is_view = attached.type == "view"
     relation = last = Artifact(ArtifactType.VIEW if is_view else ArtifactType.TABLE, attached.relation, query.database)
-    probe.lead(query, Edge.READS, relation)
-    probe.saw(relation)
+    context.link(query, Edge.READS, relation)
+    context.saw(relation)
     hook = None
     if attached.type not in ("view", "column"):
         hook = last = Artifact(ArtifactType(attached.type), f"{attached.relation}.{attached.name}", query.database)
-        probe.lead(relation, Edge.FIRES if hook.type is ArtifactType.TRIGGER else Edge.CONSTRAINS, hook)
-        probe.saw(hook, f"It calls {attached.function}." if attached.function else "It runs a subquery.")
+        context.link(relation, Edge.FIRES if hook.type is ArtifactType.TRIGGER else Edge.CONSTRAINS, hook)
+        context.saw(hook, f"It calls {attached.function}." if attached.function else "It runs a subquery.")
     function = Artifact(ArtifactType.FUNCTION, attached.function, query.database) if attached.function else None
     if function:
-        probe.lead(last, Edge.RUNS, function, Sign.RUNS_INSIDE)
+        context.link(last, Edge.RUNS, function, Sign.RUNS_INSIDE)
     return Routine(hook, function)
 
 
 @tool(ArtifactType.FUNCTION)
-def inspect_function(probe: Probe, artifact: Artifact) -> FunctionBody:
+def inspect_function(context: ToolContext, artifact: Artifact) -> FunctionBody:
     """Reads a function's body for what makes one slow: sleeps, loops, and statements whose plans are costly."""
-    with probe.server(artifact.database) as reader:
+    with context.server(artifact.database) as reader:
         found = reader.rows(_FUNCTIONS_QUERY, names=split_name(reader, artifact.name)[-1:])
         if (function := next((one for one in found if one.name == artifact.name), None)) is None:
             raise CannotSee("it no longer exists")
@@ -188,11 +191,11 @@ def inspect_function(probe: Probe, artifact: Artifact) -> FunctionBody:
     body = FunctionBody(artifact, function.language, habits, counted, 0, tuple(trials), "", is_trivial)
     if plans:
         body = replace(body, inner_cost=plans[0].plan.root.cost, search_path=plans[0].plan.settings["search_path"])
-    probe.saw(artifact, body.summary)
+    context.saw(artifact, body.summary)
     for trial in (trial for trial in trials if trial.design.spares_most_rows):
         table = table_artifact(trial.table.relation, artifact.database)
-        probe.saw(table, trial.summary)
-        probe.lead(artifact, Edge.READS, table, Sign.DISCARDS_ROWS)
+        context.saw(table, trial.summary)
+        context.link(artifact, Edge.READS, table, Sign.DISCARDS_ROWS)
     return body
 
 

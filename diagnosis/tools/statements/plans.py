@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from diagnosis.tools.probe import Probe, table_artifact
+from diagnosis.tools.context import ToolContext, table_artifact
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
@@ -63,14 +63,14 @@ def _narrowing(access: Access) -> str:
 
 
 @tool(ArtifactType.PLAN)
-def explain_statement(probe: Probe, plan: Artifact) -> PlanShape:
+def explain_statement(context: ToolContext, plan: Artifact) -> PlanShape:
     """Plans a statement without running it: which tables it scans, how, by which columns, and how it joins them."""
-    planned = probe.planned(plan)
+    planned = context.planned(plan)
     joins = dict.fromkeys(node.type for node in planned.plan.root.walk() if "Join Type" in node.fields)
-    is_tuned = any(bears_on_plans(label.split()[0]) for label in probe.description.tuned_settings)
+    is_tuned = any(bears_on_plans(label.split()[0]) for label in context.description.tuned_settings)
     shape = PlanShape(plan, planned.plan, tuple(planned.accesses), tuple(joins), is_tuned)
-    probe.saw(plan, shape.summary)
+    context.saw(plan, shape.summary)
     for access in planned.accesses:
         table, is_hollow = table_artifact(access.table.relation, plan.database), may_be_hollow(access.table)
-        probe.lead(plan, Edge.READS, table, *signs_if({Sign.HOLDS_DEAD_SPACE: is_hollow}), share=access.cost_share)
+        context.link(plan, Edge.READS, table, *signs_if({Sign.HOLDS_DEAD_SPACE: is_hollow}), share=access.cost_share)
     return shape

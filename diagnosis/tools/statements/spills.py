@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from diagnosis.tools.probe import Probe
+from diagnosis.tools.context import ToolContext
 from diagnosis.tools.registry import Observation, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType, setting_artifact
@@ -35,14 +35,16 @@ class Spill(Observation):
 
 
 @tool(ArtifactType.QUERY)
-def inspect_spill(probe: Probe, query: Artifact) -> Spill:
+def inspect_spill(context: ToolContext, query: Artifact) -> Spill:
     """Shows how much a statement writes to temporary files, and the work_mem that its role has."""
-    statement = probe.statement(query)
-    with probe.server() as reader:
-        own = overrides_for(reader, statement.settings_role, query.database).get("work_mem", probe.setting("work_mem"))
+    statement = context.statement(query)
+    with context.server() as reader:
+        own = overrides_for(reader, statement.settings_role, query.database).get(
+            "work_mem", context.setting("work_mem")
+        )
         # A setting can be spelled in ways that pg_size_bytes refuses, so the server spells it anew.
         ((work_mem,),) = reader.run("SELECT pg_size_bytes(set_config('work_mem', %s, true))", (own,))
     spill = Spill(query, BLOCK_BYTES * statement.temp_blocks / max(1, statement.calls), work_mem)
-    probe.saw(query, spill.summary)
-    probe.lead(query, Edge.GOVERNS, setting_artifact("work_mem"), Sign.GOVERNS)
+    context.saw(query, spill.summary)
+    context.link(query, Edge.GOVERNS, setting_artifact("work_mem"), Sign.GOVERNS)
     return spill

@@ -4,7 +4,7 @@ import math
 import time
 from dataclasses import dataclass
 
-from diagnosis.tools.probe import Probe
+from diagnosis.tools.context import ToolContext
 from diagnosis.tools.registry import Observation, signs_if, tool
 from diagnosis.tools.vacuum.tables import existing_table
 from monitor import units
@@ -66,7 +66,7 @@ class DeadSpace(Observation):
 
 
 @dataclass(frozen=True)
-class Freezing(Observation):
+class FreezeState(Observation):
     age: FreezeAge
     holder: Holder | None
 
@@ -104,19 +104,19 @@ class HorizonHolder(Observation):
         return frozenset([Sign.HOLDS_BACK_VACUUM])
 
 
-def _holders(probe: Probe) -> list[Holder]:
+def _holders(context: ToolContext) -> list[Holder]:
     """Oldest first, as last recorded in the window."""
-    return next((holders for _, holders in reversed(probe.window.recorded(HORIZON))), [])
+    return next((holders for _, holders in reversed(context.window.recorded(HORIZON))), [])
 
 
 @tool(ArtifactType.TABLE)
-def measure_dead_space(probe: Probe, artifact: Artifact) -> DeadSpace:
+def measure_dead_space(context: ToolContext, artifact: Artifact) -> DeadSpace:
     """Shows how much of a table is dead rows or empty room, whether autovacuum will come, and what holds it back."""
-    window = probe.window
+    window = context.window
     # With no transaction after it, nothing has died behind it.
-    candidates = holders_of(_holders(probe), artifact.database)
+    candidates = holders_of(_holders(context), artifact.database)
     holder = next((one for one in candidates if one.age > (1 if one.id_age else 0)), None)
-    with probe.server(artifact.database) as reader:
+    with context.server(artifact.database) as reader:
         parts = existing_table(reader, artifact).parts
         if not parts:
             raise CannotSee("it has no partitions")
@@ -134,9 +134,9 @@ def measure_dead_space(probe: Probe, artifact: Artifact) -> DeadSpace:
         if is_behind is None:
             is_behind = _sampled_behind(holder, part, deaths, newer_share, access.deleted, window.until)
     space = DeadSpace(artifact, part, filled, is_left, deaths, None if is_behind is False else holder, bool(is_behind))
-    probe.saw(artifact, space.summary)
+    context.saw(artifact, space.summary)
     if space.holder and space.has_dead_rows:
-        probe.lead(artifact, Edge.HOLDS_BACK, space.holder.artifact, Sign.HOLDS_BACK_VACUUM)
+        context.link(artifact, Edge.HOLDS_BACK, space.holder.artifact, Sign.HOLDS_BACK_VACUUM)
     return space
 
 
@@ -192,29 +192,29 @@ def _sampled_behind(
 
 
 @tool(ArtifactType.TABLE, ArtifactType.DATABASE)
-def inspect_freeze_age(probe: Probe, artifact: Artifact) -> Freezing:
+def inspect_freeze_age(context: ToolContext, artifact: Artifact) -> FreezeState:
     """Shows how near a table or database is to wraparound, and whether something keeps it from being frozen."""
-    ages = [limits.oldest[artifact] for _, limits in probe.window.recorded(LIMITS) if artifact in limits.oldest]
+    ages = [limits.oldest[artifact] for _, limits in context.window.recorded(LIMITS) if artifact in limits.oldest]
     if not ages:
         raise CannotSee("it was not among the oldest in the window")
     database = artifact.database or artifact.name
-    holders = holders_of(_holders(probe), database)
-    holders += [holder for holder in _holders(probe) if holder.is_catalog_only and ages[-1].is_catalog]
+    holders = holders_of(_holders(context), database)
+    holders += [holder for holder in _holders(context) if holder.is_catalog_only and ages[-1].is_catalog]
     holders = [one for one in holders if ages[-1].counter == "transaction" and one.age >= ages[-1].forced_at]
-    freezing = Freezing(artifact, ages[-1], next(iter(holders), None))
-    probe.saw(artifact, freezing.summary)
+    freezing = FreezeState(artifact, ages[-1], next(iter(holders), None))
+    context.saw(artifact, freezing.summary)
     if freezing.holder:
-        probe.lead(artifact, Edge.HOLDS_BACK, freezing.holder.artifact, Sign.HOLDS_BACK_VACUUM)
+        context.link(artifact, Edge.HOLDS_BACK, freezing.holder.artifact, Sign.HOLDS_BACK_VACUUM)
     return freezing
 
 
 @tool(ArtifactType.SESSION, ArtifactType.PREPARED, ArtifactType.SLOT, ArtifactType.STANDBY)
-def inspect_horizon_holder(probe: Probe, artifact: Artifact) -> HorizonHolder:
+def inspect_horizon_holder(context: ToolContext, artifact: Artifact) -> HorizonHolder:
     """Shows for how long, and by how many transactions, something has kept vacuum from removing rows."""
-    if (holder := next((one for one in _holders(probe) if one.artifact == artifact), None)) is None:
+    if (holder := next((one for one in _holders(context) if one.artifact == artifact), None)) is None:
         raise CannotSee("it holds no snapshot")
-    sightings = (sample.by_pid.get(int(artifact.name)) for _, sample in reversed(probe.window.samples))
+    sightings = (sample.by_pid.get(int(artifact.name)) for _, sample in reversed(context.window.samples))
     session = next(filter(None, sightings), None) if artifact.type is ArtifactType.SESSION else None
-    found = HorizonHolder(artifact, holder, session, holder.began_at and probe.window.until - holder.began_at)
-    probe.saw(artifact, found.summary)
+    found = HorizonHolder(artifact, holder, session, holder.began_at and context.window.until - holder.began_at)
+    context.saw(artifact, found.summary)
     return found

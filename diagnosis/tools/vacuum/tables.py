@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from diagnosis.tools.probe import Probe
+from diagnosis.tools.context import ToolContext
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
@@ -49,9 +49,9 @@ def existing_table(reader: Reader, artifact: Artifact, *, whole: bool = False) -
 
 
 @tool(ArtifactType.TABLE)
-def inspect_table(probe: Probe, artifact: Artifact) -> TableState:
+def inspect_table(context: ToolContext, artifact: Artifact) -> TableState:
     """Shows a table's size, partitions and indexes, when it was last analysed, and how many rows changed since."""
-    with probe.server(artifact.database) as reader:
+    with context.server(artifact.database) as reader:
         state = TableState(artifact, existing_table(reader, artifact))
-    probe.saw(artifact, state.summary)
+    context.saw(artifact, state.summary)
     return state

@@ -16,7 +16,7 @@ OUR_INDEX_NAME = re.compile(r"_[0-9a-f]{4}_idx$")
 BLOCKING_BUILD = "build it without CONCURRENTLY; that blocks writes until it is done."
 
 
-def index_offer(design: IndexDesign, table: Table, database: str, search_path: str) -> Fix:
+def index_fix(design: IndexDesign, table: Table, database: str, search_path: str) -> Fix:
     parts = design.parts_without(table)
     # With some partitions indexed already, the parent would adopt those too, and our undo would drop them.
     needs_parent = table.relation.is_partitioned and len(parts) == len(table.parts) and all(p.depth == 1 for p in parts)

@@ -1,4 +1,4 @@
-"""What the experts of one incident share: the tree, the ledger, the causes published so far, and the budget."""
+"""What the experts of one incident share: the tree, the observations, the causes published so far, and the budget."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
@@ -12,16 +12,16 @@ from diagnosis.model_api.endpoint import ModelFailed
 from diagnosis.search.reasoner import Choice, Reasoner, Situation
 from diagnosis.search.root_causes import Cause, judge
 from diagnosis.search.tree import Node
-from diagnosis.tools.ledger import Ledger, Move
+from diagnosis.tools.observations import Move, Observations
 from monitor.artifacts import Artifact
 
 Answer = TypeVar("Answer")
 
 
-class Inquiry:
+class SearchState:
     def __init__(
         self,
-        ledger: Ledger,
+        observations: Observations,
         kinds: Sequence[CauseKind],
         knowledge: KnowledgeBase,
         reasoners: Sequence[Reasoner],
@@ -29,7 +29,7 @@ class Inquiry:
         rejected: Collection[tuple[str, Artifact]] = (),
     ) -> None:
         """When a reasoner fails, the next takes over. `rejected` are kinds and objects that a person ruled out."""
-        self.ledger, self.budget, self.rejected = ledger, budget, rejected
+        self.observations, self.budget, self.rejected = observations, budget, rejected
         self.reasoners = list(reasoners)
         self.root = Node(0)
         self.causes: list[Cause] = []
@@ -43,17 +43,17 @@ class Inquiry:
         self.chunks = self._retrieved()
 
     def _retrieved(self) -> dict[Chunk, float]:
-        return self._knowledge.retrieve(self.ledger.signals(), self.ledger.scene.description.symptom_signals())
+        return self._knowledge.retrieve(self.observations.signals(), self.observations.description.symptom_signals())
 
     def situation(self) -> Situation:
-        return Situation(self.ledger, self.root, self.causes, self.summaries)
+        return Situation(self.observations, self.root, self.causes, self.summaries)
 
     def has_budget(self) -> bool:
-        entries = list(self.ledger.entries.values())[self._calls_before :]
+        entries = list(self.observations.entries.values())[self._calls_before :]
         return len(entries) < self.budget.max_tool_calls and sum(e.seconds for e in entries) < self.budget.max_tool_time
 
     def renew_budget(self) -> None:
-        self._calls_before = len(self.ledger.entries)
+        self._calls_before = len(self.observations.entries)
 
     def is_taken(self, move: Move) -> bool:
         return move in self._taken
@@ -73,10 +73,12 @@ class Inquiry:
     def publish(self, node: Node) -> None:
         """Makes its move. From then on every expert sees what that showed."""
         assert node.move is not None
-        node.entry = self.ledger.run(node.move)
+        node.entry = self.observations.run(node.move)
         self.chunks = self._retrieved()
         known = {(cause.kind, cause.finding.culprit, cause.finding.via) for cause in self.causes}
-        self.causes = [c for c in judge(self._kinds, self.ledger) if (c.kind, c.finding.culprit) not in self.rejected]
+        self.causes = [
+            c for c in judge(self._kinds, self.observations) if (c.kind, c.finding.culprit) not in self.rejected
+        ]
         node.causes_found = len({(c.kind, c.finding.culprit, c.finding.via) for c in self.causes} - known)
         for cause in self.causes:
             self.authors.setdefault((cause.kind, cause.finding.culprit), node.expert)

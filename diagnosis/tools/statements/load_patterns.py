@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from diagnosis.tools.probe import Probe
+from diagnosis.tools.context import ToolContext
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType, setting_artifact
@@ -23,7 +23,7 @@ _FLUSH_GOVERNOR = "commit_delay"
 
 
 @dataclass(frozen=True)
-class Pattern(Observation):
+class LoadPattern(Observation):
     stall: Stall | None
     """None where the pattern does not last over a few seconds."""
     leads_to: Artifact | None = None
@@ -39,15 +39,15 @@ class Pattern(Observation):
         return signs_if({Sign.STALLS: self.stall})
 
 
-class RowCrowd(Pattern):
+class RowLockWaits(LoadPattern):
     """Leads to the table."""
 
 
-class CommitCrowd(Pattern):
+class CommitWaits(LoadPattern):
     """Leads to commit_delay, where that is set."""
 
 
-class Flood(Pattern):
+class WriteLoad(LoadPattern):
     @property
     def is_bulk(self) -> bool:
         """A statement that has not ended yet is one too."""
@@ -56,12 +56,12 @@ class Flood(Pattern):
         return statement.per_call.rows >= BULK_ROWS or statement.wal_bytes >= BULK_BYTES * statement.calls
 
 
-class DominantWait(Pattern):
+class DominantWait(LoadPattern):
     """Leads to the setting or the table that governs the wait, where one does."""
 
 
 @dataclass(frozen=True)
-class BufferChurn(Pattern):
+class BufferChurn(LoadPattern):
     buffer_bytes: int = 0
 
     @property
@@ -74,7 +74,7 @@ class BufferChurn(Pattern):
 
 
 @dataclass(frozen=True)
-class Loop(Observation):
+class QueryLoop(Observation):
     statement: StatementLoad | None
     driver: StatementLoad | None = None
     length: float = 0
@@ -91,94 +91,94 @@ class Loop(Observation):
         return signs_if({Sign.RUNS_PER_ROW: self.statement})
 
 
-def _pressure(probe: Probe, metric: Metric, query: Artifact) -> Pressure:
-    probe.saw(query, f"Text: {shown_sql(probe.statement(query).text)}")
-    pressure = probe.window.pressure_during(metric, query)
+def _pressure(context: ToolContext, metric: Metric, query: Artifact) -> Pressure:
+    context.saw(query, f"Text: {shown_sql(context.statement(query).text)}")
+    pressure = context.window.pressure_during(metric, query)
     # The server's pattern is none of this statement's business, unless it was read for it.
-    return pressure if probe.window.series(metric, query) else replace(pressure, workload=(), samples=())
+    return pressure if context.window.series(metric, query) else replace(pressure, workload=(), samples=())
 
 
-def _contended_table(probe: Probe, pressure: Pressure, query: Artifact, *waits: str) -> Artifact | None:
+def _contended_table(context: ToolContext, pressure: Pressure, query: Artifact, *waits: str) -> Artifact | None:
     """A waiter's tuple lock names the table, which a trigger or a foreign key may hide from its statement."""
     telling: Counter[int] = Counter()
     for sample in pressure.samples:
         waiters = {s.pid for s in sample.sessions if s.wait.startswith(waits) and s.database == query.database}
         locks = [lock for lock in sample.locks if lock.pid in waiters and (lock.type == "tuple" or not lock.granted)]
         telling.update(lock.relation_oid for lock in locks if lock.relation_oid)
-    with probe.server(query.database) as reader:
-        named = [relation.oid for relation in resolve(reader, outline_of(probe.statement(query).text).relations)]
+    with context.server(query.database) as reader:
+        named = [relation.oid for relation in resolve(reader, outline_of(context.statement(query).text).relations)]
         oids = [*(oid for oid, _ in telling.most_common(1)), *named]
         names = table_names(reader, set(oids))
     return next((Artifact(ArtifactType.TABLE, names[oid], query.database) for oid in oids if oid in names), None)
 
 
 @tool(ArtifactType.QUERY)
-def inspect_row_waits(probe: Probe, query: Artifact) -> RowCrowd:
+def inspect_row_waits(context: ToolContext, query: Artifact) -> RowLockWaits:
     """Counts the sessions that wait for rows which keep changing hands, and finds the table that has those rows."""
-    pressure = _pressure(probe, Metric.ROW_WAITERS, query)
+    pressure = _pressure(context, Metric.ROW_WAITERS, query)
     stall = pressure.row_crowd()
-    crowd = RowCrowd(query, stall, _contended_table(probe, pressure, query, *ROW_WAITS) if stall else None)
+    crowd = RowLockWaits(query, stall, _contended_table(context, pressure, query, *ROW_WAITS) if stall else None)
     if crowd.leads_to:
-        probe.lead(query, Edge.BLOCKS, crowd.leads_to)
-        probe.saw(crowd.leads_to, crowd.summary)
+        context.link(query, Edge.BLOCKS, crowd.leads_to)
+        context.saw(crowd.leads_to, crowd.summary)
     return crowd
 
 
 @tool(ArtifactType.QUERY)
-def inspect_commits(probe: Probe, query: Artifact) -> CommitCrowd:
+def inspect_commits(context: ToolContext, query: Artifact) -> CommitWaits:
     """Counts the sessions whose tiny transactions queue to commit."""
-    stall = _pressure(probe, Metric.COMMIT_WAITERS, query).commit_crowd()
-    is_delayed = stall and any(label.startswith(_FLUSH_GOVERNOR) for label in probe.description.tuned_settings)
-    crowd = CommitCrowd(query, stall, setting_artifact(_FLUSH_GOVERNOR) if is_delayed else None)
-    probe.saw(query, crowd.summary)
+    stall = _pressure(context, Metric.COMMIT_WAITERS, query).commit_crowd()
+    is_delayed = stall and any(label.startswith(_FLUSH_GOVERNOR) for label in context.description.tuned_settings)
+    crowd = CommitWaits(query, stall, setting_artifact(_FLUSH_GOVERNOR) if is_delayed else None)
+    context.saw(query, crowd.summary)
     if crowd.leads_to:
-        probe.lead(query, Edge.GOVERNS, crowd.leads_to, Sign.GOVERNS)
+        context.link(query, Edge.GOVERNS, crowd.leads_to, Sign.GOVERNS)
     return crowd
 
 
 @tool(ArtifactType.QUERY)
-def inspect_write_load(probe: Probe, query: Artifact) -> Flood:
+def inspect_write_load(context: ToolContext, query: Artifact) -> WriteLoad:
     """Shows whether the inserts or deletes that a statement stands for crowd out other work."""
-    floods = _pressure(probe, Metric.WRITE_FLOOD, query).floods()
-    flood = Flood(query, next((stall for stall in floods if stall.statement.artifact == query), None))
-    probe.saw(query, flood.summary)
+    floods = _pressure(context, Metric.WRITE_FLOOD, query).floods()
+    flood = WriteLoad(query, next((stall for stall in floods if stall.statement.artifact == query), None))
+    context.saw(query, flood.summary)
     return flood
 
 
 @tool(ArtifactType.QUERY)
-def follow_dominant_wait(probe: Probe, query: Artifact) -> DominantWait:
+def follow_dominant_wait(context: ToolContext, query: Artifact) -> DominantWait:
     """Finds the one wait that holds most sessions, and the setting or table that governs it."""
-    pressure = _pressure(probe, Metric.STALLED_SESSIONS, query)
+    pressure = _pressure(context, Metric.STALLED_SESSIONS, query)
     governor = None
     if (stall := pressure.stall()) and stall.wait in _GOVERNORS:
         governor = setting_artifact(_GOVERNORS[stall.wait])
     elif stall and stall.wait in ("Lock:relation", "LWLock:LockManager"):
-        governor = _contended_table(probe, pressure, query, stall.wait)
+        governor = _contended_table(context, pressure, query, stall.wait)
     found = DominantWait(query, stall, governor)
-    probe.saw(query, found.summary)
+    context.saw(query, found.summary)
     if governor:
-        probe.lead(query, Edge.GOVERNS, governor, Sign.GOVERNS)
+        context.link(query, Edge.GOVERNS, governor, Sign.GOVERNS)
     return found
 
 
 @tool(ArtifactType.QUERY)
-def inspect_buffer_use(probe: Probe, query: Artifact) -> BufferChurn:
+def inspect_buffer_use(context: ToolContext, query: Artifact) -> BufferChurn:
     """Shows whether small statements keep missing shared_buffers, and how often they turn them over."""
-    buffers = int(probe.setting("shared_buffers") or 0)
-    stall = _pressure(probe, Metric.BUFFER_TURNOVER, query).buffer_churn(buffers)
+    buffers = int(context.setting("shared_buffers") or 0)
+    stall = _pressure(context, Metric.BUFFER_TURNOVER, query).buffer_churn(buffers)
     churn = BufferChurn(query, stall, setting_artifact("shared_buffers") if stall else None, buffers * PAGE_BYTES)
-    probe.saw(query, churn.summary)
+    context.saw(query, churn.summary)
     if churn.leads_to:
-        probe.lead(query, Edge.GOVERNS, churn.leads_to, Sign.GOVERNS)
+        context.link(query, Edge.GOVERNS, churn.leads_to, Sign.GOVERNS)
     return churn
 
 
 @tool(ArtifactType.QUERY)
-def find_loop(probe: Probe, query: Artifact) -> Loop:
+def find_loop(context: ToolContext, query: Artifact) -> QueryLoop:
     """Shows whether a statement is sent once for each row that another returned."""
-    pressure = _pressure(probe, Metric.LOOPED_CALLS, query)
+    pressure = _pressure(context, Metric.LOOPED_CALLS, query)
     statement = pressure.statement(query)
     around = pressure.loop_around(statement) if statement else None
-    loop = Loop(query, statement, *around) if around else Loop(query, None)
-    probe.saw(query, loop.summary)
+    loop = QueryLoop(query, statement, *around) if around else QueryLoop(query, None)
+    context.saw(query, loop.summary)
     return loop

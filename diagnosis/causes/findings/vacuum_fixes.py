@@ -2,16 +2,16 @@
 
 from dataclasses import replace
 
-from diagnosis.fixes.actions.upkeep import Analyze, Vacuum
+from diagnosis.fixes.actions.maintenance import Analyze, Vacuum
 from diagnosis.fixes.fix import Fix, by_hand
 from diagnosis.fixes.measures import VacuumCatchesUp
 from diagnosis.tools.indexes.write_cost import WriteTarget
-from diagnosis.tools.ledger import Ledger
+from diagnosis.tools.observations import Observations
 from monitor.artifacts import Artifact
 from monitor.collectors.horizon import HORIZON, holders_of
 
 
-def analyze_offer(database: str, table_oids: dict[str, int]) -> Fix:
+def analyze_fix(database: str, table_oids: dict[str, int]) -> Fix:
     return Fix(
         Analyze(database=database, table_oids=dict(sorted(table_oids.items()))),
         "safe",
@@ -21,7 +21,7 @@ def analyze_offer(database: str, table_oids: dict[str, int]) -> Fix:
     )
 
 
-def vacuum_offer(database: str, table: str, oid: int, dead_rows: float) -> Fix:
+def vacuum_fix(database: str, table: str, oid: int, dead_rows: float) -> Fix:
     return Fix(
         Vacuum(database=database, table_oids={table: oid}),
         "safe",
@@ -32,9 +32,9 @@ def vacuum_offer(database: str, table: str, oid: int, dead_rows: float) -> Fix:
     )
 
 
-def unless_held(vacuum: Fix, ledger: Ledger, database: str) -> Fix:
+def unless_held(vacuum: Fix, observations: Observations, database: str) -> Fix:
     """For rows that died in the window. No VACUUM removes them while something older is open."""
-    window = ledger.scene.window
+    window = observations.window
     _, recorded = window.history.latest(HORIZON, window.until) or (0, [])
     for holder in holders_of(recorded, database):
         if holder.since < window.since and not holder.is_routine_feedback(window.until):
@@ -43,15 +43,15 @@ def unless_held(vacuum: Fix, ledger: Ledger, database: str) -> Fix:
     return vacuum
 
 
-def vacuum_afterwards(ledger: Ledger, query: Artifact) -> tuple[Fix, ...]:
+def vacuum_afterwards(observations: Observations, query: Artifact) -> tuple[Fix, ...]:
     """Of the table that a flood of writes goes to, where that was looked up."""
-    written, statement = ledger.about(WriteTarget, query), ledger.scene.window.statement(query)
+    written, statement = observations.about(WriteTarget, query), observations.window.statement(query)
     if not (written and written.table and written.oid and query.database and statement):
         return ()
-    fix = vacuum_offer(query.database, written.table.name, written.oid, statement.rows)
+    fix = vacuum_fix(query.database, written.table.name, written.oid, statement.rows)
     fix = replace(fix, title=f"{fix.title}, once the writes have ended", is_follow_up=True)
     if statement.command == "DELETE":
-        return (unless_held(fix, ledger, query.database),)
+        return (unless_held(fix, observations, query.database),)
     measure = VacuumCatchesUp(
         database=query.database, table_oid=written.oid, backlog="new rows", diagnosed=statement.rows
     )

@@ -5,7 +5,7 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 
-from diagnosis.tools.probe import Probe
+from diagnosis.tools.context import ToolContext
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType, relation_of, setting_artifact
@@ -26,7 +26,7 @@ _ECHO = re.compile('current transaction is aborted|terminating background worker
 
 
 @dataclass(frozen=True)
-class Storm:
+class RepeatedError:
     entry: LogEntry
     """One of them."""
     per_second: float
@@ -52,54 +52,54 @@ class Storm:
 
 
 @dataclass(frozen=True)
-class Failures(Observation):
-    storms: tuple[Storm, ...]
+class RepeatedErrors(Observation):
+    errors: tuple[RepeatedError, ...]
 
     @property
     def summary(self) -> str:
-        return " ".join(storm.summary for storm in self.storms) or "No one error comes again and again."
+        return " ".join(storm.summary for storm in self.errors) or "No one error comes again and again."
 
     @property
     def signs(self) -> frozenset[Sign]:
-        return signs_if({Sign.FAILS: self.storms})
+        return signs_if({Sign.FAILS: self.errors})
 
 
 @tool(ArtifactType.METRIC)
-def group_errors(probe: Probe, metric: Artifact) -> Failures:
+def group_errors(context: ToolContext, metric: Artifact) -> RepeatedErrors:
     """Finds the errors that come again and again, the object that each names, and what feeds that object."""
-    storms = []
-    for entry, rate in (_logged(probe) or _unlogged(probe))[:MAX_STORMS]:
+    errors = []
+    for entry, rate in (_logged(context) or _unlogged(context))[:MAX_STORMS]:
         shape = text_hash(entry.statement)
-        ran = (s for s in probe.window.workload if entry.statement and text_hash(s.text) == shape)
+        ran = (s for s in context.window.workload if entry.statement and text_hash(s.text) == shape)
         query = next((statement.artifact for statement in ran), None)
-        setting = setting_behind(entry.message, probe.description.tuned_settings)
-        named = _named(probe, entry, entry.database or (query.database if query else None), query)
+        setting = setting_behind(entry.message, context.description.tuned_settings)
+        named = _named(context, entry, entry.database or (query.database if query else None), query)
         is_to_blame = setting and (setting != "search_path" or named.is_off_the_path)
         governor = setting_artifact(setting) if setting and is_to_blame else None
-        storms.append(storm := Storm(entry, rate, named, governor, query, _senders(probe, entry, query)))
+        errors.append(storm := RepeatedError(entry, rate, named, governor, query, _senders(context, entry, query)))
         if storm.setting:
-            probe.lead(metric, Edge.GOVERNS, storm.setting, Sign.GOVERNS)
-        probe.lead(metric, Edge.MENTIONS, named.artifact, Sign.NAMED_BY_ERRORS)
-        probe.saw(named.artifact, storm.summary)
+            context.link(metric, Edge.GOVERNS, storm.setting, Sign.GOVERNS)
+        context.link(metric, Edge.MENTIONS, named.artifact, Sign.NAMED_BY_ERRORS)
+        context.saw(named.artifact, storm.summary)
         if named.artifact.type is ArtifactType.COLUMN:
-            probe.saw(Artifact(ArtifactType.TABLE, relation_of(named.artifact.name), named.artifact.database))
+            context.saw(Artifact(ArtifactType.TABLE, relation_of(named.artifact.name), named.artifact.database))
         if named.lagging_sequence:
-            probe.lead(named.artifact, Edge.DERIVES_FROM, named.lagging_sequence)
-            probe.saw(named.lagging_sequence, "Its next value is below the highest key in the table.")
-    probe.saw(metric)
-    return Failures(metric, tuple(storms))
+            context.link(named.artifact, Edge.DERIVES_FROM, named.lagging_sequence)
+            context.saw(named.lagging_sequence, "Its next value is below the highest key in the table.")
+    context.saw(metric)
+    return RepeatedErrors(metric, tuple(errors))
 
 
-def _senders(probe: Probe, entry: LogEntry, query: Artifact | None) -> tuple[str | None, ...]:
-    if role := entry.role or (probe.statement(query).login_role if query else None):
+def _senders(context: ToolContext, entry: LogEntry, query: Artifact | None) -> tuple[str | None, ...]:
+    if role := entry.role or (context.statement(query).login_role if query else None):
         return (role,)
-    connected = (group.role for _, sample in probe.window.samples for group in sample.connections if group.role)
+    connected = (group.role for _, sample in context.window.samples for group in sample.connections if group.role)
     # One that connects for a moment may never have been sampled.
     return *dict.fromkeys(connected), None
 
 
-def _logged(probe: Probe) -> list[tuple[LogEntry, float]]:
-    window, groups = probe.window, defaultdict(list)
+def _logged(context: ToolContext) -> list[tuple[LogEntry, float]]:
+    window, groups = context.window, defaultdict(list)
     for entry in window.log:
         if entry.is_error and not _ECHO.match(entry.message):
             # A translated message is not shown, so its statement tells it from the others.
@@ -107,17 +107,17 @@ def _logged(probe: Probe) -> list[tuple[LogEntry, float]]:
             groups[re.sub(r"\b\d+\b", "?", entry.shown_message), sender].append(entry)
     # Only so many entries of each read are kept, but all are counted.
     kept = sum(map(len, groups.values()))
-    storms = []
+    errors = []
     for entries in sorted(groups.values(), key=len, reverse=True):
         rate = len(entries) / max(MIN_ERRORS, entries[-1].at - entries[0].at)
         if len(entries) >= MIN_ERRORS and rate >= MIN_PER_SECOND:
-            storms.append((entries[-1], max(rate, window.peak(Metric.LOG_ERRORS) * len(entries) / kept)))
-    return storms
+            errors.append((entries[-1], max(rate, window.peak(Metric.LOG_ERRORS) * len(entries) / kept)))
+    return errors
 
 
-def _unlogged(probe: Probe) -> list[tuple[LogEntry, float]]:
+def _unlogged(context: ToolContext) -> list[tuple[LogEntry, float]]:
     """With no log: a statement that sessions run and that is never counted fails. Planning it may give the error."""
-    window, found = probe.window, []
+    window, found = context.window, []
     if window.series(Metric.LOG_ERRORS) or not any(statement.calls for statement in window.workload):
         return []
     for statement in window.workload:
@@ -125,7 +125,7 @@ def _unlogged(probe: Probe) -> list[tuple[LogEntry, float]]:
             continue
         message = "the statement fails, and the log, which would say why, is not followed"
         try:
-            with probe.server(statement.artifact.database) as reader:
+            with context.server(statement.artifact.database) as reader:
                 plan_statement(reader, statement)
         except CannotSee as failure:
             is_its_own = isinstance(failure, QueryFailed) and "does not exist" in str(failure)
@@ -136,12 +136,12 @@ def _unlogged(probe: Probe) -> list[tuple[LogEntry, float]]:
     return found
 
 
-def _named(probe: Probe, entry: LogEntry, likely: str | None, query: Artifact | None) -> Named:
+def _named(context: ToolContext, entry: LogEntry, likely: str | None, query: Artifact | None) -> Named:
     is_refused_write = "read-only transaction" in entry.message or "during recovery" in entry.message
-    if is_refused_write and probe.target.known_facts().is_standby:
-        return Named(Artifact(ArtifactType.DATABASE, likely or probe.target.home_database))
-    for database in probe.databases(likely):
-        with suppress(CannotSee), probe.server(database) as reader:
+    if is_refused_write and context.target.known_facts().is_standby:
+        return Named(Artifact(ArtifactType.DATABASE, likely or context.target.home_database))
+    for database in context.databases(likely):
+        with suppress(CannotSee), context.server(database) as reader:
             if named := object_named(reader, database, entry):
                 return named
     return Named(query or Artifact(ArtifactType.LOG, entry.sqlstate or "errors"))

@@ -6,7 +6,8 @@ import sqlglot
 from sqlglot.optimizer.qualify import qualify
 from sqlglot.optimizer.unnest_subqueries import unnest_subqueries
 
-from diagnosis.tools.probe import PlannedStatement, Probe
+from diagnosis.tools.context import ToolContext
+from diagnosis.tools.probe import PlannedStatement
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
@@ -64,26 +65,26 @@ class Subqueries(Observation):
 
 
 @tool(ArtifactType.PLAN)
-def inspect_joins(probe: Probe, plan: Artifact) -> Joins:
+def inspect_joins(context: ToolContext, plan: Artifact) -> Joins:
     """Finds the joins of a plan that have no condition, no equality, or a key that multiplies the rows."""
-    joins = Joins(plan, tuple(wide_joins(probe.planned(plan).plan.root)))
-    probe.saw(plan, joins.summary if joins.wide else "")
+    joins = Joins(plan, tuple(wide_joins(context.planned(plan).plan.root)))
+    context.saw(plan, joins.summary if joins.wide else "")
     return joins
 
 
 @tool(ArtifactType.PLAN)
-def inspect_subqueries(probe: Probe, plan: Artifact) -> Subqueries:
+def inspect_subqueries(context: ToolContext, plan: Artifact) -> Subqueries:
     """Finds a subquery that runs once for each row, and tries the statement with a join in its place."""
-    planned = probe.planned(plan)
+    planned = context.planned(plan)
     found = Subqueries(
         plan, next(iter(per_row_parts(planned.plan.root)), None), planned.plan.root, planned.rows_handled()
     )
-    probe.saw(plan, found.summary if found.per_row else "")
+    context.saw(plan, found.summary if found.per_row else "")
     if found.per_row and planned.statement.command == "SELECT":
         try:
             # From the normalised text, so that the rewrite quotes no literal.
             rewrite = _unnested(reading_form(planned.statement.text).sql, planned)
-            with probe.server(plan.database) as reader:
+            with context.server(plan.database) as reader:
                 rewritten = explain(reader, rewrite, planned.plan.settings)
         except (CannotSee, sqlglot.errors.SqlglotError):
             return found

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from diagnosis.tools.probe import Probe
+from diagnosis.tools.context import ToolContext
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType, setting_artifact
@@ -21,7 +21,7 @@ _HELD_BY_READERS = re.compile(r"RecoveryConflict|relation|BufferPin")
 
 
 @dataclass(frozen=True)
-class Following(Observation):
+class ReplicationProgress(Observation):
     follower: Follower
     """As last seen."""
     budget_bytes: float
@@ -59,7 +59,7 @@ class Following(Observation):
 
 
 @dataclass(frozen=True)
-class Conflicts(Observation):
+class RecoveryConflicts(Observation):
     count: int
     reason: str | None
     """The server's own words."""
@@ -97,30 +97,32 @@ class Promotion(Observation):
 
 
 @tool(ArtifactType.STANDBY, ArtifactType.SLOT)
-def inspect_follower(probe: Probe, artifact: Artifact) -> Following:
+def inspect_follower(context: ToolContext, artifact: Artifact) -> ReplicationProgress:
     """Shows how far behind a standby or slot is, whether it moves, and whether sending or replay is what lags."""
-    seen = [(wal, one) for _, wal in probe.window.recorded(WAL) for one in wal.followers if one.artifact == artifact]
+    seen = [(wal, one) for _, wal in context.window.recorded(WAL) for one in wal.followers if one.artifact == artifact]
     if not seen:
         raise CannotSee("it was not there in the window")
     (wal, last), earlier = seen[-1], seen[max(0, len(seen) - 3)][1]
     is_this_server = artifact.type is ArtifactType.STANDBY and last.pid is None
     gained = earlier.behind_bytes - last.behind_bytes
-    found = Following(artifact, last, wal.budget_bytes, last.position > earlier.position, gained, is_this_server)
-    probe.saw(artifact, found.summary)
+    found = ReplicationProgress(
+        artifact, last, wal.budget_bytes, last.position > earlier.position, gained, is_this_server
+    )
+    context.saw(artifact, found.summary)
     return found
 
 
 @tool(ArtifactType.METRIC, ArtifactType.STANDBY)
-def read_recovery_conflicts(probe: Probe, artifact: Artifact) -> Conflicts:
+def read_recovery_conflicts(context: ToolContext, artifact: Artifact) -> RecoveryConflicts:
     """On a standby, finds the statement that replay cancels or waits for."""
-    window = probe.window
+    window = context.window
     logged = [entry for entry in window.recent_log if "conflict with recovery" in entry.message]
     states = [one.state for _, wal in window.recorded(WAL)[-1:] for one in wal.followers if one.pid is None]
     holds_up_replay = any(map(_HELD_BY_READERS.match, states))
     count = len(logged) or int(window.peak(Metric.RECOVERY_CONFLICTS) > 0)
-    probe.saw(artifact)
+    context.saw(artifact)
     if not count and not holds_up_replay:
-        return Conflicts(artifact, 0, None, None, False)
+        return RecoveryConflicts(artifact, 0, None, None, False)
 
     cancelled = {text_hash(entry.statement) for entry in logged if entry.statement}
     readers = [s for _, sample in window.samples for s in sample.sessions if s.is_client and s.query_key]
@@ -132,24 +134,24 @@ def read_recovery_conflicts(probe: Probe, artifact: Artifact) -> Conflicts:
     reason = logged[-1].detail if logged else None
     is_for_rows = not holds_up_replay and (reason is None or "row versions" in reason)
     setting = setting_artifact("hot_standby_feedback" if is_for_rows else "max_standby_streaming_delay")
-    found = Conflicts(artifact, count, reason, statement.artifact if statement else setting, holds_up_replay)
+    found = RecoveryConflicts(artifact, count, reason, statement.artifact if statement else setting, holds_up_replay)
     if statement:
-        probe.lead(artifact, Edge.BLOCKS, statement.artifact)
-        probe.saw(statement.artifact, f"{found.summary} Text: {shown_sql(statement.text)}")
+        context.link(artifact, Edge.BLOCKS, statement.artifact)
+        context.saw(statement.artifact, f"{found.summary} Text: {shown_sql(statement.text)}")
     else:
-        probe.lead(artifact, Edge.GOVERNS, setting)
-        probe.saw(setting, f"{found.summary} It is {probe.setting(setting.name)}.")
+        context.link(artifact, Edge.GOVERNS, setting)
+        context.saw(setting, f"{found.summary} It is {context.setting(setting.name)}.")
     return found
 
 
 @tool(ArtifactType.DATABASE)
-def inspect_promotion(probe: Probe, database: Artifact) -> Promotion:
+def inspect_promotion(context: ToolContext, database: Artifact) -> Promotion:
     """Shows when this server became the primary, and whether any standby follows it."""
-    if not (samples := probe.window.recorded(WAL)):
+    if not (samples := context.window.recorded(WAL)):
         raise CannotSee("its WAL position was not read")
     wal = samples[-1][1]
     at = datetime.fromtimestamp(wal.promoted_at, UTC) if wal.promoted_at else None
     standbys = sum(one.type == ArtifactType.STANDBY for one in wal.followers)
     promotion = Promotion(database, at, standbys if wal.sees_standbys else None)
-    probe.saw(database, promotion.summary)
+    context.saw(database, promotion.summary)
     return promotion

@@ -5,7 +5,7 @@ import shlex
 from dataclasses import replace
 
 from diagnosis.fixes.actions.base import Audience
-from diagnosis.fixes.actions.settings import Knob, SetSetting
+from diagnosis.fixes.actions.settings import SetSetting, SizeRange
 from diagnosis.fixes.fix import Fix
 from diagnosis.tools.resources.settings import SettingState
 from monitor.config import Manager
@@ -35,11 +35,11 @@ def restoring(state: SettingState, role: str | None, database: str | None) -> Se
     return _on_server(state, value).model_copy(update={"shown": value})
 
 
-def tuning_server(state: SettingState, knob: Knob) -> SetSetting:
+def tuning_server(state: SettingState, knob: SizeRange) -> SetSetting:
     return _on_server(state, None).model_copy(update={"knob": knob}).at(knob.estimate)
 
 
-def tuning_role(state: SettingState, role: str, database: str | None, knob: Knob) -> SetSetting:
+def tuning_role(state: SettingState, role: str, database: str | None, knob: SizeRange) -> SetSetting:
     override = state.override_for(role, database)
     own = override if override and override.role else None
     scope, was = Audience(role, own.database if own else None), own.value if own else None
@@ -52,7 +52,7 @@ def _on_server(state: SettingState, value: str | None) -> SetSetting:
     return SetSetting(name=server.name, scope=None, value=value, was=was, shown_before=server.value)
 
 
-def setting_offer(action: SetSetting, state: SettingState, manager: Manager, title: str, cost: str, expect: str) -> Fix:
+def setting_fix(action: SetSetting, state: SettingState, manager: Manager, title: str, cost: str, expect: str) -> Fix:
     fix, server = Fix(action, "approval", title, cost, expect), state.on_server
     if action.scope is None and manager != "none":
         value = action.shown or server.default_value or ""

@@ -5,7 +5,8 @@ import time
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from diagnosis.tools.probe import Probe, Scene
+from diagnosis.tools.context import ToolContext
+from diagnosis.tools.probe import Scene
 from diagnosis.tools.registry import Observation, Tool
 from monitor.artifacts import Artifact
 from monitor.errors import CannotSee, QueryFailed
@@ -42,10 +43,11 @@ class Entry:
         return self.observation.summary if self.observation else self.blind_spot or ""
 
 
-class Ledger:
-    def __init__(self, scene: Scene, earlier: "Ledger | None" = None) -> None:
+class Observations:
+    def __init__(self, scene: Scene, earlier: "Observations | None" = None) -> None:
         """What an `earlier` search of the same scene observed is not asked of the server again."""
         self.scene = scene
+        self.window, self.description, self.target = scene.window, scene.description, scene.target
         self.entries: dict[Move, Entry] = {}
         self._remembered = earlier.entries if earlier else {}
 
@@ -56,11 +58,11 @@ class Ledger:
         return self.entries[move]
 
     def _observe(self, move: Move) -> Entry:
-        probe, began, is_denied = Probe(self.scene, move.sql), time.monotonic(), False
+        context, began, is_denied = ToolContext(self.scene, move.sql), time.monotonic(), False
         try:
-            observation = move.tool.function(probe, move.artifact)
+            observation = move.tool.function(context, move.artifact)
         except CannotSee as failure:
-            blind_spot = probe.blind_spot(move.artifact, failure)
+            blind_spot = context.blind_spot(move.artifact, failure)
             is_denied = isinstance(failure, QueryFailed) and failure.is_denied
         except Exception:
             log.exception("The tool %s failed on %s", move.tool.name, move.artifact.id)
@@ -69,7 +71,7 @@ class Ledger:
             self.scene.graph.mark(move.artifact, observation.signs)
             seconds = time.monotonic() - began
             return Entry(
-                move, observation, None, probe.reads, tuple(probe.revealed), seconds, False, probe.asked_server
+                move, observation, None, context.reads, tuple(context.revealed), seconds, False, context.asked_server
             )
         return Entry(move, None, blind_spot, {}, (), time.monotonic() - began, is_denied)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from diagnosis.tools.probe import Probe
+from diagnosis.tools.context import ToolContext
 from diagnosis.tools.registry import Observation, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType, relation_of
@@ -36,11 +36,11 @@ class SequenceState(Observation):
 
 
 @tool(ArtifactType.SEQUENCE)
-def inspect_sequence(probe: Probe, sequence: Artifact) -> SequenceState:
+def inspect_sequence(context: ToolContext, sequence: Artifact) -> SequenceState:
     """Shows how many values a sequence has left, by its own limit or by that of the narrowest column that it feeds."""
     seen = [
         (at, use)
-        for at, limits in probe.window.recorded(LIMITS)
+        for at, limits in context.window.recorded(LIMITS)
         for use in limits.sequences
         if (use.name, limits.database) == (sequence.name, sequence.database)
     ]
@@ -51,9 +51,9 @@ def inspect_sequence(probe: Probe, sequence: Artifact) -> SequenceState:
     seconds_left = (1 - last.used_ratio) / gained * (last_at - first_at) if gained > 0 and last.used_ratio < 1 else None
     narrowest = Artifact(ArtifactType.COLUMN, last.narrow_column, sequence.database) if last.narrow_column else sequence
     state = SequenceState(sequence, last, narrowest, seconds_left)
-    probe.saw(sequence, state.summary)
+    context.saw(sequence, state.summary)
     if last.narrow_column:
-        probe.lead(sequence, Edge.CONSTRAINS, narrowest)
-        probe.saw(narrowest, f"It holds no more than {last.limit:,.0f}.")
-        probe.saw(Artifact(ArtifactType.TABLE, relation_of(last.narrow_column), sequence.database))
+        context.link(sequence, Edge.CONSTRAINS, narrowest)
+        context.saw(narrowest, f"It holds no more than {last.limit:,.0f}.")
+        context.saw(Artifact(ArtifactType.TABLE, relation_of(last.narrow_column), sequence.database))
     return state

@@ -1,0 +1,113 @@
+"""What a tool is given: access to the incident and the server, and a record of what it read."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from diagnosis.tools.probe import PlannedStatement, Scene
+from monitor.artifacts import Artifact, ArtifactType
+from monitor.db.catalog import Relation
+from monitor.db.connection import Reader
+from monitor.errors import BlindSpot, CannotSee, QueryFailed
+from monitor.signals import Sign, Signal
+from monitor.workload.statements import StatementLoad
+from profiler.data.case import Pipeline
+from profiler.graph.artifact_graph import Edge
+from profiler.plans.accesses import read_accesses
+from profiler.plans.explain import plan_statement
+
+FAINT_SHARE, FAINT_DISTANCE = 0.2, 6
+
+
+class ToolContext:
+    def __init__(self, scene: Scene, sql: str | None = None) -> None:
+        self._scene, self.sql, self.case = scene, sql, scene.case
+        self.window, self.description, self.target = scene.window, scene.description, scene.target
+        self.outage = scene.outage
+        self.reads: dict[Artifact, str] = {}
+        self.revealed: dict[Artifact, None] = {}
+        self.asked_server = False
+
+    @contextmanager
+    def server(self, database: str | None = None) -> Iterator[Reader]:
+        self.asked_server = True
+        with self._scene.target.server.read(database) as reader:
+            yield reader
+
+    @contextmanager
+    def pipeline(self, artifact: Artifact) -> Iterator[Pipeline]:
+        pipeline, self.asked_server = self.case.pipeline(artifact.database), True
+        with pipeline.lineage.reader.connected():
+            yield pipeline
+
+    def setting(self, name: str) -> str:
+        """The server's own value at the window's end, in pg_settings' unit."""
+        return self.target.setting(name, self.window.until)
+
+    def databases(self, likely: str | None = None) -> list[str]:
+        """Where to look for an object: in its database if that is known, else in the DSN's first."""
+        watched = self.target.databases()
+        return [likely] if likely in watched else sorted(watched, key=lambda name: name != self.target.home_database)
+
+    def saw(self, artifact: Artifact, note: str = "") -> None:
+        known = self.reads.get(artifact, "")
+        self.reads[artifact] = known if note in known else f"{known} {note}".strip()
+
+    def link(self, known: Artifact, edge: Edge, found: Artifact, *signs: Signal, share: float = 1.0) -> None:
+        self._scene.graph.link(known, edge, found, share)
+        self._scene.graph.mark(found, signs)
+        self.revealed[found] = None
+
+    def start_from(self, artifact: Artifact) -> None:
+        """For an artifact that any symptom leads to, however faintly."""
+        for symptom in self._scene.graph.symptoms:
+            self._scene.graph.link(symptom, Edge.MENTIONS, artifact, FAINT_SHARE, distance=FAINT_DISTANCE)
+
+    def mark(self, known: Artifact, *signs: Signal) -> None:
+        self._scene.graph.mark(known, signs)
+        self.revealed[known] = None
+
+    def statement(self, artifact: Artifact) -> StatementLoad:
+        if (statement := self.window.statement(artifact.sibling(ArtifactType.QUERY))) is None:
+            raise CannotSee("it did not run in the window")
+        return statement
+
+    def planned(self, plan: Artifact) -> PlannedStatement:
+        """Planned once for the incident. A failure is remembered too, so that it is not logged again."""
+        plans, self.asked_server = self._scene.plans, True
+        if plan not in plans:
+            try:
+                statement = self.statement(plan)
+                with self.server(plan.database) as reader:
+                    found = plan_statement(reader, statement)
+                    plans[plan] = PlannedStatement(statement, found, read_accesses(reader, found.root))
+            except CannotSee as failure:
+                plans[plan] = failure
+        if isinstance(planned := plans[plan], CannotSee):
+            if (query := plan.sibling(ArtifactType.QUERY)) in self._scene.graph:
+                self._scene.graph.mark(query, [Sign.UNPLANNED])
+            raise planned
+        self.saw(plan)
+        return planned
+
+    def planned_if_possible(self, query: Artifact) -> PlannedStatement | None:
+        try:
+            return self.planned(query.sibling(ArtifactType.PLAN))
+        except CannotSee:
+            return None
+
+    def blind_spot(self, artifact: Artifact, failure: CannotSee) -> str:
+        unseen = f"{artifact.id} could not be inspected: {str(failure).rstrip('.')}"
+        facts = self._scene.target.facts
+        if not isinstance(failure, QueryFailed) or facts is None:
+            return f"{unseen}."
+        if failure.is_timeout:
+            return str(BlindSpot(unseen, "diagnose again once the lock or the load has gone."))
+        if failure.is_denied and "row-level security" in unseen:
+            return str(BlindSpot(unseen, f"ALTER ROLE {facts.role} BYPASSRLS;"))
+        if failure.is_denied and not facts.can_read_data:
+            return str(BlindSpot(unseen, f"GRANT pg_read_all_data TO {facts.role};"))
+        return f"{unseen}."
+
+
+def table_artifact(relation: Relation, database: str | None) -> Artifact:
+    return Artifact(ArtifactType.TABLE, relation.name, database)
