@@ -13,6 +13,9 @@ from typing import Literal, get_args
 
 from daemon.replay.stage import Stage
 
+_PACKAGE = "daemon.replay.faults"
+TOPICS = ("locks", "statements", "indexes", "vacuum", "replication", "resources", "errors", "data")
+
 HEALTHY, DECOY = "healthy", "decoy"
 """In place of a kind: a look-alike that is an episode of its own, and one that stands beside other faults."""
 
@@ -78,37 +81,44 @@ def fault(
     cores: float | None = None,
     needs_history: bool = False,
     is_fixable: bool = False,
+    batch: str | None = None,
 ) -> Callable[[Callable[[Stage], Play]], Fault]:
     """`kinds` is the right kind, then any other that is as right.
 
     `settings` go into postgresql.conf before the server starts. `cores` is the CPU that it keeps busy, and lets it
     share an episode with other faults; leave it out if it needs the server to itself. `needs_history` keeps pgmedic
-    recording from before the damage. `is_fixable` says that a safe or approved fix can mend it.
+    recording from before the damage. `is_fixable` says that a safe or approved fix can repair it. `batch` is the
+    first part of its name, and labels the set of faults that it was written with.
     """
 
     def register(play: Callable[[Stage], Play]) -> Fault:
-        name = f"{play.__module__.split('.')[-2]}/{kinds[0]}/{play.__name__}"
-        return Fault(name, kinds, play, dict(settings or {}), cores, needs_history, is_fixable)
+        return Fault(_name(play, kinds[0], batch), kinds, play, dict(settings or {}), cores, needs_history, is_fixable)
 
     return register
 
 
 def data_fault(
-    *kinds: str, modes: tuple[Mode, ...] = ("warm", "cold")
+    *kinds: str, modes: tuple[Mode, ...] = ("warm", "cold"), batch: str | None = None
 ) -> Callable[[Callable[[Stage], Play]], tuple[Fault, ...]]:
     """A fault of wrong data, played once in each mode. It calls `Stage.check` before its first yield."""
 
     def register(play: Callable[[Stage], Play]) -> tuple[Fault, ...]:
-        name = f"{play.__module__.split('.')[-2]}/{kinds[0]}/{play.__name__}"
+        name = _name(play, kinds[0], batch)
         return tuple(Fault(f"{name}/{mode}", kinds, play, {}, None, mode != "cold", True, mode) for mode in modes)
 
     return register
 
 
+def _name(play: Callable[[Stage], Play], kind: str, batch: str | None) -> str:
+    """With no label, the batch is `core` in a topic's folder, and the package's name in any other."""
+    is_in_topic = play.__module__.removeprefix(f"{_PACKAGE}.").partition(".")[0] in TOPICS
+    return f"{batch or ('core' if is_in_topic else play.__module__.split('.')[-2])}/{kind}/{play.__name__}"
+
+
 @cache
 def all_faults() -> dict[str, Fault]:
-    """By name, which is batch/kind/function. A batch is a package under daemon.replay.faults."""
-    package = importlib.import_module("daemon.replay.faults")
+    """By name, which is batch/kind/function."""
+    package = importlib.import_module(_PACKAGE)
     modules = [importlib.import_module(m.name) for m in pkgutil.walk_packages(package.__path__, f"{package.__name__}.")]
     members = (
         member if isinstance(member, tuple) else (member,) for module in modules for member in vars(module).values()

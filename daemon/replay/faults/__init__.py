@@ -1,1 +1,1 @@
-"""The benchmark's faults, a package for each batch."""
+"""The benchmark's faults, in a folder for each topic and a module for each kind."""

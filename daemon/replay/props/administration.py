@@ -6,7 +6,7 @@ from pathlib import Path
 from psycopg import sql
 
 from daemon.replay.binaries import as_server_user
-from daemon.replay.cluster import Cluster
+from daemon.replay.cluster import SUPERUSER, Cluster
 from daemon.replay.stage import DidNotHold, Stage
 
 MEGABYTE = 2**20
@@ -73,3 +73,8 @@ def move_wal(stage: Stage, volume: Path) -> None:
     subprocess.run(["mv", usual, volume], check=True, **as_server_user())
     usual.symlink_to(volume / usual.name)
     stage.cluster.start()
+
+
+def keep_switching(stage: Stage) -> None:
+    """Stands in for a server that fills a segment every few seconds."""
+    stage.load("SELECT pg_switch_wal()", clients=1, pause=3, role=SUPERUSER)

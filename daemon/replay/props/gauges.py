@@ -8,6 +8,7 @@ import psycopg
 
 from daemon.replay.cluster import Cluster
 from daemon.replay.load import Load
+from daemon.replay.props.sample_tables import Table
 from daemon.replay.stage import Stage
 
 SAMPLE_SECONDS = 0.25
@@ -51,3 +52,7 @@ def waiting_for_lock(stage: Stage, condition: str) -> int:
 
 def times_logged(cluster: Cluster, phrase: str) -> int:
     return sum(file.read_bytes().count(phrase.encode()) for file in (cluster.data_dir / "log").glob("*.log"))
+
+
+def dead_rows(stage: Stage, table: Table) -> int:
+    return int(stage.admin(f"SELECT n_dead_tup FROM pg_stat_user_tables WHERE relid = '{table}'::regclass"))

@@ -136,3 +136,8 @@ class Meter:
     def rows_per_second(self) -> float:
         usage = self.recent()
         return usage.per_second(usage.rows)
+
+
+def reads_over(stage: Stage, query: str, blocks: int) -> Callable[[], bool]:
+    meter = Meter(stage, query)
+    return lambda: meter.blocks_per_call() > blocks

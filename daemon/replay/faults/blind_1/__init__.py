@@ -1,1 +1,0 @@
-"""The first batch of faults written without sight of the diagnosis code."""

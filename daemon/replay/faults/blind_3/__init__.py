@@ -1,1 +1,0 @@
-"""The third batch of blind faults, written without sight of how diagnosis works."""

@@ -1,1 +1,0 @@
-"""At least three forms of every kind, healthy look-alikes, and decoys."""

@@ -1,0 +1,1 @@
+"""Wrong data in a pipeline of tables and views."""

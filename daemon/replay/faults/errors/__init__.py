@@ -1,0 +1,1 @@
+"""Failing statements, and a server that is down."""

@@ -1,0 +1,1 @@
+"""Missing, invalid and redundant indexes."""

@@ -1,0 +1,1 @@
+"""Sessions that wait for each other."""

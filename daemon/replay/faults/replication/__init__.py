@@ -1,0 +1,1 @@
+"""Standbys, replication slots and WAL archiving."""

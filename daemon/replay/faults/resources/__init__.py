@@ -1,0 +1,1 @@
+"""Connections, memory, CPU, disk and settings."""

@@ -1,0 +1,1 @@
+"""Dead rows and transaction IDs that vacuum does not clean up."""
