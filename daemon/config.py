@@ -35,11 +35,11 @@ class TargetSection(TargetConfig):
     @model_validator(mode="after")
     def _has_one_source_for_each_password(self) -> Self:
         if (self.password_file and self.password_command) or (self.admin_password_file and self.admin_password_command):
-            raise ValueError("give a password either a file or a command")
+            raise ValueError("give either a password file or a password command, not both")
         return self
 
     @model_validator(mode="after")
-    def _is_known_to_prometheus(self) -> Self:
+    def _has_prometheus_labels(self) -> Self:
         if self.prometheus_url and not (self.prometheus_labels or self.match):
             raise ValueError('with prometheus_url, give prometheus_labels, such as { instance = "db1:9187" }')
         return self
@@ -53,7 +53,7 @@ class TargetSection(TargetConfig):
         return Login(self.admin_dsn, self.admin_password_file, self.admin_password_command, "admin_")
 
     def for_watching(self) -> TargetConfig:
-        """Without the fixing role, which only the remedy may hold."""
+        """Without the fixing role, which only daemon/remedy may use."""
         return TargetConfig.model_construct(**{name: getattr(self, name) for name in TargetConfig.model_fields})
 
 
@@ -64,7 +64,7 @@ def default_state_dir() -> Path:
 
 
 def _require_label_length(what: str, names: Iterable[str]) -> None:
-    """Our own alerts carry these names, and are filed and resolved by them."""
+    """These names become labels of pgmedic's own alerts, and the webhook refuses longer labels."""
     if any(len(name) > MAX_LABEL_LENGTH for name in names):
         raise ValueError(f"{what} has a name of over {MAX_LABEL_LENGTH:,} characters; shorten it")
 
@@ -72,7 +72,7 @@ def _require_label_length(what: str, names: Iterable[str]) -> None:
 class Config(Section):
     state_dir: Path = Field(default_factory=default_state_dir)
     user: str | None = None
-    """Whom root becomes, so that its commands log in and keep files as the service does."""
+    """Commands run by root switch to this user, so they log in and own files as the service does."""
     server: ServerConfig = ServerConfig()
     fixes: FixesConfig = FixesConfig()
     llm: LlmConfig | None = None
@@ -87,21 +87,21 @@ class Config(Section):
 
     @field_validator("rules")
     @classmethod
-    def _make_sense(cls, rules: dict[str, RuleConfig]) -> dict[str, RuleConfig]:
+    def _rules_are_valid(cls, rules: dict[str, RuleConfig]) -> dict[str, RuleConfig]:
         configured_rules(rules)
         _require_label_length("a rule", rules)
         return rules
 
     @field_validator("targets")
     @classmethod
-    def _have_own_names(cls, targets: tuple[TargetSection, ...]) -> tuple[TargetSection, ...]:
+    def _names_are_unique(cls, targets: tuple[TargetSection, ...]) -> tuple[TargetSection, ...]:
         if len({target.name for target in targets}) < len(targets):
             raise ValueError("two targets have the same name; rename one")
         _require_label_length("a target", [target.name for target in targets])
         return targets
 
     def target_named(self, name: str | None, how: str = "--target") -> TargetSection:
-        """An only target needs no name."""
+        """The name is optional when there is only one target."""
         chosen = [target for target in self.targets if name in (None, target.name)]
         if len(chosen) != 1:
             raise UsageError(f"Choose a target: give {how} with one of {', '.join(t.name for t in self.targets)}.")

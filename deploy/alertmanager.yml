@@ -6,7 +6,7 @@ route:
     - receiver: pgmedic-db1
       matchers: ['instance=~"db1(:[0-9]+)?"', 'alertname!~"Pgmedic.*"']
       group_by: [instance]
-      # The sooner it looks, the more is still there to see.
+      # A short wait lets pgmedic look while the problem is still happening.
       group_wait: 1s
       group_interval: 10s
       continue: true

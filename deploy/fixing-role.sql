@@ -7,8 +7,9 @@ BEGIN
     END IF;
 END $$;
 
--- A reload reads every configuration file. This function names those with an edit that is not loaded yet, so that
--- a fix does not bring it in. It shows nothing of what is in them. Run this file as a superuser in admin_dsn's database.
+-- A reload reads every configuration file. This function lists the files with edits that are not loaded yet, so that
+-- a fix does not activate them by accident. It does not show their contents.
+-- Run this file as a superuser in admin_dsn's database.
 DO $do$
 BEGIN
     IF current_setting('is_superuser') = 'off' THEN
@@ -63,14 +64,14 @@ BEGIN
     GRANT EXECUTE ON FUNCTION pgmedic_fixes.edited_config_files() TO pgmedic_fixer;
 END $do$;
 
--- Grant only what it may do. A fix that lacks a grant is refused, and names it.
+-- Grant only what you want it to do. If a fix needs a grant that is missing, it is refused and names the grant.
 
--- To cancel or end a session that is no superuser's.
+-- To cancel or terminate sessions, except those of superusers.
 GRANT pg_signal_backend TO pgmedic_fixer;
 
 -- For ANALYZE, VACUUM, indexes and repairs, it must be a member of the role that owns the tables.
 --GRANT the_owner_of_your_tables TO pgmedic_fixer;
 
--- To change these settings, from PostgreSQL 15 on. Run the second in admin_dsn's database.
+-- To change these settings, from PostgreSQL 15 on. Run the second grant in admin_dsn's database.
 --GRANT ALTER SYSTEM ON PARAMETER work_mem, max_wal_size TO pgmedic_fixer;
 --GRANT EXECUTE ON FUNCTION pg_reload_conf() TO pgmedic_fixer;

@@ -10,12 +10,12 @@ fail() { echo "$1" >&2; exit 2; }
 case "$*" in
     "") grants="role.sql" ;;
     --read-data) grants="role.sql read-data.sql" ;;
-    *) fail "The one option is --read-data." ;;
+    *) fail "The only option is --read-data." ;;
 esac
 
 state=/var/lib/pgmedic
 [ -z "$(ls -A "$state" 2>/dev/null)" ] || [ -e "$state/incidents.db" ] ||
-    fail "$state holds other files, and would be given to pgmedic: run init again with a --state-dir of its own."
+    fail "$state holds other files, and pgmedic would become their owner: run init again with an empty --state-dir."
 
 id pgmedic >/dev/null 2>&1 ||
     useradd --system --user-group --home-dir "$state" --shell /usr/sbin/nologin pgmedic
@@ -24,7 +24,7 @@ runuser -u pgmedic -- /usr/local/bin/pgmedic --version ||
 # On Debian, this group reads the server's log.
 if getent group adm >/dev/null; then usermod --append --groups adm pgmedic; fi
 
-# Percent-encoded, so that any name is one word, and only a name to psql.
+# Percent-encoded, so that each name is one shell word and psql cannot take it for a connection string.
 databases() {
     "$@" -d postgres -Atc "SET search_path = pg_catalog" -c "SELECT regexp_replace(encode(namesend(datname), 'hex'), '..', '%\\&', 'g')
         FROM pg_database WHERE datallowconn AND NOT datistemplate"
@@ -32,12 +32,12 @@ databases() {
 
 add_role() {
     if [ "$("$@" -d postgres -Atc 'SELECT pg_is_in_recovery()')" = t ]; then
-        echo "A standby takes its roles from its primary: run $grants there."
+        echo "This server is a standby, so it gets its roles from the primary: run $grants there."
     else
         names=$(databases "$@")
         for name in $names; do
             "$@" -d "postgresql:///$name" <"$here/role.sql" ||
-                echo "role.sql failed in one database, which sudo daemon doctor will name if that hides anything." >&2
+                echo "role.sql failed in one database. Run sudo daemon doctor to see whether that matters." >&2
         done
         for file in $grants; do "$@" -d postgres <"$here/$file"; done
     fi
@@ -47,7 +47,7 @@ add_role runuser -u postgres -- psql -X -q -v ON_ERROR_STOP=1 -h /var/run/postgr
 install -d -m 755 /etc/pgmedic
 install -d -m 700 -o pgmedic -g pgmedic "$state"
 if [ -e /etc/pgmedic/pgmedic.toml ]; then
-    echo "/etc/pgmedic/pgmedic.toml is there already, and is kept."
+    echo "/etc/pgmedic/pgmedic.toml already exists, and was not changed."
 else
     install -m 640 -g pgmedic "$here"/pgmedic.toml /etc/pgmedic/pgmedic.toml
 fi
@@ -62,7 +62,7 @@ if [ -d /run/systemd/system ]; then
     systemctl daemon-reload
     systemctl enable --quiet pgmedic
     systemctl restart pgmedic || fail "pgmedic did not start: see why with sudo daemon doctor"
-    echo "pgmedic is running. The password of its pages is in /etc/pgmedic/token."
+    echo "pgmedic is running. The password for its web pages is in /etc/pgmedic/token."
     if grep -q '^webhook_token_file = "webhook-token"' /etc/pgmedic/pgmedic.toml; then
         echo "The token for Alertmanager, Grafana and dbt is in /etc/pgmedic/webhook-token."
     fi

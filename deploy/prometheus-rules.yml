@@ -1,5 +1,5 @@
 groups:
-  # What pgmedic cannot tell you itself. Send these to people.
+  # Problems with pgmedic that it cannot report itself. Route these to people.
   - name: pgmedic
     rules:
       - alert: PgmedicDown
@@ -13,7 +13,7 @@ groups:
         for: 30m
         labels: { severity: info }
         annotations:
-          summary: The {{ $labels.collector }} of {{ $labels.target }} are not read. Run daemon doctor there.
+          summary: The {{ $labels.collector }} collector keeps failing for {{ $labels.target }}. Run daemon doctor there.
       - alert: PgmedicCannotNotify
         expr: pgmedic_notifications{outcome="waiting"} > 0
         for: 10m
@@ -27,8 +27,8 @@ groups:
         annotations:
           summary: Fixes on {{ $labels.instance }} have been paused for a day.
 
-  # Over postgres_exporter, for those who have no rule pack. Send these to pgmedic too. Each keeps
-  # the instance label, by which Alertmanager finds the right pgmedic.
+  # Basic rules on postgres_exporter's metrics, if you have none yet. Route these to pgmedic too.
+  # Each keeps the instance label, which Alertmanager uses to choose the right pgmedic.
   - name: postgres
     rules:
       - alert: PostgresDown
@@ -53,4 +53,4 @@ groups:
         expr: sum by (instance, datname) (increase(pg_stat_database_deadlocks[2m])) > 0
         labels: { severity: warning }
         annotations:
-          summary: Transactions in {{ $labels.datname }} deadlock.
+          summary: Transactions in {{ $labels.datname }} are deadlocking.

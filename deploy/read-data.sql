@@ -1,4 +1,4 @@
--- A separate choice: this lets the watching role read every table.
+-- Optional: this lets the watching role read every table.
 -- Without it pgmedic judges a slow statement by its text, the catalog and the counters. With it, it also
--- plans statements, counts on samples of rows, and runs data checks. Rows never leave the host.
+-- plans statements, samples rows, and runs data checks. Rows never leave the host.
 GRANT pg_read_all_data TO pgmedic;

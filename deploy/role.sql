@@ -1,4 +1,4 @@
--- The watching role. It sees sessions, statistics and settings, and can read no table.
+-- The watching role. It sees sessions, statistics and settings, but cannot read tables.
 -- Run this as an administrator in each database to be watched. It is safe to run again.
 -- The role has no password: on the database host, the system user pgmedic logs in by peer authentication.
 -- For another host, give it one in psql with \password pgmedic
@@ -28,9 +28,9 @@ BEGIN
     END IF;
 END $$;
 
--- Both functions run with your rights. They take only the ids of relations, and show no value of any row.
+-- Both functions run with your rights. They take only relation OIDs, and never return a value from a row.
 
--- How far each sequence has got. Each one read is locked until the transaction ends, hence the limit.
+-- The last value of each sequence. Reading one locks it until the transaction ends, so a call reads at most 1,000.
 CREATE FUNCTION pgmedic.sequence_positions(sequences oid[])
 RETURNS TABLE (sequence_id oid, last_value bigint)
 LANGUAGE sql STRICT SECURITY DEFINER SET search_path = pg_catalog, pg_temp
@@ -41,7 +41,7 @@ AS $$
       AND CASE WHEN c.relkind = 'S' THEN has_sequence_privilege(c.oid, 'SELECT, USAGE') END
 $$;
 
--- What ANALYZE found in each column: shares and counts, without the values that they belong to.
+-- Each column's statistics from ANALYZE: fractions and counts, but not the values themselves.
 CREATE FUNCTION pgmedic.column_statistics(relation oid)
 RETURNS TABLE (attname name, null_frac real, avg_width integer, n_distinct real, most_common_freqs real[], correlation real)
 LANGUAGE sql STABLE STRICT SECURITY DEFINER SET search_path = pg_catalog, pg_temp
@@ -54,7 +54,7 @@ AS $$
                           WHERE c.oid = relation)
 $$;
 
--- They are for pgmedic alone, whatever the default privileges gave to PUBLIC or to other roles.
+-- Only pgmedic may call them. Revoke whatever default privileges gave to PUBLIC or to other roles.
 DO $$
 DECLARE
     revocation text;

@@ -10,7 +10,7 @@ fi
 rm -f /etc/systemd/system/pgmedic.service
 if [ -d /run/systemd/system ]; then systemctl daemon-reload; fi
 
-# Percent-encoded, so that any name is one word, and only a name to psql.
+# Percent-encoded, so that each name is one shell word and psql cannot take it for a connection string.
 databases() {
     "$@" -d postgres -Atc "SET search_path = pg_catalog" -c "SELECT regexp_replace(encode(namesend(datname), 'hex'), '..', '%\\&', 'g')
         FROM pg_database WHERE datallowconn AND NOT datistemplate"

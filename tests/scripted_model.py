@@ -19,7 +19,7 @@ def listed(prompt, key):
 
 
 class ScriptedModel:
-    """Wakes the experts that have steps, makes the moves that `wants`, and prunes the line after a tool in `dislikes`.
+    """Selects experts that have steps, makes the moves that `wants`, and prunes the line after a tool in `dislikes`.
 
     `answers` has a reply, or a function of the prompt, for a task by its first word. `intercept` sees each request
     first, and may return a status, a body and headers.
@@ -85,7 +85,7 @@ class ScriptedModel:
     def _answer(self, task, prompt):
         wanted = (move for move in listed(prompt, "move") if self._wants(move))
         moves = [move | {"advice": None, "reason": "scripted"} | self._adds(move) for move in wanted]
-        if task == "wake":
+        if task == "select":
             fitting = [expert for expert in listed(prompt, "expert") if "has steps for" in expert]
             first_for_each = {lead: one["expert"] for one in reversed(fitting) for lead in one["has steps for"]}
             return {"experts": sorted(set(first_for_each.values()))}

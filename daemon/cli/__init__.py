@@ -32,15 +32,15 @@ _EXIT_OF = {UsageError: Exit.USAGE, StoreError: Exit.USAGE, CannotSee: Exit.UNSE
 
 _COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
     "Set up and run": (demo.demo, init.init, doctor.doctor, run.run),
-    "Find out": (diagnose.diagnose, incidents.incidents, lineage.lineage, handling.export, mcp.mcp),
+    "Investigate": (diagnose.diagnose, incidents.incidents, lineage.lineage, handling.export, mcp.mcp),
     "Fix": (incidents.approve, incidents.undo, incidents.reject, fixes.pause, fixes.resume, fixes.journal),
     "Be on call": (handling.ack, handling.note, handling.close, mute.mute),
-    "Teach and score": (learn.learn, experts.experts, experts.train, replay.replay),
+    "Learn and benchmark": (learn.learn, experts.experts, experts.train, replay.replay),
 }
 
 app = typer.Typer(
     help="Watches PostgreSQL, finds the root cause of an incident, fixes it when allowed, and measures the fix.",
-    epilog="New here? demo shows the whole loop on a throwaway server, and init sets up your own.",
+    epilog="New here? Run demo to see it work on a throwaway server, or init to set it up for your own.",
     cls=Program,
     rich_markup_mode=None,
     no_args_is_help=True,
@@ -70,7 +70,7 @@ def _program(
 
 
 def main() -> None:
-    # Whatever ends the process, it unwinds as it does on Ctrl-C.
+    # These signals clean up the same way as Ctrl-C.
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, signal.default_int_handler)
     try:

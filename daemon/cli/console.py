@@ -34,7 +34,7 @@ def say(message: str) -> None:
 
 def say_if_cut(found: int, limit: int, noun: str) -> None:
     if found > limit:
-        say(f"Older ones are left out, past the newest {units.counted(limit, noun)}: raise --limit to see them.")
+        say(f"Showing only the newest {units.counted(limit, noun)}: raise --limit to see more.")
 
 
 def show(result: str) -> None:
@@ -54,13 +54,13 @@ class _SafeFormatter(logging.Formatter):
     converter = staticmethod(time.gmtime)
 
     def format(self, record: logging.LogRecord) -> str:
-        # A name with a line break in it must not pass for an entry of its own.
+        # A name with a line break in it must not look like a separate log entry.
         record.msg, record.args = " ".join(record.getMessage().splitlines()), None
         return printable(without_passwords(super().format(record)))
 
 
 class _JournalFormatter(_SafeFormatter):
-    """journald has the time, and takes each line's priority from its start."""
+    """journald adds the time itself, and reads each line's priority from a prefix."""
 
     def format(self, record: logging.LogRecord) -> str:
         priority = {logging.DEBUG: 7, logging.INFO: 6, logging.WARNING: 4}.get(record.levelno, 3)
@@ -90,5 +90,5 @@ def user_name() -> str:
 
 
 def typed_text(text: str, name: str) -> str:
-    """From a terminal in another encoding, Python passes on the bytes that it could not read."""
+    """Refuses an argument that is not UTF-8. Python passes such bytes on as surrogates."""
     return decoded(text.encode(errors="surrogateescape"), name, "set the terminal and LANG to UTF-8").strip()

@@ -13,7 +13,7 @@ from monitor.errors import UsageError
 
 
 def demo(
-    out: Annotated[Path | None, Option(metavar="FILE", help="Default: demo-report.md in the state folder.")] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Save the report here. Default: the state folder.")] = None,
     state_dir: options.StateDir = None,
     base_url: options.BaseUrl = None,
     model: options.Model = None,
@@ -41,5 +41,5 @@ def demo(
         ) from None
     (say if as_json else show)(f"\nThe report is saved as {path.absolute()}")
     if not all(any(fix.outcome == "verified" for fix in incident.fixes) for incident in incidents):
-        say("A fault of the demo was not mended: the report above says how far pgmedic got.")
+        say("One of the demo's faults was not fixed: the report above says how far pgmedic got.")
         raise typer.Exit(Exit.FAILED)

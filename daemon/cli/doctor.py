@@ -24,15 +24,15 @@ def doctor(
     dsn: options.Dsn = None,
     admin_dsn: options.AdminDsn = None,
     state_dir: options.StateDir = None,
-    notify: Annotated[bool, Option(help="Whether each destination gets a test message.")] = True,
-    page: Annotated[bool, Option("--page", help="Also test the destinations that wake somebody.")] = False,
+    notify: Annotated[bool, Option(help="Send each destination a test message.")] = True,
+    page: Annotated[bool, Option("--page", help="Also test the destinations that page somebody.")] = False,
     as_json: options.AsJson = False,
     base_url: options.BaseUrl = None,
     model: options.Model = None,
 ) -> None:
-    """Test the connection, grants, extensions, log, state folder, model and notifications, and print each cure.
+    """Test the connection, grants, extensions, log, state folder, model and notifications, and say what to fix.
 
-    Exit status: 0 no gap, 1 a gap, 2 bad configuration, 3 a server cannot be reached.
+    Exit status: 0 everything works, 1 something is missing (a gap), 2 bad configuration, 3 a server cannot be reached.
     """
     from daemon.setup import doctor as checks
 
@@ -59,5 +59,5 @@ def _lines(results: "list[Result]") -> Iterator[str]:
         for result in own:
             yield f"  {'GAP' if result.status == 'gap' else result.status:<4} {result.topic}: {result.finding}"
             if result.cure:
-                yield f"       To cure it: {result.cure}"
+                yield f"       To fix it: {result.cure}"
         yield ""

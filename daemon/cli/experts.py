@@ -1,6 +1,5 @@
 """The commands that show and rebuild the experts, and train the tool matcher."""
 
-import json
 import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -11,10 +10,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from daemon.cli import options
-from daemon.cli.console import say, show, start_logging
+from daemon.cli.console import say, show_either, start_logging
 from diagnosis.knowledge.embeddings import BASE_ENCODER
 from monitor.errors import UsageError
-from reports.escaping import printable
 
 Encoder = Annotated[str, Option(metavar="NAME|DIR", help="The embedding model.")]
 
@@ -29,8 +27,8 @@ def _writing(path: Path) -> Iterator[None]:
 
 
 def experts(
-    rebuild: Annotated[bool, Option("--rebuild", help="Cluster all knowledge anew, learnt documents too.")] = False,
-    out: Annotated[Path | None, Option(metavar="FILE", help="For the roster, in place of the state folder.")] = None,
+    rebuild: Annotated[bool, Option("--rebuild", help="Rebuild them, including learned documents.")] = False,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Save them here, not in the state folder.")] = None,
     encoder: Encoder = BASE_ENCODER,
     config_file: options.ConfigFile = None,
     state_dir: options.StateDir = None,
@@ -56,18 +54,18 @@ def experts(
             draft.replace(path)
         say(f"Saved as {path}")
     lines = (f"{one.name} ({len(one.knowledge)} chunks, {len(one.tools)} tools). {one.task}" for one in roster)
-    show(json.dumps({"experts": [*map(asdict, roster)]}, indent=2) if as_json else "\n".join(map(printable, lines)))
+    show_either(as_json, {"experts": [*map(asdict, roster)]}, "\n".join(lines))
 
 
 def train(
-    files: Annotated[list[Path], Argument(metavar="EPISODES…", help="Replays' episodes.json, or their folders.")],
+    files: Annotated[list[Path], Argument(metavar="EPISODES…", help="episodes.json files, or replay folders.")],
     encoder: Encoder = BASE_ENCODER,
-    epochs: Annotated[int, Option(metavar="N", min=1)] = 3,
+    epochs: Annotated[int, Option(metavar="N", min=1, help="Passes over the training data.")] = 3,
     config_file: options.ConfigFile = None,
     state_dir: options.StateDir = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Fine-tune the matching of tools on replayed episodes, compare it with the others, and install the winner."""
+    """Fine-tune the tool matcher on replay episodes, compare it with the untuned ones, and install the best."""
     from daemon.replay.examples import read_examples
     from diagnosis.knowledge.matching.matchers import FOLDER
     from diagnosis.knowledge.matching.training import KS, compare, install
@@ -83,7 +81,7 @@ def train(
         f"|---{'|---' * len(KS)}|",
         *(f"| {name} | {' | '.join(f'{by_k[k]:.2f}' for k in KS)} |" for name, by_k in found.recall.items()),
     ]
-    show(json.dumps({**asdict(found), "winner": found.winner}, indent=2) if as_json else "\n".join(lines))
+    show_either(as_json, {**asdict(found), "winner": found.winner}, "\n".join(lines))
     say(f"Installing the winner, {found.winner}.")
     with _writing(folder):
         install(found.winner, encoder, examples, epochs, folder)

@@ -1,4 +1,4 @@
-"""The commands about all fixes. They write to the store themselves, so they work while the service is busy or down."""
+"""pause, resume and journal. They use the store directly, so they work while the service is busy or down."""
 
 from dataclasses import asdict
 from typing import Annotated
@@ -10,14 +10,14 @@ from daemon.cli.console import program_name, say_if_cut, show, show_either, show
 
 
 def pause(
-    reason: Annotated[str | None, Option(help="Why, for whoever wants to run a fix.")] = None,
+    reason: Annotated[str | None, Option(help="Shown to anybody who tries to run a fix.")] = None,
     config_file: options.ConfigFile = None,
     dsn: options.Dsn = None,
     admin_dsn: options.AdminDsn = None,
     state_dir: options.StateDir = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Stop all fixes, a running one too, until `resume`. Diagnosis and undo go on."""
+    """Stop all fixes, including a running one, until `resume`. Diagnosis and undo still work."""
     with options.Sources(config_file, dsn, admin_dsn, state_dir).store() as store:
         store.journal.pause(user_name(), reason)
         said = f"Fixes are paused for {store.file.path.parent}, until {program_name()} resume."
@@ -31,7 +31,7 @@ def resume(
     state_dir: options.StateDir = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Let fixes run again. Those that the pause held back run now, if their cause is still there."""
+    """Let fixes run again. Fixes that were waiting run now, if their cause is still there."""
     with options.Sources(config_file, dsn, admin_dsn, state_dir).store() as store:
         said = f"Fixes were not paused for {store.file.path.parent}."
         if store.journal.paused_by() is not None:
@@ -41,7 +41,7 @@ def resume(
 
 
 def journal(
-    incident_id: Annotated[str | None, Argument(metavar="[ID]")] = None,
+    incident_id: Annotated[str | None, Argument(metavar="[ID]", help="Only this incident.")] = None,
     config_file: options.ConfigFile = None,
     dsn: options.Dsn = None,
     admin_dsn: options.AdminDsn = None,

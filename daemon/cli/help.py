@@ -1,4 +1,4 @@
-"""Help in plain text, with sections. Loading rich to draw it would take as long as all the rest."""
+"""Help in plain text, with sections. Importing rich would double the time that --help takes."""
 
 from collections import defaultdict
 from collections.abc import Iterable

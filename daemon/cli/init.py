@@ -14,40 +14,40 @@ from monitor.errors import UsageError
 if TYPE_CHECKING:
     from daemon.setup.files import NewTarget
 
-_WRITTEN = """Found {found}. Nothing has been changed. For your review, in {folder}:
+_WRITTEN = """Found {found}. Nothing has been changed. Review these files in {folder}:
 
   {config:<17} the configuration
   pgmedic.service   the systemd unit
-  role.sql          a role that sees sessions and statistics, and no table
-  read-data.sql     a separate choice: it may read tables too, for plans, index advice and data checks
-  fixing-role.sql   a separate choice: a role that applies the fixes that you approve
+  role.sql          the watching role: it sees sessions and statistics, but cannot read tables
+  read-data.sql     optional: lets it read tables, for plans, index advice and data checks
+  fixing-role.sql   optional: a role that applies the fixes that you approve
 
 Next:
 
   sudo sh {install}
-      Adds a system user and the role, and starts pgmedic. With --read-data it grants that too.
+      Adds a system user and the role, and starts pgmedic. Add --read-data to run read-data.sql too.
   sudo {program} diagnose
-      A first report. sudo {program} doctor says what is still unseen, and how to cure that.
+      Prints a first report. sudo {program} doctor lists what pgmedic cannot see yet, and how to fix that.
 
 To uninstall: sudo sh {uninstall}"""
 
 
 def init(
-    out: Annotated[Path, Option(metavar="DIR", help="Where the files go.")] = Path("pgmedic-setup"),
+    out: Annotated[Path, Option(metavar="DIR", help="Folder to write the files to.")] = Path("pgmedic-setup"),
     port: Annotated[list[int] | None, Option(metavar="N", help="Only the local server on this port.")] = None,
     config_file: Annotated[
-        Path | None, Option("--config", metavar="FILE", help="In place of --out: this file, and the rest beside it.")
+        Path | None, Option("--config", metavar="FILE", help="Write the configuration here, and the rest beside it.")
     ] = None,
-    dsn: Annotated[str | None, Option("--dsn", metavar="DSN", help="A server, in place of the local ones.")] = None,
+    dsn: Annotated[str | None, Option("--dsn", metavar="DSN", help="Watch this server, not the local ones.")] = None,
     admin_dsn: options.AdminDsn = None,
-    state_dir: Annotated[Path, Option(metavar="DIR", help="For the service.")] = Path("/var/lib/pgmedic"),
+    state_dir: Annotated[Path, Option(metavar="DIR", help="The service's state folder.")] = Path("/var/lib/pgmedic"),
     as_json: options.AsJson = False,
 ) -> None:
     """Find this host's servers, and write a configuration, a systemd unit and role SQL for review."""
     from daemon.setup.files import NAMES, setup_files
 
     if admin_dsn is not None and dsn is None:
-        raise UsageError("--admin-dsn needs a server to belong to: give --dsn as well.")
+        raise UsageError("--admin-dsn needs a server: give --dsn as well.")
     targets = _local_targets(port or []) if dsn is None else [_named_target(dsn, admin_dsn)]
     folder, config_name = (config_file.parent, config_file.name) if config_file else (out, NAMES[0])
     installed = Path(sys.executable).with_name("pgmedic")
@@ -88,11 +88,11 @@ def _named_target(dsn: str, admin_dsn: str | None) -> "NewTarget":
 
 
 def _write(folder: Path, files: dict[str, str], private: str) -> None:
-    """All or none: a file that somebody has edited is never replaced."""
+    """Writes nothing if that would replace a file that somebody has edited."""
     try:
         for name, content in files.items():
             if (folder / name).exists() and (folder / name).read_bytes() != content.encode():
-                raise UsageError(f"{folder / name} is there already, and differs: move it away, or use --out.")
+                raise UsageError(f"{folder / name} already exists and is different: move it away, or use --out.")
         folder.mkdir(parents=True, exist_ok=True)
         for name, content in files.items():
             (folder / name).touch(0o600 if name == private else 0o644)  # A DSN can hold a password.

@@ -17,8 +17,8 @@ def lineage(
     admin_dsn: options.AdminDsn = None,
     state_dir: options.StateDir = None,
     target: options.TargetName = None,
-    database: Annotated[str | None, Option(metavar="NAME", help="Default: the DSN's.")] = None,
-    form: Annotated[str, Option("--format", metavar="tree|mermaid", help="How to draw it.")] = "tree",
+    database: Annotated[str | None, Option(metavar="NAME", help="Default: the database in the DSN.")] = None,
+    form: Annotated[str, Option("--format", metavar="tree|mermaid", help="Output format.")] = "tree",
     as_json: options.AsJson = False,
 ) -> None:
     """Print what an object reads, and what reads it."""

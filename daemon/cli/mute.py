@@ -22,11 +22,11 @@ def mute(
     rule: Annotated[list[str] | None, Option(metavar="GLOB", help="An alert's name.")] = None,
     kind: Annotated[list[str] | None, Option(metavar="GLOB", help="A kind of cause.")] = None,
     object: Annotated[list[str] | None, Option(metavar="GLOB", help="A cause's object, such as public.orders.")] = None,
-    role: Annotated[list[str] | None, Option(metavar="GLOB", help="The role of what is blamed.")] = None,
+    role: Annotated[list[str] | None, Option(metavar="GLOB", help="The role of the session or query at fault.")] = None,
     application: Annotated[list[str] | None, Option(metavar="GLOB", help="Its application_name.")] = None,
     target: Annotated[list[str] | None, Option(metavar="GLOB", help="A target's name.")] = None,
-    reason: Annotated[str, Option(help="Why, for whoever wonders.", show_default=False)] = "",
-    list_only: Annotated[bool, Option("--list", help="Print the mutes in force.")] = False,
+    reason: Annotated[str, Option(help="Why it is muted.", show_default=False)] = "",
+    list_only: Annotated[bool, Option("--list", help="List the active mutes.")] = False,
     lift: Annotated[int | None, Option(metavar="N", min=1, max=2**62, help="End that mute now.")] = None,
     config_file: options.ConfigFile = None,
     dsn: options.Dsn = None,
@@ -34,7 +34,7 @@ def mute(
     state_dir: options.StateDir = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Keep matching incidents from being notified, or fixed unasked, for a while. They are still recorded.
+    """Stop notifications and automatic fixes for matching incidents, for a while. They are still recorded.
 
     All the options that you give must match. With none, everything is muted.
     """
@@ -47,7 +47,7 @@ def mute(
     }
     new = None if length is None else _new_mute(scope, typed_text(reason, "--reason"), now + _length(length))
     if new:
-        _doubt(new, sources.read(needs_target=False))
+        _check_patterns(new, sources.read(needs_target=False))
     with sources.store() as store:
         if lift is not None:
             store.mutes.lift(lift)
@@ -62,7 +62,7 @@ def _length(text: str) -> timedelta:
     except AmbiguousDuration as problem:
         raise UsageError(f"--for is wrong: {problem}.") from None
     except ValueError:
-        raise UsageError("--for is no duration: write one with its unit, such as 30m, 2h or 1d.") from None
+        raise UsageError("--for is not a duration: write one with its unit, such as 30m, 2h or 1d.") from None
     if not 0 < seconds <= LONGEST.total_seconds():
         raise UsageError(f"--for is out of range: mute for up to {LONGEST.days} days, or disable the rule.")
     return timedelta(seconds=seconds)
@@ -80,8 +80,8 @@ def _new_mute(scope: dict[str, list[str]], reason: str, until: datetime) -> "Mut
         raise UsageError(f"--{first['loc'][0]} is wrong: {first['msg'].removeprefix('Value error, ')}.") from None
 
 
-def _doubt(new: "Mute", config: "Config") -> None:
-    """A mute with a typo would only look quiet."""
+def _check_patterns(new: "Mute", config: "Config") -> None:
+    """A mute with a typo would match nothing, and the user would not notice."""
     from daemon.silences.selectors import fits
     from daemon.store.filing import UNMATCHED
     from monitor.alerting.rules import configured_rules

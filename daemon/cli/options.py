@@ -1,4 +1,4 @@
-"""The options that commands share, and the configuration that they add up to."""
+"""The options that commands share, and the configuration that results from them."""
 
 import os
 import pwd
@@ -25,19 +25,19 @@ ConfigFile = Annotated[
 ]
 Dsn = Annotated[
     str | None,
-    Option("--dsn", metavar="DSN", help="The server to watch, in place of a file. Default: as the PG* variables say."),
+    Option("--dsn", metavar="DSN", help="The server to watch, instead of --config. Default: the PG* variables."),
 ]
-AdminDsn = Annotated[str | None, Option("--admin-dsn", metavar="DSN", help="A role for fixes, used for nothing else.")]
+AdminDsn = Annotated[str | None, Option("--admin-dsn", metavar="DSN", help="The fixing role. Used only to run fixes.")]
 StateDir = Annotated[
     Path | None, Option(metavar="DIR", help="Default: $STATE_DIRECTORY, then $XDG_STATE_HOME/pgmedic.")
 ]
-TargetName = Annotated[str | None, Option("--target", metavar="NAME", help="Which one, if the file has several.")]
-BaseUrl = Annotated[str | None, Option(metavar="URL", help="An OpenAI-compatible endpoint to steer the search.")]
+TargetName = Annotated[str | None, Option("--target", metavar="NAME", help="Which server, if there are several.")]
+BaseUrl = Annotated[str | None, Option(metavar="URL", help="An OpenAI-compatible endpoint, for a model-led search.")]
 Model = Annotated[str | None, Option(metavar="NAME", help="The model at that endpoint.")]
-Apply = Annotated[str | None, Option(metavar="none|safe|all", help="Which fixes run without being asked.")]
+Apply = Annotated[str | None, Option(metavar="none|safe|all", help="Which fixes run automatically.")]
 IncidentId = Annotated[str, Argument(metavar="ID", help="The incident's id.")]
 FreeText = Annotated[
-    bool, Option("--free-text", help="Include notes, reports, annotations, reasons, and the names of those who acted.")
+    bool, Option("--free-text", help="Include notes, user reports, annotations, reasons and people's names.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
@@ -104,7 +104,7 @@ class Sources:
         from daemon.store.incidents import IncidentStore
 
         state = self.load(needs_target=False).state_dir
-        # Pausing or muting in a folder that no service uses would only look safe.
+        # Pausing or muting in a folder that no service uses would have no effect.
         if not any([self.file, self.dsn, self.state_dir]) and not (state / "incidents.db").exists():
             raise UsageError(f"pgmedic has never run in {state}: give the --config or --state-dir of the service.")
         return closing(IncidentStore(state))
@@ -117,16 +117,16 @@ class Sources:
         dsn = "" if self.dsn is None and is_in_environment and (needs_target or self.admin_dsn) else self.dsn
         if dsn is not None:
             if raw.get("targets"):
-                raise UsageError(f"{self.file} has targets of its own: leave out --dsn or --config.")
+                raise UsageError(f"{self.file} already lists targets: leave out --dsn or --config.")
             raw["targets"] = [{"name": address_of(checked_dsn(dsn, "--dsn")), "dsn": dsn}]
         if self.admin_dsn is not None:
             targets = raw.get("targets")
             if not isinstance(targets, list) or len(targets) != 1 or not isinstance(targets[0], dict):
-                raise UsageError("--admin-dsn needs exactly one server to belong to: give --dsn as well.")
+                raise UsageError("--admin-dsn needs exactly one server: give --dsn as well.")
             targets[0]["admin_dsn"] = checked_dsn(self.admin_dsn, "--admin-dsn")
 
     def command(self, *, is_service: bool) -> tuple[str, str]:
-        """The program and options with which a report's reader gets back here. A running service needs no DSN."""
+        """The program and options for the commands that a report prints. A running service needs no DSN."""
         from monitor.db.connection import without_secrets
 
         options = {

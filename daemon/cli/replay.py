@@ -9,7 +9,7 @@ from typer import Option
 
 from daemon.cli import options
 from daemon.cli.console import Exit, say, show_either, start_logging
-from daemon.cli.mcp import require_sdk
+from diagnosis.extras import require_extra
 from monitor.errors import UsageError
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from diagnosis.config import LlmConfig
 
 MAX_EPISODES = 100_000
-_WHAT, _WHO, _SELF_PLAY = "What is played", "Who plays", "Self-play"
+_WHAT, _WHO, _SELF_PLAY = "Tasks", "Agents", "Self-play"
 
 
 def _in(panel: str, metavar: str | None, help: str, *flags: str, **more: Any) -> Any:
@@ -28,31 +28,35 @@ def replay(
     suite: Annotated[
         str | None, _in(_WHAT, "NAME", "quick (default), ops, pipeline, corpus, regressions or all.")
     ] = None,
-    tasks_file: Annotated[Path | None, _in(_WHAT, "FILE", "JSON Lines, in place of a suite.", "--tasks")] = None,
-    projects: Annotated[list[str] | None, _in(_WHAT, "A,B", "Just these environments, batches or domains.")] = None,
-    only: Annotated[list[str] | None, _in(_WHAT, "GLOB", "Just the tasks whose names match.")] = None,
-    dbt_repo: Annotated[str | None, _in(_WHAT, "DIR", "A dbt project under git, to take a fault from.")] = None,
-    commit: Annotated[str | None, _in(_WHAT, "REV", "Its commit that fixed a model.")] = None,
-    dbt_setup: Annotated[str | None, _in(_WHAT, "FILE", "SQL that makes its sources.")] = None,
-    seed: Annotated[int, _in(_WHAT, "N", "Draws names, sizes and combinations.")] = 0,
-    repeats: Annotated[int, _in(_WHAT, "N", "Plays again with each following seed.", min=1, max=1000)] = 1,
-    list_only: Annotated[bool, _in(_WHAT, None, "Print the tasks' names, and play none.", "--list")] = False,
+    tasks_file: Annotated[
+        Path | None, _in(_WHAT, "FILE", "Tasks as JSON Lines, instead of a suite.", "--tasks")
+    ] = None,
+    projects: Annotated[list[str] | None, _in(_WHAT, "A,B", "Only these environments, batches or domains.")] = None,
+    only: Annotated[list[str] | None, _in(_WHAT, "GLOB", "Only the tasks whose names match.")] = None,
+    dbt_repo: Annotated[str | None, _in(_WHAT, "DIR", "Take a fault from this dbt project's git history.")] = None,
+    commit: Annotated[str | None, _in(_WHAT, "REV", "The commit there that fixed a model.")] = None,
+    dbt_setup: Annotated[str | None, _in(_WHAT, "FILE", "SQL that creates the project's source tables.")] = None,
+    seed: Annotated[int, _in(_WHAT, "N", "Random seed for names, sizes and combinations.")] = 0,
+    repeats: Annotated[int, _in(_WHAT, "N", "Run N times, with consecutive seeds.", min=1, max=1000)] = 1,
+    list_only: Annotated[bool, _in(_WHAT, None, "List the tasks without running them.", "--list")] = False,
     scaffolds: Annotated[list[str] | None, _in(_WHO, "A,B", "Such as pgmedic, react, top-query, every-tool.")] = None,
-    models: Annotated[list[str] | None, _in(_WHO, "A,B", "Each leads each scaffold that takes a model.")] = None,
-    agent: Annotated[list[str] | None, _in(_WHO, "NAME=COMMAND", "A program, which gets the tools over MCP.")] = None,
-    reasoner: Annotated[str, _in(_WHO, "offline|llm", "Who steers the service's own search.")] = "offline",
-    baselines: Annotated[bool, _in(_WHO, None, "Whether the default scaffolds include the two baselines.")] = True,
+    models: Annotated[list[str] | None, _in(_WHO, "A,B", "Run each model in each scaffold that uses one.")] = None,
+    agent: Annotated[list[str] | None, _in(_WHO, "NAME=COMMAND", "Your own agent. It gets the tools over MCP.")] = None,
+    reasoner: Annotated[str, _in(_WHO, "offline|llm", "What leads pgmedic's own search.")] = "offline",
+    baselines: Annotated[bool, _in(_WHO, None, "Also score the two baseline agents.")] = True,
     ablations: Annotated[bool, _in(_WHO, None, "Also score the search with a part left out.", "--ablations")] = False,
-    timeout: Annotated[float, _in(_WHO, "SECONDS", "For an answer, besides llm.max_time.", min=0.1, max=86400)] = 120,
+    timeout: Annotated[
+        float, _in(_WHO, "SECONDS", "Time to answer, on top of llm.max_time.", min=0.1, max=86400)
+    ] = 120,
     self_play: Annotated[bool, _in(_SELF_PLAY, None, "A generator proposes the faults.", "--self-play")] = False,
     rounds: Annotated[int | None, _in(_SELF_PLAY, "N", "Default: 4.", min=1, max=1000)] = None,
-    proposals: Annotated[int | None, _in(_SELF_PLAY, "N", "In each round. Default: 12.", min=1, max=1000)] = None,
+    proposals: Annotated[int | None, _in(_SELF_PLAY, "N", "Faults per round. Default: 12.", min=1, max=1000)] = None,
     gen_mode: Annotated[Literal["rule", "llm", "hybrid"] | None, _in(_SELF_PLAY, None, "Default: rule.")] = None,
-    fix: Annotated[bool, Option(help="Whether each report's fix is tried.")] = True,
-    read_data: Annotated[bool, Option(help="Whether the role may read tables in an operational fault.")] = True,
-    workers: Annotated[int, Option(metavar="N", min=1, max=64, help="Episodes of wrong data at once.")] = 1,
-    out: Annotated[Path, Option(metavar="DIR", help="Where the results go.")] = Path("replay-results"),
-    resume: Annotated[bool, Option(help="Whether an interrupted run there goes on.")] = True,
+    fix: Annotated[bool, Option(help="Try each report's fix.")] = True,
+    read_data: Annotated[bool, Option(help="Let the watching role read tables in operational faults.")] = True,
+    workers: Annotated[int, Option(metavar="N", min=1, max=64, help="Parallel wrong-data episodes.")] = 1,
+    out: Annotated[Path, Option(metavar="DIR", help="Folder for the results.")] = Path("replay-results"),
+    resume: Annotated[bool, Option(help="Continue an interrupted run in that folder.")] = True,
     config_file: options.ConfigFile = None,
     base_url: options.BaseUrl = None,
     model: options.Model = None,
@@ -69,7 +73,7 @@ def replay(
     logging.getLogger("psycopg").setLevel(logging.ERROR)  # The faults' own clients are cut off on purpose.
     sources = {"--suite": suite, "--tasks": tasks_file, "--dbt-repo": dbt_repo, "--self-play": self_play}
     if len(given := [flag for flag, value in sources.items() if value]) > 1:
-        raise UsageError(f"{given[0]} and {given[1]} each say what to play: leave one out.")
+        raise UsageError(f"{given[0]} and {given[1]} both choose the tasks: leave one out.")
     _require("--self-play", self_play, rounds=rounds, proposals=proposals, gen_mode=gen_mode)
     _require("--dbt-repo", dbt_repo, commit=commit, dbt_setup=dbt_setup)
     if self_play and (only or projects or list_only or repeats > 1):
@@ -99,9 +103,9 @@ def replay(
     chosen += ablated(has_model=bool(for_service)) if ablations else []
     rivals = rivals_of(chosen, leading, for_service) | outside_agents(agent or [])
     if agent:
-        require_sdk()
+        require_extra("mcp")
     if not rivals and AGENT not in chosen:
-        raise UsageError("Nobody would play: name a scaffold, or give --agent.")
+        raise UsageError("There is no agent to score: name a scaffold, or give --agent.")
     rules = Rules(postgres_bin(say), for_service, fix, rivals, AGENT in chosen, timeout, reads_data=read_data)
     contest = SelfPlay(rounds or 4, proposals or 12, gen_mode or "rule", seed, default) if self_play else None
     if not play_and_report(contest or plan, rules, workers, out, resumes=resume, as_json=as_json):

@@ -1,4 +1,4 @@
-"""Runs a replay to its end or to Ctrl-C, and shows how it goes."""
+"""Runs a replay until it ends or is interrupted, and shows its progress."""
 
 import hashlib
 from contextlib import closing
@@ -27,7 +27,7 @@ def play_and_report(
 ) -> bool:
     """False if the harness or the service failed in some episode."""
     total = plan.rounds * plan.proposals if isinstance(plan, SelfPlay) else len(plan)
-    # With no thread of its own, since episodes are forked from this process.
+    # It must not start a thread, because episodes are forked from this process.
     bar = Progress(
         *Progress.get_default_columns(),
         MofNCompleteColumn(),
@@ -38,28 +38,28 @@ def play_and_report(
     )
     counter = bar.add_task("Replaying", total=total)
 
-    def tell(line: str) -> None:
+    def print_line(line: str) -> None:
         bar.console.out(printable(without_passwords(line)), highlight=False)
 
     def on_played(planned: Planned, episodes: list[Episode]) -> None:
         bar.update(counter, advance=1, refresh=True)
-        tell(f"{bar.tasks[0].completed:.0f}/{total} {planned.task.name}: {verdict_on(episodes[0])}")
+        print_line(f"{bar.tasks[0].completed:.0f}/{total} {planned.task.name}: {verdict_on(episodes[0])}")
 
-    with closing(Checkpoint(out, _signature(plan, rules), resumes=resumes)) as logbook:
-        if logbook.episodes:
-            say(f"Going on from {len(logbook.episodes)} of {total} episodes.")
+    with closing(Checkpoint(out, _signature(plan, rules), resumes=resumes)) as checkpoint:
+        if checkpoint.episodes:
+            say(f"Resuming after {len(checkpoint.episodes)} of {total} episodes.")
         try:
-            with bar, Runner(rules, workers, logbook, on_played) as runner:
+            with bar, Runner(rules, workers, checkpoint, on_played) as runner:
                 if isinstance(plan, SelfPlay):
-                    plan.play(runner, logbook, tell)
+                    plan.play(runner, checkpoint, print_line)
                 else:
                     runner.play(plan)
         except KeyboardInterrupt:
-            say("Interrupted. The same command goes on from here.")
+            say("Interrupted. Run the same command to resume.")
             raise
         finally:
-            _report(plan, rules, logbook, out, as_json)
-        logbook.finish()
+            _report(plan, rules, checkpoint, out, as_json)
+        checkpoint.finish()
     return not runner.has_failed
 
 
@@ -72,12 +72,12 @@ def _signature(plan: list[Planned] | SelfPlay, rules: Rules) -> str:
     ).hexdigest()
 
 
-def _report(plan: list[Planned] | SelfPlay, rules: Rules, logbook: Checkpoint, out: Path, as_json: bool) -> None:
+def _report(plan: list[Planned] | SelfPlay, rules: Rules, checkpoint: Checkpoint, out: Path, as_json: bool) -> None:
     if isinstance(plan, SelfPlay):
         episodes, rounds = [one for results in plan.played for played in results for one in played], plan.summary()
         write_specs(plan.losses, out / "losses.jsonl")
     else:
-        episodes, rounds = [episode for one in plan for episode in logbook.episodes.get(one.key, ())], None
+        episodes, rounds = [episode for one in plan for episode in checkpoint.episodes.get(one.key, ())], None
     if episodes:
         table = write_results(episodes, out, rounds, provenance_of(episodes, rules))
         show((out / "leaderboard.json").read_text(encoding="utf-8") if as_json else table)

@@ -45,7 +45,7 @@ def run(
             role, pid = lock.holder()
             if role == "service":
                 raise UsageError(
-                    f"A service (pid {pid}) holds {config.state_dir}: stop it, or use another --state-dir."
+                    f"A service (pid {pid}) is already using {config.state_dir}: stop it, or use another --state-dir."
                 )
             time.sleep(0.2)
         supervisor.run()

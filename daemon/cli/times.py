@@ -1,4 +1,4 @@
-"""Moments in the past, as people type them."""
+"""Parses --since and --until."""
 
 import re
 from contextlib import suppress
@@ -11,7 +11,7 @@ LONGEST_WINDOW = timedelta(hours=24)
 
 
 def past_window(since: str, until: str | None, now: datetime) -> tuple[float, float]:
-    """`now` is in the local zone, which a time with none of its own is taken to be in."""
+    """`now` is in the local zone. A time with no zone is local too."""
     start = _moment(since, "--since", now)
     end = min(now, _moment(until, "--until", now, after=start)) if until else now
     if start >= end:
@@ -45,7 +45,7 @@ def _moment(text: str, flag: str, now: datetime, after: datetime | None = None) 
 
 
 def _only_instant(moment: datetime, flag: str) -> datetime:
-    """When the clocks change, a local time comes twice, or not at all."""
+    """When the clocks change, a local time occurs twice or not at all."""
     first, second = (moment.replace(fold=fold).astimezone() for fold in (0, 1))
     if first != second:
         offsets = " or ".join(f"{moment:%Y-%m-%dT%H:%M}{one:%z}" for one in (first, second))

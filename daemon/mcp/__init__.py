@@ -1,1 +1,1 @@
-"""Lends the read-only tools to agents that are not our own search."""
+"""Offers the read-only tools to external agents."""

@@ -1,4 +1,4 @@
-"""What a user's own assistant may do: read incidents, ask for a diagnosis, and look for itself. It changes nothing."""
+"""What a user's assistant may do: read incidents, start a diagnosis and run tools. It cannot change the server."""
 
 import json
 from collections.abc import Callable
@@ -23,8 +23,8 @@ from webhook.backend import Filter
 MAX_WATCH_SECONDS = 60
 INSTRUCTIONS = (
     "Read-only diagnosis of PostgreSQL. Begin with list_incidents, or with diagnose for what is happening now. "
-    "To look for yourself, call investigate, and then the tools that it lists. "
-    f"Literals and row values are left out, so SQL in a report is for reading. Only a person can apply a fix. {MANNERS}"
+    "To investigate yourself, call investigate, and then the tools that it lists. "
+    f"Literals and row values are left out, so do not run SQL from a report. Only a person can apply a fix. {MANNERS}"
 )
 
 
@@ -73,7 +73,7 @@ class Assistant(ExitStack):
             ),
             Function(
                 "investigate",
-                "Points the other tools at an incident, and tells its symptoms and where to begin.",
+                "Points the other tools at an incident, and lists its symptoms and where to begin.",
                 _OfIncident,
                 self._investigate,
             ),
@@ -85,26 +85,26 @@ class Assistant(ExitStack):
         with closing(IncidentStore(self._config.state_dir)) as store:
             return store.get(incident_id)
 
-    def _list(self, said: _Listing) -> str:
+    def _list(self, args: _Listing) -> str:
         with closing(IncidentStore(self._config.state_dir)) as store:
-            newest = store.newest(said.limit + 1, only=Filter(said.target, said.status, said.search), peeks=True)
+            newest = store.newest(args.limit + 1, only=Filter(args.target, args.status, args.search), peeks=True)
         listed = [
             {**one.model_dump(mode="json", include={"id", "target", "status", "opened_at"}), "title": title_of(one)}
-            for one in map(for_export, newest[: said.limit])
+            for one in map(for_export, newest[: args.limit])
         ]
-        return json.dumps({"incidents": listed, "has_more": len(newest) > said.limit}, ensure_ascii=False)
+        return json.dumps({"incidents": listed, "has_more": len(newest) > args.limit}, ensure_ascii=False)
 
-    def _read(self, said: _OfIncident) -> str:
-        return render_report(for_export(self._incident(said.incident), free_text=self._free_text))
+    def _read(self, args: _OfIncident) -> str:
+        return render_report(for_export(self._incident(args.incident), free_text=self._free_text))
 
-    def _diagnose(self, said: _Diagnosis) -> str:
-        target, words = self._config.target_named(said.target or None, "target").name, said.symptom.strip()
-        request = Diagnose(target=target, watch=said.watch, user_report=words or None, apply="none")
+    def _diagnose(self, args: _Diagnosis) -> str:
+        target, words = self._config.target_named(args.target or None, "target").name, args.symptom.strip()
+        request = Diagnose(target=target, watch=args.watch, user_report=words or None, apply="none")
         incident_id = self._dispatch(request, self._config)
         return f"This is incident {incident_id}.\n\n{self._read(_OfIncident(incident=incident_id))}"
 
-    def _investigate(self, said: _OfIncident) -> str:
-        incident = self._incident(said.incident)
+    def _investigate(self, args: _OfIncident) -> str:
+        incident = self._incident(args.incident)
         section = self._config.target_named(incident.target, "an incident of a target")
         self._toolbox = None
         self._open_scene.close()
@@ -117,7 +117,7 @@ class Assistant(ExitStack):
             raise UsageError("No incident is open: call investigate with the id from list_incidents or diagnose.")
         return self._toolbox
 
-    def _lineage(self, said: _OfObject) -> str:
-        section = self._config.target_named(said.target or None, "target")
-        outline, gaps = lineage_of(self._config, section, said.database, said.object)
+    def _lineage(self, args: _OfObject) -> str:
+        section = self._config.target_named(args.target or None, "target")
+        outline, gaps = lineage_of(self._config, section, args.database, args.object)
         return "\n".join([as_tree(outline), *gaps])

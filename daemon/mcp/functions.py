@@ -1,4 +1,4 @@
-"""One thing that an agent can call, whether over MCP or by a model's own tool calling."""
+"""A function that an agent can call, over MCP or through a model's tool calling."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,12 +21,12 @@ class Function:
     description: str
     takes: type[Arguments]
     run: Callable[[Any], str]
-    """Raises PgmedicError with what the agent should be told."""
+    """Raises PgmedicError with a message for the agent."""
     is_read_only: bool = True
 
     @property
     def schema(self) -> dict[str, Any]:
-        """Without titles, which only cost tokens, or lengths: llama.cpp makes no grammar of long ones."""
+        """Omits titles, which waste tokens, and lengths: llama.cpp cannot build a grammar for large ones."""
         schema = self.takes.model_json_schema()
         for part in (schema, *schema["properties"].values()):
             part.pop("title", None)

@@ -1,4 +1,4 @@
-"""Finds the artifact that an agent's text names. The tools trust a name, so none reaches them unchecked."""
+"""Finds the artifact that an agent's text names. The tools trust names, so each is checked here first."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -15,14 +15,14 @@ from monitor.signals import Metric
 
 
 def artifact_named(scene: Scene, text: str, types: Iterable[ArtifactType]) -> Artifact:
-    """One that nothing has led to yet joins the graph. A bare name is sought among these `types` first."""
+    """Adds the artifact to the graph if it is new. A bare name is looked up among `types` first."""
     if _has_type(text):
         found = _with_ids(scene, [text])
     else:
         found = _with_name(scene, text, types) or _with_name(scene, text, ArtifactType)
     if not found:
         raise NotFound(
-            f"There is no {text[:MAX_ECHO]}: give an id as a tool has spelled it, such as table:public.orders."
+            f"There is no {text[:MAX_ECHO]}: give an id exactly as a tool printed it, such as table:public.orders."
         )
     if len(found) > 1:
         raise UsageError(f"That can mean {' or '.join(found)}: say which.")
@@ -33,11 +33,11 @@ def artifact_named(scene: Scene, text: str, types: Iterable[ArtifactType]) -> Ar
 
 
 def artifact_as_said(scene: Scene, text: str) -> Artifact | None:
-    """Without asking the server, so it may not exist. None for a bare name that the graph does not settle."""
+    """Does not ask the server, so the artifact may not exist. None for an unknown or ambiguous bare name."""
     home = scene.target.home_database
-    namesakes = [one for one in scene.graph if one.name == text]
-    if len(namesakes) == 1:
-        return namesakes[0]
+    same_name = [one for one in scene.graph if one.name == text]
+    if len(same_name) == 1:
+        return same_name[0]
     if not _has_type(id := text.removesuffix(f"@{home}")):
         return None
     type, _, name = id.partition(":")

@@ -1,4 +1,4 @@
-"""Joins standard input and output to the server that a replay holds for its episode."""
+"""Connects standard input and output to the MCP server of a replay episode."""
 
 import os
 import socket

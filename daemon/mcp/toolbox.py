@@ -17,7 +17,7 @@ from monitor.artifacts import Artifact, ArtifactType
 from monitor.errors import Refused, UsageError
 from monitor.sql.redaction import shared_words
 
-LEADS_SHOWN = 24
+ARTIFACTS_SHOWN = 24
 MAX_ID_LENGTH, MAX_SQL_LENGTH = 1000, 100_000
 MANNERS = (
     "Find root causes, not victims. A wrong answer is worse than none. "
@@ -45,10 +45,10 @@ class Toolbox:
         report = shared_words(scene.description.user_report or "", free_text=self._free_text)
         anomaly = _PROMPTS.text("anomaly", {"description": scene.description, "report": report, "home": home}, 12)
         leads = [lead for symptom in scene.graph.symptoms for lead in scene.graph.leads(symptom)]
-        return "\n".join([anomaly, *self._openings([*leads, Artifact(ArtifactType.DATABASE, home)])])
+        return "\n".join([anomaly, *self._next_steps([*leads, Artifact(ArtifactType.DATABASE, home)])])
 
     def fitting_tools(self) -> list[Tool]:
-        """Those that apply to something which has been named so far."""
+        """The tools that apply to an artifact that is known so far."""
         known = [*self.scene.graph, Artifact(ArtifactType.DATABASE, self.scene.target.home_database)]
         return list({tool.name: tool for artifact in known for tool in self._tools_for(artifact)}.values())
 
@@ -62,32 +62,32 @@ class Toolbox:
         if tool.takes_sql and not sql and artifact.type is ArtifactType.DATABASE:
             raise UsageError(f'{tool.name} needs "sql" there: give one SELECT.')
         move = Move(tool, artifact, sql)
-        if sql:  # It may be asked again to see whether something moves.
+        if sql:  # An agent may repeat a query to see whether its result changes.
             self.observations.entries.pop(move, None)
         entry = self.observations.run(move)
         self.root.children.append(Node(len(self.root.children) + 1, self.root, move, reasoner="agent", entry=entry))
-        return "\n".join([entry.summary, *self._openings([*entry.revealed, artifact])])
+        return "\n".join([entry.summary, *self._next_steps([*entry.revealed, artifact])])
 
     def _tools_for(self, artifact: Artifact) -> list[Tool]:
         signs = self.scene.graph.signs(artifact)
         return [tool for tool in registered_tools().values() if tool.fits(artifact, signs)]
 
-    def _openings(self, artifacts: Iterable[Artifact]) -> list[str]:
+    def _next_steps(self, artifacts: Iterable[Artifact]) -> list[str]:
         home, lines = self.scene.target.home_database, []
         for artifact in dict.fromkeys(artifacts):
             if tools := [
                 one.name for one in self._tools_for(artifact) if Move(one, artifact) not in self.observations.entries
             ]:
                 lines.append(f"{json.dumps(artifact.id_from(home), ensure_ascii=False)}: {', '.join(tools)}")
-        more = [f"And {len(lines) - LEADS_SHOWN} more."] if len(lines) > LEADS_SHOWN else []
-        return ["Artifacts, and the tools that apply to them:", *lines[:LEADS_SHOWN], *more] if lines else []
+        more = [f"And {len(lines) - ARTIFACTS_SHOWN} more."] if len(lines) > ARTIFACTS_SHOWN else []
+        return ["Artifacts, and the tools that apply to them:", *lines[:ARTIFACTS_SHOWN], *more] if lines else []
 
 
 def tool_functions(toolbox: Callable[[], Toolbox], tools: Iterable[Tool] | None = None) -> list[Function]:
     """By default, of all tools."""
 
-    def use(tool: Tool, said: _OnArtifact) -> str:
-        return toolbox().use(tool, said.artifact.strip(), getattr(said, "sql", "") or None)
+    def use(tool: Tool, args: _OnArtifact) -> str:
+        return toolbox().use(tool, args.artifact.strip(), getattr(args, "sql", "") or None)
 
     return [
         Function(

@@ -23,31 +23,31 @@ from monitor.workload.sessions import FIX_APPLICATION_NAME
 BRIEF_LOCK_SECONDS = 1
 """For a lock that others would queue behind."""
 BRIEF_LOCK_ATTEMPTS = 5
-PATIENT_LOCK_SECONDS = 60
-"""For a wait that holds nobody up, as when a concurrent build lets older transactions end."""
+LONG_LOCK_SECONDS = 60
+"""For a wait that blocks nobody, as when a concurrent index build waits for older transactions."""
 BRIEF_WORK_SECONDS, LONG_WORK_SECONDS = 10, 6 * 3600
 TOLERATED_QUEUE_SECONDS = 1.0
-POOLER_CURE = "point it at PostgreSQL's own port."
+POOLER_ADVICE = "point it at PostgreSQL's own port."
 _GUARD_PAUSE_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
 class Errand:
-    """What a connection of the fixing role answers to."""
+    """What the fixing role's session needs from the fix that it runs."""
 
     watcher: Watcher
     guards: Guards
     stop: threading.Event
     progress: Progress
     journal: Callable[[str], None]
-    """It is told each statement before that runs."""
+    """Called with each statement before it runs."""
     is_unasked: bool
 
 
-class Admin:
-    def __init__(self, connection: Connection, errand: Errand) -> None:
-        self.watcher, self.guards, self.is_unasked = errand.watcher, errand.guards, errand.is_unasked
-        self.reader, self._connection, self._errand = Reader(connection), connection, errand
+class AdminSession:
+    def __init__(self, connection: Connection, context: Errand) -> None:
+        self.watcher, self.guards, self.is_unasked = context.watcher, context.guards, context.is_unasked
+        self.reader, self._connection, self._context = Reader(connection), connection, context
         self.rows_changed = 0
         """By the last statement."""
         self.set(search_path="pg_catalog", standard_conforming_strings="on", client_min_messages="warning")
@@ -92,7 +92,7 @@ class Admin:
         found = "FROM pg_stat_activity WHERE pid = %s AND extract(epoch FROM backend_start)::float8 = %s"
         self.reader.run(f"SELECT pg_terminate_backend(pid, 5000) {found}", backend)
         if self.reader.run(f"SELECT {found}", backend):
-            raise CannotSee(f"pid {backend[0]} is still at work on it")
+            raise CannotSee(f"pid {backend[0]} is still running the fix")
 
     def require_primary(self) -> None:
         if self.facts.is_standby:
@@ -145,21 +145,21 @@ class Admin:
         mount = mount_holding(mounts, content) if at >= asked_at else None
         return mount.free_bytes if mount else None
 
-    def execute_or_refuse(self, statement: str, cure: str) -> None:
-        """For a fix's first statement, where only trying it shows whether the role may."""
+    def execute_or_refuse(self, statement: str, advice: str) -> None:
+        """For a fix's first statement, when only running it shows whether the role has the privilege."""
         try:
             self.execute(statement, lock_seconds=BRIEF_LOCK_SECONDS, seconds=BRIEF_WORK_SECONDS)
         except QueryFailed as failure:
             if not failure.is_denied:
                 raise
-            raise Refused(f"The fixing role may not do that ({failure}): {cure}") from None
+            raise Refused(f"The fixing role may not do that ({failure}): {advice}") from None
 
     def execute(
         self, statement: str, *, lock_seconds: float, is_cleanup: bool = False, seconds: float = LONG_WORK_SECONDS
     ) -> list[str]:
-        """Returns the server's warnings. Gives way if others queue behind it, and, unless it cleans up, on a stop."""
+        """Returns the server's warnings. Cancelled if it blocks a client, or on a stop unless it is cleanup."""
         warnings: list[str] = []
-        gave_way: list[str] = []
+        cancelled: list[str] = []
         done = threading.Event()
 
         def note(notice: psycopg.errors.Diagnostic) -> None:
@@ -170,14 +170,14 @@ class Admin:
             while not done.wait(_GUARD_PAUSE_SECONDS):
                 waited += _GUARD_PAUSE_SECONDS
                 if waited % 5 == 0:
-                    self._errand.progress(f"Still running after {units.duration(waited)}: {statement}")
-                if reason := self._reason_to_give_way(is_cleanup):
-                    gave_way.append(reason)
+                    self._context.progress(f"Still running after {units.duration(waited)}: {statement}")
+                if reason := self._reason_to_cancel(is_cleanup):
+                    cancelled.append(reason)
                     with suppress(psycopg.Error):
                         self._connection.cancel_safe(timeout=5)
 
-        self._errand.progress(f"Running: {statement}")
-        self._errand.journal(statement)
+        self._context.progress(f"Running: {statement}")
+        self._context.journal(statement)
         self._limit(lock_seconds, seconds)
         self._connection.add_notice_handler(note)
         guarding = threading.Thread(target=guard, name="fix guard", daemon=True)
@@ -186,7 +186,7 @@ class Admin:
             with translated_errors(self._connection):
                 self.rows_changed = self._connection.execute(marked(statement), binary=True).rowcount
         except QueryFailed as failure:
-            raise QueryFailed(gave_way[0] if gave_way else str(failure), failure.sqlstate) from None
+            raise QueryFailed(cancelled[0] if cancelled else str(failure), failure.sqlstate) from None
         finally:
             done.set()
             guarding.join()
@@ -202,10 +202,10 @@ class Admin:
             except QueryFailed as failure:
                 if failure.sqlstate != "55P03" or not attempts_left:
                     raise
-                time.sleep(BRIEF_LOCK_SECONDS)  # Lets through those who queued behind the attempt.
+                time.sleep(BRIEF_LOCK_SECONDS)  # Lets the sessions that queued behind the attempt run.
 
-    def _reason_to_give_way(self, is_cleanup: bool) -> str | None:
-        if self._errand.stop.is_set() and not is_cleanup:
+    def _reason_to_cancel(self, is_cleanup: bool) -> str | None:
+        if self._context.stop.is_set() and not is_cleanup:
             return "pgmedic was told to stop"
         with suppress(StoreError):
             if not is_cleanup and (pause := self.guards.pause()):
@@ -216,12 +216,12 @@ class Admin:
                 lock = sample.awaited.get(session.pid)
                 has_waited = lock is not None and lock.wait_seconds >= TOLERATED_QUEUE_SECONDS
                 if session.is_client and pid in session.blocked_by and has_waited:
-                    return f"it gave way to pid {session.pid}, which it was holding up"
+                    return f"it was cancelled because it was blocking pid {session.pid}"
         return None
 
 
 @contextmanager
-def open_admin(login: Login, database: str | None, errand: Errand) -> Iterator[Admin]:
+def open_admin(login: Login, database: str | None, context: Errand) -> Iterator[AdminSession]:
     try:
         connection = connect(login, database, FIX_APPLICATION_NAME)
     except CannotSee as failure:
@@ -229,5 +229,5 @@ def open_admin(login: Login, database: str | None, errand: Errand) -> Iterator[A
     with connection:
         # A build cannot run in a transaction, so its timeouts are the session's, and would pass to other clients.
         if is_pooled(connection):
-            raise Refused(f"admin_dsn leads through a pooler: {POOLER_CURE}")
-        yield Admin(connection, errand)
+            raise Refused(f"admin_dsn leads through a pooler: {POOLER_ADVICE}")
+        yield AdminSession(connection, context)

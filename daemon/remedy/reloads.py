@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from daemon.remedy.admin import Admin
+from daemon.remedy.admin import AdminSession
 from monitor.db.connection import Query
 from monitor.errors import QueryFailed, Refused
 
@@ -22,7 +22,7 @@ _HAS_FUNCTION = """
       AND (SELECT bool_and(rolsuper) FROM pg_roles WHERE oid IN (p.proowner, n.nspowner))"""
 
 
-def require_no_pending_edit(admin: Admin) -> None:
+def require_no_pending_edit(admin: AdminSession) -> None:
     unseen = "Whether a reload would also bring in somebody's edit cannot be seen"
     if not admin.is_superuser and not admin.reader.run(_HAS_FUNCTION):
         raise Refused(f"{unseen}: run fixing-role.sql as a superuser in database {admin.facts.database}.")

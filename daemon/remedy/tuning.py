@@ -33,7 +33,7 @@ class Run:
 
 
 def values_to_try(action: SetSetting, watcher: Watcher, progress: Progress) -> tuple[list[SetSetting], str | None]:
-    """The best alone, with the trial's figures. Where no trial can be made, those to try on the live load, in order."""
+    """The best value and the trial's results. If no trial is possible, the values to try on the live load, in order."""
     if (knob := action.knob) is None:
         return [action], None
     candidates = knob.candidates or (knob.estimate,)
@@ -52,7 +52,7 @@ def values_to_try(action: SetSetting, watcher: Watcher, progress: Progress) -> t
 def _tried(
     action: SetSetting, knob: SizeRange, candidates: tuple[int, ...], watcher: Watcher, progress: Progress
 ) -> list[Run] | None:
-    """As it is now, and then under each."""
+    """One run with the current value, and then one with each candidate."""
     if knob.query is None:
         return None
     target, now = watcher.target, time.time()
@@ -65,7 +65,7 @@ def _tried(
         plan = plan_statement(reader, statement, guesses_types=False)
         if parameter_numbers(plan.form.sql):
             return None
-        progress(f"Trying {action.name} at {', '.join(map(str, candidates))} MB, in a session of our own.")
+        progress(f"Trying {action.name} at {', '.join(map(str, candidates))} MB, in pgmedic's own session.")
         reader.set("statement_timeout", f"{3 * SLOWEST_SECONDS}s")
         values: list[dict[str, str]] = [{}, *({action.name: f"{size}MB"} for size in candidates)]
         # In turns, so that a busy moment does not fall on one value alone.

@@ -1,1 +1,1 @@
-"""A first set-up, and the check of one."""
+"""Writes the set-up files (init), and checks a set-up (doctor)."""

@@ -20,7 +20,7 @@ class LocalCluster:
     port: int
     socket_dir: str
     owner: str = "postgres"
-    """The system user, who gets in as the superuser of that name."""
+    """The system user. Peer authentication lets it in as the superuser of the same name."""
     log_path: str | None = None
     is_running: bool = True
 
@@ -37,7 +37,7 @@ def _of_debian() -> Iterator[LocalCluster]:
         return
     with suppress(subprocess.SubprocessError, ValueError, KeyError):
         for one in json.loads(subprocess.run([lister, "--json"], capture_output=True, check=True, timeout=30).stdout):
-            # With its own collector on, the server says where the log is.
+            # With logging_collector on, the server itself reports where its log is.
             log = None if one["config"].get("logging_collector") == "on" else one["logfile"]
             name, owner = f"{one['version']}-{one['cluster']}", _owner_of(Path(one["pgdata"]))
             yield LocalCluster(name, int(one["port"]), one["socketdir"], owner, log, bool(one["running"]))

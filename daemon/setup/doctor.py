@@ -1,4 +1,4 @@
-"""Tries each thing that the service depends on, and says what is unseen until it works."""
+"""Tests everything that the service depends on, and says what is lost where a test fails."""
 
 import os
 import shutil
@@ -18,7 +18,7 @@ from daemon.config import Config, TargetSection
 from daemon.notifications.config import NotificationConfig
 from daemon.notifications.destinations import Destination
 from daemon.notifications.messages import Message
-from daemon.remedy.readiness import gaps_of_fixing_role
+from daemon.remedy.missing_grants import gaps_of_fixing_role
 from daemon.service.address import recorded_address
 from daemon.service.alert_sender import DIRECT, NOT_ARRIVING
 from daemon.service.tokens import existing_tokens, made_token_file
@@ -44,12 +44,12 @@ CONNECTION = "connection"
 CONNECT_SECONDS = 5
 MIN_FREE_BYTES = 100 * 2**20
 _TOPICS: dict[type[Collector], tuple[str, str]] = {
-    ServerCollector: ("grants", "It sees every session, and can read every watched database."),
-    StatementCollector: ("extensions", "pg_stat_statements answers."),
-    LogCollector: ("log", "It can be read."),
+    ServerCollector: ("grants", "The role sees every session, and can read every watched database."),
+    StatementCollector: ("extensions", "pg_stat_statements can be read."),
+    LogCollector: ("log", "The server's log can be read."),
     HostCollector: ("host", "The server's processes are visible."),
-    PrometheusCollector: ("prometheus", "It has this server's series."),
-    CheckCollector: ("checks", "They all run."),
+    PrometheusCollector: ("prometheus", "Prometheus has this server's metrics."),
+    CheckCollector: ("checks", "All data checks run."),
 }
 
 
@@ -62,36 +62,36 @@ class Result:
     target: str | None = None
 
 
-def _results(topic: str, gaps: Iterable[BlindSpot | str], well: str, target: str | None = None) -> list[Result]:
+def _results(topic: str, gaps: Iterable[BlindSpot | str], if_ok: str, target: str | None = None) -> list[Result]:
     found = [
         Result(topic, "gap", f"{gap.unseen}.", gap.cure, target)
         if isinstance(gap, BlindSpot)
         else Result(topic, "gap", gap, None, target)
         for gap in gaps
     ]
-    return found or [Result(topic, "ok", well, None, target)]
+    return found or [Result(topic, "ok", if_ok, None, target)]
 
 
 def _gap(topic: str, error: PgmedicError, loss: str, target: str | None = None) -> Result:
-    """An error's sentence ends with its cure."""
+    """An error message has the form "problem: what to do"."""
     problem, colon, cure = str(error).rpartition(": ")
     return Result(topic, "gap", f"{problem}. {loss}" if colon else f"{error} {loss}", cure if colon else None, target)
 
 
 def check_token(config: Config) -> Result:
-    """It may be root's alone, so it is read before root becomes the service's user."""
+    """Only root may be able to read the token, so call this before switching to the service's user."""
     try:
         _, webhook = existing_tokens(config)
     except PgmedicError as error:
         return _gap("token", error, "The service cannot start.")
     where = f" None is set, so the service keeps one in {made}." if (made := made_token_file(config)) else ""
-    senders = "Alerts have a token of their own." if webhook else "Give Alertmanager a server.webhook_token instead."
-    return Result("token", "ok", f"It guards the webhook, the API and the pages.{where} {senders}")
+    senders = "Alerts use a separate token." if webhook else "Give Alertmanager a server.webhook_token instead."
+    return Result("token", "ok", f"It protects the webhook, the API and the pages.{where} {senders}")
 
 
 def check_own_alerts(config: Config) -> Result:
     """Asks the service if one is running, and otherwise tries the address on which it would listen."""
-    topic, loss = "own alerts", "Its rules open no incident."
+    topic, loss = "own alerts", "pgmedic's own rules cannot open an incident."
     if url := recorded_address(config.state_dir):
         try:
             DIRECT.open(f"{url}/readyz", timeout=CONNECT_SECONDS).close()
@@ -101,7 +101,7 @@ def check_own_alerts(config: Config) -> Result:
                     return Result(topic, "gap", f"{NOT_ARRIVING}. {loss}", "see why in the service's log.")
         except (OSError, ValueError, HTTPException):
             return Result(topic, "gap", f"The service does not answer at {url}. {loss}", "see its log, and restart it.")
-        return Result(topic, "ok", f"The service at {url} takes them.")
+        return Result(topic, "ok", f"The service at {url} receives them.")
     try:
         with listen(config.server.model_copy(update={"listen": f"[{config.server.host}]:0"})) as listener:
             socket.create_connection(local_address(listener), CONNECT_SECONDS).close()
@@ -119,25 +119,25 @@ def check_target(config: Config, section: TargetSection, scratch: Path) -> Itera
             watcher.collect()
             if watcher.outage or target.facts is None:
                 failure = watcher.outage or PgmedicError(" ".join(watcher.blind_spots()[:1]))
-                yield _gap(CONNECTION, failure, "Nothing of this server is seen.", section.name)
+                yield _gap(CONNECTION, failure, "This server is not monitored.", section.name)
                 return
             watcher.collect(CheckCollector)
             watcher.collector(PrometheusCollector).survey()
             facts = target.facts
-            managed = "" if target.managed_by == "none" else f" Its settings belong to {target.managed_by}."
+            managed = "" if target.managed_by == "none" else f" Its settings are managed by {target.managed_by}."
             yield Result(CONNECTION, "ok", f"PostgreSQL {facts.version}, as {facts.role}.{managed}", None, section.name)
             unused = {PrometheusCollector: not section.prometheus_url, CheckCollector: not target.checks()}
             for kind, state in watcher.states.items():
                 gaps = [gap for gap in (*state.collector.blind_spots, state.failure) if gap]
                 if gaps or (kind in _TOPICS and not unused.get(kind)):
-                    topic, well = _TOPICS.get(kind, (kind.name, ""))
-                    yield from _results(topic, gaps, well, section.name)
+                    topic, if_ok = _TOPICS.get(kind, (kind.name, ""))
+                    yield from _results(topic, gaps, if_ok, section.name)
             if (login := section.admin_login()) is None:
-                yield Result("fixing role", "off", "Reports give the SQL to run by hand.", None, section.name)
+                yield Result("fixing role", "off", "Not set. Reports give the SQL to run by hand.", None, section.name)
                 return
             try:
                 lacking = gaps_of_fixing_role(login, facts, target.databases())
-                yield from _results("fixing role", lacking, "It can signal sessions and mend tables.", section.name)
+                yield from _results("fixing role", lacking, "It can signal sessions and fix tables.", section.name)
             except PgmedicError as error:
                 yield _gap("fixing role", error, "No fix can run.", section.name)
 
@@ -170,7 +170,7 @@ class _Greeting(BaseModel):
 
 def check_model(llm: LlmConfig | None, scratch: Path) -> Result:
     if llm is None:
-        return Result("model", "off", "The search is led by what pgmedic knows.")
+        return Result("model", "off", "Not set. The search uses built-in knowledge.")
     question = Question("greeting", "Answer in JSON.", 'Reply with {"ready": true}', _Greeting, {}, lambda reply: None)
     with closing(IncidentStore(scratch)) as store:
         calls = ModelCalls(store.file, None)
@@ -183,7 +183,7 @@ def check_model(llm: LlmConfig | None, scratch: Path) -> Result:
 
 def check_notifications(configs: Iterable[NotificationConfig], *, sends: bool, pages: bool) -> list[Result]:
     found = [_check_destination(one, f"notifications[{place}]", sends, pages) for place, one in enumerate(configs, 1)]
-    return found or [Result("notifications", "off", "Nobody is told of an incident.")]
+    return found or [Result("notifications", "off", "Not set. Nobody is notified of incidents.")]
 
 
 def _check_destination(config: NotificationConfig, place: str, sends: bool, pages: bool) -> Result:
@@ -193,14 +193,16 @@ def _check_destination(config: NotificationConfig, place: str, sends: bool, page
         return _gap("notifications", error, "The service cannot start.")
     named = f"{place} ({destination.name})"
     if not sends or (destination.wakes_somebody and not pages):
-        why = ", since it would wake somebody: --page does" if sends else ""
-        return Result("notifications", "off", f"{named} is well formed, and was not tried{why}.")
-    # Some paging services only log a message that is for information.
+        why = ", because it would page somebody: add --page to test it" if sends else ""
+        return Result("notifications", "off", f"{named} has a valid URL, and was not tested{why}.")
+    # Some paging services do not page for an informational message.
     tone: Literal["failure", "info"] = "failure" if destination.is_pager else "info"
     test = Message(title="A test of pgmedic", body="Notifications reach you. Nothing is wrong.", tone=tone, key="test")
     if not destination.send(test):
         cure = "correct its URL, and let this host reach that service."
-        return Result("notifications", "gap", f"{named} did not take a test message. Nobody there is told.", cure)
+        return Result(
+            "notifications", "gap", f"{named} did not accept a test message, so it gets no notifications.", cure
+        )
     if destination.wakes_somebody and destination.hears_of_ends:
         destination.send(test.model_copy(update={"tone": "success", "title": "The test of pgmedic is over"}))
-    return Result("notifications", "ok", f"{named} took a test message.")
+    return Result("notifications", "ok", f"{named} accepted a test message.")

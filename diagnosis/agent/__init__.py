@@ -1,1 +1,1 @@
-"""Who chooses the moves, reflects and votes."""
+"""The reasoner that lets a language model lead the search."""

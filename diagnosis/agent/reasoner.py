@@ -18,15 +18,16 @@ from monitor.artifacts import Artifact
 from monitor.sql.redaction import shared_words
 
 MAX_TEXT = 400
-MAX_MOVES, MAX_SUSPECTS, MAX_WOKEN = 6, 2, 3
+MAX_MOVES, MAX_SUSPECTS, MAX_SELECTED = 6, 2, 3
 """In one reply."""
 MAX_LISTED = max(LIST_LENGTHS) + 1
-"""As many moves as the roomiest prompt shows."""
-LINE_UP = 5
-NOBODY = "none"
+"""As many moves as the longest prompt shows."""
+CANDIDATES_COMPARED = 5
+"""A suspect, and the other artifacts among which a judge must pick it."""
+NO_CAUSE = "none"
 
 _PROMPTS = Prompts("diagnosis.agent")
-_CONCERNS = (
+_CRITERIA = (
     "how directly it leads to a root cause",
     "how well its figures support it",
     "how much of the symptom it explains",
@@ -103,7 +104,7 @@ class _Offer:
         return next(name for name, text in self._numbered.items() if text == sql)
 
     def objection(self, moves: Sequence[_Move]) -> str | None:
-        """One listed move is enough, and with none on offer there is nothing to try again for."""
+        """A reply is retried only if moves were offered and it names none of them."""
         is_invented = self.shown and moves and not any(said.move in self._open for said in moves)
         return "it names a move that is not listed" if is_invented else None
 
@@ -140,10 +141,10 @@ class LlmReasoner:
             expert: list(dict.fromkeys(self._id(situation, c.move.artifact) for c in candidates if c.fit > 0))
             for expert, candidates in sleeping.items()
         }
-        # Of a model that names too many, the first are woken.
+        # If a model names too many experts, the first are selected.
         leads = dict(sorted(leads.items(), key=lambda pair: -len(pair[1])))
         reply = self._ask("route", _Route, situation, {"experts": list(by_name)}, objection, sleeping=leads)
-        return [by_name[name] for name in dict.fromkeys(reply.experts)][:MAX_WOKEN]
+        return [by_name[name] for name in dict.fromkeys(reply.experts)][:MAX_SELECTED]
 
     def next_moves(self, situation: Situation, candidates: Sequence[Candidate]) -> list[Choice]:
         offer = self._offer(situation, None, candidates)
@@ -171,7 +172,7 @@ class LlmReasoner:
 
         votes = [
             self._ask("vote", _Vote, situation, {"leaf": list(by_id)}, objection, leaves=leaves, concern=concern)
-            for concern in self._concerns()
+            for concern in self._criteria()
         ]
         return [by_id[vote.leaf] for vote in votes]
 
@@ -197,19 +198,19 @@ class LlmReasoner:
         return Review(upheld, reply.next_check[:MAX_TEXT] if reply.next_check else None)
 
     def _is_picked_out(self, situation: Situation, suspect: Artifact) -> bool:
-        """No test stands behind a suspect, so each judge must find it in a line-up, untold and in another place.
+        """No test supports a suspect, so every judge must pick it from a list, unprompted and in a different order.
 
-        A model that guesses, or that always takes the first or the last, does not get through.
+        This rejects a model that guesses, or that always takes the first or the last.
         """
         seen = situation.observations.inspected()
-        others = [self._id(situation, one) for one in reversed(seen) if one != suspect][: LINE_UP - 1]
-        names, picks = [self._id(situation, suspect), *others, NOBODY], Counter[str]()
+        others = [self._id(situation, one) for one in reversed(seen) if one != suspect][: CANDIDATES_COMPARED - 1]
+        names, picks = [self._id(situation, suspect), *others, NO_CAUSE], Counter[str]()
         notes = {self._id(situation, artifact): note for artifact, note in seen.items()}
 
         def objection(reply: _Pick) -> str | None:
             return None if reply.artifact in names else "it names what is not listed"
 
-        for judge, concern in enumerate([*self._concerns(), *_CONCERNS][: max(2, self._endpoint.config.judges)]):
+        for judge, concern in enumerate([*self._criteria(), *_CRITERIA][: max(2, self._endpoint.config.judges)]):
             line = [names[(place + judge) % len(names)] for place in range(len(names))]
             values = {"line": line, "notes": notes, "concern": concern}
             picks[self._ask("line_up", _Pick, situation, {"artifact": line}, objection, **values).artifact] += 1
@@ -224,8 +225,8 @@ class LlmReasoner:
         asked = {"cause": cause, "setting": setting, "knob": knob}
         return self._ask("propose_values", _Values, situation, {}, objection, **asked).megabytes
 
-    def _concerns(self) -> list[str]:
-        return [_CONCERNS[judge % len(_CONCERNS)] for judge in range(self._endpoint.config.judges)]
+    def _criteria(self) -> list[str]:
+        return [_CRITERIA[judge % len(_CRITERIA)] for judge in range(self._endpoint.config.judges)]
 
     def _id(self, situation: Situation, artifact: Artifact) -> str:
         return artifact.id_from(situation.observations.target.home_database)

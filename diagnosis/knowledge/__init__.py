@@ -1,1 +1,1 @@
-"""What is known about diagnosing, as data, and its retrieval."""
+"""Diagnostic knowledge as data: its retrieval, the experts, and learning it from documents."""

@@ -12,9 +12,9 @@ class Step:
     applies_to: ArtifactType
     sentence: str
     when: Signal | None = None
-    """Only for an artifact that has shown this."""
+    """The step applies only to an artifact that has shown this signal."""
     is_last_resort: bool = False
-    """Only once every other line of inquiry has ended."""
+    """Only once every other branch of the search has ended."""
     sql: str | None = None
     """A document's own query."""
 
@@ -26,7 +26,7 @@ class Chunk:
     metrics: tuple[str, ...]
     steps: tuple[Step, ...]
     source: str | None = None
-    """The document and section that it was learnt from. None for one that is built in."""
+    """The document and section that it was learned from. None for one that is built in."""
     advice: tuple[str, ...] = ()
     """What that section says to do."""
 
@@ -36,7 +36,7 @@ class Chunk:
 
     @property
     def signals(self) -> list[str]:
-        """What it is found by: its metrics, and whatever one of its steps waits for."""
+        """The signals that retrieve it: its metrics, and the conditions of its steps."""
         return list(dict.fromkeys([*self.metrics, *(step.when for step in self.steps if step.when)]))
 
 

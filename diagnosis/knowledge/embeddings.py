@@ -1,8 +1,8 @@
-"""Loads a sentence encoder, which only the extra `embeddings` brings."""
+"""Loads a sentence encoder, which needs the `embeddings` extra."""
 
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from diagnosis.extras import require_extra
 from monitor.errors import UsageError
 
 if TYPE_CHECKING:
@@ -11,14 +11,9 @@ if TYPE_CHECKING:
 BASE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 
-def has_embeddings() -> bool:
-    return find_spec("sentence_transformers") is not None
-
-
 def load_encoder(name: str) -> "SentenceTransformer":
     """From a folder, or by its name from the model hub."""
-    if not has_embeddings():
-        raise UsageError("This needs an embedding model: in pgmedic's source folder, run pip install '.[embeddings]'.")
+    require_extra("embeddings")
     from sentence_transformers import SentenceTransformer
 
     try:

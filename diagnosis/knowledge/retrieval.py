@@ -7,7 +7,7 @@ from rank_bm25 import BM25L
 from diagnosis.knowledge.chunks import Chunk
 from monitor.signals import is_of_an_alert
 
-MAX_LEARNT = 3
+MAX_LEARNED = 3
 """A manual has dozens of sections on any symptom, and each may bring queries to run."""
 
 
@@ -24,13 +24,13 @@ class _Index:
 
 
 class KnowledgeBase:
-    def __init__(self, built_in: Sequence[Chunk], learnt: Sequence[Chunk] = ()) -> None:
-        """They are ranked apart, so that no document can push a built-in step aside."""
-        self._built_in, self._learnt = _Index(built_in), _Index(learnt)
+    def __init__(self, built_in: Sequence[Chunk], learned: Sequence[Chunk] = ()) -> None:
+        """They are ranked separately, so that no document can displace a built-in step."""
+        self._built_in, self._learned = _Index(built_in), _Index(learned)
 
     def retrieve(self, signals: Sequence[str], symptoms: Sequence[str] = ()) -> dict[Chunk, float]:
-        """The best first, each with its score as a share of the best score. A learnt one must match a symptom."""
-        learnt = [pair for pair in self._learnt.ranked([*signals, *symptoms]) if set(pair[0].signals) & set(symptoms)]
-        # A team that has written about this very alert knows best.
-        learnt.sort(key=lambda pair: not any(map(is_of_an_alert, set(pair[0].signals) & set(symptoms))))
-        return dict([*self._built_in.ranked(signals), *learnt[:MAX_LEARNT]])
+        """The best first, each with its score as a share of the best score. A learned one must match a symptom."""
+        learned = [pair for pair in self._learned.ranked([*signals, *symptoms]) if set(pair[0].signals) & set(symptoms)]
+        # A runbook for this exact alert comes first.
+        learned.sort(key=lambda pair: not any(map(is_of_an_alert, set(pair[0].signals) & set(symptoms))))
+        return dict([*self._built_in.ranked(signals), *learned[:MAX_LEARNED]])

@@ -1,1 +1,1 @@
-"""Asking a language model: any OpenAI-compatible endpoint, within budgets, and on the record."""
+"""The client for an OpenAI-compatible endpoint. It enforces the budgets and records every request."""

@@ -1,4 +1,4 @@
-"""Work that must not keep the process from ending, as a pool's threads would."""
+"""Runs work in a daemon thread. A thread pool would keep the process from exiting."""
 
 import threading
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The record of requests to a model, against which the budgets are kept."""
+"""The log of requests to a model, from which the budgets are counted."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -30,4 +30,4 @@ class CallLog(Protocol):
 
     @property
     def is_called_off(self) -> Callable[[], bool]:
-        """Nobody wants the answer any more."""
+        """Whether the request has been cancelled."""

@@ -37,8 +37,8 @@ _OWN_HEADERS = {
     "user-agent",
     "x-stainless-raw-response",
 }
-"""With the one by which the client asks itself for the unparsed answer."""
-_PASSING_STATUSES = (408, 409, 425, 429)
+"""The last is internal to the client, and makes it return the unparsed answer."""
+_TRANSIENT_STATUSES = (408, 409, 425, 429)
 
 Reply = TypeVar("Reply", bound=BaseModel)
 Message = Mapping[str, Any]
@@ -65,7 +65,7 @@ class Question(Generic[Reply]):
     prompt: str
     shape: type[Reply]
     choices: Mapping[str, Sequence[object]]
-    """By field: its only values, for an endpoint that can hold a reply to them."""
+    """The allowed values of each field, for an endpoint that enforces a schema."""
     objection: Callable[[Reply], str | None]
     """What is wrong with a reply that has the right shape."""
 
@@ -75,9 +75,9 @@ def tokens_in(text: str) -> int:
 
 
 class Endpoint:
-    def __init__(self, config: LlmConfig, calls: CallLog, floor: "threading.Lock | None" = None) -> None:
-        """Callers hold the `floor`. It is given up while a reply is awaited, and only then."""
-        self.config, self._calls, self._floor = config, calls, floor
+    def __init__(self, config: LlmConfig, calls: CallLog, lock: "threading.Lock | None" = None) -> None:
+        """Callers hold `lock`. It is released only while waiting for the endpoint."""
+        self.config, self._calls, self._lock = config, calls, lock
         self._client: openai.OpenAI | None = None
         self._format = 0
         # OpenAI's reasoning models refuse the older name, and Ollama knows no other.
@@ -85,7 +85,7 @@ class Endpoint:
         self._failure: str | None = None
 
     def ask(self, question: Question[Reply]) -> Reply:
-        """Once it has failed, it fails at once."""
+        """After one failure, every later question fails without a request."""
         try:
             return self._attempts(question)
         except ModelFailed as failure:
@@ -98,22 +98,22 @@ class Endpoint:
         for attempt in range(ATTEMPTS):
             try:
                 return self._send(name, messages, self.config.max_reply_tokens, lambda: {"tools": offered})
-            except _TryAgain as trouble:
-                self._wait_out(trouble, attempt)
+            except _TryAgain as failure:
+                self._back_off(failure, attempt)
         raise AssertionError("the last attempt raises")
 
-    def _wait_out(self, trouble: _TryAgain, attempt: int) -> None:
+    def _back_off(self, failure: _TryAgain, attempt: int) -> None:
         if attempt == ATTEMPTS - 1:
-            raise ModelFailed(str(trouble))
-        self._pause(FIRST_PAUSE_SECONDS * 2**attempt if trouble.pause is None else trouble.pause, str(trouble))
+            raise ModelFailed(str(failure))
+        self._pause(FIRST_PAUSE_SECONDS * 2**attempt if failure.pause is None else failure.pause, str(failure))
 
     def _attempts(self, question: Question[Reply]) -> Reply:
         correction, room, reason = "", self.config.max_reply_tokens, ""
         for attempt in range(ATTEMPTS):
             try:
                 completion = self._complete(question, correction, room)
-            except _TryAgain as trouble:
-                self._wait_out(trouble, attempt)
+            except _TryAgain as failure:
+                self._back_off(failure, attempt)
                 continue
             try:
                 reply = question.shape.model_validate_json(completion.json_text)
@@ -151,7 +151,7 @@ class Endpoint:
         request: dict[str, Any] = {"model": self.config.model, "messages": list(messages), **form()}
         offered = json.dumps(request["tools"]) if "tools" in request else ""
         estimate = sum(tokens_in(message["content"]) for message in messages) + tokens_in(offered)
-        seconds, room = self._allowance(estimate, room)
+        seconds, room = self._limits_for_request(estimate, room)
         request[self._limit_name] = room
         # With tools, there is no plainer form to fall back on.
         tried, began = (len(_FORMATS) if offered else self._format, self._limit_name), time.monotonic()
@@ -171,7 +171,7 @@ class Endpoint:
             raise _TryAgain("The model's endpoint did not answer: check base_url under [llm].") from None
         except ValidationError:
             outcome = "no completion"
-            raise _TryAgain("The endpoint's answer is no chat completion: check base_url under [llm].") from None
+            raise _TryAgain("The endpoint's answer is not a chat completion: check base_url under [llm].") from None
         except UnicodeError:
             raise ModelFailed("The request has a character that HTTP cannot send: check [llm] and the key.") from None
         finally:
@@ -183,8 +183,8 @@ class Endpoint:
     def _adapt(self, status: int, message: str, retry_after: str, tried: tuple[int, str]) -> None:
         """Returns only if the request is worth sending at once, in another form."""
         reason = f"The model's endpoint answered {status}"
-        if status in _PASSING_STATUSES or status >= 500:
-            raise _TryAgain(f"{reason} again and again.", float(retry_after) if retry_after.isdecimal() else None)
+        if status in _TRANSIENT_STATUSES or status >= 500:
+            raise _TryAgain(f"{reason} on every attempt.", float(retry_after) if retry_after.isdecimal() else None)
         if status in (400, 422) and tried[1] == "max_tokens" and "max_completion_tokens" in message:
             self._limit_name = "max_completion_tokens"
         elif status in (400, 422) and tried[0] < len(_FORMATS) - 1:
@@ -196,12 +196,12 @@ class Endpoint:
         else:
             raise ModelFailed(f"{reason}: check [llm] and the key.")
 
-    def _allowance(self, prompt_tokens: int, room: int) -> tuple[float, int]:
+    def _limits_for_request(self, prompt_tokens: int, room: int) -> tuple[float, int]:
         """The seconds and reply tokens that the next request may take."""
         config, (incident, day) = self.config, self._calls.spent()
         if self._failure:
             raise ModelFailed(self._failure)
-        self._require_interest()
+        self._require_not_cancelled()
         seconds = {
             "max_time": config.max_time - incident.seconds,
             "max_daily_time": config.max_daily_time - day.seconds,
@@ -217,34 +217,34 @@ class Endpoint:
         return min(config.timeout, *seconds.values()), min(room, *tokens.values())
 
     def _await(self, answer: "Future[str]", seconds: float) -> str:
-        """The client's own time-out starts anew with each byte, and some endpoints send blanks while they wait."""
+        """The client's own timeout restarts with each byte, and some endpoints send blanks while they wait."""
         deadline = time.monotonic() + seconds
-        with self._off_the_floor():
+        with self._unlocked():
             while not wait([answer], POLL_SECONDS).done:
-                self._require_interest()
+                self._require_not_cancelled()
                 if time.monotonic() > deadline:
                     raise TimeoutError
         return answer.result()
 
-    def _require_interest(self) -> None:
+    def _require_not_cancelled(self) -> None:
         if self._calls.is_called_off():
             raise ModelFailed("The model's answer was no longer wanted.")
 
     def _pause(self, seconds: float, reason: str) -> None:
         if seconds > LONGEST_PAUSE_SECONDS:
             raise ModelFailed(reason)
-        with self._off_the_floor():
+        with self._unlocked():
             time.sleep(seconds)
 
     @contextmanager
-    def _off_the_floor(self) -> Iterator[None]:
-        if self._floor:
-            self._floor.release()
+    def _unlocked(self) -> Iterator[None]:
+        if self._lock:
+            self._lock.release()
         try:
             yield
         finally:
-            if self._floor:
-                self._floor.acquire()
+            if self._lock:
+                self._lock.acquire()
 
 
 def _client_for(config: LlmConfig) -> "openai.OpenAI":
@@ -261,7 +261,7 @@ def _client_for(config: LlmConfig) -> "openai.OpenAI":
 
     http_client = openai.DefaultHttpxClient(
         follow_redirects=False,  # The prompt would go along, to an address that nobody configured.
-        trust_env=not is_loopback(host.strip("[]")),  # Nor is a local model's prompt for a proxy.
+        trust_env=not is_loopback(host.strip("[]")),  # A local model's prompt must not go to a proxy.
         event_hooks={"request": [] if config.provider == "openai" else [keep_only_our_headers]},
     )
     return openai.OpenAI(base_url=str(config.base_url), api_key=key, max_retries=0, http_client=http_client)

@@ -28,16 +28,13 @@ class Prompts:
         )
         self._templates.filters |= {"data": _as_data, "json": lambda value: json.dumps(value, ensure_ascii=False)}
 
-    def text(self, name: str, values: Mapping[str, object], room: int) -> str:
-        return self._templates.get_template(f"{name}.jinja").render(values, room=room, question=name).strip()
+    def text(self, name: str, values: Mapping[str, object], room: int, part: str | None = None) -> str:
+        return self._templates.get_template(f"{part or name}.jinja").render(values, room=room, question=name).strip()
 
     def fill(self, name: str, values: Mapping[str, object], max_tokens: int) -> tuple[str, str]:
         """The system's part and the user's. A template cuts its lists to `room`, which shrinks until both fit."""
         for room in LIST_LENGTHS:
-            system, prompt = (
-                self._templates.get_template(f"{part}.jinja").render(values, room=room, question=name).strip()
-                for part in ("system", name)
-            )
+            system, prompt = (self.text(name, values, room, part) for part in ("system", name))
             if tokens_in(system) + tokens_in(prompt) <= max_tokens:
                 return system, prompt
         raise ModelFailed("Even the shortest prompt is over llm.max_prompt_tokens.")

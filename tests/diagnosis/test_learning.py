@@ -1,6 +1,8 @@
 """Documents as teams really keep them, and what a diagnosis makes of them."""
 
 import json
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -18,7 +20,7 @@ from diagnosis.knowledge.learning.vocabulary import metrics_in
 from diagnosis.model_api.endpoint import Endpoint
 from monitor.alerting.alerts import parse_body
 from reports.markdown import render_report
-from tests.harness import alert_body, command, diagnose
+from tests.harness import ANY_HOST, alert_body, command, diagnose
 
 QUERY = "SELECT queue, count(*) FROM jobs WHERE state = 'stuck' GROUP BY queue"
 ADVICE = "Restart the café worker."
@@ -67,6 +69,15 @@ The standby serves the reports.
 
 Mitigation:
 Page the storage team.
+"""
+IMPORT_EVERY_MODULE = """
+import importlib, pkgutil
+for package in ("daemon", "diagnosis", "monitor", "profiler", "reports", "webhook"):
+    for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
+        try:
+            module.name.endswith("__main__") or importlib.import_module(module.name)
+        except ModuleNotFoundError:
+            print(module.name.removeprefix("diagnosis.knowledge.learning."))
 """
 
 
@@ -192,7 +203,7 @@ def test_a_model_adds_what_the_structure_misses_and_a_broken_run_resumes(
     story = "On Fridays the nightly job holds its table, and everybody stands still behind it. " * 4
     book = f"# Fridays with lock waits\n\n{story}Wait for the job.\n\n# Mondays\n\nNothing happens."
     extract = {
-        "is_about_trouble": True,
+        "is_about_a_problem": True,
         "content": "A job blocks others.",
         "metrics": ["replica lag", "phase_of_the_moon"],
         "tools": ["follow_wait_chain", "drop_table"],
@@ -200,7 +211,7 @@ def test_a_model_adds_what_the_structure_misses_and_a_broken_run_resumes(
     }
     answers = {
         "summarise": {"summary": "A job blocks."},
-        "extract": lambda prompt: extract if 'Section: "Fridays' in prompt else {"is_about_trouble": False},
+        "extract": lambda prompt: extract if 'Section: "Fridays' in prompt else {"is_about_a_problem": False},
     }
     calls = ModelCalls(stack.enter_context(closing(IncidentStore(state_dir))).file, None)
     failing = scripted_model(
@@ -234,10 +245,10 @@ def test_a_runbook_changes_what_is_inspected_and_advised(db, open_runtime, state
         return diagnose(runtime, watch=0.5, alerts=parse_body(alert_body(name)), **options)
 
     before = answer_to("BillingBacklog")
-    learnt = command("learn", book, "--state-dir", state_dir)
+    learned = command("learn", book, "--state-dir", state_dir)
     after, steered = answer_to("BillingBacklog"), answer_to("BillingBacklog", llm=model.config)
 
-    assert "2 chunks in use" in learnt.stdout, learnt.stderr
+    assert "2 chunks in use" in learned.stdout, learned.stderr
     assert (before.inspected, before.advice, answer_to("SomethingElse").advice) == ([], [], [])
     assert "table:public.jobs" in after.inspected
     assert after.advice == steered.advice == [f"{book}, BillingBacklog says: {ADVICE}"]
@@ -252,6 +263,33 @@ def test_a_runbook_changes_what_is_inspected_and_advised(db, open_runtime, state
 
     assert command("learn", "--forget", book, "--state-dir", state_dir).returncode == 0
     assert answer_to("BillingBacklog").advice == []
+
+
+def test_without_its_extra_only_learning_is_refused(db, state_dir, tmp_path):
+    def without_the_extra(code, *arguments):
+        hide = "import sys; sys.modules.update(bs4=None, soupsieve=None, markdownify=None, pypdf=None)"
+        return subprocess.run([sys.executable, "-c", f"{hide}\n{code}", *arguments], capture_output=True, text=True)
+
+    def daemon(*arguments):
+        return without_the_extra("from daemon.cli import main; main()", *arguments, "--state-dir", state_dir)
+
+    db.run("CREATE TABLE jobs AS SELECT 'invoices' AS queue, 'stuck' AS state FROM generate_series(1, 7)")
+    (book := tmp_path / "book.md").write_text(RUNBOOK, encoding="utf-8")
+    (alert := tmp_path / "alert.json").write_bytes(alert_body("BillingBacklog"))
+    with closing(Library(state_dir)) as library:
+        learn([book], library, None, lambda _: None)
+
+    refused = daemon("learn", book)
+    report = daemon("diagnose", "--dsn", db.dsn, "--config", ANY_HOST, "--watch", "0.3", "--alert", alert)
+    importing = without_the_extra(IMPORT_EVERY_MODULE)
+
+    assert (refused.returncode, refused.stderr.count("\n")) == (2, 1)
+    assert "pipx install --force '.[learn]'" in refused.stderr
+    assert ADVICE in report.stdout, report.stderr
+    assert "queue: invoices; count: 7" in report.stdout
+    assert ADVICE in daemon("learn", "--list").stdout
+    assert daemon("learn", "--forget", book).stdout == "Forgot 1 document.\n"
+    assert importing.stdout.split() == ["documents", "learn"], importing.stderr
 
 
 def test_a_damaged_library_costs_a_diagnosis_only_a_note(db, open_runtime, state_dir):

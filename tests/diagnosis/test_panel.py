@@ -91,7 +91,7 @@ def at_random(seed):
         ]
 
     return {
-        "wake": lambda prompt: {"experts": [one["expert"] for one in some(listed(prompt, "expert"))]},
+        "select": lambda prompt: {"experts": [one["expert"] for one in some(listed(prompt, "expert"))]},
         "choose": lambda prompt: {"moves": moves(prompt)},
         "reflect": lambda prompt: {"reflection": "Hm.", "useful": chance.random() < 0.5, "moves": moves(prompt)},
         "cross-review": lambda prompt: {"review": "All of it is wrong.", "moves": moves(prompt)},
@@ -114,7 +114,7 @@ def detective(scripted_model, pick):
         wants=lambda move: move["move"].startswith("run_sql on database:"),
         adds=lambda move: {"sql": DISABLED},
         answers={
-            "wake": lambda prompt: {"experts": ["errors"] * ('"errors"' in prompt)},
+            "select": lambda prompt: {"experts": ["errors"] * ('"errors"' in prompt)},
             "conclude": SUSPECT,
             "pick": pick,
         },
@@ -173,7 +173,7 @@ def test_nobody_waits_for_the_model_and_its_late_answer_undoes_nothing(
     assert f'pgmedic_llm_requests_total{{outcome="answered"}} {len(model.requests)}.0' in running.http("/metrics")[1]
     shown = command("incidents", late.id, "--prompts", "--json", "--state-dir", state_dir)
     assert [call["request"] for call in json.loads(shown.stdout)["calls"]] == model.requests
-    assert "# Task: wake experts" in command("incidents", late.id, "--prompts", "--state-dir", state_dir).stdout
+    assert "# Task: select experts" in command("incidents", late.id, "--prompts", "--state-dir", state_dir).stdout
 
 
 @pytest.mark.slow
@@ -211,8 +211,8 @@ def test_a_models_own_queries_show_it_the_server_and_no_values(db, open_runtime,
         "SELECT name::int FROM people": "It cannot run: SQLSTATE 22P02.",
     }
     moves = [{"move": f"run_sql on database:{db.name}", "sql": sql} for sql in expected]
-    wake = {"wake": lambda prompt: {"experts": ["errors"] * ('"errors"' in prompt)}}
-    model = scripted_model(answers=wake | {"choose": {"moves": moves}})
+    select = {"select": lambda prompt: {"experts": ["errors"] * ('"errors"' in prompt)}}
+    model = scripted_model(answers=select | {"choose": {"moves": moves}})
 
     incident = diagnose(open_runtime(db), llm=model.config, watch=0.5, user_report="something is odd")
 
@@ -224,7 +224,7 @@ def test_experts_who_meet_the_same_failure_all_go_on_offline(db, open_runtime, s
     both_asked = threading.Barrier(2)
 
     def fail_together(request):
-        if task_of(request) != "wake":
+        if task_of(request) != "select":
             both_asked.wait(30)
             return 401, {}
         return None

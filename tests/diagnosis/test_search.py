@@ -146,10 +146,10 @@ def test_a_schema_admits_just_the_listed_moves_and_a_stray_one_spoils_no_reply(d
     assert sorted(admitted) == sorted(one["move"] for one in listed(model.prompts[first], "move"))
 
 
-def test_a_model_that_wakes_every_expert_gets_those_who_have_steps(db, open_runtime, scripted_model):
+def test_a_model_that_selects_every_expert_gets_those_who_have_steps(db, open_runtime, scripted_model):
     faults.missing_index(db)
     model = scripted_model(
-        answers={"wake": lambda prompt: {"experts": [e["expert"] for e in listed(prompt, "expert")]}}
+        answers={"select": lambda prompt: {"experts": [e["expert"] for e in listed(prompt, "expert")]}}
     )
 
     incident = steered(open_runtime(db), model)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from daemon.remedy.side_effects import Pace
+from daemon.remedy.side_effects import Timings
 from monitor.workload.statements import StatementCounters
 from reports.markdown import render_report
 from tests import faults
@@ -14,7 +14,7 @@ def fix_of(incident):
 
 
 def pace(milliseconds, blocks=10, calls=50):
-    return Pace(
+    return Timings(
         [
             StatementCounters("1", "d", "r", calls, calls * ms / 1000, calls, calls * blocks, 0, 0, 0, 0)
             for ms in milliseconds

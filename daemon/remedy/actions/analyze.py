@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from daemon.remedy.actions.base import Runner
-from daemon.remedy.rights import on_owners_path
+from daemon.remedy.application_code import on_owners_path
 from diagnosis.fixes.actions.maintenance import Analyze
 from monitor.db.connection import Reader
 from monitor.errors import QueryFailed

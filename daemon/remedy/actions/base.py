@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import ClassVar, Generic, TypeVar
 
-from daemon.remedy.admin import Admin
-from daemon.remedy.rights import require_no_event_trigger, require_safe_owner
+from daemon.remedy.admin import AdminSession
+from daemon.remedy.application_code import require_no_event_trigger, require_safe_owner
 from monitor.db.connection import Reader
 
 Data = TypeVar("Data")
@@ -15,7 +15,7 @@ Data = TypeVar("Data")
 @dataclass
 class Runner(ABC, Generic[Data]):
     action: Data
-    admin: Admin
+    admin: AdminSession
     fires_event_triggers: ClassVar[bool] = True
 
     @abstractmethod
@@ -27,19 +27,19 @@ class Runner(ABC, Generic[Data]):
         """May raise Refused only if it has changed nothing."""
 
     def undo(self) -> None:
-        """Takes back whatever part of it is in place."""
+        """Reverts whatever part of the fix is in place."""
 
     def finish_undo(self) -> None:
-        """After one that was cut off, at any point."""
+        """Completes an undo that was interrupted at any point."""
         self.undo()
 
     def recover(self) -> bool:
-        """After a failure or a crash: True if it is wholly in place, else False once its remains are gone."""
+        """After a failure or a crash: True if the fix is complete. Otherwise cleans up, and returns False."""
         return False
 
     @staticmethod
     def sighting(action: Data, reader: Reader, since: datetime) -> str | None:
-        """What shows, to the watching role, that somebody else has done the same since then."""
+        """Describes the evidence, if the watching role can see that somebody else has applied this fix since then."""
         return None
 
     def require_table(self, name: str, oid: int, *, or_database_owner: bool = False) -> None:

@@ -3,9 +3,9 @@
 from datetime import datetime
 
 from daemon.remedy.actions.base import Runner
-from daemon.remedy.actions.index_work import drop_remains, require_room, table_named
-from daemon.remedy.admin import PATIENT_LOCK_SECONDS
-from daemon.remedy.rights import on_path, require_safe_expressions
+from daemon.remedy.actions.index_work import drop_concurrently, require_room, table_named
+from daemon.remedy.admin import LONG_LOCK_SECONDS
+from daemon.remedy.application_code import on_path, require_safe_expressions
 from diagnosis.fixes.actions.indexes import BuildIndex, NewIndex
 from monitor.db.catalog import Index, Table
 from monitor.db.connection import Reader
@@ -31,8 +31,8 @@ class BuildIndexRunner(Runner[BuildIndex]):
                 keys = ", ".join(key.removesuffix(" DESC").removesuffix(" text_pattern_ops") for key in action.keys)
                 reading = f"SELECT {keys} FROM ONLY {index.table}"
                 require_safe_expressions(self.admin, index.table_oid, reading, action.search_path)
-            namesakes = [other for other in table.indexes if other.name == index.qualified_name]
-            if others := _equal_indexes(action, table) or namesakes:
+            same_name = [other for other in table.indexes if other.name == index.qualified_name]
+            if others := _equal_indexes(action, table) or same_name:
                 raise Refused(f"{index.table} now has such an index, {others[0].name}, so none was added.")
             if index != action.parent:
                 parts.append(table.relation)
@@ -46,7 +46,7 @@ class BuildIndexRunner(Runner[BuildIndex]):
         # An expression is spelled for the application's search_path.
         with on_path(self.admin, action.search_path or "pg_catalog"):
             for index in action.parts:
-                self.admin.execute(action.create(index), lock_seconds=PATIENT_LOCK_SECONDS)
+                self.admin.execute(action.create(index), lock_seconds=LONG_LOCK_SECONDS)
             for statement in action.adoption():
                 self.admin.execute_briefly_locking(statement)
         self._analyze()
@@ -55,7 +55,7 @@ class BuildIndexRunner(Runner[BuildIndex]):
         """The planner knows nothing of an expression's values until the next ANALYZE."""
         with on_path(self.admin, self.action.search_path or "pg_catalog"):
             for statement in self.action.analyses():
-                self.admin.execute(statement, lock_seconds=PATIENT_LOCK_SECONDS, is_cleanup=is_cleanup)
+                self.admin.execute(statement, lock_seconds=LONG_LOCK_SECONDS, is_cleanup=is_cleanup)
 
     def undo(self) -> None:
         self.admin.require_primary()
@@ -65,7 +65,7 @@ class BuildIndexRunner(Runner[BuildIndex]):
             if index == self.action.parent:
                 self.admin.execute_briefly_locking(f"DROP INDEX {index.qualified_name}", is_cleanup=True)
             else:
-                drop_remains(self.admin, index.qualified_name)
+                drop_concurrently(self.admin, index.qualified_name)
 
     def recover(self) -> bool:
         if not all(map(self._validity, self.action.indexes)):

@@ -3,8 +3,8 @@
 from datetime import datetime
 
 from daemon.remedy.actions.base import Runner
-from daemon.remedy.actions.index_work import drop_remains, require_room, table_named, validity_of
-from daemon.remedy.admin import PATIENT_LOCK_SECONDS
+from daemon.remedy.actions.index_work import drop_concurrently, require_room, table_named, validity_of
+from daemon.remedy.admin import LONG_LOCK_SECONDS
 from diagnosis.fixes.actions.indexes import DropIndexes
 from monitor.collectors.index_use import read_index_use
 from monitor.db.catalog import Index, Table
@@ -23,7 +23,7 @@ class DropIndexesRunner(Runner[DropIndexes]):
             if not table or not family or (family[0].definition, leaves) != (kept.definition, kept.partitions or {}):
                 raise Refused(f"{kept.name} was dropped or changed since the diagnosis: diagnose again.")
             if family[0].enforces_something:
-                raise Refused(f"{kept.name} enforces a constraint by now: diagnose again.")
+                raise Refused(f"{kept.name} now enforces a constraint: diagnose again.")
             if reader.run("SELECT FROM pg_class WHERE oid = to_regclass(%s) AND reltablespace <> 0", (kept.name,)):
                 raise Refused(f"{kept.name} has a tablespace of its own, which an undo would lose: drop it by hand.")
             if action.are_needless:
@@ -46,7 +46,7 @@ class DropIndexesRunner(Runner[DropIndexes]):
     def apply(self) -> None:
         for index in self.action.indexes:
             if index.partitions is None:
-                self.admin.execute(index.drop(), lock_seconds=PATIENT_LOCK_SECONDS)
+                self.admin.execute(index.drop(), lock_seconds=LONG_LOCK_SECONDS)
             else:
                 self.admin.execute_briefly_locking(index.drop())
 
@@ -61,9 +61,9 @@ class DropIndexesRunner(Runner[DropIndexes]):
                         self.admin.execute_briefly_locking(build, is_cleanup=True)
                 elif not is_valid:
                     if is_valid is False:
-                        drop_remains(self.admin, name)
+                        drop_concurrently(self.admin, name)
                     self._require_room_for(build)
-                    self.admin.execute(build, lock_seconds=PATIENT_LOCK_SECONDS, is_cleanup=True)
+                    self.admin.execute(build, lock_seconds=LONG_LOCK_SECONDS, is_cleanup=True)
 
     def _require_room_for(self, build: str) -> None:
         table = table_named(self.admin.reader, self.action.table)

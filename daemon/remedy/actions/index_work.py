@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from daemon.remedy.admin import PATIENT_LOCK_SECONDS, Admin
+from daemon.remedy.admin import LONG_LOCK_SECONDS, AdminSession
 from monitor import units
 from monitor.db.catalog import Relation, Table, read_table, split_name
 from monitor.db.connection import Reader
@@ -12,8 +12,8 @@ ENTRY_OVERHEAD_BYTES, UNKNOWN_KEY_BYTES = 20, 40
 COPIES = 3
 """The index itself, the files in which it is sorted, and its WAL."""
 SPARE_BYTES = 2**25
-UNSEEN_BYTES = 2**30
-"""The most that is built unasked on a disk that cannot be seen."""
+MAX_UNCHECKED_BYTES = 2**30
+"""The most that is built automatically when the free disk space is unknown."""
 
 
 def table_named(reader: Reader, name: str) -> Table | None:
@@ -26,11 +26,11 @@ def validity_of(reader: Reader, index: str) -> bool | None:
     return bool(found[0][0]) if found else None
 
 
-def drop_remains(admin: Admin, index: str) -> None:
-    admin.execute(f"DROP INDEX CONCURRENTLY {index}", lock_seconds=PATIENT_LOCK_SECONDS, is_cleanup=True)
+def drop_concurrently(admin: AdminSession, index: str) -> None:
+    admin.execute(f"DROP INDEX CONCURRENTLY {index}", lock_seconds=LONG_LOCK_SECONDS, is_cleanup=True)
 
 
-def require_room(admin: Admin, parts: Iterable[Relation], keys: Iterable[str]) -> None:
+def require_room(admin: AdminSession, parts: Iterable[Relation], keys: Iterable[str]) -> None:
     keys = list(keys)
     needed = COPIES * sum(_index_bytes(admin.reader, part, keys) for part in parts)
     ((tablespace,),) = admin.reader.run(
@@ -44,7 +44,7 @@ def require_room(admin: Admin, parts: Iterable[Relation], keys: Iterable[str]) -
         if free is not None and free < wanted + SPARE_BYTES:
             sizes = f"about {units.size(wanted + SPARE_BYTES)}, and the disk for {content} has {units.size(free)} free"
             raise Refused(f"The build needs {sizes}: make room first.")
-        if free is None and admin.is_unasked and needed > UNSEEN_BYTES:
+        if free is None and admin.is_unasked and needed > MAX_UNCHECKED_BYTES:
             raise Refused(
                 f"The build needs about {units.size(needed)}, and the disk cannot be seen: check, and approve."
             )

@@ -11,7 +11,7 @@ class LimitRoleRunner(Runner[LimitRole]):
         self.admin.require_primary()
         self.admin.require_unprotected_login(self.action.role)
         if self._limit() != self.action.was:
-            raise Refused(f"Role {self.action.role} has another limit by now, or is one that has none: diagnose again.")
+            raise Refused(f"The limit of role {self.action.role} has changed, or cannot be set: diagnose again.")
 
     def apply(self) -> None:
         self.admin.execute_or_refuse(self.action.statements()[0], "give it CREATEROLE, and ADMIN on that role.")

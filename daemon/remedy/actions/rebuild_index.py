@@ -4,9 +4,9 @@ import re
 from datetime import datetime
 
 from daemon.remedy.actions.base import Runner
-from daemon.remedy.actions.index_work import drop_remains, require_room, table_named, validity_of
-from daemon.remedy.admin import PATIENT_LOCK_SECONDS
-from daemon.remedy.rights import on_owners_path
+from daemon.remedy.actions.index_work import drop_concurrently, require_room, table_named, validity_of
+from daemon.remedy.admin import LONG_LOCK_SECONDS
+from daemon.remedy.application_code import on_owners_path
 from diagnosis.fixes.actions.indexes import RebuildIndex
 from monitor.collectors.limits import INVALID_QUERY
 from monitor.db.connection import Reader
@@ -26,12 +26,12 @@ class RebuildIndexRunner(Runner[RebuildIndex]):
         # Only the watching role sees the progress of other roles' builds.
         with self.admin.watcher.target.server.read(action.database) as reader:
             if action.index not in {invalid.name for invalid in reader.rows(INVALID_QUERY)}:
-                raise Refused(f"{action.index} is valid by now, or somebody is building an index on its table.")
+                raise Refused(f"{action.index} is now valid, or somebody is building an index on its table.")
         require_room(self.admin, [table.relation], index.keys)
 
     def apply(self) -> None:
         with on_owners_path(self.admin, self.action.table_oid):
-            self.admin.execute(self.action.statements()[0], lock_seconds=PATIENT_LOCK_SECONDS)
+            self.admin.execute(self.action.statements()[0], lock_seconds=LONG_LOCK_SECONDS)
 
     def recover(self) -> bool:
         action = self.action
@@ -40,7 +40,7 @@ class RebuildIndexRunner(Runner[RebuildIndex]):
             is_twin = index.definition.partition(" USING ")[2] == action.definition.partition(" USING ")[2]
             is_new = index.name not in (action.index, *action.invalid_beside)
             if is_twin and is_new and not index.is_valid and _TRANSIENT.search(index.bare_name):
-                drop_remains(self.admin, index.name)
+                drop_concurrently(self.admin, index.name)
         return bool(validity_of(self.admin.reader, action.index))
 
     @staticmethod

@@ -1,7 +1,7 @@
 """Corrects rows, or moves copies aside. The originals go to a table of their own in the same transaction."""
 
 from daemon.remedy.actions.transaction import TransactionRunner
-from daemon.remedy.rights import require_no_code_on_write
+from daemon.remedy.application_code import require_no_code_on_write
 from diagnosis.fixes.actions.repairs import RepairRows, SetAsideCopies
 from monitor.errors import Refused
 from profiler.data.corrections.side_effects import publication_of_new_tables
@@ -28,11 +28,11 @@ class RowsRunner(TransactionRunner[RepairRows | SetAsideCopies]):
     def _require_no_side_effects(self, remark: str) -> None:
         action = self.action
         if (table := read_dataset(self.admin.reader, action.table)) is None or table.has_side_effects:
-            raise Refused(f"{action.table} has got a trigger, a rule or a child table {remark}.")
+            raise Refused(f"{action.table} has gained a trigger, a rule or a child table {remark}.")
         if isinstance(action, RepairRows) and {table.columns[name].quoted for name in table.referenced} & set(
             action.values
         ):
-            raise Refused(f"{action.table} has got a foreign key that refers to it {remark}.")
+            raise Refused(f"{action.table} has gained a foreign key that refers to it {remark}.")
         require_no_code_on_write(self.admin, table.oid, action.reading())
 
     def _lock(self) -> None:
@@ -71,7 +71,7 @@ class RowsRunner(TransactionRunner[RepairRows | SetAsideCopies]):
 
     def reverse(self) -> None:
         self._lock()
-        self._require_no_side_effects("since the repair, which an undo would set off: do it by hand")
+        self._require_no_side_effects("since the repair, which an undo would fire: do it by hand")
         for statement in self.action.reversal():
             self.run([statement], is_cleanup=True)
             if self.admin.rows_changed > self.action.rows:

@@ -1,9 +1,9 @@
-"""Replaces views with what they are meant to mean, and never over somebody else's later change."""
+"""Replaces view definitions. It never overwrites somebody else's later change."""
 
 from collections import Counter
 
 from daemon.remedy.actions.transaction import TransactionRunner
-from daemon.remedy.rights import require_no_code_in_literals
+from daemon.remedy.application_code import require_no_code_in_literals
 from diagnosis.fixes.actions.repairs import ReplaceViews, ViewChange
 from monitor.errors import Refused
 from profiler.data.lineage.datasets import Dataset, read_dataset

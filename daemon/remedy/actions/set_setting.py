@@ -1,4 +1,4 @@
-"""Changes a setting of the server, a role or a database, and never over somebody else's change."""
+"""Changes a setting of the server, a role or a database. It never overwrites somebody else's change."""
 
 import time
 from datetime import datetime
@@ -48,12 +48,12 @@ class SetSettingRunner(Runner[SetSetting]):
             self.admin.require_unprotected_login(action.scope.role)
         free = self.admin.free_bytes("WAL") if action.name == "max_wal_size" else None
         if free is not None and int(action.shown or 0) * 2**20 > WAL_SHARE_OF_FREE * free:
-            raise Refused(f"The WAL's disk has only {units.size(free)} free by now: make room first.")
+            raise Refused(f"The WAL's disk has only {units.size(free)} free now: make room first.")
 
     def _require_reloadable(self) -> None:
         reader = self.admin.reader
         if (manager := self.admin.watcher.target.managed_by) != "none":
-            raise Refused(f"The server's settings are managed by {manager}: diagnose again, for its own command.")
+            raise Refused(f"The server's settings are managed by {manager}: diagnose again to get its command.")
         if not reader.run("SELECT has_function_privilege('pg_reload_conf()', 'EXECUTE')")[0][0]:
             grant = f"GRANT EXECUTE ON FUNCTION pg_reload_conf() TO {self.admin.facts.role};"
             raise Refused(f"The fixing role may not reload the configuration: {grant}")

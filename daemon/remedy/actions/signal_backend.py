@@ -22,7 +22,7 @@ class SignalBackendRunner(Runner[SignalBackend]):
         if action.transaction_started_at not in (None, session.transaction_started_at):
             raise Refused(f"Pid {action.pid} has moved on to another transaction: diagnose again.")
         if not self._does_harm(sample):
-            raise Refused(f"Pid {action.pid} is holding nobody up now, so it was left alone.")
+            raise Refused(f"Pid {action.pid} is no longer blocking anything, so it was left alone.")
         if protection := spared_as(session):
             raise Refused(f"Pid {action.pid} is {protection}, which is never touched: let it finish.")
         self.admin.guards.require_unprotected(Reach(roles=(session.role or "",), applications=(session.application,)))

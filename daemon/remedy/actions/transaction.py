@@ -1,4 +1,4 @@
-"""What the repairs of data share: one bounded transaction, which is wholly in place or not at all."""
+"""What the repairs of data share: one bounded transaction, which is applied completely or not at all."""
 
 from abc import abstractmethod
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from daemon.remedy.actions.base import Runner
 from daemon.remedy.admin import BRIEF_LOCK_SECONDS
-from daemon.remedy.rights import on_owners_path, require_no_event_trigger, require_safe_owner
+from daemon.remedy.application_code import on_owners_path, require_no_event_trigger, require_safe_owner
 from diagnosis.fixes.actions.repairs import DataRepair
 from monitor.errors import QueryFailed, Refused
 

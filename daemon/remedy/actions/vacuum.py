@@ -2,7 +2,7 @@
 
 from daemon.remedy.actions.analyze import LOCK_SECONDS
 from daemon.remedy.actions.base import Runner
-from daemon.remedy.rights import on_owners_path
+from daemon.remedy.application_code import on_owners_path
 from diagnosis.fixes.actions.maintenance import Vacuum
 from monitor.errors import Refused
 
@@ -20,7 +20,7 @@ class VacuumRunner(Runner[Vacuum]):
         with self.admin.watcher.target.server.read() as reader:
             at_work = reader.run("SELECT relid FROM pg_stat_progress_vacuum WHERE datname = %s", (action.database,))
         if any(oid in action.table_oids.values() or not action.table_oids for (oid,) in at_work):
-            raise Refused("A vacuum of it is running already: let that finish.")
+            raise Refused("A vacuum is already running there: let it finish.")
 
     def apply(self) -> None:
         # Ten times as fast as autovacuum, and still with pauses.

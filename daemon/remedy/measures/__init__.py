@@ -4,17 +4,17 @@ import threading
 from typing import Any
 
 from daemon.remedy.measures.base import Meter
-from daemon.remedy.measures.checkpoints_spread import CheckpointMeter
-from daemon.remedy.measures.checks_pass import CheckMeter
-from daemon.remedy.measures.connections_fit import ConnectionMeter
-from daemon.remedy.measures.errors_stop import ErrorMeter
-from daemon.remedy.measures.horizon_moves import HorizonMeter
-from daemon.remedy.measures.index_turns_valid import ValidityMeter
-from daemon.remedy.measures.outside_load_ends import OutsideLoadMeter
-from daemon.remedy.measures.queue_clears import QueueMeter
-from daemon.remedy.measures.shows_later import LaterMeter
-from daemon.remedy.measures.statement_speeds_up import LatencyMeter
-from daemon.remedy.measures.vacuum_catches_up import BacklogMeter
+from daemon.remedy.measures.checkpoints import CheckpointMeter
+from daemon.remedy.measures.connections import ConnectionMeter
+from daemon.remedy.measures.data_checks import CheckMeter
+from daemon.remedy.measures.errors import ErrorMeter
+from daemon.remedy.measures.index_validity import ValidityMeter
+from daemon.remedy.measures.lock_queue import QueueMeter
+from daemon.remedy.measures.outside_load import OutsideLoadMeter
+from daemon.remedy.measures.preventive import PreventiveMeter
+from daemon.remedy.measures.statement_latency import LatencyMeter
+from daemon.remedy.measures.vacuum_backlog import BacklogMeter
+from daemon.remedy.measures.vacuum_horizon import HorizonMeter
 from diagnosis.fixes.measures import (
     CheckpointsSpread,
     ChecksPass,
@@ -40,7 +40,7 @@ _METERS: dict[type, type[Meter[Any]]] = {
     IndexTurnsValid: ValidityMeter,
     OutsideLoadEnds: OutsideLoadMeter,
     QueueClears: QueueMeter,
-    ShowsLater: LaterMeter,
+    ShowsLater: PreventiveMeter,
     StatementSpeedsUp: LatencyMeter,
     VacuumCatchesUp: BacklogMeter,
 }

@@ -1,4 +1,4 @@
-"""What every measure can tell."""
+"""The base class of the meters, which measure a symptom before and after a fix."""
 
 import threading
 import time
@@ -25,14 +25,14 @@ class Verdict:
     after: str | None = None
     must_reconnect: tuple[str, ...] = ()
     loss: str | None = None
-    """The data that went with the symptom."""
+    """Describes the rows or values that the fix lost, if any."""
     only_prevents: bool = False
-    """Its offer said that there would be nothing to measure yet."""
+    """The fix is preventive, so there is nothing to measure yet."""
 
 
 class Meter(ABC, Generic[Data]):
     watches_workload = True
-    """Whether the other statements are compared too, which puts the fix off by a few seconds."""
+    """Whether the other statements are compared too, which delays the fix by a few seconds."""
 
     def __init__(self, measure: Data, watcher: Watcher, stop: threading.Event) -> None:
         self.measure, self.watcher, self._stop = measure, watcher, stop
@@ -46,11 +46,11 @@ class Meter(ABC, Generic[Data]):
         """In place of `before`, once the fix is in place: takes the figure from the diagnosis."""
 
     @abstractmethod
-    def after(self, within: float, holdovers: OldSessions) -> Verdict:
+    def after(self, within: float, old_sessions: OldSessions) -> Verdict:
         """Call it as soon as the fix's last statement has ended."""
 
     def shows_in(self, window: Window) -> bool:
-        """Whether the symptom was there. One that cannot tell leaves the incident to end with its rules."""
+        """Whether the symptom was there. If a meter cannot tell, the incident's rules decide when it ends."""
         return True
 
     def ticks(self, within: float, pause: float = PAUSE_SECONDS) -> Iterator[float]:

@@ -7,7 +7,7 @@ from monitor import units
 
 
 @dataclass
-class Tally:
+class CallTotals:
     """Calls as pg_stat_statements counted them or, without that, as idle sessions showed their last one."""
 
     span: float = 0

@@ -8,8 +8,8 @@ from monitor.sql.redaction import parameter_numbers
 from monitor.watcher import Watcher
 from monitor.workload.sessions import Session, read_sessions
 
-PATIENCE_SECONDS = 10
-"""For a first new session. A pool may keep its own for hours."""
+MAX_WAIT_SECONDS = 10
+"""How long to wait for a first new session. A pool may keep its connections for hours."""
 
 
 @dataclass(frozen=True)
@@ -49,4 +49,4 @@ class OldSessions:
 
 
 def waiting_for(clients: tuple[str, ...]) -> str:
-    return f"It reaches only new sessions, and none has done that work yet. These must reconnect: {', '.join(clients)}."
+    return f"Only new sessions get it, and none has run the query yet. These must reconnect: {', '.join(clients)}."

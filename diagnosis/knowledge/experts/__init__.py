@@ -1,1 +1,1 @@
-"""Who knows what, and how they work together on one incident."""
+"""The experts: each is a group of related chunks, with the tools that they use."""

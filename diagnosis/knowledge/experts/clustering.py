@@ -1,4 +1,4 @@
-"""Makes experts of the clusters into which the chunks' embeddings fall."""
+"""Clusters the chunks by their embeddings, and makes one expert for each cluster."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ def cluster_experts(chunks: Sequence[Chunk], encoder: str) -> tuple[Expert, ...]
 
 
 def _names_of(clusters: list[list[Chunk]]) -> list[str]:
-    """After the category, or else the group, of the tools that are most its own."""
+    """Names each cluster after the category, or else the group, of the tools that are most specific to it."""
     tools = registered_tools()
     used = [Counter(tool for chunk in one for tool in sorted({step.tool for step in chunk.steps})) for one in clusters]
     everywhere, names = sum(used, Counter[str]()), dict[int, str]()
@@ -48,7 +48,7 @@ def _text_of(chunk: Chunk) -> str:
 
 
 def _labels(embeddings: np.ndarray) -> list[int]:
-    """DBSCAN, at the radius whose clusters lie best apart. A chunk that it leaves out joins the nearest."""
+    """DBSCAN, at the radius with the best silhouette score. An outlier joins the nearest cluster."""
     from sklearn.cluster import DBSCAN
     from sklearn.metrics import silhouette_score
 

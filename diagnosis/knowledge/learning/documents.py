@@ -19,7 +19,7 @@ from monitor.decoding import decoded
 from monitor.errors import UsageError
 
 MAX_BYTES = 32 * 2**20
-LARGER_TYPE = 1.1
+HEADING_FONT_RATIO = 1.1
 MAX_HEADING_LENGTH = 90
 
 _AS_BROWSERS_READ = {"iso8859-1": "windows-1252", "ascii": "windows-1252", "utf-16": "utf-8"}
@@ -37,7 +37,7 @@ def read_bytes(path: Path) -> bytes:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise UsageError(f"Cannot read {path} ({error.strerror}): check its name and its rights.") from None
+        raise UsageError(f"Cannot read {path} ({error.strerror}): check its name and its permissions.") from None
     if len(content) > MAX_BYTES:
         raise UsageError(f"{path} is over {MAX_BYTES // 2**20} MiB: split it.")
     return content
@@ -54,7 +54,7 @@ def as_markdown(path: Path, content: bytes) -> str:
     if "\0" in text:
         raise UsageError(f"{path} is not text: save it again as UTF-8.")
     if not text.strip() and path.suffix.lower() == ".pdf":
-        raise UsageError(f"{path} has only pictures of text: run it through OCR first.")
+        raise UsageError(f"{path} has only scanned images: run it through OCR first.")
     return text.replace("\xa0", " ").translate(str.maketrans("\u2018\u2019“”", "''\"\"", "\u200b\xad"))
 
 
@@ -79,10 +79,10 @@ def _from_markdown(text: str) -> str:
 
 def _from_html(text: str) -> str:
     page = BeautifulSoup(text, "html.parser")
-    for furniture in page.select(
+    for navigation in page.select(
         "head, nav, footer, script, style, .navheader, .navfooter, .toc, .headerlink, .id_link"
     ):
-        furniture.decompose()
+        navigation.decompose()
     return str(MarkdownConverter(heading_style="atx", strip=["a", "img"]).convert_soup(page))
 
 
@@ -91,7 +91,7 @@ def _from_text(text: str) -> str:
 
 
 def _with_headings(lines: list[str]) -> str:
-    """A short line that is numbered, or in capitals, or stands alone."""
+    """Marks a short line as a heading if it is numbered, is in capitals, or stands alone."""
     marked = []
     for before, line, after in zip(["", *lines], lines, [*lines[1:], ""], strict=False):
         is_short = 2 < len(line) <= MAX_HEADING_LENGTH and line[0].isalnum() and line.rstrip()[-1] not in ".,;"
@@ -110,7 +110,7 @@ def _with_headings(lines: list[str]) -> str:
 
 
 def _from_pdf(content: bytes) -> str:
-    """Its headings are the lines in a larger type."""
+    """Lines in a larger font become headings."""
     lines, sizes = [""], [0]
 
     def take(text: str, outer: list[float], inner: list[float], _: Any, size: float) -> None:
@@ -128,7 +128,9 @@ def _from_pdf(content: bytes) -> str:
     amounts = Counter[int]()
     for line, size in zip(lines, sizes, strict=True):
         amounts[size] += len(line)
-    larger = sorted((size for size in amounts if size > LARGER_TYPE * amounts.most_common(1)[0][0]), reverse=True)
+    larger = sorted(
+        (size for size in amounts if size > HEADING_FONT_RATIO * amounts.most_common(1)[0][0]), reverse=True
+    )
     if not larger:
         return _with_headings(lines)
     marked = (

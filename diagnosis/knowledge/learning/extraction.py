@@ -19,12 +19,12 @@ MAX_QUERIES, MAX_ADVICE, MAX_METRICS = 4, 6, 5
 CONTENT_CHARACTERS, ADVICE_CHARACTERS = 500, 300
 MIN_MENTIONS = 3
 """For a metric that is named in neither the title nor the opening."""
-MIN_LIKENESS = 0.25
+MIN_SIMILARITY = 0.25
 MAX_COMPARED = 400
 """Sections on either side."""
 
 _SYMPTOM_PART = re.compile(r"(?i)(symptoms?|meaning|description|overview|summary|alerts?|when|triggers?|impact)\b")
-_REMEDY_PART = re.compile(
+_FIX_PART = re.compile(
     r"(?i)(mitigat|remed|resol|solution|fix|how to fix|actions?\b|what to do|recover(y)?$"
     r"|escalat|workaround|next steps)"
 )
@@ -33,7 +33,7 @@ _OTHER_PART = re.compile(
     r"|verif|notes?$|tip$|warning$|caution$|quer(y|ies)$)"
 )
 _HISTORY = re.compile(r"(?i)release( notes)?( [\d.]+)?$|change ?log$|changes$|index$")
-_ORDER = re.compile(
+_INSTRUCTION = re.compile(
     r"""(?ix) (?:(?:if|when|once|otherwise|then|first|finally)\b [^,]*,\s*)?
         (?:then\s+|always\s+|you\s+(?:should|must)\s+)?
         (?:restart|stop|kill|cancel|terminate|page|escalate|call|contact|ask|tell|notify|increase|raise|reduce|lower
@@ -44,7 +44,7 @@ _ORDER = re.compile(
 
 @dataclass(frozen=True)
 class Topic:
-    """A section, with those below it that only say which part of the story they tell."""
+    """A section, with its generic subsections such as Symptoms, Diagnosis and Mitigation."""
 
     section: Section
     source: str
@@ -73,11 +73,11 @@ class Topic:
         ]
 
     @cached_property
-    def is_on_trouble(self) -> bool:
-        """By its headings. One that only mentions a symptom is another story, with orders and examples of its own:
+    def is_about_a_problem(self) -> bool:
+        """Judged by its headings. Advice from a page that only mentions a symptom can be harmful:
         a page on speed that mentions crashes says to turn fsync off."""
         above = self.section.parent.title if self.section.parent else ""
-        has_a_runbooks_form = any(_REMEDY_PART.match(part.title) for part in self.parts[1:])
+        has_a_runbooks_form = any(_FIX_PART.match(part.title) for part in self.parts[1:])
         return bool(
             signals_in_title(self.section.title)
             or named_signals(above, self.text)
@@ -91,7 +91,7 @@ class Topic:
         for part in self.parts:
             before = part.title
             for block in part.blocks:
-                for query in (one for one in queries_in(block) if self.is_on_trouble or reads_the_catalog(one)):
+                for query in (one for one in queries_in(block) if self.is_about_a_problem or reads_the_catalog(one)):
                     lead_in = before if block.is_code else block.text.partition(query)[0].strip("` \n") or before
                     sentence = _shortened(sentences_of(lead_in)[-1].rstrip(": "), ADVICE_CHARACTERS)
                     found[query] = Step("run_sql", ArtifactType.DATABASE, sentence, sql=query)
@@ -102,16 +102,16 @@ class Topic:
     @cached_property
     def advice(self) -> list[str]:
         found: list[str] = []
-        for part in self.parts if self.is_on_trouble else ():
-            is_remedy, awaits_code = part is not self.section and bool(_REMEDY_PART.match(part.title)), False
+        for part in self.parts if self.is_about_a_problem else ():
+            is_fix, awaits_code = part is not self.section and bool(_FIX_PART.match(part.title)), False
             for block in part.blocks:
                 if any(queries_in(block)):
                     found, awaits_code = found[:-1] if awaits_code and block.is_code else found, False
-                elif block.is_code and (awaits_code or is_remedy):
+                elif block.is_code and (awaits_code or is_fix):
                     found.append(f"{found.pop() if awaits_code else ''} {block.text}")
                     awaits_code = False
                 elif not block.is_code:
-                    said = [one for one in sentences_of(block.text) if is_remedy or _ORDER.match(one)]
+                    said = [one for one in sentences_of(block.text) if is_fix or _INSTRUCTION.match(one)]
                     found += said
                     awaits_code = bool(said) and said[-1].endswith(":")
         return [_shortened(one, ADVICE_CHARACTERS) for one in found if not one.endswith(":")][:MAX_ADVICE]
@@ -119,8 +119,8 @@ class Topic:
     @property
     def content(self) -> str:
         """It goes into prompts, so it holds no query."""
-        told = (one for part in self.parts if not _REMEDY_PART.match(part.title) for one in part.sentences[:3])
-        plain = (one for one in told if not one.endswith(":") and not re.search(r"SELECT\s|`select\s", one))
+        sentences = (one for part in self.parts if not _FIX_PART.match(part.title) for one in part.sentences[:3])
+        plain = (one for one in sentences if not one.endswith(":") and not re.search(r"SELECT\s|`select\s", one))
         return _shortened(" ".join(plain), CONTENT_CHARACTERS)
 
 
@@ -134,7 +134,7 @@ def _shortened(text: str, length: int) -> str:
 
 
 def _is_part(section: Section) -> bool:
-    is_generic = any(pattern.match(section.title) for pattern in (_SYMPTOM_PART, _REMEDY_PART, _OTHER_PART))
+    is_generic = any(pattern.match(section.title) for pattern in (_SYMPTOM_PART, _FIX_PART, _OTHER_PART))
     return section.is_continuation or (is_generic and len(section.title.split()) <= 3 and not metrics_in(section.title))
 
 
@@ -176,17 +176,17 @@ def topics_of(root: Section, document: str) -> list[Topic]:
 
 
 def similar_to(place: int, topics: list[Topic]) -> list[Topic]:
-    """By their summaries, the most alike first. One that it names comes before all."""
+    """By their summaries, the most similar first. A topic that this one refers to by name ranks highest."""
     topic = topics[place]
 
-    def likeness(other: Topic) -> float:
+    def similarity(other: Topic) -> float:
         title = other.section.title.lower()
         is_named = len(title) > 5 and f"see {title}" in topic.text.lower().replace('"', "")
         return 1 if is_named else overlap(topic.terms, other.terms)
 
     near = (one for one in topics[max(0, place - MAX_COMPARED) : place + MAX_COMPARED] if one is not topic)
-    scored = sorted(((likeness(other), other) for other in near), key=lambda pair: -pair[0])
-    return [other for score, other in scored[:2] if score >= MIN_LIKENESS]
+    scored = sorted(((similarity(other), other) for other in near), key=lambda pair: -pair[0])
+    return [other for score, other in scored[:2] if score >= MIN_SIMILARITY]
 
 
 def chunk_of(place: int, topics: list[Topic]) -> Chunk | None:
@@ -196,10 +196,10 @@ def chunk_of(place: int, topics: list[Topic]) -> Chunk | None:
     if not signals and (steps or advice) and topic.section.parent:
         signals = signals_in_title(topic.section.parent.title)
     if not signals and steps:
-        signals = next((other.signals for other in similar_to(place, topics) if other.is_on_trouble), [])
-    if topic.is_on_trouble and not (steps or advice):
+        signals = next((other.signals for other in similar_to(place, topics) if other.is_about_a_problem), [])
+    if topic.is_about_a_problem and not (steps or advice):
         steps, advice = next(((one.steps, one.advice) for one in similar_to(place, topics) if one.steps), ([], []))
-    if not signals or not (steps or advice or (topic.is_on_trouble and topic.content)):
+    if not signals or not (steps or advice or (topic.is_about_a_problem and topic.content)):
         return None
     return Chunk(topic.section.title, topic.content, tuple(signals), tuple(steps), topic.source, tuple(advice))
 

@@ -1,5 +1,6 @@
-"""What was learnt, in the state folder."""
+"""Stores learned knowledge in the state folder."""
 
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +8,8 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from diagnosis.knowledge.chunks import Chunk
-from diagnosis.knowledge.learning.duplicates import Likeness, find_likenesses
+from diagnosis.knowledge.learning.duplicates import SimilarPair, find_similar
+from monitor.decoding import decoded
 from monitor.history.sqlite import SqliteFile
 
 FILE_NAME = "knowledge.db"
@@ -35,6 +37,11 @@ class Outline:
 _CHUNK, _OUTLINE = TypeAdapter(Chunk), TypeAdapter(Outline)
 
 
+def stored_path(path: Path) -> str:
+    name = os.fsencode(path.expanduser().resolve())
+    return decoded(name, f"The name of {name.decode(errors='backslashreplace')}", "rename the file")
+
+
 class Library:
     def __init__(self, state_dir: Path) -> None:
         self._file = SqliteFile(state_dir / FILE_NAME, _MIGRATIONS, durable=False)
@@ -44,7 +51,10 @@ class Library:
         with self._file.read() as db:
             return {path: (digest, reader) for path, digest, reader, _ in db.execute("SELECT * FROM documents")}
 
-    def shelve(self, path: str, digest: str, reader: str, outline: Outline, chunks: Sequence[Chunk]) -> None:
+    def paths_under(self, paths: Sequence[Path]) -> list[str]:
+        return [known for known in self.versions() if any(Path(known).is_relative_to(stored_path(p)) for p in paths)]
+
+    def save(self, path: str, digest: str, reader: str, outline: Outline, chunks: Sequence[Chunk]) -> None:
         with self._file.write() as db:
             self.forget([path])
             db.execute("INSERT INTO documents VALUES (?, ?, ?, ?)", (path, digest, reader, _OUTLINE.dump_json(outline)))
@@ -70,9 +80,9 @@ class Library:
             )
             return [_CHUNK.validate_json(record) for (record,) in rows]
 
-    def weed(self) -> list[Likeness]:
-        """Over all of it, since a duplicate is needed again once its original is forgotten."""
-        found = list(find_likenesses(self.chunks(with_duplicates=True)))
+    def mark_duplicates(self) -> list[SimilarPair]:
+        """Checks every chunk, because a duplicate is needed again once its original is forgotten."""
+        found = list(find_similar(self.chunks(with_duplicates=True)))
         with self._file.write() as db:
             db.execute("UPDATE chunks SET is_duplicate = 0")
             db.executemany(

@@ -1,4 +1,4 @@
-"""Has a model summarise sections and extract their chunks. It can write no query: those come from the document."""
+"""Has a model summarise sections and extract their chunks. Queries come only from the document, never the model."""
 
 import hashlib
 from dataclasses import replace
@@ -25,7 +25,7 @@ class _Summary(BaseModel):
 
 
 class _Extract(BaseModel):
-    is_about_trouble: bool
+    is_about_a_problem: bool
     name: str = ""
     content: str = ""
     metrics: list[str] = []
@@ -47,7 +47,7 @@ class ModelExtractor:
         """It adds to the `plain` one, which the structure gave. Also returns the metrics that we do not collect."""
         tools = {name: tool for name, tool in registered_tools().items() if not tool.takes_sql}
         found = self._ask("extract", _Extract, topic=topic, similar=similar, metrics=list(Metric), tools=tools)
-        if not found.is_about_trouble:
+        if not found.is_about_a_problem:
             return plain, []
         mapped = {name: [name] if name in tuple(Metric) else list(metrics_in(name)) for name in found.metrics}
         base = plain or Chunk(found.name[:100] or topic.section.title, "", (), tuple(topic.steps), topic.source)
@@ -57,13 +57,13 @@ class ModelExtractor:
             content=found.content[:CONTENT_CHARACTERS] or topic.content,
             metrics=tuple(dict.fromkeys([*base.metrics, *(one for names in mapped.values() for one in names)])),
             steps=tuple(dict.fromkeys([*base.steps, *steps])),
-            # A report gives advice as the document's own, so it must stand there.
-            advice=base.advice or (_quoted(found.advice, topic.text) if topic.is_on_trouble else ()),
+            # A report quotes advice as the document's, so the document must contain it.
+            advice=base.advice or (_quoted(found.advice, topic.text) if topic.is_about_a_problem else ()),
         )
         return chunk if chunk.metrics else None, [name[:100] for name, ours in mapped.items() if not ours]
 
     def _ask(self, name: str, shape: type[Reply], **values: object) -> Reply:
-        """Each answer is kept at once, so that an interrupted run pays for none twice."""
+        """Each answer is cached at once, so that an interrupted run does not pay for it again."""
         config = self._endpoint.config
         system, prompt = _PROMPTS.fill(name, values, config.max_prompt_tokens)
         key = hashlib.sha256(f"{config.model}\n{system}\n{prompt}".encode()).hexdigest()

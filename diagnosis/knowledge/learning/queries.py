@@ -33,7 +33,7 @@ def queries_in(block: Block) -> Iterator[str]:
 
 
 def reads_the_catalog(query: str) -> bool:
-    """And names no particular object, as an example would."""
+    """Whether it reads only the catalog, and names no particular object as an example query would."""
     tree = parse(query)
     tables = [table.name for table in tree.find_all(exp.Table)]
     has_a_name = any(
@@ -44,7 +44,7 @@ def reads_the_catalog(query: str) -> bool:
 
 
 def _only_reads(query: str) -> bool:
-    """As far as its text shows. The server's own word on each function comes before it is run."""
+    """Judged by the text alone. The SQL guard checks each function in the catalog before the query runs."""
     try:
         calls = query_references(query).of_sort("function")
         tree = parse(query)

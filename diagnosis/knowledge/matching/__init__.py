@@ -1,1 +1,1 @@
-"""Which tools fit a moment of a diagnosis, by their descriptions."""
+"""Ranks tools by how well their descriptions match the current step of a diagnosis."""

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 from rank_bm25 import BM25Okapi
 
-from diagnosis.knowledge.embeddings import has_embeddings, load_encoder
+from diagnosis.extras import has_extra
+from diagnosis.knowledge.embeddings import load_encoder
 from diagnosis.knowledge.matching.contexts import text_of
 from diagnosis.knowledge.words import terms_of
 from diagnosis.tools.registry import Tool, registered_tools
@@ -53,10 +54,10 @@ class EmbeddingMatcher:
 
 
 def best_matcher(state_dir: Path) -> Matcher:
-    """The one that training left there. Nothing is downloaded during an incident."""
-    if (state_dir / FOLDER).is_dir() and has_embeddings():
+    """The trained matcher in the state folder, or else BM25. Nothing is downloaded during an incident."""
+    if (state_dir / FOLDER).is_dir() and has_extra("embeddings"):
         try:
             return EmbeddingMatcher(load_encoder(str(state_dir / FOLDER)))
         except UsageError as failure:
-            log.warning("%s Tools are matched by their words.", failure)
+            log.warning("%s Tools are matched with BM25 instead.", failure)
     return WordMatcher()

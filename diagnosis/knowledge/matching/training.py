@@ -1,4 +1,4 @@
-"""Fine-tunes a Sentence-BERT on pairs of a context and a tool, and tests it on causes that it has not met."""
+"""Fine-tunes a Sentence-BERT on pairs of a context and a tool, and tests it on causes that it has not seen."""
 
 import random
 import shutil
@@ -27,7 +27,7 @@ SHARPNESS, MIDPOINT = 10, 0.5
 class Example:
     context: str
     tools: frozenset[str]
-    """Those that led on towards the true cause."""
+    """The tools that led towards the true cause."""
     kinds: frozenset[str]
 
 
@@ -88,7 +88,7 @@ def compare(base: str, examples: Sequence[Example], epochs: int, progress: Calla
 
 
 def install(winner: str, base: str, examples: Sequence[Example], epochs: int, folder: Path) -> None:
-    """The last matcher stays until the new one is whole."""
+    """The old matcher is kept until the new one is completely written."""
     draft = folder.with_name(f"{folder.name}.draft")
     if winner != "bm25":
         (fine_tuned(base, examples, epochs) if winner == "tuned" else load_encoder(base)).save(str(draft))

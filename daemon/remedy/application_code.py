@@ -7,7 +7,7 @@ the relation's owner: in ANALYZE, VACUUM, index builds and REFRESH.
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-from daemon.remedy.admin import Admin
+from daemon.remedy.admin import AdminSession
 from monitor.db.guard.rules import Guard, Purpose
 from monitor.errors import CannotSee, NotAllowed, Refused
 from profiler.data.corrections.side_effects import application_code
@@ -16,7 +16,7 @@ _COMMAND_TAGS = [
     "ALTER INDEX", "ALTER TABLE", "CREATE INDEX", "CREATE STATISTICS", "CREATE TABLE", "CREATE TABLE AS", "CREATE VIEW",
     "DROP INDEX", "DROP STATISTICS", "DROP TABLE", "REFRESH MATERIALIZED VIEW", "REINDEX", "REVOKE",
 ]  # fmt: skip
-"""Of all that a fix or its undo can run."""
+"""The tags of every DDL command that a fix or its undo can run."""
 _BY_HAND = "run the fix's SQL by hand, as the application's role"
 _SWITCHES_IN_BUILDS_FROM = 140003
 """Before this, CREATE INDEX did some of its work as whoever gave the command."""
@@ -26,27 +26,32 @@ def _refusal(reason: object, whose: str = "the fixing role's") -> Refused:
     return Refused(f"It would run an application's code with {whose} rights ({reason}): {_BY_HAND}.")
 
 
-def _lacks_rights_of(admin: Admin, author: int, role: int) -> bool:
+def _lacks_rights_of(admin: AdminSession, author: int, role: int) -> bool:
     """Only a superuser has a superuser's rights: they are not inherited."""
     question = """SELECT NOT (a.rolsuper OR NOT r.rolsuper AND pg_has_role(a.oid, r.oid, 'USAGE'))
                   FROM pg_roles AS a, pg_roles AS r WHERE a.oid = %s::oid AND r.oid = %s::oid"""
     return bool(admin.reader.run(question, (author, role))[0][0])
 
 
-def require_safe_owner(admin: Admin, relation: int) -> None:
-    """The switch to the owner is no protection where the owner is a superuser, or the fixing role."""
-    for owner, name in admin.reader.run(
+def _privileged_owner(admin: AdminSession, relation: int) -> list[tuple[int, str]]:
+    """The relation's owner, if that is a superuser or the fixing role."""
+    return admin.reader.run(
         """SELECT r.oid::bigint, r.rolname::text FROM pg_class AS c JOIN pg_roles AS r ON r.oid = c.relowner
            WHERE c.oid = %s::oid AND (r.rolsuper OR r.rolname = session_user)""",
         (relation,),
-    ):
+    )
+
+
+def require_safe_owner(admin: AdminSession, relation: int) -> None:
+    """Running as the owner is no protection if the owner is a superuser or the fixing role."""
+    for owner, name in _privileged_owner(admin, relation):
         for call in application_code(admin.reader, [relation]):
             if _lacks_rights_of(admin, call.author, owner):
                 raise _refusal(call, f"{name}'s")
 
 
-def require_no_event_trigger(admin: Admin) -> None:
-    """One runs as whoever gave the command. A superuser creates it, but its function may be anybody's."""
+def require_no_event_trigger(admin: AdminSession) -> None:
+    """An event trigger runs as the role that ran the command, and any role may own its function."""
     ((own,),) = admin.reader.run("SELECT oid::bigint FROM pg_roles WHERE rolname = session_user")
     for name, author in admin.reader.run(
         """SELECT quote_ident(e.evtname), p.proowner::bigint
@@ -59,7 +64,7 @@ def require_no_event_trigger(admin: Admin) -> None:
             raise _refusal(f"the event trigger {name}")
 
 
-def require_no_code_on_write(admin: Admin, table: int, reading: str) -> None:
+def require_no_code_on_write(admin: AdminSession, table: int, reading: str) -> None:
     """`reading` is the query that finds the rows and their new values."""
     for call in application_code(admin.reader, [table]):
         raise _refusal(call)
@@ -70,15 +75,10 @@ def require_no_code_on_write(admin: Admin, table: int, reading: str) -> None:
         raise _refusal(str(failure).rstrip(".")) from None
 
 
-def require_safe_expressions(admin: Admin, table: int, reading: str, search_path: str) -> None:
-    """For those of a new index, which `reading` selects. They are parsed as us, and then run as the table's owner."""
+def require_safe_expressions(admin: AdminSession, table: int, reading: str, search_path: str) -> None:
+    """`reading` selects a new index's expressions. They are parsed as the fixing role, and run as the table's owner."""
     require_no_code_in_literals(admin, [reading])
-    is_privileged = admin.reader.run(
-        """SELECT FROM pg_class AS c JOIN pg_roles AS r ON r.oid = c.relowner
-           WHERE c.oid = %s::oid AND (r.rolsuper OR r.rolname = session_user)""",
-        (table,),
-    )
-    if is_privileged or admin.facts.version_number < _SWITCHES_IN_BUILDS_FROM:
+    if _privileged_owner(admin, table) or admin.facts.version_number < _SWITCHES_IN_BUILDS_FROM:
         admin.reader.fixing_role = admin.facts.role
         try:
             with admin.reader.attempt(undo=True):
@@ -88,7 +88,7 @@ def require_safe_expressions(admin: Admin, table: int, reading: str, search_path
             raise _refusal(str(failure).rstrip("."), "a superuser's or the fixing role's") from None
 
 
-def require_no_code_in_literals(admin: Admin, definitions: Iterable[str]) -> None:
+def require_no_code_in_literals(admin: AdminSession, definitions: Iterable[str]) -> None:
     """Creating a view reads its literals, and that runs the checks of a domain inside an array or a row."""
     types = admin.reader.run(
         """SELECT t.oid::bigint FROM pg_type AS t LEFT JOIN pg_type AS base ON base.oid = t.typbasetype
@@ -101,7 +101,7 @@ def require_no_code_in_literals(admin: Admin, definitions: Iterable[str]) -> Non
 
 
 @contextmanager
-def on_owners_path(admin: Admin, relation: int) -> Iterator[None]:
+def on_owners_path(admin: AdminSession, relation: int) -> Iterator[None]:
     """For one command that runs as the owner, whose functions may name things without their schema."""
     ((path,),) = admin.reader.run(
         """SELECT coalesce(
@@ -124,7 +124,7 @@ def on_owners_path(admin: Admin, relation: int) -> Iterator[None]:
 
 
 @contextmanager
-def on_path(admin: Admin, path: str) -> Iterator[None]:
+def on_path(admin: AdminSession, path: str) -> Iterator[None]:
     """None of our own queries may run inside: the application could shadow a function or an operator that they use."""
     admin.set(search_path=path)
     try:

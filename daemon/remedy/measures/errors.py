@@ -1,10 +1,10 @@
-"""Has an error stopped coming, while the work that it hit goes on?"""
+"""Has an error stopped, while the statements that had it still run?"""
 
 import statistics
 import time
 
 from daemon.remedy.measures.base import Meter, Verdict
-from daemon.remedy.measures.old_sessions import PATIENCE_SECONDS, OldSessions, waiting_for
+from daemon.remedy.measures.old_sessions import MAX_WAIT_SECONDS, OldSessions, waiting_for
 from diagnosis.fixes.measures import ErrorsStop
 from monitor import units
 from monitor.collectors.log import LogCollector
@@ -50,8 +50,8 @@ class ErrorMeter(Meter[ErrorsStop]):
         weight = max(1 / (window.until - window.since), statistics.fmean(rates) / max(1, len(kept)))
         return [entry for entry in kept if entry.shown_message == self.measure.message], weight
 
-    def after(self, within: float, holdovers: OldSessions) -> Verdict:
-        old = {session.pid for session in holdovers.connected()}
+    def after(self, within: float, old_sessions: OldSessions) -> Verdict:
+        old = {session.pid for session in old_sessions.connected()}
         self._stop.wait(GRACE_SECONDS)
         self.watcher.collect(StatementCollector, LogCollector)
         since, enough = time.time(), max(SHORTEST_SECONDS, EXPECTED_ERRORS / self._rate)
@@ -60,24 +60,24 @@ class ErrorMeter(Meter[ErrorsStop]):
             self.watcher.sessions_now()
             self.watcher.collect(StatementCollector, LogCollector)
             if passed >= enough:
-                verdict = self._judge(Window(self.watcher.target.history, since, time.time()), old, holdovers)
-                if verdict.outcome != "unmeasurable" or (verdict.must_reconnect and passed >= PATIENCE_SECONDS):
+                verdict = self._judge(Window(self.watcher.target.history, since, time.time()), old, old_sessions)
+                if verdict.outcome != "unmeasurable" or (verdict.must_reconnect and passed >= MAX_WAIT_SECONDS):
                     break
         return verdict
 
-    def _judge(self, window: Window, old: set[int], holdovers: OldSessions) -> Verdict:
+    def _judge(self, window: Window, old: set[int], old_sessions: OldSessions) -> Verdict:
         errors, weight = self._errors(window)
         # With no pid in the log's prefix, any of them may be an old session's.
         of_old = [entry for entry in errors if old and entry.pid in (None, *old)]
-        rate, clients = weight * (len(errors) - len(of_old)), holdovers.clients() if of_old else ()
+        rate, clients = weight * (len(errors) - len(of_old)), old_sessions.clients() if of_old else ()
         figure = _figure(weight * len(errors))
         if rate > LEFT_SHARE * self._rate:
-            return Verdict("unchanged", "The errors go on.", figure)
+            return Verdict("unchanged", "The errors continue.", figure)
         if clients:
             return Verdict("unmeasurable", waiting_for(clients), figure, clients)
         if not any(map(self._is_its_work, window.workload)):
-            return Verdict("unmeasurable", "The errors have stopped, and so has the work that they hit.", figure)
-        return Verdict("verified", "The errors have stopped, and the work goes on.", figure)
+            return Verdict("unmeasurable", "The errors have stopped, but so have the statements that had them.", figure)
+        return Verdict("verified", "The errors have stopped, and the statements still run.", figure)
 
     def _is_its_work(self, statement: StatementLoad) -> bool:
         if self.measure.statement_hash:

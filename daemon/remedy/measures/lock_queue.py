@@ -1,4 +1,4 @@
-"""Did the sessions behind a holder get going, and stay going?"""
+"""Did the lock queue clear, and stay clear?"""
 
 from daemon.remedy.measures.base import Meter, Verdict
 from daemon.remedy.measures.old_sessions import OldSessions
@@ -9,7 +9,7 @@ from monitor.sql.redaction import text_hash
 from monitor.workload.sessions import LockQueue, SessionSample
 from profiler.window import Window
 
-PATIENCE_SECONDS = 5
+MAX_WAIT_SECONDS = 5
 STAYS_CLEAR_SECONDS = 1.5
 """A client that retries at once is back in the queue by then."""
 
@@ -28,10 +28,10 @@ class QueueMeter(Meter[QueueClears]):
     def recall(self) -> str:
         return "a queue"
 
-    def after(self, within: float, holdovers: OldSessions) -> Verdict:
+    def after(self, within: float, old_sessions: OldSessions) -> Verdict:
         verdict, last_stuck = Verdict("unmeasurable", "The queue was not watched for long enough."), 0.0
         earlier_holders: set[Artifact] = set()
-        for passed in self.ticks(min(within, PATIENCE_SECONDS) + STAYS_CLEAR_SECONDS):
+        for passed in self.ticks(min(within, MAX_WAIT_SECONDS) + STAYS_CLEAR_SECONDS):
             sample = self.watcher.sessions_now()
             stuck = [
                 queue

@@ -25,7 +25,7 @@ class BacklogMeter(Meter[VacuumCatchesUp]):
 
     def before(self) -> str:
         if not (backlog := self._backlog()):
-            raise Refused(f"It has no {self.measure.backlog} to vacuum by now, so nothing was changed.")
+            raise Refused(f"It has no {self.measure.backlog} left to vacuum, so nothing was changed.")
         self._before = backlog
         return self._figure(backlog)
 
@@ -33,7 +33,7 @@ class BacklogMeter(Meter[VacuumCatchesUp]):
         self._before = self.measure.diagnosed
         return self._figure(self._before)
 
-    def after(self, within: float, holdovers: OldSessions) -> Verdict:
+    def after(self, within: float, old_sessions: OldSessions) -> Verdict:
         left = self._before
         for _ in self.ticks(min(within, COUNTERS_LAG_SECONDS)):
             if (left := self._backlog()) <= LEFT_SHARE * self._before:

@@ -1,4 +1,4 @@
-"""Does the server still wait for what another program takes?"""
+"""Does the server still wait for resources that another program uses?"""
 
 from daemon.remedy.measures.base import Meter, Verdict
 from daemon.remedy.measures.old_sessions import OldSessions
@@ -9,9 +9,9 @@ from profiler.window import Window
 
 class OutsideLoadMeter(Meter[OutsideLoadEnds]):
     def recall(self) -> str:
-        return f"sessions wait for what {self.measure.program} takes"
+        return f"sessions wait for resources that {self.measure.program} uses"
 
-    def after(self, within: float, holdovers: OldSessions) -> Verdict:
+    def after(self, within: float, old_sessions: OldSessions) -> Verdict:
         return Verdict("unmeasurable", "Only the program's owner can end its load.")
 
     def shows_in(self, window: Window) -> bool:

@@ -9,7 +9,7 @@ class ValidityMeter(Meter[IndexTurnsValid]):
     def recall(self) -> str:
         return "invalid"
 
-    def after(self, within: float, holdovers: OldSessions) -> Verdict:
+    def after(self, within: float, old_sessions: OldSessions) -> Verdict:
         valid = "SELECT FROM pg_index WHERE indexrelid = to_regclass(%s) AND indisvalid"
         with self.watcher.target.server.read(self.measure.database) as reader:
             if reader.run(valid, (self.measure.index,)):

@@ -22,7 +22,7 @@ from profiler.data.corrections.substitution import Substituter
 from profiler.data.lineage.columns import Lineage
 from profiler.window import Window
 
-_WELL = ("passed", "warned")
+_PASSING = ("passed", "warned")
 BUSY_SLACK = 0.01
 """Of the rows, by which a count may move while others are writing."""
 
@@ -59,7 +59,7 @@ class CheckMeter(Meter[ChecksPass]):
         if not self.measure.moves_values:
             return None
         if self._counts is None:
-            raise CannotSee("What the data held before it is not on record.")
+            raise CannotSee("The row counts from before the repair were not recorded.")
         taker = self._census_taker()
         with taker.lineage.reader.connected():
             now = taker.count(is_changed=False, is_strict=True)
@@ -86,15 +86,13 @@ class CheckMeter(Meter[ChecksPass]):
 
     def _figure(self, results: dict[Check, CheckResult]) -> str:
         judged = [result for check, result in results.items() if check not in self.measure.outputs]
-        return (
-            f"{sum(result.verdict not in _WELL for result in judged)} of {units.counted(len(judged), 'check')} failing"
-        )
+        return f"{sum(result.verdict not in _PASSING for result in judged)} of {units.counted(len(judged), 'check')} failing"
 
     def before(self) -> str:
         measure, lineage = self.measure, Lineage(self.watcher.target, self.measure.database)
         self._before, self._rehearsed, substituter = self._run(self._concerned(lineage)), {}, Substituter(lineage)
         if not measure.outputs and all(self._before[check].verdict == "passed" for check in measure.checks):
-            raise Refused("The checks pass by now, so nothing was changed.")
+            raise Refused("The checks already pass, so nothing was changed.")
         with lineage.reader.connected():
             for check in self._before:
                 # One that cannot be rewritten is still run afterwards, and the repair undone if it fails.
@@ -120,14 +118,18 @@ class CheckMeter(Meter[ChecksPass]):
         due = (
             check
             for check in results
-            if check in self.measure.checks or (check in self._before and self._before[check].verdict in _WELL)
+            if check in self.measure.checks or (check in self._before and self._before[check].verdict in _PASSING)
         )
         return next(
-            (check.name for check in due if check not in self.measure.outputs and results[check].verdict not in _WELL),
+            (
+                check.name
+                for check in due
+                if check not in self.measure.outputs and results[check].verdict not in _PASSING
+            ),
             None,
         )
 
-    def after(self, within: float, holdovers: OldSessions) -> Verdict:
+    def after(self, within: float, old_sessions: OldSessions) -> Verdict:
         results = self._run(self._before)
         # So that the alert of a check that now passes resolves at once.
         self.watcher.collector(CheckCollector).urge()
@@ -142,7 +144,7 @@ class CheckMeter(Meter[ChecksPass]):
         for output in self.measure.outputs:
             if output not in self._rehearsed or results[output].digest != self._rehearsed[output].digest:
                 return Verdict(
-                    "unmeasurable", f"No check covers {output.name}, and it has moved on since the rehearsal.", figure
+                    "unmeasurable", f"No check covers {output.name}, and it has changed since the rehearsal.", figure
                 )
         what = "The checks pass." if self.measure.checks else "The reported figures are now as in the rehearsal."
         loss = self._loss()

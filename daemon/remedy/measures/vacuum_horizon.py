@@ -7,7 +7,7 @@ from monitor import units
 from monitor.collectors.horizon import HOLDERS_QUERY, Holder, holders_of
 from monitor.db.connection import APPLICATION_NAME
 
-PATIENCE_SECONDS = 5
+MAX_WAIT_SECONDS = 5
 LEFT_SHARE = 0.5
 
 
@@ -23,9 +23,9 @@ class HorizonMeter(Meter[HorizonMoves]):
         self._age = self.measure.diagnosed_age
         return _figure(self._age)
 
-    def after(self, within: float, holdovers: OldSessions) -> Verdict:
+    def after(self, within: float, old_sessions: OldSessions) -> Verdict:
         verdict = Verdict("unmeasurable", "It was not watched for long enough.")
-        for _ in self.ticks(min(within, PATIENCE_SECONDS)):
+        for _ in self.ticks(min(within, MAX_WAIT_SECONDS)):
             oldest = self._oldest()
             if oldest is None or oldest.age <= LEFT_SHARE * self._age:
                 return Verdict("verified", "Vacuum can remove the dead rows.", _figure(oldest.age if oldest else 0))

@@ -1,8 +1,8 @@
-"""What the fixing role could not do, found out with reads alone."""
+"""Finds the privileges that the fixing role lacks, without changing anything."""
 
 from collections.abc import Iterator
 
-from daemon.remedy.admin import POOLER_CURE
+from daemon.remedy.admin import POOLER_ADVICE
 from monitor.db.connection import APPLICATION_NAME, Reader, connect, is_pooled
 from monitor.db.credentials import Login
 from monitor.db.facts import ServerFacts, read_facts
@@ -18,12 +18,14 @@ _OTHER_OWNERS = """
 def gaps_of_fixing_role(login: Login, watched: ServerFacts, databases: list[str]) -> Iterator[BlindSpot]:
     with connect(login, None, APPLICATION_NAME) as connection:
         if is_pooled(connection):
-            yield BlindSpot("No fix will run, since admin_dsn leads through a pooler", POOLER_CURE)
+            yield BlindSpot("No fix will run, since admin_dsn leads through a pooler", POOLER_ADVICE)
             return
         facts = read_facts(Reader(connection))
         ((may_signal,),) = Reader(connection).run("SELECT pg_has_role('pg_signal_backend', 'USAGE')")
     if not facts.is_same_server(watched):
-        yield BlindSpot("No fix will run, since admin_dsn leads to another server", "point it at the one of dsn.")
+        yield BlindSpot(
+            "No fix will run, since admin_dsn leads to another server", "point it at the same server as dsn."
+        )
         return
     if not may_signal:
         yield BlindSpot("No blocker can be cancelled", f"GRANT pg_signal_backend TO {facts.role};")

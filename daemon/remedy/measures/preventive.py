@@ -1,13 +1,13 @@
-"""A fix that prevents has no figure to show yet."""
+"""A preventive fix has no effect to measure yet."""
 
 from daemon.remedy.measures.base import Meter, Verdict
 from daemon.remedy.measures.old_sessions import OldSessions
 from diagnosis.fixes.measures import ShowsLater
 
 
-class LaterMeter(Meter[ShowsLater]):
+class PreventiveMeter(Meter[ShowsLater]):
     def recall(self) -> str:
         return "not measured"
 
-    def after(self, within: float, holdovers: OldSessions) -> Verdict:
+    def after(self, within: float, old_sessions: OldSessions) -> Verdict:
         return Verdict("unmeasurable", f"It is in place. Its effect shows {self.measure.when}.", only_prevents=True)

@@ -1,4 +1,4 @@
-"""Does as much WAL force fewer checkpoints? Counting by WAL, and not by time, keeps a lull from looking like a cure."""
+"""Does the same amount of WAL force fewer checkpoints? Counting by time would mistake a quiet period for a fix."""
 
 from daemon.remedy.measures.base import Meter, Verdict
 from daemon.remedy.measures.old_sessions import OldSessions
@@ -6,7 +6,7 @@ from diagnosis.fixes.measures import CheckpointsSpread
 from monitor import units
 
 GRACE_SECONDS = 1
-"""For one that was asked for already."""
+"""Lets a checkpoint that was already requested begin."""
 FEWEST_SPARED, PLENTY_SPARED = 2, 4
 MOST_LEFT = 1 / 3
 
@@ -16,7 +16,7 @@ class CheckpointMeter(Meter[CheckpointsSpread]):
         wal, spacing = units.size(self.measure.wal_between), units.duration(self.measure.diagnosed_spacing)
         return f"one forced for each {wal} of WAL, {spacing} apart"
 
-    def after(self, within: float, holdovers: OldSessions) -> Verdict:
+    def after(self, within: float, old_sessions: OldSessions) -> Verdict:
         self._stop.wait(GRACE_SECONDS)
         start, due, forced, written = self._position(), 0.0, 0.0, 0.0
         for _ in self.ticks(within, pause=1):
