@@ -30,7 +30,10 @@ def test_every_link_leads_to_a_page_and_a_heading():
         name, _, heading = link.partition("#")
         target = page.parent / name if name else page
         headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE) if heading else []
-        return target.exists() and heading in ("", *(re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings))
+        return target.exists() and heading in (
+            "",
+            *(re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings),
+        )
 
     assert links
     assert [(page.name, link) for page, link in links if not leads_somewhere(page, link)] == []

@@ -265,11 +265,19 @@ def test_a_runbook_changes_what_is_inspected_and_advised(db, open_runtime, state
     assert answer_to("BillingBacklog").advice == []
 
 
-def test_without_its_extra_only_learning_is_refused(db, state_dir, tmp_path):
-    def without_the_extra(code, *arguments):
-        hide = "import sys; sys.modules.update(bs4=None, soupsieve=None, markdownify=None, pypdf=None)"
-        return subprocess.run([sys.executable, "-c", f"{hide}\n{code}", *arguments], capture_output=True, text=True)
+def without_the_extra(code, *arguments):
+    hide = "import sys; sys.modules.update(bs4=None, soupsieve=None, markdownify=None, pypdf=None)"
+    return subprocess.run([sys.executable, "-c", f"{hide}\n{code}", *arguments], capture_output=True, text=True)
 
+
+@pytest.mark.slow
+def test_only_the_modules_that_read_documents_need_the_extra():
+    importing = without_the_extra(IMPORT_EVERY_MODULE)
+
+    assert importing.stdout.split() == ["documents", "learn"], importing.stderr
+
+
+def test_without_its_extra_only_learning_is_refused(db, state_dir, tmp_path):
     def daemon(*arguments):
         return without_the_extra("from daemon.cli import main; main()", *arguments, "--state-dir", state_dir)
 
@@ -281,7 +289,6 @@ def test_without_its_extra_only_learning_is_refused(db, state_dir, tmp_path):
 
     refused = daemon("learn", book)
     report = daemon("diagnose", "--dsn", db.dsn, "--config", ANY_HOST, "--watch", "0.3", "--alert", alert)
-    importing = without_the_extra(IMPORT_EVERY_MODULE)
 
     assert (refused.returncode, refused.stderr.count("\n")) == (2, 1)
     assert "pipx install --force '.[learn]'" in refused.stderr
@@ -289,7 +296,6 @@ def test_without_its_extra_only_learning_is_refused(db, state_dir, tmp_path):
     assert "queue: invoices; count: 7" in report.stdout
     assert ADVICE in daemon("learn", "--list").stdout
     assert daemon("learn", "--forget", book).stdout == "Forgot 1 document.\n"
-    assert importing.stdout.split() == ["documents", "learn"], importing.stderr
 
 
 def test_a_damaged_library_costs_a_diagnosis_only_a_note(db, open_runtime, state_dir):

@@ -86,7 +86,8 @@ class CheckMeter(Meter[ChecksPass]):
 
     def _figure(self, results: dict[Check, CheckResult]) -> str:
         judged = [result for check, result in results.items() if check not in self.measure.outputs]
-        return f"{sum(result.verdict not in _PASSING for result in judged)} of {units.counted(len(judged), 'check')} failing"
+        failing = sum(result.verdict not in _PASSING for result in judged)
+        return f"{failing} of {units.counted(len(judged), 'check')} failing"
 
     def before(self) -> str:
         measure, lineage = self.measure, Lineage(self.watcher.target, self.measure.database)
