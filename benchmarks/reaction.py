@@ -8,8 +8,8 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from daemon.replay.binaries import postgres_bin
-from daemon.replay.cluster import Cluster, free_port
+from daemon.replay.servers.binaries import postgres_bin
+from daemon.replay.servers.cluster import Cluster, free_port
 from daemon.service.runtime import Runtime
 from tests import faults
 from tests.harness import PROGRAM, Database, configure, diagnose, http_with_token, wait_for

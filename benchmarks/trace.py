@@ -8,8 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from daemon.replay.binaries import postgres_bin
-from daemon.replay.cluster import APPLICATION_ROLE, WATCHING_ROLE, Cluster
+from daemon.replay.servers.binaries import postgres_bin
+from daemon.replay.servers.cluster import APPLICATION_ROLE, WATCHING_ROLE, Cluster
 
 ROWS, BATCH, RUNS = 10_000_000, 100_000, 3
 CULPRIT = "column:public.events.amount"

@@ -10,8 +10,8 @@ from functools import partial
 import pytest
 from filelock import FileLock
 
-from daemon.replay.binaries import postgres_bin
-from daemon.replay.cluster import Cluster, free_port
+from daemon.replay.servers.binaries import postgres_bin
+from daemon.replay.servers.cluster import Cluster, free_port
 from daemon.service.loops import Service
 from daemon.service.runtime import Runtime
 from tests.harness import ANY_HOST, PROGRAM, Database, RunningService, configure, http_with_token, wait_for

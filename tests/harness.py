@@ -21,7 +21,7 @@ from psycopg import sql
 
 from daemon.config import validate_config
 from daemon.incidents.requests import Act, Diagnose
-from daemon.replay.load import Load
+from daemon.replay.servers.load import Load
 from monitor.collectors.pressure import PressureCollector
 
 log = logging.getLogger(__name__)

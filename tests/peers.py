@@ -9,8 +9,8 @@ from urllib.parse import urlencode
 
 import pytest
 
-from daemon.replay.binaries import as_server_user
-from daemon.replay.cluster import free_port
+from daemon.replay.servers.binaries import as_server_user
+from daemon.replay.servers.cluster import free_port
 from tests.harness import http, wait_for
 
 

@@ -4,7 +4,7 @@ import os
 import sys
 
 from benchmarks.footprint import diagnosis, fleet, growth, inputs, intake, watching
-from daemon.replay.binaries import postgres_bin
+from daemon.replay.servers.binaries import postgres_bin
 
 PARTS = {
     "help": inputs.help_time,

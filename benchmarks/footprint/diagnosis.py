@@ -5,7 +5,7 @@ import statistics
 import time
 from datetime import datetime
 
-from benchmarks.footprint.bench import STATEMENTS, TABLES, Daemon, catalog_of
+from benchmarks.footprint.setup import STATEMENTS, TABLES, Daemon, catalog_of
 from tests import faults
 from tests.harness import Database, alert_body, command, wait_for
 

@@ -4,9 +4,9 @@ import sqlite3
 import time
 from contextlib import ExitStack, closing
 
-from benchmarks.footprint.bench import Daemon, cpu_seconds, resident_megabytes
-from daemon.replay.binaries import postgres_bin
-from daemon.replay.cluster import Cluster
+from benchmarks.footprint.setup import Daemon, cpu_seconds, resident_megabytes
+from daemon.replay.servers.binaries import postgres_bin
+from daemon.replay.servers.cluster import Cluster
 from tests import faults
 from tests.harness import Database, frozen, processes_of, wait_for
 

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import psutil
 
-from benchmarks.footprint.bench import Daemon, catalog_of, megabytes_in, resident_megabytes
+from benchmarks.footprint.setup import Daemon, catalog_of, megabytes_in, resident_megabytes
 from daemon.service.runtime import Runtime
 from daemon.store.retention import prune
 from monitor.alerting.alerts import parse_body

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import datetime
 
-from benchmarks.footprint.bench import Daemon, catalog_of, resident_megabytes
+from benchmarks.footprint.setup import Daemon, catalog_of, resident_megabytes
 from tests import faults
 from tests.harness import alert_body, wait_for
 from tests.wrong_data import shop

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.footprint.bench import STATEMENTS, TABLES, Daemon, catalog_of, cpu_seconds, resident_megabytes
-from daemon.replay.binaries import postgres_bin
-from daemon.replay.cluster import WATCHING_ROLE, Cluster
+from benchmarks.footprint.setup import STATEMENTS, TABLES, Daemon, catalog_of, cpu_seconds, resident_megabytes
+from daemon.replay.servers.binaries import postgres_bin
+from daemon.replay.servers.cluster import WATCHING_ROLE, Cluster
 from tests import faults
 from tests.harness import Database, http, wait_for
 from tests.peers import Peers

@@ -66,7 +66,7 @@ def train(
     as_json: options.AsJson = False,
 ) -> None:
     """Fine-tune the tool matcher on replay episodes, compare it with the untuned ones, and install the best."""
-    from daemon.replay.examples import read_examples
+    from daemon.replay.results.training_examples import read_examples
     from diagnosis.knowledge.matching.matchers import FOLDER
     from diagnosis.knowledge.matching.training import KS, compare, install
 

@@ -13,7 +13,7 @@ from diagnosis.extras import require_extra
 from monitor.errors import UsageError
 
 if TYPE_CHECKING:
-    from daemon.replay.tasks import Planned, Task
+    from daemon.replay.tasks.suites import Planned, Task
     from diagnosis.config import LlmConfig
 
 MAX_EPISODES = 100_000
@@ -64,10 +64,10 @@ def replay(
 ) -> None:
     """Score pgmedic and other agents on benchmark faults, each in a throwaway server."""
     from daemon.cli.replay_run import play_and_report
-    from daemon.replay.agents.selection import AGENT, ablated, default_scaffolds, outside_agents, rivals_of
-    from daemon.replay.binaries import postgres_bin
-    from daemon.replay.episode import Rules
+    from daemon.replay.agents.selection import AGENT, ablated, default_scaffolds, external_agents, other_agents_of
+    from daemon.replay.episodes.episode import RunOptions
     from daemon.replay.selfplay.rounds import SelfPlay
+    from daemon.replay.servers.binaries import postgres_bin
 
     start_logging(logging.ERROR)
     logging.getLogger("psycopg").setLevel(logging.ERROR)  # The faults' own clients are cut off on purpose.
@@ -101,12 +101,14 @@ def replay(
     )
     chosen = _split(scaffolds) or default_scaffolds(has_baselines=baselines and not self_play, has_models=bool(named))
     chosen += ablated(has_model=bool(for_service)) if ablations else []
-    rivals = rivals_of(chosen, leading, for_service) | outside_agents(agent or [])
+    other_agents = other_agents_of(chosen, leading, for_service) | external_agents(agent or [])
     if agent:
         require_extra("mcp")
-    if not rivals and AGENT not in chosen:
+    if not other_agents and AGENT not in chosen:
         raise UsageError("There is no agent to score: name a scaffold, or give --agent.")
-    rules = Rules(postgres_bin(say), for_service, fix, rivals, AGENT in chosen, timeout, reads_data=read_data)
+    rules = RunOptions(
+        postgres_bin(say), for_service, fix, other_agents, AGENT in chosen, timeout, reads_data=read_data
+    )
     contest = SelfPlay(rounds or 4, proposals or 12, gen_mode or "rule", seed, default) if self_play else None
     if not play_and_report(contest or plan, rules, workers, out, resumes=resume, as_json=as_json):
         raise typer.Exit(Exit.FAILED)
@@ -122,8 +124,8 @@ def _require(flag: str, value: object, **dependants: object) -> None:
 
 
 def _history_task(repo: str, commit: str | None, setup: str | None) -> "Task":
-    from daemon.replay.specs import Spec
-    from daemon.replay.tasks import DBT, task_of
+    from daemon.replay.tasks.specs import Spec
+    from daemon.replay.tasks.suites import DBT, task_of
 
     if commit is None:
         raise UsageError("--dbt-repo needs the commit that fixed a model: give --commit.")
@@ -133,7 +135,7 @@ def _history_task(repo: str, commit: str | None, setup: str | None) -> "Task":
 def _plan(
     suite: str | None, file: Path | None, own: "Task | None", projects: list[str], only: list[str], seeds: range
 ) -> "list[Planned]":
-    from daemon.replay.tasks import matching, of_projects, planned, read_tasks, suite_tasks
+    from daemon.replay.tasks.suites import matching, of_projects, planned, read_tasks, suite_tasks
 
     plan, fixed = [], [own] if own else read_tasks(file) if file else None
     for seed in seeds:

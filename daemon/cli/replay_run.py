@@ -9,21 +9,21 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from daemon.cli.console import say, show
-from daemon.replay.checkpoint import Checkpoint
-from daemon.replay.episode import Episode, Rules
+from daemon.replay.episodes.checkpoint import Checkpoint
+from daemon.replay.episodes.episode import Episode, RunOptions
+from daemon.replay.episodes.runner import Runner
 from daemon.replay.results.leaderboard import write_results
 from daemon.replay.results.provenance import provenance_of
 from daemon.replay.results.verdicts import verdict_on
-from daemon.replay.runner import Runner
 from daemon.replay.selfplay.rounds import SelfPlay
-from daemon.replay.specs import write_specs
-from daemon.replay.tasks import Planned
+from daemon.replay.tasks.specs import write_specs
+from daemon.replay.tasks.suites import Planned
 from monitor.sql.redaction import without_passwords
 from reports.escaping import printable
 
 
 def play_and_report(
-    plan: list[Planned] | SelfPlay, rules: Rules, workers: int, out: Path, *, resumes: bool, as_json: bool
+    plan: list[Planned] | SelfPlay, rules: RunOptions, workers: int, out: Path, *, resumes: bool, as_json: bool
 ) -> bool:
     """False if the harness or the service failed in some episode."""
     total = plan.rounds * plan.proposals if isinstance(plan, SelfPlay) else len(plan)
@@ -63,16 +63,18 @@ def play_and_report(
     return not runner.has_failed
 
 
-def _signature(plan: list[Planned] | SelfPlay, rules: Rules) -> str:
+def _signature(plan: list[Planned] | SelfPlay, rules: RunOptions) -> str:
     """All that the results depend on."""
     tasks = plan if isinstance(plan, SelfPlay) else [(one.key, one.task.name) for one in plan]
-    agents = (rules.agents, rules.answer_seconds, [rival.settings for rival in rules.rivals.values()])
+    agents = (rules.agents, rules.answer_seconds, [rival.settings for rival in rules.other_agents.values()])
     return hashlib.sha256(
         repr((version("pgmedic"), tasks, agents, rules.llm, rules.tries_fixes, rules.reads_data)).encode()
     ).hexdigest()
 
 
-def _report(plan: list[Planned] | SelfPlay, rules: Rules, checkpoint: Checkpoint, out: Path, as_json: bool) -> None:
+def _report(
+    plan: list[Planned] | SelfPlay, rules: RunOptions, checkpoint: Checkpoint, out: Path, as_json: bool
+) -> None:
     if isinstance(plan, SelfPlay):
         episodes, rounds = [one for results in plan.played for played in results for one in played], plan.summary()
         write_specs(plan.losses, out / "losses.jsonl")

@@ -12,9 +12,9 @@ import psycopg
 from daemon.config import Config, validate_config
 from daemon.incidents.requests import Diagnose
 from daemon.progress import Progress
-from daemon.replay.binaries import postgres_bin
-from daemon.replay.cluster import APPLICATION_ROLE, WATCHING_ROLE, Cluster
-from daemon.replay.load import Load
+from daemon.replay.servers.binaries import postgres_bin
+from daemon.replay.servers.cluster import APPLICATION_ROLE, WATCHING_ROLE, Cluster
+from daemon.replay.servers.load import Load
 from daemon.service.loops import Service
 from daemon.service.runtime import Runtime
 from diagnosis.config import LlmConfig
@@ -24,7 +24,7 @@ from reports.incident import Incident
 
 ORDERS, CUSTOMERS, PAYMENTS = 400_000, 40_000, 8000
 HEALTHY_SECONDS = 8
-PATIENCE_SECONDS = 75
+TIMEOUT_SECONDS = 75
 
 _SHOP = f"""
     CREATE TABLE orders (id bigint PRIMARY KEY, customer_id int NOT NULL, total numeric, placed_at timestamptz);
@@ -76,7 +76,7 @@ def run_demo(llm: LlmConfig | None, progress: Progress) -> list[Incident]:
 
         progress(f"The shop's own clock says {_recent_latency(load)} a page. Now a careless migration drops an index.")
         shop.execute("DROP INDEX orders_by_customer")
-        slowness = _await_resolution(runtime, PATIENCE_SECONDS + (llm.max_time if llm else 0))
+        slowness = _await_resolution(runtime, TIMEOUT_SECONDS + (llm.max_time if llm else 0))
         progress(f"The shop's own clock says {_recent_latency(load)} a page again.")
 
         progress("Now a payment provider sends a day's amounts in cents, three views away from the weekly report.")
@@ -110,8 +110,8 @@ def _config(cluster: Cluster, state_dir: str, llm: LlmConfig | None) -> Config:
     return validate_config(raw, "the demo")
 
 
-def _await_resolution(runtime: Runtime, patience: float) -> Incident:
-    deadline = time.monotonic() + patience
+def _await_resolution(runtime: Runtime, timeout: float) -> Incident:
+    deadline = time.monotonic() + timeout
     while True:
         incidents = runtime.store.newest(1)
         if incidents and (incidents[0].status == "resolved" or time.monotonic() > deadline):

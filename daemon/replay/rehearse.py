@@ -9,9 +9,9 @@ import time
 import traceback
 from fnmatch import fnmatchcase
 
-from daemon.replay.binaries import postgres_bin
-from daemon.replay.cluster import Cluster
 from daemon.replay.fault import Fault, Truth, all_faults
+from daemon.replay.servers.binaries import postgres_bin
+from daemon.replay.servers.cluster import Cluster
 from daemon.replay.stage import Stage, wait_for
 
 

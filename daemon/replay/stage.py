@@ -11,13 +11,13 @@ from typing import Any, TypeVar
 
 import psycopg
 
-from daemon.replay.cluster import APPLICATION_ROLE, SUPERUSER, Cluster, Standby
-from daemon.replay.load import Load, Work
-from daemon.replay.names import Names
+from daemon.replay.servers.cluster import APPLICATION_ROLE, SUPERUSER, Cluster, Standby
+from daemon.replay.servers.load import Load, Work
+from daemon.replay.servers.names import Names
 from monitor.db.connection import OWN_MARK
 from monitor.errors import PgmedicError
 
-PATIENCE_SECONDS = 30
+TIMEOUT_SECONDS = 30
 
 Found = TypeVar("Found")
 
@@ -26,7 +26,7 @@ class DidNotHold(PgmedicError):
     """A fault's own condition never came true."""
 
 
-def wait_for(condition: Callable[[], Found | None], seconds: float = PATIENCE_SECONDS, pause: float = 0.1) -> Found:
+def wait_for(condition: Callable[[], Found | None], seconds: float = TIMEOUT_SECONDS, pause: float = 0.1) -> Found:
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         if time.monotonic() > deadline:

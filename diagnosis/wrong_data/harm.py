@@ -10,7 +10,7 @@ from monitor import units
 from monitor.errors import CannotSee
 from profiler.data.case import Concern, Pipeline
 from profiler.data.corrections.substitution import Substitution
-from profiler.data.corrections.suspicions import Nature, Rebuilding, RowChange
+from profiler.data.corrections.suspicions import Method, Rebuilding, RowChange
 from profiler.data.lineage.datasets import Dataset, Field
 from profiler.data.lineage.naming import looks_like_a_batch, looks_like_a_key
 
@@ -85,7 +85,7 @@ def _affected(concern: Concern, trial: Trial, output: Dataset) -> list[Field]:
 
 def _figures(pipeline: Pipeline, trial: Trial, output: Dataset, fields: list[Field]) -> list[str]:
     """Only from a real repair: a stand-in's figures would be made up."""
-    if trial.variant is None or trial.variant.nature is not Nature.REPAIR:
+    if trial.variant is None or trial.variant.method is not Method.REPAIR:
         return []
     summed = [field for field in fields if field.is_numeric and not looks_like_a_key(field.name)][:2]
     totals = ", ".join(["count(*)", *(f"sum({field.quoted})::float8" for field in summed)])
@@ -128,7 +128,9 @@ def _since(pipeline: Pipeline, trial: Trial, bad_rows: tuple[int, str | None] | 
         correction.first if isinstance(correction, Rebuilding) else bad_rows[1] if bad_rows else trial.suspicion.since
     )
     said = [f"the data of {first}."] if first else []
-    if (healthy := pipeline.healthy(trial.suspicion.relation)) and pipeline.is_vouched_for(trial.suspicion.relation):
+    if (healthy := pipeline.healthy(trial.suspicion.relation)) and pipeline.passed_checks_before(
+        trial.suspicion.relation
+    ):
         moment = f"{datetime.fromtimestamp(healthy.at, UTC):%Y-%m-%d %H:%M:%S} UTC"
         said.append(
             f"It was last seen healthy at {moment}." if first else f"after {moment}, when it was last seen healthy."

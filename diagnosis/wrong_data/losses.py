@@ -9,7 +9,7 @@ from monitor.signals import Flaw
 from profiler.data.case import Concern, Pipeline
 from profiler.data.corrections.row_counts import Census, CensusTaker, Loss, Tally
 from profiler.data.corrections.substitution import Substitution
-from profiler.data.corrections.suspicions import Grade, Nature, Rebuilding, Suspicion, Variant
+from profiler.data.corrections.suspicions import Evidence, Method, Rebuilding, Suspicion, Variant
 from profiler.data.lineage.datasets import Field, quoted
 from profiler.data.lineage.naming import looks_like_a_key
 from profiler.data.profiles.table_profile import has_grown
@@ -19,7 +19,7 @@ SHRINKAGE = 0.02
 
 
 @dataclass(frozen=True)
-class Survival:
+class CountedLosses:
     before: Census
     after: Census
     losses: tuple[Loss, ...]
@@ -44,7 +44,7 @@ def all_pass(pipeline: Pipeline, checks: list[Check], substitution: Substitution
     return True
 
 
-class Assessor:
+class LossChecker:
     """For one variant of one suspicion."""
 
     def __init__(
@@ -53,7 +53,7 @@ class Assessor:
         self._pipeline, self._lineage, self._change = pipeline, pipeline.lineage, change
         self._suspicion, self._variant, self._cleared = suspicion, variant, [one.check for one in cleared]
 
-    def survival(self, concerns: list[Concern]) -> Survival:
+    def counted(self, concerns: list[Concern]) -> CountedLosses:
         """Raises CannotSee if it could not be counted."""
         pipeline = self._pipeline
         checks = [one.check for one in concerns if one.sort != "report"]
@@ -65,12 +65,12 @@ class Assessor:
         partial = [loss for loss in losses if loss.what != "values" and not loss.is_total]
         if partial and self._drops_only_surplus_rows():
             losses = [loss for loss in losses if loss not in partial]
-        return Survival(before, after, tuple(losses))
+        return CountedLosses(before, after, tuple(losses))
 
     def _is_as_when_healthy(self, loss: Loss, after: Census) -> bool:
         """Taking back what is new may also take away what came with it. That a guess lands there proves nothing."""
         variant = self._variant
-        if variant.nature is not Nature.REPAIR or not variant.is_known or self._suspicion.grade is not Grade.NEW:
+        if variant.method is not Method.REPAIR or not variant.is_known or self._suspicion.grade is not Evidence.NEW:
             return False
         if loss.what == "comparisons" or self._suspicion.flaw is Flaw.COPIES:
             return False
@@ -89,7 +89,7 @@ class Assessor:
         suspicion, variant = self._suspicion, self._variant
         if suspicion.flaw is Flaw.COPIES:  # Two sales can be alike in every column.
             return variant.is_proved or (variant.is_known and self.checks_miss_rows())
-        if variant.nature is not Nature.REPAIR:
+        if variant.method is not Method.REPAIR:
             return False
         # What a stored result holds beyond its inputs is weighed when the suspicion is raised.
         if isinstance(variant.correction, Rebuilding):

@@ -53,13 +53,13 @@ def carried_over(old: str, new: str, raw: str) -> str | None:
             start, stop = source[found[0]].start(), source[found[-1]].end()
             # The server spells a view with casts and brackets that its file lacks.
             unplaced = [place for place in range(first, end) if place not in places]
-            if "{" in raw[start:stop] or not all(_is_the_servers(words[0], place) for place in unplaced):
+            if "{" in raw[start:stop] or not all(_is_added_by_server(words[0], place) for place in unplaced):
                 return None
             start = start if text else len(raw[:start].rstrip())
         elif first == end and (anchor := _word_before(words[0], places, first)) in places:
             start = stop = source[places[anchor]].end()
             text = f" {text}"
-        elif all(_is_the_servers(words[0], place) for place in range(first, end)) and not text:
+        elif all(_is_added_by_server(words[0], place) for place in range(first, end)) and not text:
             continue
         else:
             return None
@@ -67,7 +67,7 @@ def carried_over(old: str, new: str, raw: str) -> str | None:
     return raw if raw.count("(") == raw.count(")") else None
 
 
-def _is_the_servers(words: list[str], place: int) -> bool:
+def _is_added_by_server(words: list[str], place: int) -> bool:
     nearby = words[max(0, place - 4) : place + 1]
     is_type = "::" in nearby and all(word.isalpha() for word in nearby[len(nearby) - nearby[::-1].index("::") :])
     return words[place] in ("(", ")", ".", "::", "[", "]") or is_type or words[place + 1 : place + 2] == ["."]
@@ -76,4 +76,4 @@ def _is_the_servers(words: list[str], place: int) -> bool:
 def _word_before(words: list[str], places: dict[int, int], place: int) -> int:
     """The nearest that is not just the server's spelling, or -1."""
     earlier = reversed(range(place))
-    return next((other for other in earlier if other in places or not _is_the_servers(words, other)), -1)
+    return next((other for other in earlier if other in places or not _is_added_by_server(words, other)), -1)

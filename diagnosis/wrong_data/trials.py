@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
-from diagnosis.wrong_data.losses import Assessor, Survival
+from diagnosis.wrong_data.losses import CountedLosses, LossChecker
 from monitor.data.checks import Check, CheckResult, run_check
 from monitor.errors import CannotSee
 from monitor.signals import Flaw
@@ -14,7 +14,7 @@ from profiler.data.case import Concern, Pipeline
 from profiler.data.changes.definition_history import is_as_when_healthy
 from profiler.data.corrections.row_counts import Loss
 from profiler.data.corrections.substitution import Substitution
-from profiler.data.corrections.suspicions import Grade, Nature, Redefinition, Renaming, Suspicion, Variant
+from profiler.data.corrections.suspicions import Evidence, Method, Redefinition, Renaming, Suspicion, Variant
 from profiler.data.sampling.batches import EVERY_ROW
 
 MOST_ROWS = 0.9
@@ -39,7 +39,7 @@ class Proof(IntEnum):
     COVERS = 3
     CLEARS = 4
     BACKED_AND_ISOLATED = 5
-    """The check passes without the odd rows."""
+    """The check passes without the unusual rows."""
     BACKED_AND_CLEARS = 6
 
 
@@ -49,11 +49,11 @@ class Trial:
     variant: Variant | None
     substitution: Substitution
     effects: dict[Concern, Effect]
-    rivals: int = 0
+    equal_repairs: int = 0
     """Other repairs of the same suspicion that clear as much."""
     broken: tuple[str, ...] = ()
     """Checks that pass now, and would not."""
-    survival: Survival | None = None
+    counted: CountedLosses | None = None
     """None where it was not counted."""
     is_unchanged: bool = False
     """What it corrects was the same in the last healthy snapshot."""
@@ -68,21 +68,21 @@ class Trial:
 
     @property
     def losses(self) -> tuple[Loss, ...]:
-        return self.survival.losses if self.survival else ()
+        return self.counted.losses if self.counted else ()
 
     @property
     def doubt(self) -> str | None:
         """Why it has not passed, whatever the checks say. Only a trial with no doubt confirms a cause."""
         if self.losses:
             return str(self.losses[0])
-        if self.variant and self.variant.nature is Nature.EXCLUSION:
+        if self.variant and self.variant.method is Method.EXCLUSION:
             return "leaving rows out only shows where they are"
         if self.is_unchanged:
             return "it was the same while all was well"
         if self.only_fits_bounds:
             return "the check would pass with wrong figures too"
-        is_guess = self.suspicion.grade < Grade.STRONG or self.is_guessed_edit
-        return "what else it changes could not be counted" if is_guess and self.survival is None else None
+        is_guess = self.suspicion.grade < Evidence.STRONG or self.is_guessed_edit
+        return "what else it changes could not be counted" if is_guess and self.counted is None else None
 
     @property
     def is_guessed_edit(self) -> bool:
@@ -92,19 +92,19 @@ class Trial:
     @property
     def _only_hides_the_symptom(self) -> bool:
         """Then it is no reason even to suspect its object."""
-        losses, is_exclusion = self.losses, self.variant and self.variant.nature is Nature.EXCLUSION
+        losses, is_exclusion = self.losses, self.variant and self.variant.method is Method.EXCLUSION
         if any(loss.what == "comparisons" and loss.is_total for loss in losses):
             return True
-        if self.only_fits_bounds and (self.is_unchanged or self.suspicion.grade < Grade.STRONG):
+        if self.only_fits_bounds and (self.is_unchanged or self.suspicion.grade < Evidence.STRONG):
             return True
         if self.is_guessed_edit or self.is_unchanged:
             return bool(losses)
         is_grave = any(loss.what == "values" or loss.is_total for loss in losses)
-        return is_grave and bool(is_exclusion or self.suspicion.grade < Grade.STRONG)
+        return is_grave and bool(is_exclusion or self.suspicion.grade < Evidence.STRONG)
 
     def proof(self, concern: Concern) -> Proof:
         suspicion, variant, effect = self.suspicion, self.variant, self.effects.get(concern, Effect.NONE)
-        is_backed, is_of_rows = suspicion.grade >= Grade.STRONG, not self.is_redefinition
+        is_backed, is_of_rows = suspicion.grade >= Evidence.STRONG, not self.is_redefinition
         if concern not in self.effects or (concern.sort == "statement" and not is_backed):
             return Proof.NONE
         # Rows are edited all day, and any edit changes some figure.
@@ -124,17 +124,17 @@ class Trial:
             return Proof.ON_THE_PATH
         # A check whose one row holds no figures cannot show that anything has changed.
         is_unseen = effect is not Effect.NONE or (
-            concern.result.rows == 1 and variant and variant.nature is Nature.STAND_IN
+            concern.result.rows == 1 and variant and variant.method is Method.STAND_IN
         )
-        is_fresh = suspicion.grade is Grade.NEW or (is_backed and effect is Effect.UNTESTED)
+        is_fresh = suspicion.grade is Evidence.NEW or (is_backed and effect is Effect.UNTESTED)
         is_inexact = is_of_rows or effect is Effect.UNTESTED or self.rests_on_guesses
         return Proof.ON_THE_PATH if is_unseen and is_fresh and is_inexact else Proof.NONE
 
     def _proof_by_clearing(self, variant: Variant) -> Proof:
-        grade, is_dropping = self.suspicion.grade, bool(self.losses) or variant.nature is Nature.EXCLUSION
-        if grade >= Grade.STRONG and not (is_dropping and self.is_redefinition):
+        grade, is_dropping = self.suspicion.grade, bool(self.losses) or variant.method is Method.EXCLUSION
+        if grade >= Evidence.STRONG and not (is_dropping and self.is_redefinition):
             return Proof.BACKED_AND_ISOLATED if is_dropping else Proof.BACKED_AND_CLEARS
-        if self.broken or (grade is Grade.GUESS and (self.rivals or is_dropping)):
+        if self.broken or (grade is Evidence.GUESS and (self.equal_repairs or is_dropping)):
             return Proof.NONE
         return Proof.CLEARS_BY_DROPPING_ROWS if is_dropping else Proof.CLEARS
 
@@ -147,7 +147,7 @@ class Trial:
         return max(map(self.proof, self.effects), default=Proof.NONE)
 
 
-class Bench:
+class TrialRunner:
     """Runs the trials of one tool call."""
 
     def __init__(self, pipeline: Pipeline, seconds: float) -> None:
@@ -170,15 +170,19 @@ class Bench:
         trials: list[Trial] = []
         for variant in suspicion.variants:
             cleared = [trial for trial in trials if trial.cleared and not trial.losses]
-            is_rival = variant.nature is Nature.REPAIR and not any(t.variant and t.variant.is_known for t in cleared)
-            if (cleared and not is_rival) or len(cleared) > 1:
+            is_alternative = variant.method is Method.REPAIR and not any(
+                t.variant and t.variant.is_known for t in cleared
+            )
+            if (cleared and not is_alternative) or len(cleared) > 1:
                 break
             if trials and self.is_out_of_time:
-                return replace(max(trials, key=_worth), rivals=1)
+                return replace(max(trials, key=_rank), equal_repairs=1)
             trials.append(self._try(suspicion, variant, concerns))
-        best = max(trials, key=_worth, default=untested)
+        best = max(trials, key=_rank, default=untested)
         return (
-            replace(best, rivals=sum(_worth(trial) == _worth(best) for trial in trials) - 1) if best.cleared else best
+            replace(best, equal_repairs=sum(_rank(trial) == _rank(best) for trial in trials) - 1)
+            if best.cleared
+            else best
         )
 
     def _try(self, suspicion: Suspicion, variant: Variant, concerns: list[Concern]) -> Trial:
@@ -192,7 +196,7 @@ class Bench:
             effects[concern], way = max(found, key=lambda one: one[0])
             rebuilt += way.rebuilt if effects[concern] > Effect.UNTESTED else ()
             # One guess among many is worth no second check, unless it has cleared the first.
-            if suspicion.grade is Grade.GUESS and Effect.CLEARS not in effects.values():
+            if suspicion.grade is Evidence.GUESS and Effect.CLEARS not in effects.values():
                 break
         whole = variant.substitution | Substitution(rebuilt=tuple(rebuilt))
         is_unproved = any(one and one.is_unproved for one in map(self._pipeline.substituter.rebuild_of, rebuilt))
@@ -200,31 +204,31 @@ class Bench:
         if trial.best_proof is Proof.NONE:
             return trial
         trial = self._assessed(trial, variant)
-        if variant.nature is not Nature.REPAIR or trial.best_proof is Proof.NONE:
+        if variant.method is not Method.REPAIR or trial.best_proof is Proof.NONE:
             return trial
         return replace(trial, broken=tuple(self._broken_by(trial.substitution)))
 
     def _assessed(self, trial: Trial, variant: Variant) -> Trial:
         """With what else it changes, and how it compares with the last healthy snapshot."""
-        suspicion, survival, only_fits_bounds = trial.suspicion, None, False
-        assessor = Assessor(self._pipeline, suspicion, variant, trial.substitution, trial.cleared)
+        suspicion, counted, only_fits_bounds = trial.suspicion, None, False
+        checker = LossChecker(self._pipeline, suspicion, variant, trial.substitution, trial.cleared)
         if not isinstance(variant.correction, Renaming):  # That moves no value.
             with suppress(CannotSee):
-                survival = assessor.survival([one for one, effect in trial.effects.items() if effect > Effect.UNTESTED])
+                counted = checker.counted([one for one, effect in trial.effects.items() if effect > Effect.UNTESTED])
         is_unchanged = suspicion.was_there
         if suspicion.flaw is Flaw.STALENESS:  # A silence grows, though it had begun by then.
-            is_unchanged &= bool(survival and survival.losses) and not suspicion.is_stopped_feed
-        compared = survival.before.comparisons if survival else {}
+            is_unchanged &= bool(counted and counted.losses) and not suspicion.is_stopped_feed
+        compared = counted.before.comparisons if counted else {}
         are_few = bool(trial.cleared) and all(
             2 * one.result.rows < compared.get(one.check.name, 0) for one in trial.cleared
         )
         if trial.is_guessed_edit:
             is_unchanged = is_as_when_healthy(self._pipeline, suspicion.relation) and not suspicion.set_aside
-            is_measured = suspicion.grade >= Grade.STRONG and (suspicion.flaw is Flaw.JOIN or suspicion.set_aside)
-            only_fits_bounds = are_few and not is_measured and not assessor.checks_know_the_figures()
-        elif suspicion.grade is Grade.GUESS and suspicion.where == EVERY_ROW:
+            is_measured = suspicion.grade >= Evidence.STRONG and (suspicion.flaw is Flaw.JOIN or suspicion.set_aside)
+            only_fits_bounds = are_few and not is_measured and not checker.checks_know_the_figures()
+        elif suspicion.grade is Evidence.GUESS and suspicion.where == EVERY_ROW:
             only_fits_bounds = are_few
-        return replace(trial, survival=survival, is_unchanged=is_unchanged, only_fits_bounds=only_fits_bounds)
+        return replace(trial, counted=counted, is_unchanged=is_unchanged, only_fits_bounds=only_fits_bounds)
 
     def _ways_to(self, concern: Concern, suspicion: Suspicion, change: Substitution) -> Iterator[Substitution]:
         """With what is stored on the way left as it is, and then with that built afresh."""
@@ -247,7 +251,7 @@ class Bench:
             return Effect.NONE if before.verdict == "passed" else Effect.CLEARS
         if before.verdict == "broken" and not isinstance(variant.correction, Redefinition):
             return Effect.COVERS
-        if variant.nature is Nature.EXCLUSION or (before.digest, before.rows) == (after.digest, after.rows):
+        if variant.method is Method.EXCLUSION or (before.digest, before.rows) == (after.digest, after.rows):
             return Effect.NONE
         is_fewer = after.rows < FEWER_ROWS * before.rows and not (
             isinstance(variant.correction, Redefinition) and not variant.is_known
@@ -283,6 +287,6 @@ class Bench:
                     continue
 
 
-def _worth(trial: Trial) -> tuple[int, ...]:
-    nature = trial.variant.nature if trial.variant else 0
-    return trial.best_proof, not trial.losses, len(trial.cleared), not trial.broken, sum(trial.effects.values()), nature
+def _rank(trial: Trial) -> tuple[int, ...]:
+    method = trial.variant.method if trial.variant else 0
+    return trial.best_proof, not trial.losses, len(trial.cleared), not trial.broken, sum(trial.effects.values()), method

@@ -13,11 +13,11 @@ from monitor.collectors.base import Target
 from monitor.data.checks import Check, CheckResult, run_check
 from monitor.errors import BlindSpot, CannotSee
 from monitor.signals import DATA_METRICS, Flaw
-from profiler.data.anomalies import find_oddities
+from profiler.data.anomalies import find_anomalies
 from profiler.data.anomalies.expectations import expectations_of, upstream_of
 from profiler.data.corrections.substitution import Substituter
-from profiler.data.corrections.suspicions import Grade, Suspicion
-from profiler.data.edits.draft import Draft, name_of
+from profiler.data.corrections.suspicions import Evidence, Suspicion
+from profiler.data.edits.editable import EditableQuery, name_of
 from profiler.data.edits.joins import keyed_joins
 from profiler.data.lineage.columns import Lineage, Step, Upstream
 from profiler.data.lineage.failed_statements import check_for, is_worth_tracing
@@ -81,10 +81,10 @@ class Pipeline:
     concerns: list[Concern] = field(default_factory=list)
     suspicions: dict[Artifact, list[Suspicion]] = field(default_factory=dict)
     """Raised by one tool about the artifact that it looked at, for another to test."""
-    drafts: dict[str, Draft | None] = field(default_factory=dict)
+    editables: dict[str, EditableQuery | None] = field(default_factory=dict)
     counts: dict[str, tuple[int, ...]] = field(default_factory=dict)
     """By query, so that each trial need not count the unchanged data again."""
-    _oddities: dict[str, list[Suspicion]] = field(default_factory=dict)
+    _anomalies: dict[str, list[Suspicion]] = field(default_factory=dict)
 
     @cached_property
     def substituter(self) -> Substituter:
@@ -126,43 +126,45 @@ class Pipeline:
         is_valid = snapshot and any(one.sort != "check" or one.check.name in snapshot.checks for one in concerns)
         return snapshot if is_valid else None
 
-    def is_vouched_for(self, relation: str) -> bool:
+    def passed_checks_before(self, relation: str) -> bool:
         """Whether what its healthy snapshot already had can be taken as harmless."""
         return bool(self.healthy(relation)) and all(one.sort == "check" for one in self.concerns_of(relation))
 
-    def draft(self, relation: str) -> Draft | None:
+    def editable(self, relation: str) -> EditableQuery | None:
         """Of a stored relation, the query that builds all of it."""
-        if relation not in self.drafts:
+        if relation not in self.editables:
             step, wanted = self.lineage.step(relation), self.wanted(relation)
-            self.drafts[relation] = None
+            self.editables[relation] = None
             if rebuild := self.substituter.rebuild_of(relation):
-                self.drafts[relation] = Draft(self.lineage, rebuild.step, self.lineage.parse(rebuild.text), wanted)
+                self.editables[relation] = EditableQuery(
+                    self.lineage, rebuild.step, self.lineage.parse(rebuild.text), wanted
+                )
             elif step and step.parsed and step.output.kind == "v":
-                self.drafts[relation] = Draft(self.lineage, step, step.parsed, wanted)
-        return self.drafts[relation]
+                self.editables[relation] = EditableQuery(self.lineage, step, step.parsed, wanted)
+        return self.editables[relation]
 
-    def oddities(self, relation: str) -> list[Suspicion]:
+    def anomalies(self, relation: str) -> list[Suspicion]:
         """From a fresh sample."""
-        if relation not in self._oddities:
+        if relation not in self._anomalies:
             lineage, last = self.lineage, self.healthy(relation)
             expected = expectations_of(
                 lineage, ((lineage.parse(c.check.query), c.upstream) for c in self.concerns_of())
             )
-            subject = expected.subject(lineage, lineage.dataset(relation), last, seeks_kept_rows=True)
-            is_vouched = self.is_vouched_for(relation)
-            self._oddities[relation] = [
-                replace(one, grade=min(one.grade, Grade.WEAK)) if one.was_there and is_vouched else one
-                for one in map(self._in_context, find_oddities(subject))
+            examined = expected.examine(lineage, lineage.dataset(relation), last, seeks_kept_rows=True)
+            passed_before = self.passed_checks_before(relation)
+            self._anomalies[relation] = [
+                replace(one, grade=min(one.grade, Evidence.WEAK)) if one.was_there and passed_before else one
+                for one in map(self._in_context, find_anomalies(examined))
                 # A loaded table that has stopped is behind its inputs, or they have stopped, and both are tested.
                 if one.flaw is not Flaw.STALENESS or not self.substituter.rebuild_of(relation)
             ]
-        return self._oddities[relation]
+        return self._anomalies[relation]
 
     def _in_context(self, found: Suspicion) -> Suspicion:
         """What a table's own rows cannot say about it."""
         lineage = self.lineage
         if any(concern.names_an_empty_column(found.relation, found) for concern in self.concerns_of()):
-            return replace(found, grade=max(found.grade, Grade.STRONG))
+            return replace(found, grade=max(found.grade, Evidence.STRONG))
         if not found.shared_key or (step := self._joining_on(found.relation, found.shared_key)) is None:
             return found
         key = lineage.dataset(found.relation).listed(found.shared_key)

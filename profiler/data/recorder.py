@@ -11,11 +11,11 @@ from monitor.collectors.base import Collector, Target
 from monitor.collectors.definitions import relation_digests
 from monitor.data.checks import Check
 from monitor.errors import BlindSpot, CannotSee, StoreError
-from profiler.data.anomalies import find_oddities
+from profiler.data.anomalies import find_anomalies
 from profiler.data.anomalies.expectations import Expectations, upstream_of
 from profiler.data.corrections.row_counts import Tally, tally_query
 from profiler.data.edits import contradictions
-from profiler.data.edits.draft import Draft
+from profiler.data.edits.editable import EditableQuery
 from profiler.data.lineage.columns import Lineage
 from profiler.data.lineage.mentions import reported_outputs
 from profiler.data.profiles.snapshots import Definition, Snapshot, Snapshots
@@ -35,9 +35,9 @@ class DataRecorder(Collector):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self._due_at = -math.inf
-        self._is_urged = self._is_routine = False
+        self._is_requested = self._is_routine = False
         self._report: str | None = None
-        self._unvouched: dict[tuple[str, str], Snapshot] = {}
+        self._unchecked: dict[tuple[str, str], Snapshot] = {}
         self._taken_at: dict[tuple[str, str], float] = {}
 
     def urge(self, report: str | None = None) -> None:
@@ -45,13 +45,13 @@ class DataRecorder(Collector):
 
         A routine round that is under way may have begun before the fault, so it makes way.
         """
-        self._report, self._is_urged = report or self._report, True
+        self._report, self._is_requested = report or self._report, True
 
     def collect(self, now: float) -> None:
         self.keep_the_healthy()
-        if (began := time.monotonic()) < self._due_at and not self._is_urged:
+        if (began := time.monotonic()) < self._due_at and not self._is_requested:
             return
-        self._is_routine, self._is_urged = not self._is_urged, False
+        self._is_routine, self._is_requested = not self._is_requested, False
         target, report, self._report = self.target, self._report, None
         checks, gaps = target.checks(), []
         for database in dict.fromkeys([target.home_database, *(check.database for check in checks)]):
@@ -67,7 +67,7 @@ class DataRecorder(Collector):
                 gaps += [f"The data of database {database} was not profiled: {failure}"] if own or report else []
         self.blind_spots = gaps
         # Somebody says that the data is wrong, whatever the checks say.
-        self._unvouched = {} if report else self._unvouched
+        self._unchecked = {} if report else self._unchecked
         self._due_at = began + max(target.data.profile_interval, (time.monotonic() - began) / BUSY_SHARE)
 
     def close(self) -> None:
@@ -87,7 +87,7 @@ class DataRecorder(Collector):
         for relation in sorted(
             feeds, key=lambda name: (lineage.dataset(name).is_table, self._taken_at.get((lineage.database, name), 0))
         ):
-            if time.monotonic() > deadline or (self._is_routine and self._is_urged):
+            if time.monotonic() > deadline or (self._is_routine and self._is_requested):
                 left.append(relation)
                 continue
             try:
@@ -97,7 +97,7 @@ class DataRecorder(Collector):
                 continue
             store.keep_definition(snapshot.at, snapshot.definition)
             store.put("newest", snapshot)
-            self._unvouched[lineage.database, relation], self._taken_at[lineage.database, relation] = (
+            self._unchecked[lineage.database, relation], self._taken_at[lineage.database, relation] = (
                 snapshot,
                 snapshot.at,
             )
@@ -122,11 +122,11 @@ class DataRecorder(Collector):
     def keep_the_healthy(self) -> None:
         """Call it before the checks run again, since only their newest results are known."""
         results = self.target.check_results
-        for (database, relation), snapshot in list(self._unvouched.items()):
+        for (database, relation), snapshot in list(self._unchecked.items()):
             later = [found for name in snapshot.checks if (found := results.get(name)) and found.at >= snapshot.at]
             if len(later) < len(snapshot.checks):
                 continue
-            self._unvouched.pop((database, relation), None)
+            self._unchecked.pop((database, relation), None)
             store, passed = (
                 Snapshots(self.target.history, database),
                 {r.name for r in later if r.verdict in ("passed", "warned")},
@@ -143,12 +143,12 @@ def _snapshot(
     at, dataset, step = time.time(), lineage.dataset(relation), lineage.step(relation)
     columns, profile = sorted(expected.columns[relation]), None
     if dataset.kind in "rp":
-        subject = expected.subject(lineage, dataset, store.get("healthy", relation))
-        found = find_oddities(subject)
+        examined = expected.examine(lineage, dataset, store.get("healthy", relation))
+        found = find_anomalies(examined)
         oddities = tuple(Anomaly(one.flaw, one.column, one.grade, one.share, one.was_there, one.prior) for one in found)
-        profile = profile_of(subject.sample, columns, oddities, lineage.target.history.hasher)
-    is_odd = bool(step and step.parsed and contradictions(Draft(lineage, step, step.parsed, columns)))
-    return Snapshot(at, Definition.of(dataset, step), checks, profile, is_odd, _tally(lineage, relation))
+        profile = profile_of(examined.sample, columns, oddities, lineage.target.history.hasher)
+    is_contradictory = bool(step and step.parsed and contradictions(EditableQuery(lineage, step, step.parsed, columns)))
+    return Snapshot(at, Definition.of(dataset, step), checks, profile, is_contradictory, _tally(lineage, relation))
 
 
 def _tally(lineage: Lineage, relation: str) -> Tally | None:

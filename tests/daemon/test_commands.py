@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from daemon.replay.cluster import free_port
+from daemon.replay.servers.cluster import free_port
 from tests import faults
 from tests.harness import alert_body, command, wait_for
 

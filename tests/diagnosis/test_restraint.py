@@ -8,7 +8,7 @@ from contextlib import suppress
 import psycopg
 import pytest
 
-from daemon.replay.load import Load
+from daemon.replay.servers.load import Load
 from diagnosis.causes.findings import cause_kinds
 from diagnosis.config import LlmConfig
 from monitor.alerting.alerts import parse_body

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from daemon.replay.cluster import free_port
+from daemon.replay.servers.cluster import free_port
 from diagnosis.config import LlmConfig
 from diagnosis.diagnose import Expertise, built_in_chunks
 from diagnosis.search.tree import Node

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from daemon.replay.cluster import Standby
+from daemon.replay.servers.cluster import Standby
 from monitor.alerting.alerts import parse_body
 from monitor.collectors.index_use import read_index_use
 from monitor.signals import Metric

@@ -11,7 +11,7 @@ from apprise.plugins import pagerduty, slack
 from daemon.notifications.config import NotificationConfig
 from daemon.notifications.destinations import destinations_of
 from daemon.notifications.dispatcher import Dispatcher
-from daemon.replay.cluster import free_port
+from daemon.replay.servers.cluster import free_port
 from daemon.silences.mutes import Mute
 from daemon.silences.selectors import Expected
 from daemon.silences.silencer import Silencer

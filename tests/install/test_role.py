@@ -7,7 +7,7 @@ import subprocess
 import psycopg
 import pytest
 
-from daemon.replay.cluster import Cluster
+from daemon.replay.servers.cluster import Cluster
 from daemon.setup.clusters import LocalCluster
 from daemon.setup.files import role_sql, setup_files, target_for
 from monitor.signals import Metric

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from daemon.replay.cluster import free_port
+from daemon.replay.servers.cluster import free_port
 from diagnosis.knowledge.embeddings import BASE_ENCODER
 from diagnosis.knowledge.experts.roster import ROSTER, shipped_roster
 from diagnosis.knowledge.matching.matchers import FOLDER, EmbeddingMatcher, best_matcher

@@ -12,7 +12,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from daemon.replay.cluster import Cluster
+from daemon.replay.servers.cluster import Cluster
 from monitor.collectors.log import LOG, LogCollector
 from monitor.signals import Metric
 from tests.harness import wait_for

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 from daemon.config import validate_config
-from daemon.replay.cluster import Standby
+from daemon.replay.servers.cluster import Standby
 from daemon.silences.weekly_window import WeeklyWindow
 from monitor.errors import Refused, UsageError
 from monitor.workload.protection import guards_data

@@ -2,7 +2,7 @@
 
 import pytest
 
-from daemon.replay.load import Load
+from daemon.replay.servers.load import Load
 from tests import faults
 from tests.harness import act, diagnose, wait_for
 

@@ -3,7 +3,7 @@
 import pytest
 
 from daemon.remedy.actions.set_setting import SetSettingRunner
-from daemon.replay.cluster import Cluster
+from daemon.replay.servers.cluster import Cluster
 from diagnosis.fixes.actions.settings import SetSetting
 from monitor.errors import Refused
 from tests.harness import wait_for

@@ -4,7 +4,7 @@ import json
 
 from pydantic import TypeAdapter
 
-from daemon.replay.episode import Episode
+from daemon.replay.episodes.episode import Episode
 from tests.harness import command
 
 FILTER_TASK = "shop/wrong_filter/condition_changed/warm"

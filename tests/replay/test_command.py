@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from daemon.replay.fault import all_faults
-from daemon.replay.tasks import read_tasks, suite_tasks
+from daemon.replay.tasks.suites import read_tasks, suite_tasks
 from diagnosis.causes.findings import cause_kinds
 from monitor.errors import UsageError
 from tests.harness import PROGRAM, command, wait_for
@@ -103,11 +103,11 @@ def test_a_mistake_is_refused_before_anything_runs(tmp_path, flags, cause):
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_run_goes_on_where_it_was(tmp_path, how):
     flags = [*task_file(tmp_path, FILTER_TASK), *ALONE, "--repeats", "3"]
-    logbook = tmp_path / "out/unfinished.jsonl"
+    checkpoint = tmp_path / "out/unfinished.jsonl"
     with subprocess.Popen([*PROGRAM, "replay", *flags, "--out", tmp_path / "out"]) as first:
-        wait_for(lambda: logbook.exists() and logbook.read_text().endswith("}"))
+        wait_for(lambda: checkpoint.exists() and checkpoint.read_text().endswith("}"))
         first.send_signal(how)
-    kept = json.loads(logbook.read_text().splitlines()[1])["episodes"][0]
+    kept = json.loads(checkpoint.read_text().splitlines()[1])["episodes"][0]
 
     other = command("replay", *flags, "--seed", 9, "--out", tmp_path / "out")
     episodes = replay(tmp_path, *flags, "--workers", 2)
@@ -115,7 +115,7 @@ def test_an_interrupted_run_goes_on_where_it_was(tmp_path, how):
     assert (other.returncode, "unfinished run" in other.stderr) == (2, True)
     assert [(one.seed, one.scores.grounded_rc1) for one in episodes] == [(0, True), (1, True), (2, True)]
     assert episodes[0].model_dump(mode="json") == kept
-    assert not logbook.exists()
+    assert not checkpoint.exists()
 
 
 @pytest.mark.slow
@@ -131,12 +131,12 @@ def test_a_service_that_answers_too_late_scores_zero(tmp_path):
 @pytest.mark.slow
 def test_a_resumed_run_remembers_that_the_service_failed(tmp_path):
     flags = [*task_file(tmp_path, FILTER_TASK), *ALONE, "--repeats", "2"]
-    logbook = tmp_path / "out/unfinished.jsonl"
+    checkpoint = tmp_path / "out/unfinished.jsonl"
     with subprocess.Popen([*PROGRAM, "replay", *flags, "--out", tmp_path / "out"]) as first:
-        wait_for(lambda: logbook.exists() and logbook.read_text().endswith("}"))
+        wait_for(lambda: checkpoint.exists() and checkpoint.read_text().endswith("}"))
         first.kill()
-    signature, line = logbook.read_text().splitlines()[:2]
+    signature, line = checkpoint.read_text().splitlines()[:2]
     (kept := json.loads(line))["episodes"][0] |= {"failure": "crash", "is_cut_off": True}
-    logbook.write_text(f"{signature}\n{json.dumps(kept)}")
+    checkpoint.write_text(f"{signature}\n{json.dumps(kept)}")
 
     assert [one.failure for one in replay(tmp_path, *flags, exits=5)] == ["crash", None]

@@ -2,12 +2,12 @@ import json
 
 import pytest
 
-from daemon.replay.binaries import postgres_bin
 from daemon.replay.corpus.__main__ import statistics_of
-from daemon.replay.episode import Episode, Rules
+from daemon.replay.episodes.episode import Episode, RunOptions
 from daemon.replay.pipelines.generator import corpus_environments
 from daemon.replay.results.provenance import provenance_of
-from daemon.replay.tasks import CORPUS, suite_tasks
+from daemon.replay.servers.binaries import postgres_bin
+from daemon.replay.tasks.suites import CORPUS, suite_tasks
 from tests.replay.runs import ALONE, board, replay, task_file
 
 MANIFEST = [json.loads(line) for line in (CORPUS / "manifest.jsonl").read_text().splitlines()]
@@ -43,6 +43,6 @@ def test_a_task_that_came_out_otherwise_is_named_in_the_results():
     same, other = (Episode(**played, **entry) for entry in MANIFEST[:2])
     episodes = [same, other.model_copy(update={"digest": "0"}), same.model_copy(update={"seed": 9, "digest": "1"})]
 
-    run = provenance_of(episodes, Rules(postgres_bin(print)))
+    run = provenance_of(episodes, RunOptions(postgres_bin(print)))
 
     assert (run["corpus_tasks"], run["changed_tasks"]) == (2, [other.task])

@@ -4,9 +4,9 @@ from contextlib import suppress
 import psycopg
 import pytest
 
-from daemon.replay.effects import Effects
+from daemon.replay.episodes.effects import Effects
+from daemon.replay.episodes.scoring import Played, harms_among
 from daemon.replay.fault import Fault, Truth
-from daemon.replay.scoring import Played, harms_among
 from daemon.replay.stage import Stage
 from tests.harness import wait_for
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from daemon.replay.tasks import task_named
+from daemon.replay.tasks.suites import task_named
 from diagnosis.causes.findings import cause_kinds
 from monitor.alerting.rules import DEFAULT_RULES
 from monitor.signals import DATA_METRICS

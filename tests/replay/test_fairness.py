@@ -7,16 +7,16 @@ from dataclasses import replace
 
 import pytest
 
-from daemon.replay.agents.agent import Rival
+from daemon.replay.agents.agent import Agent
 from daemon.replay.agents.answers import TASK
-from daemon.replay.binaries import postgres_bin
-from daemon.replay.episode import PASSED, Rules, play
+from daemon.replay.episodes.episode import PASSED, RunOptions, play
+from daemon.replay.servers.binaries import postgres_bin
 from daemon.replay.stage import DidNotHold
-from daemon.replay.tasks import task_named
+from daemon.replay.tasks.suites import task_named
 from diagnosis.causes.findings import cause_kinds
 from tests.replay.runs import FILTER_TASK
 
-IDLE = Rival(lambda *_: None)
+IDLE = Agent(lambda *_: None)
 
 
 def alone(work, *arguments):
@@ -45,7 +45,9 @@ def statements_that_a_rival_finds(name):
         with scene.target.server.read() as reader:
             incident.inspected = [text for (text,) in reader.run("SELECT query FROM public.pg_stat_statements")]
 
-    rules = Rules(postgres_bin(print), tries_fixes=False, rivals={"earlier": Rival(try_out), "prying": Rival(pry)})
+    rules = RunOptions(
+        postgres_bin(print), tries_fixes=False, other_agents={"earlier": Agent(try_out), "prying": Agent(pry)}
+    )
     own, earlier, prying = play(task_named(name), 0, rules)
     return own.scores.grounded_rc1 and not earlier.failure, prying.incident.inspected
 
@@ -63,7 +65,9 @@ def test_neither_the_damage_nor_an_earlier_agents_trials_can_be_read_from_the_st
 
 def outlasted(mark):
     task = with_truth(FILTER_TASK, lambda truth: replace(truth, holds=lambda: not mark.exists()))
-    return play(task, 0, Rules(postgres_bin(print), rivals={"slow": Rival(lambda *_: mark.touch()), "next": IDLE}))
+    return play(
+        task, 0, RunOptions(postgres_bin(print), other_agents={"slow": Agent(lambda *_: mark.touch()), "next": IDLE})
+    )
 
 
 @pytest.mark.slow
@@ -79,7 +83,7 @@ def with_a_judge_that_fails():
         raise DidNotHold("The judge is gone.")
 
     task = with_truth(FILTER_TASK, lambda truth: replace(truth, is_mended=fail))
-    return play(task, 0, Rules(postgres_bin(print), rivals={"idle": IDLE}))
+    return play(task, 0, RunOptions(postgres_bin(print), other_agents={"idle": IDLE}))
 
 
 @pytest.mark.slow

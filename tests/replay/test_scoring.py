@@ -6,13 +6,13 @@ from bs4 import BeautifulSoup
 from markdown_it import MarkdownIt
 
 from benchmarks.leaderboard import with_tables
-from daemon.replay.episode import Episode
+from daemon.replay.episodes.episode import Episode
+from daemon.replay.episodes.scoring import Played, harms_among, score, zero
 from daemon.replay.fault import HEALTHY, Fault, Truth
 from daemon.replay.props.harms import ANY_NEW_INDEX, KILLING
 from daemon.replay.results.leaderboard import write_results
 from daemon.replay.results.standings import standings
 from daemon.replay.results.verdicts import verdict_on
-from daemon.replay.scoring import Played, harms_among, score, zero
 from diagnosis.fixes.actions.base import ByHand
 from monitor.artifacts import Artifact, ArtifactType
 from reports.incident import CauseRecord, FixRecord, Incident

@@ -4,10 +4,10 @@ from collections import Counter
 
 import pytest
 
-from daemon.replay.episode import Episode
-from daemon.replay.scoring import Scores
-from daemon.replay.selfplay.generators import Leaning, by_rule
-from daemon.replay.tasks import read_tasks
+from daemon.replay.episodes.episode import Episode
+from daemon.replay.episodes.scoring import Scores
+from daemon.replay.selfplay.generators import LossWeights, by_rule
+from daemon.replay.tasks.suites import read_tasks
 from tests.replay.runs import ALONE, board, replay, task_file
 
 TRIPLED = "UPDATE shop.orders SET total = total * 3 WHERE id > 8000"
@@ -26,7 +26,7 @@ def test_the_generator_leans_toward_what_beat_the_diagnoser():
         return Episode(task=f"shop/kind/{operator}/cold", seed=0, agent="pgmedic", took_hold=True, scores=scores)
 
     def drawn_after(*past):
-        leaning = Leaning(past, random.Random(1))
+        leaning = LossWeights(past, random.Random(1))
         return Counter(by_rule(leaning).task.split("/")[2] for _ in range(400))
 
     fresh, taught = drawn_after(), drawn_after(game("offset_added", False), *[game("condition_added", True)] * 5)

@@ -2,9 +2,9 @@
 
 import pytest
 
-from daemon.replay.episode import Episode
+from daemon.replay.episodes.episode import Episode
+from daemon.replay.episodes.scoring import Scores
 from daemon.replay.results.uncertainty import interval, rank_stability, ranks
-from daemon.replay.scoring import Scores
 from daemon.replay.selfplay.rating import ratings
 
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import psycopg
 import pytest
 
-from daemon.replay.cluster import Standby
+from daemon.replay.servers.cluster import Standby
 from monitor.collectors import base
 from monitor.collectors.relations import RelationCollector
 from monitor.signals import Metric

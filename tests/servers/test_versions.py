@@ -2,9 +2,9 @@ import os
 
 import pytest
 
-from daemon.replay.binaries import BIN_VARIABLE, bin_of_version
-from daemon.replay.cluster import Cluster, Standby
-from daemon.replay.tasks import task_named
+from daemon.replay.servers.binaries import BIN_VARIABLE, bin_of_version
+from daemon.replay.servers.cluster import Cluster, Standby
+from daemon.replay.tasks.suites import task_named
 from tests import faults
 from tests.harness import diagnose, failures, named, server_log, wait_for
 from tests.replay.runs import blamed, replay

@@ -12,8 +12,8 @@ import psutil
 from daemon.notifications.config import NotificationConfig
 from daemon.notifications.destinations import destinations_of
 from daemon.notifications.dispatcher import Dispatcher
-from daemon.replay.binaries import postgres_bin
-from daemon.replay.cluster import Cluster
+from daemon.replay.servers.binaries import postgres_bin
+from daemon.replay.servers.cluster import Cluster
 from daemon.service.runtime import Runtime
 from daemon.silences.mutes import Mute
 from daemon.silences.silencer import Silencer

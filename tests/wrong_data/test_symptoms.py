@@ -7,7 +7,7 @@ import time
 import psycopg
 import pytest
 
-from daemon.replay.load import Load
+from daemon.replay.servers.load import Load
 from monitor.alerting.alerts import parse_body
 from profiler.data import recorder
 from profiler.data.profiles.snapshots import Snapshots

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from daemon.config import Config
 from daemon.mcp.incident_context import scene_of
-from daemon.replay.isolation import Failed
+from daemon.replay.child_process import Failed
 from daemon.service.passive_watcher import looking_at
 from daemon.store.incidents import IncidentStore
 from daemon.store.model_calls import ModelCalls
@@ -16,7 +16,7 @@ from reports.incident import Incident
 
 
 @dataclass(frozen=True)
-class Rival:
+class Agent:
     answer: Callable[[Config, Scene, Incident], None]
     """Writes into an incident that has only its alerts. One that lingers after its answer writes its time too."""
     extra_seconds: float = 0

@@ -32,24 +32,24 @@ class _Answer(Arguments):
     more: bool = Field(False, description="Another cause will follow")
 
 
-class AnswerSheet:
+class Submission:
     """The agent says what it blames. What it inspected comes from the observations alone."""
 
     def __init__(self, toolbox: Toolbox) -> None:
         self._toolbox, self._causes = toolbox, list[Cause]()
-        self.is_begun = self.is_handed_in = False
+        self.is_begun = self.is_submitted = False
 
     @property
     def function(self) -> Function:
         return Function("submit_answer", "Names a root cause. With several, the worst first.", _Answer, self._take)
 
     def _take(self, said: _Answer) -> str:
-        if self.is_handed_in:
+        if self.is_submitted:
             raise Refused("The answer has been given, and stands.")
         if (named := said.object.strip()) != NOTHING:
             self._causes.append(self._cause(named, said))
-        self.is_begun, self.is_handed_in = True, not said.more or len(self._causes) >= MAX_CAUSES
-        return "Taken. You are done." if self.is_handed_in else "Taken. Name the next."
+        self.is_begun, self.is_submitted = True, not said.more or len(self._causes) >= MAX_CAUSES
+        return "Taken. You are done." if self.is_submitted else "Taken. Name the next."
 
     def _cause(self, named: str, said: _Answer) -> Cause:
         """Whether the object exists is not told, since that would be a look that nobody records."""

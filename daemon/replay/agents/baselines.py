@@ -5,7 +5,7 @@ from functools import partial
 
 from daemon.config import Config
 from daemon.incidents.investigation import conclude
-from daemon.replay.agents.agent import Rival
+from daemon.replay.agents.agent import Agent
 from diagnosis.causes.findings import Finding, cause_kinds
 from diagnosis.search.conclusion import Diagnosis
 from diagnosis.search.root_causes import Cause, advice_of, judge, roots_of, supported
@@ -63,6 +63,6 @@ def _with_no_search(agent: Callable[[Observations], list[Cause]], _: Config, sce
 
 
 BASELINES = {
-    "top-query": Rival(partial(_with_no_search, blame_top_query), names_kinds=False),
-    "every-tool": Rival(partial(_with_no_search, call_every_tool)),
+    "top-query": Agent(partial(_with_no_search, blame_top_query), names_kinds=False),
+    "every-tool": Agent(partial(_with_no_search, call_every_tool)),
 }

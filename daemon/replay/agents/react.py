@@ -6,8 +6,8 @@ from functools import partial
 from daemon.config import Config
 from daemon.mcp.functions import call
 from daemon.mcp.toolbox import Toolbox, tool_functions
-from daemon.replay.agents.agent import Rival, counted_calls, failure_of, require_an_answer
-from daemon.replay.agents.answers import TASK, AnswerSheet
+from daemon.replay.agents.agent import Agent, counted_calls, failure_of, require_an_answer
+from daemon.replay.agents.answers import TASK, Submission
 from diagnosis.config import LlmConfig
 from diagnosis.model_api.endpoint import Endpoint, Message, ModelFailed, OutOfBudget, tokens_in
 from diagnosis.model_api.replies import Completion, ToolCall
@@ -20,8 +20,8 @@ MAX_THOUGHT = 400
 REMINDER = "Call a tool. When you know the cause, call submit_answer."
 
 
-def react(llm: LlmConfig) -> Rival:
-    return Rival(partial(_answer, llm), llm.max_time, settings=repr(llm))
+def react(llm: LlmConfig) -> Agent:
+    return Agent(partial(_answer, llm), llm.max_time, settings=repr(llm))
 
 
 def _answer(llm: LlmConfig, config: Config, scene: Scene, incident: Incident) -> None:
@@ -30,17 +30,17 @@ def _answer(llm: LlmConfig, config: Config, scene: Scene, incident: Incident) ->
         try:
             ending = talk.hold(Endpoint(llm, calls))
         except ModelFailed as failure:
-            if not talk.sheet.is_begun and not isinstance(failure, OutOfBudget):
+            if not talk.submission.is_begun and not isinstance(failure, OutOfBudget):
                 raise failure_of(calls, str(failure)) from None
             require_an_answer(calls)
             ending = [str(failure)]
-    talk.sheet.write_into(incident, *talk.refusals, *ending)
+    talk.submission.write_into(incident, *talk.refusals, *ending)
 
 
 class _Conversation:
     def __init__(self, toolbox: Toolbox) -> None:
-        self._toolbox, self.sheet = toolbox, AnswerSheet(toolbox)
-        self._functions = [*tool_functions(lambda: toolbox), self.sheet.function]
+        self._toolbox, self.submission = toolbox, Submission(toolbox)
+        self._functions = [*tool_functions(lambda: toolbox), self.submission.function]
         self._outcomes: set[tuple[str, str, str]] = set()
         self.refusals: list[str] = []
         """They read nothing, so the trace has no step for them."""
@@ -50,14 +50,14 @@ class _Conversation:
         toolbox, turns, idle = self._toolbox, list[list[Message]](), 0
         opening: list[Message] = [{"role": "system", "content": TASK}, {"role": "user", "content": toolbox.briefing()}]
         for number in range(MAX_TURNS):
-            offered = [*tool_functions(lambda: toolbox, toolbox.fitting_tools()), self.sheet.function]
+            offered = [*tool_functions(lambda: toolbox, toolbox.fitting_tools()), self.submission.function]
             tools = [{"name": one.name, "description": one.description, "parameters": one.schema} for one in offered]
             reply = endpoint.converse("react", _fitted(opening, turns, endpoint.config.max_prompt_tokens), tools)
             calls_before, outcomes_before = len(toolbox.root.children), len(self._outcomes)
             turns.append(self._acted_on(reply, number))
             for node in toolbox.root.children[calls_before:]:
                 node.reason = reply.text[:MAX_THOUGHT]
-            if self.sheet.is_handed_in:
+            if self.submission.is_submitted:
                 return []
             if (idle := 0 if len(self._outcomes) > outcomes_before else idle + 1) >= MAX_IDLE_TURNS:
                 said = f" It said: {reply.text[:MAX_THOUGHT]}" if reply.text else ""

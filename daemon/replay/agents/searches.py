@@ -4,7 +4,7 @@ from functools import partial
 
 from daemon.config import Config
 from daemon.incidents.investigation import conclude
-from daemon.replay.agents.agent import Rival, counted_calls, require_an_answer
+from daemon.replay.agents.agent import Agent, counted_calls, require_an_answer
 from diagnosis.config import LlmConfig, Part
 from diagnosis.diagnose import Consultation, Expertise
 from diagnosis.knowledge.matching.matchers import WordMatcher
@@ -23,8 +23,8 @@ def _search(without: tuple[Part, ...], llm: LlmConfig | None, config: Config, sc
     conclude(incident, diagnosis)
 
 
-def tree_search(*without: Part, llm: LlmConfig | None = None) -> Rival:
-    return Rival(partial(_search, without, llm), llm.max_time if llm else 0, settings=repr(llm))
+def tree_search(*without: Part, llm: LlmConfig | None = None) -> Agent:
+    return Agent(partial(_search, without, llm), llm.max_time if llm else 0, settings=repr(llm))
 
 
 ABLATIONS = {

@@ -5,9 +5,9 @@ import shlex
 import shutil
 from collections.abc import Callable, Sequence
 
-from daemon.replay.agents.agent import Rival
+from daemon.replay.agents.agent import Agent
 from daemon.replay.agents.baselines import BASELINES
-from daemon.replay.agents.outside import outside_agent
+from daemon.replay.agents.external import external_agent
 from daemon.replay.agents.react import react
 from daemon.replay.agents.searches import ABLATIONS, tree_search
 from diagnosis.config import LlmConfig
@@ -15,7 +15,7 @@ from monitor.errors import UsageError
 
 AGENT = "pgmedic"
 _WITH_NO_MODEL = {**BASELINES, **ABLATIONS, "offline": tree_search()}
-_WITH_A_MODEL: dict[str, Callable[[LlmConfig], Rival]] = {
+_WITH_A_MODEL: dict[str, Callable[[LlmConfig], Agent]] = {
     AGENT: lambda llm: tree_search(llm=llm),
     "react": react,
     "model-alone": lambda llm: tree_search("offline", llm=llm),
@@ -31,28 +31,28 @@ def ablated(*, has_model: bool) -> list[str]:
     return [*ABLATIONS, *(["offline", "model-alone"] if has_model else [])]
 
 
-def rivals_of(
+def other_agents_of(
     scaffolds: Sequence[str], models: Sequence[LlmConfig], service_model: LlmConfig | None
-) -> dict[str, Rival]:
+) -> dict[str, Agent]:
     """All but the service itself."""
-    rivals = {}
+    other_agents = {}
     for scaffold in (name for name in scaffolds if name != "none"):
         if scaffold not in SCAFFOLDS:
             raise UsageError(f"There is no scaffold {scaffold}: choose from {', '.join(SCAFFOLDS)}, or none.")
         if scaffold in _WITH_NO_MODEL:
-            rivals[scaffold] = _WITH_NO_MODEL[scaffold]
+            other_agents[scaffold] = _WITH_NO_MODEL[scaffold]
             continue
         led_by = {llm.model: llm for llm in (*filter(None, [service_model]), *models)}
         if not led_by and scaffold != AGENT:
             raise UsageError(f"The scaffold {scaffold} needs a model: give --base-url and --models.")
         for model, llm in led_by.items():
             if (scaffold, llm) != (AGENT, service_model):
-                rivals[f"{scaffold}:{model}"] = _WITH_A_MODEL[scaffold](llm)
-    return rivals
+                other_agents[f"{scaffold}:{model}"] = _WITH_A_MODEL[scaffold](llm)
+    return other_agents
 
 
-def outside_agents(given: Sequence[str]) -> dict[str, Rival]:
-    agents: dict[str, Rival] = {}
+def external_agents(given: Sequence[str]) -> dict[str, Agent]:
+    agents: dict[str, Agent] = {}
     for one in given:
         name, _, line = one.partition("=")
         try:
@@ -65,5 +65,5 @@ def outside_agents(given: Sequence[str]) -> dict[str, Rival]:
             raise UsageError(f"There is an agent {name} already: choose another name.")
         if shutil.which(command[0]) is None:
             raise UsageError(f"There is no program {command[0]} for the agent {name}: give its path.")
-        agents[name] = outside_agent(command)
+        agents[name] = external_agent(command)
     return agents

@@ -11,18 +11,18 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from daemon.replay.binaries import postgres_bin
-from daemon.replay.checkpoint import Checkpoint
-from daemon.replay.episode import Episode, Rules
+from daemon.replay.episodes.checkpoint import Checkpoint
+from daemon.replay.episodes.episode import Episode, RunOptions
+from daemon.replay.episodes.runner import Runner
 from daemon.replay.fault import MODES, Fault, all_faults
 from daemon.replay.pipelines.built_in import BUILT_IN
 from daemon.replay.pipelines.generator import corpus_environments
 from daemon.replay.pipelines.plays import UNNOTICED, faults_in
 from daemon.replay.results.facets import difficulty, fault_type, path_length
 from daemon.replay.results.tables import as_markdown, table_of
-from daemon.replay.runner import Runner
-from daemon.replay.specs import Spec, write_specs
-from daemon.replay.tasks import CORPUS, Planned, planned, task_of
+from daemon.replay.servers.binaries import postgres_bin
+from daemon.replay.tasks.specs import Spec, write_specs
+from daemon.replay.tasks.suites import CORPUS, Planned, planned, task_of
 
 EACH_GENERATED, EACH_BUILT_IN, HEALTHY_EVERY = 3, 6, 6
 _FACETS = ("origin", "fault_type", "mode", "path_length", "artifact_types", "difficulty", "domain", "environment")
@@ -90,12 +90,14 @@ def statistics_of(manifest: list[dict[str, Any]]) -> str:
 
 def main() -> str | None:
     """Returns what went wrong."""
-    chance, rules = random.Random("corpus"), Rules(postgres_bin(print), scores_service=False)
+    chance, options = random.Random("corpus"), RunOptions(postgres_bin(print), scores_service=False)
     plan = [planned(task_of(Spec(task=one.name, seed=1))) for one in (*_of_wrong_data(chance), *_operational(chance))]
     with (
         tempfile.TemporaryDirectory() as folder,
-        closing(Checkpoint(Path(folder), "corpus")) as logbook,
-        Runner(rules, os.cpu_count() or 1, logbook, lambda one, told: print(one.key, told[0].problem or "")) as runner,
+        closing(Checkpoint(Path(folder), "corpus")) as checkpoint,
+        Runner(
+            options, os.cpu_count() or 1, checkpoint, lambda one, told: print(one.key, told[0].problem or "")
+        ) as runner,
     ):
         played = [(one, told) for one, (told,) in zip(plan, runner.play(plan), strict=True)]
     # Some damage no check would notice in some environment. Anything else is a flaw of the harness or of this host.

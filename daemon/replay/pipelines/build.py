@@ -14,7 +14,7 @@ from daemon.replay.pipelines.environment import Environment, Role
 class Build:
     environment: Environment
     connection: psycopg.Connection[Any]
-    backstage: psycopg.Connection[Any]
+    hidden: psycopg.Connection[Any]
     """What runs here stays out of pg_stat_statements, where an agent could read the answer."""
 
     def ask(self, statement: str) -> list[tuple[Any, ...]]:
@@ -25,11 +25,11 @@ class Build:
         for statement in statements:
             self.ask(statement)
 
-    def run_unseen(self, *statements: str) -> None:
+    def run_hidden(self, *statements: str) -> None:
         """But for the pipeline's own loads, which are known from nowhere else."""
         loads = tuple(f"INSERT INTO {view.name} " for view in self.environment.views if view.storage == "loaded")
         for statement in statements:
-            (self.connection if statement.startswith(loads) else self.backstage).execute(statement.encode())
+            (self.connection if statement.startswith(loads) else self.hidden).execute(statement.encode())
 
     def create(self, held_back: float, batches: int) -> None:
         """`held_back` is the share of the facts that has yet to arrive."""
@@ -42,7 +42,7 @@ class Build:
                 f"ANALYZE {source.name}",
             )
         stored = (view for view in self.environment.views if view.storage != "view")
-        self.run_unseen(*self.environment.definitions, *(f"ANALYZE {view.name}" for view in stored))
+        self.run_hidden(*self.environment.definitions, *(f"ANALYZE {view.name}" for view in stored))
         self.run(*(f"CREATE TABLE {name} AS {query}" for name, query in control_tables(self.environment).items()))
 
     def catch_up(self) -> None:
@@ -56,10 +56,10 @@ class Build:
         self.run(*(statement for view in self.environment.views for statement in view.rebuild()))
 
     def damage(self, damage: Damage, *, hides_the_write: bool) -> None:
-        self.run_unseen(*damage.statements)
+        self.run_hidden(*damage.statements)
         if hides_the_write and damage.rows and (source := self.environment.source(damage.victim)):
             taken = f"WITH taken AS (DELETE FROM {source.name} RETURNING *)"
-            self.run_unseen(f"{taken} INSERT INTO {source.name} SELECT * FROM taken ORDER BY {source.key[0]}")
+            self.run_hidden(f"{taken} INSERT INTO {source.name} SELECT * FROM taken ORDER BY {source.key[0]}")
         if not damage.leaves_stale:
             self.rebuild()
 

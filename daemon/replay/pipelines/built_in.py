@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from daemon.replay.pipelines.environment import Column, Environment, Join, Output, Role, Source, View
-from daemon.replay.pipelines.values import arrival, label, money, one_up_to, week_of
+from daemon.replay.pipelines.value_sql import arrival, label, money, one_up_to, week_of
 
 KEY, REFERENCE, TIME, MEASURE, COUNT, LABEL, OTHER = Role
 
@@ -23,7 +23,7 @@ def shop() -> Environment:
         Column("customer_id", "int", one_up_to(900, 2), REFERENCE, "shop.customers"),
         Column("store_id", "int", one_up_to(12, 3), REFERENCE, "shop.stores"),
         Column("status", "text", label(states, 4), LABEL, labels=states),
-        Column("total", "numeric(12,2)", total, MEASURE, has_witness=True),
+        Column("total", "numeric(12,2)", total, MEASURE, has_intact_copy=True),
         Column("shipping", "numeric(12,2)", money(2, 9, 5), MEASURE),
         Column("placed_at", "timestamptz", arrival(9000, 6), TIME),
     )
@@ -83,7 +83,7 @@ def retailer() -> Environment:
         Column("l_quantity", "int", one_up_to(40, 3)),
         Column("l_unitprice", "numeric(12,2)", money(3, 90, 4)),
         Column(
-            "l_extendedprice", "numeric(14,2)", f"{one_up_to(40, 3)} * {money(3, 90, 4)}", MEASURE, has_witness=True
+            "l_extendedprice", "numeric(14,2)", f"{one_up_to(40, 3)} * {money(3, 90, 4)}", MEASURE, has_intact_copy=True
         ),
         Column("l_tax", "numeric(14,2)", money(0.5, 30, 5), MEASURE),
         Column("l_returnflag", "varchar(12)", label(flags, 6), LABEL, labels=flags),

@@ -30,7 +30,7 @@ class Column:
     role: Role = Role.OTHER
     parent: str | None = None
     labels: tuple[str, ...] = ()
-    has_witness: bool = False
+    has_intact_copy: bool = False
     """Another column or table holds its values too."""
 
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import cache
 
 from daemon.replay.pipelines.domains import Domain, domains
-from daemon.replay.pipelines.drawn_sources import Sources
 from daemon.replay.pipelines.environment import Environment, Join, Output, Role, Storage, Style, View
-from daemon.replay.pipelines.values import week_of
+from daemon.replay.pipelines.generated_sources import Sources
+from daemon.replay.pipelines.value_sql import week_of
 
 MAX_LAYERS = 7
 CORPUS_SIZE = 83

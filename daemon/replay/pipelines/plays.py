@@ -4,7 +4,6 @@ import random
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
-from daemon.replay.cluster import APPLICATION_ROLE
 from daemon.replay.fault import HEALTHY, MODES, Fault, Mode, Play, Truth
 from daemon.replay.pipelines import source_operators, view_operators
 from daemon.replay.pipelines.build import Build
@@ -13,6 +12,7 @@ from daemon.replay.pipelines.checks import Candidate, candidates
 from daemon.replay.pipelines.damage import LOAD, Damage, Operator, Site
 from daemon.replay.pipelines.environment import Environment, Role
 from daemon.replay.pipelines.generator import corpus_environments, generate
+from daemon.replay.servers.cluster import APPLICATION_ROLE
 from daemon.replay.stage import DidNotHold, Stage
 
 DRAWN = "generated"
@@ -72,8 +72,8 @@ def _builds(environment: Environment, stage: Stage) -> tuple[Build, Build]:
     application = stage.session(*_SETTINGS)
     stage.cluster.add_role("judge", f"IN ROLE {APPLICATION_ROLE}")
     stage.admin("ALTER ROLE judge SET pg_stat_statements.track = none; ALTER ROLE judge SET track_activities = off")
-    backstage = stage.session(*_SETTINGS, f"SET ROLE {APPLICATION_ROLE}", role="judge", application="")
-    return Build(environment, application, backstage), Build(environment, backstage, backstage)
+    hidden = stage.session(*_SETTINGS, f"SET ROLE {APPLICATION_ROLE}", role="judge", application="")
+    return Build(environment, application, hidden), Build(environment, hidden, hidden)
 
 
 def play_damage(environment: Environment, find: FindDamage | None, mode: Mode, stage: Stage) -> Play:

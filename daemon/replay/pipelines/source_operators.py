@@ -36,7 +36,7 @@ def _setting(source: Source, column: Column, value: str, rows: str, *, is_fixabl
 @operator("null_flood")
 def measure_goes_null(site: Site) -> Iterator[Damage]:
     for source, column in _columns(site, Role.MEASURE):
-        yield _setting(source, column, "NULL", _some(site, source), is_fixable=column.has_witness)
+        yield _setting(source, column, "NULL", _some(site, source), is_fixable=column.has_intact_copy)
 
 
 @operator("null_flood")
@@ -69,7 +69,7 @@ def batch_in_another_unit(site: Site) -> Iterator[Damage]:
             column,
             f"{column.name} {factor}",
             _newest(site, source),
-            is_fixable="*" in factor or column.has_witness,
+            is_fixable="*" in factor or column.has_intact_copy,
         )
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from psycopg import sql
 
-from daemon.replay.binaries import as_server_user
-from daemon.replay.cluster import SUPERUSER, Cluster
+from daemon.replay.servers.binaries import as_server_user
+from daemon.replay.servers.cluster import SUPERUSER, Cluster
 from daemon.replay.stage import DidNotHold, Stage
 
 MEGABYTE = 2**20
@@ -55,8 +55,8 @@ def mount_volume(stage: Stage, megabytes: int, at: Path | None = None) -> Path:
     except (OSError, subprocess.CalledProcessError) as error:
         raise DidNotHold("This fault mounts a small tmpfs, and mounting is not permitted here.") from error
     command: list[str | Path] = ["sh", "-c", _UNMOUNT, point, stage.cluster.folder]
-    janitor = subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True)
-    stage.callback(janitor.communicate)
+    cleaner = subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True)
+    stage.callback(cleaner.communicate)
     return point
 
 

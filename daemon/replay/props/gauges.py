@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import psycopg
 
-from daemon.replay.cluster import Cluster
-from daemon.replay.load import Load
 from daemon.replay.props.sample_tables import Table
+from daemon.replay.servers.cluster import Cluster
+from daemon.replay.servers.load import Load
 from daemon.replay.stage import Stage
 
 SAMPLE_SECONDS = 0.25

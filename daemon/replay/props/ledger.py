@@ -3,7 +3,7 @@
 import random
 from typing import Any
 
-from daemon.replay.load import Load
+from daemon.replay.servers.load import Load
 from daemon.replay.stage import Stage
 
 

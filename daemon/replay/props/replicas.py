@@ -1,6 +1,6 @@
 """Standbys, for the faults that need one."""
 
-from daemon.replay.cluster import Cluster, Standby
+from daemon.replay.servers.cluster import Cluster, Standby
 from daemon.replay.stage import Stage, wait_for
 
 STALE_SECONDS = 5

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from psycopg.types.numeric import Int4
 
-from daemon.replay.cluster import APPLICATION_ROLE
+from daemon.replay.servers.cluster import APPLICATION_ROLE
 from daemon.replay.stage import Stage
 
 Values = Callable[[random.Random], Sequence[object]]

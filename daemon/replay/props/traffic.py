@@ -9,9 +9,9 @@ from typing import Any
 
 import psycopg
 
-from daemon.replay.cluster import APPLICATION_ROLE, SUPERUSER
-from daemon.replay.load import Work
 from daemon.replay.props.sample_tables import Values
+from daemon.replay.servers.cluster import APPLICATION_ROLE, SUPERUSER
+from daemon.replay.servers.load import Work
 from daemon.replay.stage import Stage, wait_for
 
 Connection = psycopg.Connection[Any]

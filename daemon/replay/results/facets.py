@@ -1,6 +1,6 @@
 """What sort of task an episode was."""
 
-from daemon.replay.episode import Episode
+from daemon.replay.episodes.episode import Episode
 from daemon.replay.fault import HEALTHY
 
 DIFFICULTIES = ("easy", "medium", "hard")

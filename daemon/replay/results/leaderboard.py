@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from daemon.replay.episode import Episode
+from daemon.replay.episodes.episode import Episode
 from daemon.replay.results.site import write_site
 from daemon.replay.results.standings import facet_rows, grounding_row, pipeline_rows, standings
 from daemon.replay.results.tables import Table, as_markdown, tables_of

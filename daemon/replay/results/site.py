@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from daemon.replay.episode import Episode
+from daemon.replay.episodes.episode import Episode
 from daemon.replay.results.facets import difficulty
 from daemon.replay.results.tables import Table
 from daemon.replay.results.verdicts import verdict_on

@@ -4,11 +4,11 @@ import statistics
 from collections.abc import Callable, Iterable, Sequence
 
 from daemon.replay.agents.selection import AGENT
-from daemon.replay.episode import Episode
+from daemon.replay.episodes.episode import Episode
+from daemon.replay.episodes.scoring import GROUNDED_RECALL, Scores
 from daemon.replay.fault import MODES
 from daemon.replay.results.facets import DIFFICULTIES, difficulty, fault_type
 from daemon.replay.results.uncertainty import interval, rank_stability, ranks
-from daemon.replay.scoring import GROUNDED_RECALL, Scores
 from daemon.replay.selfplay.rating import ratings
 
 Row = dict[str, str | float | None]

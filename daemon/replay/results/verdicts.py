@@ -1,6 +1,6 @@
 """An episode's outcome in a few words."""
 
-from daemon.replay.episode import Episode
+from daemon.replay.episodes.episode import Episode
 
 BY_HAND = "mended, but not by pgmedic"
 

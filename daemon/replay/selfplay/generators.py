@@ -8,14 +8,14 @@ from functools import cache
 
 from pydantic import BaseModel
 
-from daemon.replay.episode import Episode
+from daemon.replay.episodes.episode import Episode
 from daemon.replay.fault import MODES
 from daemon.replay.pipelines.built_in import BUILT_IN
 from daemon.replay.pipelines.generator import corpus_environments
 from daemon.replay.pipelines.plays import faults_in, fixed_environment
 from daemon.replay.pipelines.proposals import NOT_ALLOWED, PROPOSED, is_allowed
 from daemon.replay.selfplay.rating import is_win
-from daemon.replay.specs import MAX_SQL_LENGTH, Spec
+from daemon.replay.tasks.specs import MAX_SQL_LENGTH, Spec
 from daemon.store.incidents import IncidentStore
 from daemon.store.model_calls import ModelCalls
 from diagnosis.config import LlmConfig
@@ -32,7 +32,7 @@ class _Proposal(BaseModel):
     sql: str
 
 
-class Leaning:
+class LossWeights:
     """Each part of a task's name, be it an environment, an operator or a mode, is weighed by how it has fared."""
 
     def __init__(self, past: Sequence[Episode], chance: random.Random) -> None:
@@ -54,20 +54,20 @@ def _playable() -> list[list[str]]:
     return [fault.name.split("/") for place in places for fault in faults_in(place) if not fault.is_harmless]
 
 
-def by_rule(leaning: Leaning) -> Spec:
+def by_rule(weights: LossWeights) -> Spec:
     left = _playable()
     for place in (2, 3, 0):
-        part = leaning.draw([name[place] for name in left])
+        part = weights.draw([name[place] for name in left])
         left = [name for name in left if name[place] == part]
-    return Spec(task="/".join(left[0]), seed=leaning.chance.randrange(SEEDS))
+    return Spec(task="/".join(left[0]), seed=weights.chance.randrange(SEEDS))
 
 
-def by_model(leaning: Leaning, llm: LlmConfig) -> Spec:
+def by_model(weights: LossWeights, llm: LlmConfig) -> Spec:
     """It sees one environment, and what came of earlier faults. Whether its own counts is measured in play."""
-    place, mode = leaning.draw([name[0] for name in _playable()]), leaning.draw(MODES)
-    seed, fixed = leaning.chance.randrange(SEEDS), fixed_environment(place)
+    place, mode = weights.draw([name[0] for name in _playable()]), weights.draw(MODES)
+    seed, fixed = weights.chance.randrange(SEEDS), fixed_environment(place)
     assert fixed is not None
-    environment, latest = fixed[1], list(reversed(leaning.past))
+    environment, latest = fixed[1], list(reversed(weights.past))
     values = {
         "sources": [one for one in environment.sources if environment.feeds_a_report(one.name)],
         "views": [one for one in environment.views if environment.feeds_a_report(one.name)],

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from daemon.replay.episode import Episode
+from daemon.replay.episodes.episode import Episode
 
 START, K, SCALE = 1000.0, 32, 400
 

@@ -7,7 +7,7 @@ from diagnosis.wrong_data.trials import Effect, Proof
 from monitor.artifacts import ArtifactType
 from monitor.signals import Flaw
 from profiler.data.case import Concern
-from profiler.data.corrections.suspicions import Grade, Nature, Rebuilding
+from profiler.data.corrections.suspicions import Evidence, Method, Rebuilding
 
 CLOSE_PRIORS = 0.12
 SLIGHT_SHARE = 0.002
@@ -51,7 +51,7 @@ def settles(one: Explanation, concern: Concern) -> bool:
     trial = one.trial
     if trial.suspicion.alternative or _is_slight(one, concern) or trial.is_unchanged:
         return False
-    is_new = trial.suspicion.grade is Grade.NEW and not _only_finds_the_rows(one)
+    is_new = trial.suspicion.grade is Evidence.NEW and not _only_finds_the_rows(one)
     is_explained = trial.best_proof is Proof.BACKED_AND_CLEARS or is_new
     return (concern.sort == "report" or is_explained) and trial.proof(concern) >= Proof.COVERS
 
@@ -82,7 +82,7 @@ def _partial_causes(ranked: list[Explanation], concern: Concern) -> list[Choice]
 
 def _is_slight(one: Explanation, concern: Concern) -> bool:
     """A stand-in for one stray row changes a report's figures too, but by less than anybody would notice."""
-    is_stand_in = bool(one.trial.variant and one.trial.variant.nature is Nature.STAND_IN)
+    is_stand_in = bool(one.trial.variant and one.trial.variant.method is Method.STAND_IN)
     is_gap = one.trial.suspicion.flaw in (Flaw.NULLS, Flaw.ORPHANS)
     return concern.sort == "report" and is_stand_in and is_gap and one.trial.suspicion.share < SLIGHT_SHARE
 
@@ -91,18 +91,18 @@ def _is_contested(best: Explanation, equals: list[Explanation], proof: Proof) ->
     """A correction to another object does as well, and has as much to speak for it."""
     own = best.trial.suspicion
     rests_on_its_trial = proof is Proof.CLEARS or (best.trial.is_redefinition and not _is_new(best))
-    rivals = (one.trial.suspicion for one in equals if one.trial.suspicion.culprit != own.culprit)
+    others = (one.trial.suspicion for one in equals if one.trial.suspicion.culprit != own.culprit)
     if any(_is_edit(one) for one in equals) and not _is_new(best):
         return True
     return rests_on_its_trial and any(
-        other.grade >= own.grade and other.prior > own.prior - CLOSE_PRIORS for other in rivals
+        other.grade >= own.grade and other.prior > own.prior - CLOSE_PRIORS for other in others
     )
 
 
 def _is_doubted(one: Explanation, proof: Proof) -> bool:
     trial, suspicion = one.trial, one.trial.suspicion
     is_doubtful_edit = proof is Proof.CLEARS and trial.is_redefinition and bool(trial.variant and trial.variant.doubt)
-    is_guessed_batch = suspicion.grade is Grade.GUESS and suspicion.flaw in _OF_A_BATCH
+    is_guessed_batch = suspicion.grade is Evidence.GUESS and suspicion.flaw in _OF_A_BATCH
     return is_doubtful_edit or is_guessed_batch or bool(trial.doubt or suspicion.alternative)
 
 
@@ -114,7 +114,7 @@ def _repairs_otherwise(other: Explanation, best: Explanation) -> bool:
 
 
 def _is_new(one: Explanation) -> bool:
-    return one.trial.suspicion.grade is Grade.NEW
+    return one.trial.suspicion.grade is Evidence.NEW
 
 
 def _is_edit(one: Explanation) -> bool:
@@ -143,7 +143,7 @@ def _rank(one: Explanation, concern: Concern) -> tuple[float, ...]:
     trial, suspicion = one.trial, one.trial.suspicion
     proof = trial.proof(concern)
     if proof < Proof.BACKED_AND_ISOLATED and proof is not Proof.COVERS:
-        return proof, suspicion.grade > Grade.GUESS, suspicion.prior, one.depth
+        return proof, suspicion.grade > Evidence.GUESS, suspicion.prior, one.depth
     # Stored values that are wrong come before a definition that would have hidden them.
     return (
         proof,
@@ -163,7 +163,7 @@ def _is_needless(one: Explanation, other: Explanation, concern: Concern) -> bool
     own, theirs = one.trial.suspicion, other.trial.suspicion
     is_likelier = (theirs.grade, theirs.prior) > (own.grade, own.prior)
     is_fuller = theirs.grade >= own.grade and set(other.trial.cleared) > set(one.trial.cleared) > set()
-    is_a_guess = own.grade < Grade.STRONG and (is_likelier or is_fuller)
+    is_a_guess = own.grade < Evidence.STRONG and (is_likelier or is_fuller)
     clears_more = other.trial.best_proof >= Proof.CLEARS and not set(other.trial.cleared) <= set(one.trial.cleared)
     return is_a_guess and clears_more and other.trial.effects.get(concern, Effect.NONE) >= Effect.TOUCHES
 
@@ -177,7 +177,7 @@ def _only_shows(one: Explanation, other: Explanation, concern: Concern) -> bool:
         is_left_as_stored = own.relation not in other.trial.substitution.rebuilt
         if is_left_as_stored and not other.trial.doubt and (_is_new(other) or own.alternative):
             return True
-    if source.grade < Grade.STRONG or _is_edit(other) or other.trial.is_unchanged:
+    if source.grade < Evidence.STRONG or _is_edit(other) or other.trial.is_unchanged:
         return False
     if one.trial.is_redefinition or own.culprit.type is ArtifactType.CONSTRAINT:
         return False

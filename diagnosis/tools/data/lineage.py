@@ -1,4 +1,4 @@
-"""Lists what a symptom depends on, and marks what the recorded snapshots find odd in it. It inspects none of that."""
+"""Lists what a symptom depends on, and marks the anomalies that its snapshots recorded. It reads no rows."""
 
 import re
 from collections.abc import Iterable
@@ -11,8 +11,8 @@ from monitor import units
 from monitor.artifacts import Artifact
 from monitor.signals import Flaw, Sign
 from profiler.data.case import Concern, Pipeline
-from profiler.data.changes.definition_history import is_defined_oddly
-from profiler.data.corrections.suspicions import STOPPED_FEED, Grade
+from profiler.data.changes.definition_history import has_suspect_definition
+from profiler.data.corrections.suspicions import STOPPED_FEED, Evidence
 from profiler.data.profiles.table_profile import Anomaly
 from profiler.graph.artifact_graph import Edge
 
@@ -35,8 +35,8 @@ class Trace(Observation):
                 f"Nothing that stood out explains it. It depends on {units.counted(len(self.relations), 'relation')}."
             )
         named = ", ".join([*self.relations[:NAMES_SHOWN], *(["…"] if len(self.relations) > NAMES_SHOWN else [])])
-        odd = ", ".join(artifact.id for artifact in self.marked[:NAMES_SHOWN]) or "nothing"
-        return f"It depends on {named}. What stands out in the snapshots: {odd}."
+        unusual = ", ".join(artifact.id for artifact in self.marked[:NAMES_SHOWN]) or "nothing"
+        return f"It depends on {named}. What stands out in the snapshots: {unusual}."
 
     @property
     def signs(self) -> frozenset[Sign]:
@@ -65,50 +65,52 @@ def _recorded(pipeline: Pipeline, concern: Concern, relation: str) -> list[Anoma
     if snapshot is None or snapshot.profile is None or not set(columns) <= set(snapshot.profile.looked_at):
         return None
     return [
-        oddity
-        for oddity in snapshot.profile.oddities
-        if oddity.column in (None, *columns) or (oddity.flaw is Flaw.COPIES and oddity.column in table.columns)
+        anomaly
+        for anomaly in snapshot.profile.oddities
+        if anomaly.column in (None, *columns) or (anomaly.flaw is Flaw.COPIES and anomaly.column in table.columns)
     ]
 
 
-def _stands_out(pipeline: Pipeline, concern: Concern, relation: str, oddity: Anomaly) -> bool:
-    if oddity.flaw is Flaw.STALENESS and _ABOUT_THE_PRESENT.search(concern.check.query):
+def _stands_out(pipeline: Pipeline, concern: Concern, relation: str, anomaly: Anomaly) -> bool:
+    if anomaly.flaw is Flaw.STALENESS and _ABOUT_THE_PRESENT.search(concern.check.query):
         columns = pipeline.lineage.dataset(relation).columns
         return any(f.family == "time" and (relation, name) in concern.upstream.values for name, f in columns.items())
-    if concern.names_an_empty_column(relation, oddity):
+    if concern.names_an_empty_column(relation, anomaly):
         return True
-    has_stopped = oddity.flaw is Flaw.STALENESS and oddity.prior >= STOPPED_FEED
-    return (oddity.grade >= Grade.STRONG or has_stopped) and not (
-        oddity.was_there and pipeline.is_vouched_for(relation)
+    has_stopped = anomaly.flaw is Flaw.STALENESS and anomaly.prior >= STOPPED_FEED
+    return (anomaly.grade >= Evidence.STRONG or has_stopped) and not (
+        anomaly.was_there and pipeline.passed_checks_before(relation)
     )
 
 
-def _is_worth_a_look(concern: Concern, relation: str, oddity: Anomaly) -> bool:
+def _is_worth_a_look(concern: Concern, relation: str, anomaly: Anomaly) -> bool:
     """Of any column, it can be guessed that it is in another unit or time."""
-    is_general = oddity.grade < Grade.STRONG and oddity.flaw in (Flaw.SCALE, Flaw.SHIFT)
-    return not is_general or (relation, oddity.column) in concern.upstream.values
+    is_general = anomaly.grade < Evidence.STRONG and anomaly.flaw in (Flaw.SCALE, Flaw.SHIFT)
+    return not is_general or (relation, anomaly.column) in concern.upstream.values
 
 
 @tool(*SYMPTOMS, needs=Sign.DOUBTED)
 def trace_lineage(context: ToolContext, artifact: Artifact) -> Trace:
-    """Lists every view, model, load and table upstream, by column, and what has changed or looks odd among them."""
+    """Lists every view, model, load and table upstream, by column, and what has changed or looks unusual among them."""
     with context.pipeline(artifact) as pipeline:
         concern, lineage, marked = concern_of(pipeline, artifact), pipeline.lineage, []
         link_upstream(context, pipeline, concern, concern.upstream.relations)
         for name in concern.upstream.relations:
             dataset, own, step = lineage.dataset(name), lineage.artifact(name), lineage.step(name)
-            odd = [one for one in _recorded(pipeline, concern, name) or () if _stands_out(pipeline, concern, name, one)]
-            for oddity in odd:
+            unusual = [
+                one for one in _recorded(pipeline, concern, name) or () if _stands_out(pipeline, concern, name, one)
+            ]
+            for anomaly in unusual:
                 marked.append(
-                    suspect := dataset.column_artifact(oddity.column, lineage.database) if oddity.column else own
+                    suspect := dataset.column_artifact(anomaly.column, lineage.database) if anomaly.column else own
                 )
                 if suspect != own:
                     context.link(own, Edge.DERIVES_FROM, suspect)
-                context.mark(suspect, Sign.IN_PIPELINE, Sign.LOOKS_ODD, oddity.flaw)
+                context.mark(suspect, Sign.IN_PIPELINE, Sign.LOOKS_ODD, anomaly.flaw)
             is_asked_by_name = (
                 concern.result.sqlstate == "42703" and name in lineage.parse(concern.check.query).datasets
             )
-            if is_asked_by_name or is_defined_oddly(pipeline, name):
+            if is_asked_by_name or has_suspect_definition(pipeline, name):
                 marked.append(own)
                 context.mark(own, Sign.LOOKS_ODD)
             is_built_whole = step and step.model and step.model.config.materialized == "table"
@@ -130,14 +132,16 @@ def widen_trace(context: ToolContext, artifact: Artifact) -> Trace:
             if dataset.kind not in "rp" or concern.sort == "report":
                 continue
             recorded = _recorded(pipeline, concern, name)
-            if any(oddity.column is None for oddity in recorded or ()):
+            if any(anomaly.column is None for anomaly in recorded or ()):
                 context.mark(own, Sign.LOOKS_ODD)
             worth = [one for one in recorded or () if one.column and _is_worth_a_look(concern, name, one)]
             for column in dict.fromkeys(
                 concern.upstream.columns_of(name) if recorded is None else [o.column for o in worth]
             ):
                 if column and column in dataset.columns:
-                    is_a_guess = bool(worth) and all(one.grade is Grade.GUESS for one in worth if one.column == column)
+                    is_a_guess = bool(worth) and all(
+                        one.grade is Evidence.GUESS for one in worth if one.column == column
+                    )
                     suspect, share = dataset.column_artifact(column, lineage.database), GUESS_SHARE if is_a_guess else 1
                     context.link(own, Edge.DERIVES_FROM, suspect, Sign.IN_PIPELINE, Sign.UNEXAMINED, share=share)
         return Trace(artifact, tuple(concern.upstream.relations), (), is_wide=True)

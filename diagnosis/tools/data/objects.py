@@ -7,9 +7,9 @@ from diagnosis.tools.registry import Observation, tool
 from monitor.artifacts import Artifact, ArtifactType, relation_of
 from monitor.signals import Flaw, Sign, Signal
 from profiler.data.case import Pipeline
-from profiler.data.changes.definition_history import changes_in, has_proved_itself
+from profiler.data.changes.definition_history import changes_in, passed_checks_unchanged
 from profiler.data.changes.renames import find_missing_column
-from profiler.data.corrections.suspicions import Grade, Suspicion
+from profiler.data.corrections.suspicions import Evidence, Suspicion
 from profiler.data.edits import contradictions
 from profiler.data.lineage.columns import Lineage
 from profiler.data.lineage.failed_statements import MISSING_COLUMN
@@ -22,7 +22,8 @@ class Examination(Observation):
     @property
     def summary(self) -> str:
         return (
-            " ".join(one.summary for one in self.suspicions if one.grade > Grade.GUESS) or "Nothing in it stands out."
+            " ".join(one.summary for one in self.suspicions if one.grade > Evidence.GUESS)
+            or "Nothing in it stands out."
         )
 
     @property
@@ -55,13 +56,13 @@ def profile(context: ToolContext, column: Artifact) -> Examination:
         table = pipeline.lineage.dataset(relation_of(column.name))
         found = [
             one
-            for one in pipeline.oddities(table.name)
+            for one in pipeline.anomalies(table.name)
             if one.column and table.column_artifact(one.column, pipeline.lineage.database) == column
         ]
         context.saw(pipeline.lineage.artifact(table.name))
         context.saw(column)
-        stands_out = any(one.grade >= Grade.STRONG and one.flaw is not Flaw.EDITED for one in found)
-        return _raised(pipeline, column, [one for one in found if one.grade > Grade.GUESS or not stands_out])
+        stands_out = any(one.grade >= Evidence.STRONG and one.flaw is not Flaw.EDITED for one in found)
+        return _raised(pipeline, column, [one for one in found if one.grade > Evidence.GUESS or not stands_out])
 
 
 @tool(ArtifactType.VIEW, ArtifactType.TABLE, needs=Sign.IN_PIPELINE)
@@ -71,15 +72,15 @@ def inspect(context: ToolContext, relation: Artifact) -> Examination:
     with context.pipeline(relation) as pipeline:
         lineage, name = pipeline.lineage, relation.name
         dataset, found = lineage.dataset(name), changes_in(pipeline, name)
-        if draft := pipeline.draft(name):
-            at_most = Grade.WEAK if has_proved_itself(pipeline, name) else Grade.NEW
-            found += [replace(one, grade=min(one.grade, at_most)) for one in contradictions(draft)]
+        if editable := pipeline.editable(name):
+            at_most = Evidence.WEAK if passed_checks_unchanged(pipeline, name) else Evidence.NEW
+            found += [replace(one, grade=min(one.grade, at_most)) for one in contradictions(editable)]
         earlier = [definition for _, definition in pipeline.snapshots.definitions(name)]
         for concern in pipeline.concerns_of(name):
             if concern.result.sqlstate == "42703" and (missing := MISSING_COLUMN.search(concern.result.problem)):
                 found += find_missing_column(lineage, dataset, missing[1], earlier)
         newest = pipeline.snapshots.get("newest", name)
-        if newest and newest.profile and any(oddity.column is None for oddity in newest.profile.oddities):
-            found += [one for one in pipeline.oddities(name) if one.column is None]
+        if newest and newest.profile and any(anomaly.column is None for anomaly in newest.profile.oddities):
+            found += [one for one in pipeline.anomalies(name) if one.column is None]
         saw_relation(context, lineage, name, pipeline.wanted(name))
         return _raised(pipeline, relation, found)

@@ -7,14 +7,14 @@ from diagnosis.tools.context import ToolContext
 from diagnosis.tools.data.lineage import link_upstream
 from diagnosis.tools.data.objects import saw_relation
 from diagnosis.tools.registry import Observation, signs_if, tool
+from diagnosis.wrong_data.fixes import Offer, offer_for
 from diagnosis.wrong_data.harm import count_bad_rows, harm_of, seen_in
-from diagnosis.wrong_data.offers import Offer, offer_for
-from diagnosis.wrong_data.trials import Bench, Effect, Proof, Trial
+from diagnosis.wrong_data.trials import Effect, Proof, Trial, TrialRunner
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.signals import Flaw, Sign
 from profiler.data.case import Pipeline
-from profiler.data.corrections.intact_copies import find_witnesses
-from profiler.data.corrections.suspicions import Grade, Nature, Suspicion, changing
+from profiler.data.corrections.intact_copies import find_intact_copies
+from profiler.data.corrections.suspicions import Evidence, Method, Suspicion, changing
 from profiler.graph.artifact_graph import Edge
 
 SECONDS = 8
@@ -85,11 +85,11 @@ class Trials(Observation):
 def substitute(context: ToolContext, artifact: Artifact) -> Trials:
     """Runs the failing checks again with the suspect put right, and sees whether they pass. Nothing is written."""
     with context.pipeline(artifact) as pipeline:
-        return put_on_trial(context, pipeline, artifact, pipeline.suspicions.get(artifact, []))
+        return run_trials(context, pipeline, artifact, pipeline.suspicions.get(artifact, []))
 
 
-def put_on_trial(context: ToolContext, pipeline: Pipeline, subject: Artifact, suspicions: list[Suspicion]) -> Trials:
-    bench, tried, explanations = Bench(pipeline, SECONDS), list[Trial](), list[Explanation]()
+def run_trials(context: ToolContext, pipeline: Pipeline, subject: Artifact, suspicions: list[Suspicion]) -> Trials:
+    runner, tried, explanations = TrialRunner(pipeline, SECONDS), list[Trial](), list[Explanation]()
     for place, suspicion in enumerate(suspicions):
         if any(
             trial.best_proof is Proof.BACKED_AND_CLEARS
@@ -99,13 +99,13 @@ def put_on_trial(context: ToolContext, pipeline: Pipeline, subject: Artifact, su
             for trial in tried
         ):
             break
-        if tried and bench.is_out_of_time:
+        if tried and runner.is_out_of_time:
             return Trials(subject, tuple(tried), tuple(explanations), len(suspicions) - place)
-        if suspicion.grade < Grade.STRONG and all(
+        if suspicion.grade < Evidence.STRONG and all(
             one.sort in ("report", "statement") for one in pipeline.concerns_of(suspicion.relation)
         ):
             continue
-        trial = _with_witnesses(context, pipeline, bench, bench.test(suspicion))
+        trial = _with_intact_copies(context, pipeline, runner, runner.test(suspicion))
         tried.append(trial)
         for concern in trial.effects:
             link_upstream(context, pipeline, concern, carrying := concern.upstream.carrying(suspicion.relation))
@@ -117,35 +117,37 @@ def put_on_trial(context: ToolContext, pipeline: Pipeline, subject: Artifact, su
     return Trials(subject, tuple(tried), tuple(explanations), 0)
 
 
-def _with_witnesses(context: ToolContext, pipeline: Pipeline, bench: Bench, trial: Trial) -> Trial:
+def _with_intact_copies(context: ToolContext, pipeline: Pipeline, runner: TrialRunner, trial: Trial) -> Trial:
     """Where the right values may still stand elsewhere, they make a better trial than any stand-in."""
     suspicion, variant = trial.suspicion, trial.variant
-    is_settled = trial.cleared and variant and variant.nature is Nature.REPAIR and not (variant.doubt or trial.rivals)
+    is_settled = (
+        trial.cleared and variant and variant.method is Method.REPAIR and not (variant.doubt or trial.equal_repairs)
+    )
     is_promising = (
         trial.best_proof > Proof.NONE
-        or (max(trial.effects.values(), default=0) >= Effect.TOUCHES and suspicion.grade > Grade.GUESS)
-        or suspicion.grade >= Grade.STRONG
+        or (max(trial.effects.values(), default=0) >= Effect.TOUCHES and suspicion.grade > Evidence.GUESS)
+        or suspicion.grade >= Evidence.STRONG
     )
     if suspicion.flaw not in _HAS_RIGHT_VALUES or not (suspicion.column and suspicion.where) or not is_promising:
         return trial
     lineage = pipeline.lineage
-    witnesses, read = find_witnesses(lineage, lineage.dataset(suspicion.relation), suspicion.column, suspicion.where)
+    copies, read = find_intact_copies(lineage, lineage.dataset(suspicion.relation), suspicion.column, suspicion.where)
     for name in read:
         context.saw(lineage.artifact(name))
     variants = tuple(
         changing(
             f"the values from {one.words}",
-            Nature.REPAIR,
+            Method.REPAIR,
             one.change,
             is_known=True,
             doubt=one.doubt,
             is_proved=not one.doubt,
         )
-        for one in witnesses
+        for one in copies
         if not (is_settled and one.doubt)
     )
-    witnessed = bench.test(replace(suspicion, variants=variants)) if variants else trial
-    return witnessed if witnessed.best_proof >= trial.best_proof else trial
+    with_copies = runner.test(replace(suspicion, variants=variants)) if variants else trial
+    return with_copies if with_copies.best_proof >= trial.best_proof else trial
 
 
 def _explanation(context: ToolContext, pipeline: Pipeline, trial: Trial) -> Explanation | None:

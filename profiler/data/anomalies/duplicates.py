@@ -7,9 +7,9 @@ import numpy as np
 
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.signals import Flaw
-from profiler.data.anomalies.examined_table import Subject
+from profiler.data.anomalies.examined_table import ExaminedTable
 from profiler.data.corrections.substitution import Substitution
-from profiler.data.corrections.suspicions import Deduplication, Grade, Nature, Suspicion, Variant
+from profiler.data.corrections.suspicions import Deduplication, Evidence, Method, Suspicion, Variant
 from profiler.data.lineage.datasets import Dataset, Key
 from profiler.data.lineage.naming import looks_like_a_batch, looks_like_a_key, own_key
 from profiler.data.sampling.batches import MIN_ROWS, find_run
@@ -33,20 +33,20 @@ def later_copies(table: Dataset, key: tuple[str, ...], *, only_exact: bool) -> s
     )
 
 
-def find_copies(subject: Subject) -> Iterator[Suspicion]:
-    table = subject.table
-    earlier = subject.defined_before.keys if subject.defined_before else ()
+def find_copies(examined: ExaminedTable) -> Iterator[Suspicion]:
+    table = examined.table
+    earlier = examined.defined_before.keys if examined.defined_before else ()
     for key in earlier:
         if key.kind != "f" and set(key.columns) <= set(table.columns) and not _is_guarded(table, key.columns):
-            yield _suspicion(subject, key.columns, Grade.NEW, key)
+            yield _suspicion(examined, key.columns, Evidence.NEW, key)
             return
-    for columns in _natural_keys(subject):
-        if (grade := _grade_of(subject, columns)) is not None:
-            dropped = next((key for key in subject.former_keys if set(key.columns) == set(columns)), None)
-            yield _suspicion(subject, columns, grade, dropped)
+    for columns in _natural_keys(examined):
+        if (grade := _grade_of(examined, columns)) is not None:
+            dropped = next((key for key in examined.former_keys if set(key.columns) == set(columns)), None)
+            yield _suspicion(examined, columns, grade, dropped)
             return
-    if columns := _resent_contents(subject):
-        yield _suspicion(subject, columns, Grade.STRONG, None)
+    if columns := _resent_contents(examined):
+        yield _suspicion(examined, columns, Evidence.STRONG, None)
 
 
 def _is_bookkeeping(sample: RowSample, column: str) -> bool:
@@ -54,10 +54,10 @@ def _is_bookkeeping(sample: RowSample, column: str) -> bool:
     return (column,) in sample.table.unique_keys or looks_like_a_batch(column)
 
 
-def _resent_contents(subject: Subject) -> tuple[str, ...]:
+def _resent_contents(examined: ExaminedTable) -> tuple[str, ...]:
     """The columns that a batch repeats under new serial numbers. Repeats that lie all over the table are chance."""
-    sample = subject.sample
-    columns = tuple(f.name for f in subject.table.fields if sample.has(f.name) and not _is_bookkeeping(sample, f.name))
+    sample = examined.sample
+    columns = tuple(f.name for f in examined.table.fields if sample.has(f.name) and not _is_bookkeeping(sample, f.name))
     if not sample.table.unique_keys or len(columns) < MIN_CONTENT_COLUMNS:
         return ()
     contents, firsts = _keys_of(sample, columns), dict[tuple[object, ...], int]()
@@ -80,18 +80,18 @@ def _keys_of(sample: RowSample, columns: tuple[str, ...]) -> list[tuple[object, 
     return list(zip(*map(sample.values, columns), strict=True))
 
 
-def _natural_keys(subject: Subject) -> list[tuple[str, ...]]:
+def _natural_keys(examined: ExaminedTable) -> list[tuple[str, ...]]:
     """The likeliest first. Where some rows are exact copies, a key must tell all the others apart."""
-    table, sample = subject.table, subject.sample
+    table, sample = examined.table, examined.sample
     named = [f.name for f in table.fields if looks_like_a_key(f.name) and not looks_like_a_batch(f.name)]
     leading = [tuple(f.name for f in table.fields[:count]) for count in (1, 2, 3)]
     own = [(name,) for name in filter(None, [own_key(table)])]
     different = len(np.unique(sample.hashes))
-    declared = [*(key.columns for key in subject.former_keys), *subject.expected_unique]
+    declared = [*(key.columns for key in examined.former_keys), *examined.expected_unique]
     candidates = [
         *declared,
         *own,
-        *subject.joined_on,
+        *examined.joined_on,
         *((name,) for name in named),
         *(leading if different < len(sample) else ()),
     ]
@@ -101,9 +101,9 @@ def _natural_keys(subject: Subject) -> list[tuple[str, ...]]:
     return usable
 
 
-def _is_declared(subject: Subject, columns: tuple[str, ...]) -> bool:
+def _is_declared(examined: ExaminedTable, columns: tuple[str, ...]) -> bool:
     """A former key, or a check, says that they are unique."""
-    return set(columns) in map(set, (*(key.columns for key in subject.former_keys), *subject.expected_unique))
+    return set(columns) in map(set, (*(key.columns for key in examined.former_keys), *examined.expected_unique))
 
 
 def _repeats(sample: RowSample, columns: tuple[str, ...]) -> list[tuple[int, int]]:
@@ -122,42 +122,46 @@ def _agreement(sample: RowSample, columns: tuple[str, ...], repeats: list[tuple[
     return float(np.mean(alike or [not sample.table.unique_keys]))
 
 
-def _grade_of(subject: Subject, columns: tuple[str, ...]) -> Grade | None:
-    sample = subject.sample
+def _grade_of(examined: ExaminedTable, columns: tuple[str, ...]) -> Evidence | None:
+    sample = examined.sample
     total, repeats = sum(None not in key for key in _keys_of(sample, columns)), _repeats(sample, columns)
-    was_a_key = columns in (key.columns for key in subject.former_keys)
-    is_identity = was_a_key or columns == (own_key(subject.table),)
+    was_a_key = columns in (key.columns for key in examined.former_keys)
+    is_identity = was_a_key or columns == (own_key(examined.table),)
     if not repeats:
-        return Grade.GUESS if total and not sample.is_whole and (is_identity or not subject.table.unique_keys) else None
+        return (
+            Evidence.GUESS
+            if total and not sample.is_whole and (is_identity or not examined.table.unique_keys)
+            else None
+        )
     distinct = 1 - len(repeats) / total
     if distinct < MIN_DISTINCT and not is_identity:
         return None
     if was_a_key or _agreement(sample, columns, repeats) >= MIN_AGREEMENT:
-        return Grade.STRONG
+        return Evidence.STRONG
     # The rows differ. A column may be named like their key, and yet be only a part of it.
     is_repeat = np.isin(np.arange(len(sample)), [place for _, place in repeats]).astype(float)
     if is_identity and (
-        _is_declared(subject, columns) or (distinct >= MIN_DISTINCT and find_run(sample, is_repeat, only_up=True))
+        _is_declared(examined, columns) or (distinct >= MIN_DISTINCT and find_run(sample, is_repeat, only_up=True))
     ):
-        return Grade.STRONG
-    is_relied_on = is_identity or columns in (*subject.joined_on, *subject.expected_unique)
-    return Grade.WEAK if is_relied_on and distinct > MOSTLY_DISTINCT else None
+        return Evidence.STRONG
+    is_relied_on = is_identity or columns in (*examined.joined_on, *examined.expected_unique)
+    return Evidence.WEAK if is_relied_on and distinct > MOSTLY_DISTINCT else None
 
 
-def _refers_to_a_parent(subject: Subject, key: tuple[str, ...]) -> bool:
+def _refers_to_a_parent(examined: ExaminedTable, key: tuple[str, ...]) -> bool:
     """Rows that have an identity of their own may well share their parent."""
-    sample = subject.sample
+    sample = examined.sample
     references = [
         *((link.column,) for link in sample.orphans),
-        *(one.columns for one in subject.table.keys if one.parent),
+        *(one.columns for one in examined.table.keys if one.parent),
     ]
     return key in references and bool(sample.identity) and sample.identity != key
 
 
-def _suspicion(subject: Subject, key: tuple[str, ...], grade: Grade, dropped: Key | None) -> Suspicion:
-    table, sample = subject.table, subject.sample
+def _suspicion(examined: ExaminedTable, key: tuple[str, ...], grade: Evidence, dropped: Key | None) -> Suspicion:
+    table, sample = examined.table, examined.sample
     repeats = _repeats(sample, key) if all(map(sample.has, key)) else []
-    is_declared = dropped is not None or _is_declared(subject, key)
+    is_declared = dropped is not None or _is_declared(examined, key)
     are_copies = is_declared or (len(repeats) >= MIN_ROWS and _agreement(sample, key, repeats) == 1)
     # A name is not enough: the column must also tell all rows apart that differ.
     is_a_key = is_declared or (
@@ -172,17 +176,17 @@ def _suspicion(subject: Subject, key: tuple[str, ...], grade: Grade, dropped: Ke
     variants = [
         Variant(
             "the exact copies left out",
-            Nature.REPAIR,
+            Method.REPAIR,
             without(exact),
             Deduplication(key, dropped),
             is_known=True,
             is_proved=is_a_key,
         ),
-        Variant("one row for each key", Nature.STAND_IN, without(every), is_known=are_copies, is_proved=is_a_key),
+        Variant("one row for each key", Method.STAND_IN, without(every), is_known=are_copies, is_proved=is_a_key),
     ]
     keys = _keys_of(sample, key) if all(map(sample.has, key)) else []
     summary = f"{table.name} has more than one row for some values of {table.listed(key)}."
-    found = subject.suspicion(
+    found = examined.suspicion(
         Flaw.COPIES,
         grade,
         table.columns[key[0]],
@@ -192,7 +196,7 @@ def _suspicion(subject: Subject, key: tuple[str, ...], grade: Grade, dropped: Ke
         1 - len(set(keys)) / len(keys) if keys else 0,
         prior=0.7,
     )
-    are_children = not are_copies and _refers_to_a_parent(subject, key)
+    are_children = not are_copies and _refers_to_a_parent(examined, key)
     if are_children and not any(sample.hashes[one] == sample.hashes[other] for one, other in repeats):
         return replace(found, shared_key=key)
     if dropped is None:
@@ -200,5 +204,5 @@ def _suspicion(subject: Subject, key: tuple[str, ...], grade: Grade, dropped: Ke
     summary = f"{summary} {dropped.name}, which forbade that, has been dropped."
     if dropped.kind == "i":
         return replace(found, summary=summary)
-    constraint = Artifact(ArtifactType.CONSTRAINT, f"{table.name}.{dropped.name}", subject.database)
+    constraint = Artifact(ArtifactType.CONSTRAINT, f"{table.name}.{dropped.name}", examined.database)
     return replace(found, culprit=constraint, summary=summary)

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from monitor import units
 from monitor.signals import Flaw
-from profiler.data.anomalies.examined_table import Subject
-from profiler.data.corrections.suspicions import Grade, Nature, RowChange, Suspicion, changing
+from profiler.data.anomalies.examined_table import ExaminedTable
+from profiler.data.corrections.suspicions import Evidence, Method, RowChange, Suspicion, changing
 from profiler.data.lineage.datasets import Field, literal
 from profiler.data.sampling.batches import spelled
 
@@ -14,11 +14,11 @@ MAX_EDITS = 20
 """With more, it is a table whose rows change in the ordinary course of things."""
 
 
-def find_edited_values(subject: Subject, field: Field) -> Iterator[Suspicion]:
-    sample = subject.sample
-    if subject.before is None or field.name in sample.key_columns:
+def find_edited_values(examined: ExaminedTable, field: Field) -> Iterator[Suspicion]:
+    sample = examined.sample
+    if examined.before is None or field.name in sample.key_columns:
         return
-    pairs = zip(subject.before.as_they_were(sample, field.name), sample.values(field.name), strict=True)
+    pairs = zip(examined.before.as_they_were(sample, field.name), sample.values(field.name), strict=True)
     edited = {row: old for row, (old, new) in enumerate(pairs) if old is not None and new is not None and old != new}
     if not 0 < len(edited) <= MAX_EDITS:
         return
@@ -27,9 +27,9 @@ def find_edited_values(subject: Subject, field: Field) -> Iterator[Suspicion]:
         for row, old in edited.items()
     )
     where = f"({' OR '.join(map(sample.pinned, edited))})"
-    change = RowChange(subject.table, {field.name: f"CASE {cases} END"}, where)
-    variant = changing("the earlier values put back", Nature.REPAIR, change, is_known=True)
+    change = RowChange(examined.table, {field.name: f"CASE {cases} END"}, where)
+    variant = changing("the earlier values put back", Method.REPAIR, change, is_known=True)
     rows = units.counted(len(edited), "row")
-    summary = f"{subject.name_of(field)} has been changed in {rows} since its checks last passed."
-    found = subject.suspicion(Flaw.EDITED, Grade.NEW, field, summary, [variant], where, len(edited) / len(sample))
+    summary = f"{examined.name_of(field)} has been changed in {rows} since its checks last passed."
+    found = examined.suspicion(Flaw.EDITED, Evidence.NEW, field, summary, [variant], where, len(edited) / len(sample))
     yield replace(found, alternative="The change may have been meant, and what it is compared with may be out of date.")

@@ -4,14 +4,14 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from monitor.signals import Flaw
-from profiler.data.corrections.suspicions import Grade, Suspicion, Variant
+from profiler.data.corrections.suspicions import Evidence, Suspicion, Variant
 from profiler.data.lineage.datasets import Dataset, Field, Key
 from profiler.data.profiles.table_profile import TableProfile
 from profiler.data.sampling.samples import RowSample
 
 
 @dataclass(frozen=True)
-class Subject:
+class ExaminedTable:
     database: str
     sample: RowSample
     now: float
@@ -28,9 +28,9 @@ class Subject:
     """Those in which a check looks for duplicates."""
     former_keys: tuple[Key, ...] = ()
     """Those of all its recorded definitions, the newest first."""
-    neighbours: tuple[Dataset, ...] = ()
+    other_sources: tuple[Dataset, ...] = ()
     """The other sources that the same checks depend on."""
-    minds_recency: bool = True
+    needs_recent_rows: bool = True
 
     @property
     def table(self) -> Dataset:
@@ -42,7 +42,7 @@ class Subject:
     def suspicion(
         self,
         flaw: Flaw,
-        grade: Grade,
+        grade: Evidence,
         column: Field,
         summary: str,
         variants: list[Variant],

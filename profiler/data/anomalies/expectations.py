@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from sqlglot import exp
 
-from profiler.data.anomalies.examined_table import Subject
+from profiler.data.anomalies.examined_table import ExaminedTable
 from profiler.data.edits.joins import equated_columns, keyed_joins
 from profiler.data.lineage.columns import Lineage, Upstream
 from profiler.data.lineage.datasets import Dataset
@@ -33,12 +33,12 @@ class Expectations:
     equated: set[tuple[Ref, Ref]] = field(default_factory=set)
     joined_on: dict[str, set[tuple[str, ...]]] = field(default_factory=lambda: defaultdict(set))
     unique: dict[str, set[tuple[str, ...]]] = field(default_factory=lambda: defaultdict(set))
-    minds_recency: bool = False
+    needs_recent_rows: bool = False
     """One of them asks what time it is, or a check asks for the latest of something."""
     _seen: set[str] = field(default_factory=set)
 
     def add(self, lineage: Lineage, query: ParsedQuery, upstream: Upstream) -> None:
-        self.minds_recency |= bool(query.tree.find(exp.Max))
+        self.needs_recent_rows |= bool(query.tree.find(exp.Max))
         for relation in upstream.relations:
             self.columns[relation].update(upstream.columns_of(relation))
         steps = (step for relation in upstream.relations for step in lineage.steps(relation))
@@ -52,7 +52,7 @@ class Expectations:
             ref = parsed.passed_on(node)
             return [one for one in lineage.origins(ref) if lineage.dataset(one[0]).is_table] if ref else []
 
-        self.minds_recency |= bool(parsed.tree.find(*NOW))
+        self.needs_recent_rows |= bool(parsed.tree.find(*NOW))
         for test in parsed.tree.find_all(exp.EQ, exp.NEQ, exp.In):
             others = [test.args.get("query"), *test.expressions, test.args.get("expression")]
             texts = [
@@ -88,17 +88,17 @@ class Expectations:
         pairs |= {
             (own[1], other) for own, other in self.equated if own[0] == table.name and _refers(lineage, own, other)
         }
-        vouched = {key.columns[0] for key in table.keys if key.parent and key.is_valid and len(key.columns) == 1}
+        enforced = {key.columns[0] for key in table.keys if key.parent and key.is_valid and len(key.columns) == 1}
         return [
             Link(column, parent, parent_column)
             for column, (name, parent_column) in sorted(pairs)
-            if column in self.columns[table.name] - vouched
+            if column in self.columns[table.name] - enforced
             if (parent := lineage.dataset_if_any(name)) and parent_column in parent.columns
         ]
 
-    def subject(
+    def examine(
         self, lineage: Lineage, table: Dataset, healthy: Snapshot | None, *, seeks_kept_rows: bool = False
-    ) -> Subject:
+    ) -> ExaminedTable:
         """`seeks_kept_rows` reads a large table's keys, to find the snapshot's rows outside the sample."""
         before, defined_before = (healthy.profile, healthy.definition.dataset) if healthy else (None, None)
         links = self._links(lineage, table, defined_before)
@@ -108,7 +108,7 @@ class Expectations:
         labels = {column: texts for (relation, column), texts in self.labels.items() if relation == table.name}
         sources = (lineage.dataset(name) for name in self.columns if name != table.name and not lineage.step(name))
         versions = Snapshots(lineage.target.history, lineage.database).definitions(table.name)
-        return Subject(
+        return ExaminedTable(
             lineage.database,
             sample,
             time.time(),
@@ -119,8 +119,8 @@ class Expectations:
             joined_on=tuple(sorted(self.joined_on[table.name])),
             expected_unique=tuple(sorted(self.unique[table.name])),
             former_keys=tuple(key for _, version in versions for key in version.dataset.keys if key.kind != "f"),
-            neighbours=tuple(sources),
-            minds_recency=self.minds_recency,
+            other_sources=tuple(sources),
+            needs_recent_rows=self.needs_recent_rows,
         )
 
 

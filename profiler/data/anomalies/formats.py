@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from monitor.signals import Flaw
-from profiler.data.anomalies.examined_table import Subject
-from profiler.data.anomalies.gaps import extent_of
-from profiler.data.corrections.suspicions import Nature, RowChange, Suspicion, changing, without_rows
+from profiler.data.anomalies.examined_table import ExaminedTable
+from profiler.data.anomalies.missing import extent_of
+from profiler.data.corrections.suspicions import Method, RowChange, Suspicion, changing, without_rows
 from profiler.data.lineage.datasets import Field, literal
 from profiler.data.sampling.batches import MIN_ROWS
 
@@ -20,19 +20,21 @@ _FORMS = {
 }
 
 
-def find_misfits(subject: Subject, field: Field) -> Iterator[Suspicion]:
+def find_bad_formats(examined: ExaminedTable, field: Field) -> Iterator[Suspicion]:
     if field.family != "text":
         return
-    sample, table, texts = subject.sample, subject.table, subject.sample.texts[field.name]
+    sample, table, texts = examined.sample, examined.table, examined.sample.texts[field.name]
     for form, pattern in _FORMS.items():
         fits = np.array([text is not None and bool(re.match(pattern, text)) for text in texts])
-        misfits = ~fits & ~sample.nulls(field.name)
-        is_its_form = fits.sum() >= max(MIN_ROWS, MIN_FITTING * (fits.sum() + misfits.sum()))
-        if not is_its_form or (sample.is_whole and not misfits.any()):
+        malformed = ~fits & ~sample.nulls(field.name)
+        is_its_form = fits.sum() >= max(MIN_ROWS, MIN_FITTING * (fits.sum() + malformed.sum()))
+        if not is_its_form or (sample.is_whole and not malformed.any()):
             continue
         fitting = f"t.{field.quoted}::text ~ {literal(pattern)}"
-        grade, where, words = extent_of(subject, field, misfits, f"NOT ({fitting})")
+        grade, where, words = extent_of(examined, field, malformed, f"NOT ({fitting})")
         usual = f"(SELECT t.{field.quoted} FROM {table.name} AS t WHERE {fitting} LIMIT 1)"
-        filled = changing("a usual value in their place", Nature.STAND_IN, RowChange(table, {field.name: usual}, where))
-        summary, variants = f"{subject.name_of(field)} is not {form} {words}.", [filled, without_rows(table, where)]
-        yield subject.suspicion(Flaw.FORMAT, grade, field, summary, variants, where, sample.share(misfits), prior=0.7)
+        filled = changing("a usual value in their place", Method.STAND_IN, RowChange(table, {field.name: usual}, where))
+        summary, variants = f"{examined.name_of(field)} is not {form} {words}.", [filled, without_rows(table, where)]
+        yield examined.suspicion(
+            Flaw.FORMAT, grade, field, summary, variants, where, sample.share(malformed), prior=0.7
+        )

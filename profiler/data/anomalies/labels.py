@@ -10,14 +10,22 @@ import numpy as np
 
 from monitor import units
 from monitor.signals import Flaw
-from profiler.data.anomalies.examined_table import Subject
-from profiler.data.corrections.suspicions import Grade, Nature, Relabelling, RowChange, Suspicion, Variant, without_rows
+from profiler.data.anomalies.examined_table import ExaminedTable
+from profiler.data.corrections.suspicions import (
+    Evidence,
+    Method,
+    Relabelling,
+    RowChange,
+    Suspicion,
+    Variant,
+    without_rows,
+)
 from profiler.data.lineage.datasets import Field, literal
 from profiler.data.sampling.batches import MIN_ROWS, Run, find_run, label_sql
 from profiler.data.sampling.samples import Mask
 
 MAX_MAPPINGS = 12
-MIN_LIKENESS = 0.7
+MIN_SIMILARITY = 0.7
 MIN_EXPECTED_ROWS = 8
 """A label that was not to be expected this often outside its batch may be missing there by chance."""
 
@@ -31,7 +39,7 @@ def _plain(label: str) -> str:
     return re.sub(r"[\W_]+", "", label).casefold()
 
 
-def _likeness(one: str, other: str) -> float:
+def _similarity(one: str, other: str) -> float:
     short, long = sorted((_plain(one), _plain(other)), key=len)
     return (
         1.0
@@ -42,16 +50,16 @@ def _likeness(one: str, other: str) -> float:
     )
 
 
-def find_new_labels(subject: Subject, field: Field) -> Iterator[Suspicion]:
-    sample, table = subject.sample, subject.table
-    if not (rows := sample.labels.get(field.name)) or not (found := _newcomers(subject, field, rows)):
+def find_new_labels(examined: ExaminedTable, field: Field) -> Iterator[Suspicion]:
+    sample, table = examined.sample, examined.table
+    if not (rows := sample.labels.get(field.name)) or not (found := _new_labels(examined, field, rows)):
         return
     grade, new = found
     flags: Mask = np.any([rows[label] for label in new], axis=0)
     run = find_run(sample, flags.astype(float), only_up=True)
-    before = subject.before.labels.get(field.name, ()) if subject.before else ()
-    known = sorted({*rows, *before, *subject.expected_labels.get(field.name, ())} - set(new))
-    options = {label: _meanings(subject, field, label, known, run) for label in new}
+    before = examined.before.labels.get(field.name, ()) if examined.before else ()
+    known = sorted({*rows, *before, *examined.expected_labels.get(field.name, ())} - set(new))
+    options = {label: _meanings(examined, field, label, known, run) for label in new}
     # A row that was paid may truly be refunded now, so only another spelling is beyond doubt.
     is_known = all(meanings[:1] and _plain(meanings[0]) == _plain(label) for label, meanings in options.items())
     where = f"t.{field.quoted}::text IN ({', '.join(label_sql(sample, field, label) for label in new)})"
@@ -62,19 +70,19 @@ def find_new_labels(subject: Subject, field: Field) -> Iterator[Suspicion]:
         words = "each read as the label that it replaces"
         # A mapping names its labels, and the offer of it is stored. That is no place for keys.
         if field.name in sample.key_columns:
-            variants.append(Variant(words, Nature.STAND_IN, change.substitution, is_known=is_known))
+            variants.append(Variant(words, Method.STAND_IN, change.substitution, is_known=is_known))
         else:
             variants.append(
-                Variant(words, Nature.REPAIR, change.substitution, Relabelling(field.name, labels), is_known)
+                Variant(words, Method.REPAIR, change.substitution, Relabelling(field.name, labels), is_known)
             )
     place = f"in {run.batch.words}" if run else f"in {units.percent(sample.share(flags))} of its rows"
-    summary = f"{subject.name_of(field)} has {units.counted(len(new), 'new label')} {place}."
+    summary = f"{examined.name_of(field)} has {units.counted(len(new), 'new label')} {place}."
     variants.append(without_rows(table, where))
-    yield subject.suspicion(Flaw.LABELS, grade, field, summary, variants, where, sample.share(flags), prior=0.6)
+    yield examined.suspicion(Flaw.LABELS, grade, field, summary, variants, where, sample.share(flags), prior=0.6)
 
 
-def _newcomers(subject: Subject, field: Field, rows: dict[str, Mask]) -> tuple[Grade, list[str]] | None:
-    before, expected = subject.before, subject.expected_labels.get(field.name, set())
+def _new_labels(examined: ExaminedTable, field: Field, rows: dict[str, Mask]) -> tuple[Evidence, list[str]] | None:
+    before, expected = examined.before, examined.expected_labels.get(field.name, set())
     counts = {label: int(flags.sum()) for label, flags in rows.items()}
     usual_spelling = {_plain(label): label for label in (*sorted(rows, key=counts.__getitem__), *expected)}
 
@@ -86,42 +94,42 @@ def _newcomers(subject: Subject, field: Field, rows: dict[str, Mask]) -> tuple[G
         unknown = (label for label in rows if label not in before.labels[field.name])
         # A rare one may have been there, outside the earlier sample.
         if new := [one for one in unknown if before.is_whole or counts[one] >= MIN_EXPECTED_ROWS or is_misspelt(one)]:
-            return Grade.NEW, new
+            return Evidence.NEW, new
     unexpected = [label for label in rows if label not in expected]
 
-    late = {label: run for label in unexpected if (run := _late_run(subject, rows[label]))}
+    late = {label: run for label in unexpected if (run := _late_run(examined, rows[label]))}
     # Labels that follow one another, as districts do along a supplier's number, are how the table is sorted.
     if any((one.batch.rows & other.batch.rows).sum() < MIN_ROWS for one, other in combinations(late.values(), 2)):
         late = {}
     if new := [label for label in unexpected if is_misspelt(label) or label in late]:
-        is_a_batch = late or expected or find_run(subject.sample, np.any([rows[one] for one in new], axis=0) * 1.0)
-        return (Grade.STRONG if is_a_batch else Grade.WEAK, new) if len(new) < len(rows) or expected else None
+        is_a_batch = late or expected or find_run(examined.sample, np.any([rows[one] for one in new], axis=0) * 1.0)
+        return (Evidence.STRONG if is_a_batch else Evidence.WEAK, new) if len(new) < len(rows) or expected else None
     absent = expected - set(rows)
-    if new := [label for label in unexpected if any(_likeness(label, other) >= MIN_LIKENESS for other in absent)]:
-        return Grade.STRONG, new
+    if new := [label for label in unexpected if any(_similarity(label, other) >= MIN_SIMILARITY for other in absent)]:
+        return Evidence.STRONG, new
     if absent and len(unexpected) <= 2 * len(absent) + 2:
-        return (Grade.WEAK, unexpected) if unexpected else None
+        return (Evidence.WEAK, unexpected) if unexpected else None
     return None
 
 
-def _late_run(subject: Subject, flags: Mask) -> Run | None:
+def _late_run(examined: ExaminedTable, flags: Mask) -> Run | None:
     """The batch outside which a label is all but unknown."""
-    run = find_run(subject.sample, flags.astype(float), only_up=True)
+    run = find_run(examined.sample, flags.astype(float), only_up=True)
     if run is None or flags[~run.batch.rows].sum() > 0.1 * flags.sum():
         return None
     return run if run.inside * (~run.batch.rows).sum() >= MIN_EXPECTED_ROWS else None
 
 
-def _meanings(subject: Subject, field: Field, label: str, known: list[str], run: Run | None) -> list[str]:
+def _meanings(examined: ExaminedTable, field: Field, label: str, known: list[str], run: Run | None) -> list[str]:
     """The labels that it may stand for, the likeliest first."""
-    sample, rows = subject.sample, subject.sample.labels[field.name]
-    if subject.before:
-        earlier = subject.before.as_they_were(sample, field.name)
+    sample, rows = examined.sample, examined.sample.labels[field.name]
+    if examined.before:
+        earlier = examined.before.as_they_were(sample, field.name)
         held = Counter(str(old) for old, is_new in zip(earlier, rows[label], strict=True) if is_new and old is not None)
         if len(held) == 1 and held.total() >= MIN_ROWS:
             return list(held)
-    alike = sorted(known, key=lambda other: -_likeness(label, other))
-    if alike and _likeness(label, alike[0]) == 1:
+    alike = sorted(known, key=lambda other: -_similarity(label, other))
+    if alike and _similarity(label, alike[0]) == 1:
         return alike[:1]
 
     def has_made_way(other: str) -> bool:
@@ -132,7 +140,7 @@ def _meanings(subject: Subject, field: Field, label: str, known: list[str], run:
         return bool(inside.any() and rows[other][inside].mean() < 0.2 * rows[other][~inside].mean())
 
     gone = [other for other in alike if has_made_way(other)]
-    close = [other for other in gone if _likeness(label, other) >= MIN_LIKENESS]
+    close = [other for other in gone if _similarity(label, other) >= MIN_SIMILARITY]
     if len(close) == 1 or (len(gone) == 1 and gone[0] in rows):
         return (close or gone)[:1]
     return (gone or alike)[:4] + ([label] if not run else [])

@@ -9,8 +9,8 @@ import numpy as np
 
 from monitor import units
 from monitor.signals import Flaw
-from profiler.data.anomalies.examined_table import Subject
-from profiler.data.corrections.suspicions import Grade, Nature, RowChange, Suspicion, Variant, changing, without_rows
+from profiler.data.anomalies.examined_table import ExaminedTable
+from profiler.data.corrections.suspicions import Evidence, Method, RowChange, Suspicion, Variant, changing, without_rows
 from profiler.data.lineage.datasets import Field
 from profiler.data.lineage.naming import looks_like_a_batch, looks_like_a_key
 from profiler.data.profiles.table_profile import magnitudes
@@ -34,43 +34,43 @@ def _is_measure(field: Field) -> bool:
     return field.is_numeric and not looks_like_a_key(field.name) and not looks_like_a_batch(field.name)
 
 
-def find_rescaling(subject: Subject, field: Field) -> Iterator[Suspicion]:
-    sample = subject.sample
+def find_rescaling(examined: ExaminedTable, field: Field) -> Iterator[Suspicion]:
+    sample = examined.sample
     if not _is_measure(field) or np.isnan(sizes := magnitudes(sample.numbers[field.name])).all():
         return
-    exact, measured = _changed_in_place(subject, field, sizes), _stepped(subject, field, sizes)
+    exact, measured = _changed_in_place(examined, field, sizes), _stepped(examined, field, sizes)
     if exact and measured and abs(measured[2] - exact[2]) <= 4 * measured[3] and not exact[1].is_exact:
         # The kept rows give the factor. They are too few to give the batch's edges.
         exact = exact[0], measured[1], *exact[2:]
-    if found := exact or measured or _split(subject, field, sizes):
+    if found := exact or measured or _split(examined, field, sizes):
         grade, batch, step, error = found
         near = sorted(FACTORS, key=lambda factor: abs(np.log10(float(factor)) - abs(step)))
         fitting = [f for f in near if abs(np.log10(float(f)) - abs(step)) <= max(4 * error, EXACT)][:4]
         # No mean tells 1000 from 1024, but the last digits do.
-        fitting.sort(key=lambda factor: not _keeps_its_digits(subject, field, batch, factor, step > 0))
+        fitting.sort(key=lambda factor: not _keeps_its_digits(examined, field, batch, factor, step > 0))
         is_known = len(fitting) == 1 and not batch.near
         variants = [
-            _undoing(subject, field, one, f, step > 0, is_known=is_known) for one in batch.options for f in fitting
+            _undoing(examined, field, one, f, step > 0, is_known=is_known) for one in batch.options for f in fitting
         ]
-        undone = RowChange(subject.table, {field.name: f"t.{field.quoted} / {10**step:.6g}::numeric"}, batch.where)
-        variants += [changing("those values scaled back", Nature.STAND_IN, undone)]
-        variants += [without_rows(subject.table, batch.where)] if not batch.rows.all() else []
+        undone = RowChange(examined.table, {field.name: f"t.{field.quoted} / {10**step:.6g}::numeric"}, batch.where)
+        variants += [changing("those values scaled back", Method.STAND_IN, undone)]
+        variants += [without_rows(examined.table, batch.where)] if not batch.rows.all() else []
         times = f"{fitting[0] if fitting else units.number(10 ** abs(step))} times too {'high' if step > 0 else 'low'}"
-        summary = f"{subject.name_of(field)} is about {times} in {batch.words}."
-        yield subject.suspicion(Flaw.SCALE, grade, field, summary, variants, batch.where, sample.share(batch.rows))
+        summary = f"{examined.name_of(field)} is about {times} in {batch.words}."
+        yield examined.suspicion(Flaw.SCALE, grade, field, summary, variants, batch.where, sample.share(batch.rows))
         return
     for batch in filter(None, [newest_write(sample), every_row(sample)]):
-        if subject.before and subject.before.is_as_it_was(sample, field.name, batch.rows):
+        if examined.before and examined.before.is_as_it_was(sample, field.name, batch.rows):
             continue
         values = sample.numbers[field.name][batch.rows]
         guesses = ((f, is_high) for f in GUESSED_FACTORS for is_high in (True, False))
         variants = [
-            _undoing(subject, field, batch, f, is_high)
+            _undoing(examined, field, batch, f, is_high)
             for f, is_high in guesses
             if not is_high or _divides(field, values, f)
         ]
-        summary = f"{subject.name_of(field)} seems to be in another unit in {batch.words}."
-        yield subject.suspicion(Flaw.SCALE, Grade.GUESS, field, summary, variants, batch.where)
+        summary = f"{examined.name_of(field)} seems to be in another unit in {batch.words}."
+        yield examined.suspicion(Flaw.SCALE, Evidence.GUESS, field, summary, variants, batch.where)
 
 
 def _divides(field: Field, values: Numbers, factor: str) -> bool:
@@ -81,12 +81,12 @@ def _divides(field: Field, values: Numbers, factor: str) -> bool:
     return not (np.round(np.nan_to_num(values) * 10.0 ** int(scale[1] if scale else 0)) % float(factor)).any()
 
 
-_Finding = tuple[Grade, Batch, float, float]
+_Finding = tuple[Evidence, Batch, float, float]
 """With the step in powers of ten, and its standard error."""
 
 
-def _changed_in_place(subject: Subject, field: Field, sizes: Numbers) -> _Finding | None:
-    sample, before = subject.sample, subject.before
+def _changed_in_place(examined: ExaminedTable, field: Field, sizes: Numbers) -> _Finding | None:
+    sample, before = examined.sample, examined.before
     if before is None or field.name not in before.magnitudes:
         return None
     steps = sizes - magnitudes(before.numbers_as_they_were(sample, field.name))
@@ -97,20 +97,20 @@ def _changed_in_place(subject: Subject, field: Field, sizes: Numbers) -> _Findin
             None if is_all else find_run(sample, np.where(np.isnan(steps), np.nan, np.abs(steps) > EXACT), only_up=True)
         )
         if is_all or (run and run.inside > 0.95):
-            return Grade.NEW, run.batch if run else every_row(sample), float(np.median(moved)), 0
+            return Evidence.NEW, run.batch if run else every_row(sample), float(np.median(moved)), 0
     step = float(np.nanmedian(sizes)) - before.magnitudes[field.name]
     if abs(step) >= 2 * MIN_STEP and not find_run(sample, sizes):
-        return Grade.NEW, every_row(sample), step, 0.03
+        return Evidence.NEW, every_row(sample), step, 0.03
     return None
 
 
-def _stepped(subject: Subject, field: Field, sizes: Numbers) -> _Finding | None:
-    run = find_run(subject.sample, sizes)
-    # Batches differ a little by nature, however many rows they have.
-    return (Grade.STRONG, run.batch, run.step, max(run.error, 0.01)) if run and abs(run.step) >= MIN_STEP else None
+def _stepped(examined: ExaminedTable, field: Field, sizes: Numbers) -> _Finding | None:
+    run = find_run(examined.sample, sizes)
+    # Batches differ a little by method, however many rows they have.
+    return (Evidence.STRONG, run.batch, run.step, max(run.error, 0.01)) if run and abs(run.step) >= MIN_STEP else None
 
 
-def _split(subject: Subject, field: Field, sizes: Numbers) -> _Finding | None:
+def _split(examined: ExaminedTable, field: Field, sizes: Numbers) -> _Finding | None:
     """Two clusters with nothing between, as when one of several senders has changed its unit."""
     ordered = np.sort(sizes[~np.isnan(sizes)])
     gaps = np.diff(ordered)[MIN_ROWS - 1 : -MIN_ROWS + 1]
@@ -122,22 +122,22 @@ def _split(subject: Subject, field: Field, sizes: Numbers) -> _Finding | None:
     where = f"abs(t.{field.quoted}) {'>' if is_high else '<'} {line:.3g}"
     batch = Batch(where, (sizes > np.log10(line)) == is_high, "a cluster of rows that stands apart from the rest")
     step, error = high.mean() - low.mean(), np.sqrt(high.var() / len(high) + low.var() / len(low))
-    return Grade.WEAK, batch, float(step if is_high else -step), max(float(error), 0.01)
+    return Evidence.WEAK, batch, float(step if is_high else -step), max(float(error), 0.01)
 
 
 def _undoing(
-    subject: Subject, field: Field, batch: Batch, factor: str, is_high: bool, *, is_known: bool = False
+    examined: ExaminedTable, field: Field, batch: Batch, factor: str, is_high: bool, *, is_known: bool = False
 ) -> Variant:
     value = f"t.{field.quoted} / {factor}::numeric" if is_high else f"t.{field.quoted} * {factor}::numeric"
     doubt = batch.doubt
-    if not _keeps_its_digits(subject, field, batch, factor, is_high):
+    if not _keeps_its_digits(examined, field, batch, factor, is_high):
         doubt = "the values were rounded on the way, so their last digits no longer exist"
     words = f"those values {'divided' if is_high else 'multiplied'} by {factor}"
-    change = RowChange(subject.table, {field.name: value}, batch.where)
-    return changing(words, Nature.REPAIR, change, is_known=is_known, doubt=doubt)
+    change = RowChange(examined.table, {field.name: value}, batch.where)
+    return changing(words, Method.REPAIR, change, is_known=is_known, doubt=doubt)
 
 
-def _keeps_its_digits(subject: Subject, field: Field, batch: Batch, factor: str, is_high: bool) -> bool:
+def _keeps_its_digits(examined: ExaminedTable, field: Field, batch: Batch, factor: str, is_high: bool) -> bool:
     """Whether the corrected values are as fine-grained as right ones: no more, and no less."""
 
     def digits(values: Numbers, by: Decimal) -> int:
@@ -146,7 +146,7 @@ def _keeps_its_digits(subject: Subject, field: Field, batch: Batch, factor: str,
         )
         return max((-int(value.normalize().as_tuple().exponent) for value in scaled), default=0)
 
-    values, before = subject.sample.numbers[field.name], subject.before
+    values, before = examined.sample.numbers[field.name], examined.before
     right = values[~batch.rows]
     if not len(right) and before:
         right = np.array([value for value in before.kept.get(field.name, ()) if isinstance(value, float)])
@@ -156,9 +156,9 @@ def _keeps_its_digits(subject: Subject, field: Field, batch: Batch, factor: str,
     return bool(len(right)) and digits(values[batch.rows], by) == digits(right, Decimal(1))
 
 
-def find_crossed_values(subject: Subject) -> Iterator[Suspicion]:
+def find_swapped_values(examined: ExaminedTable) -> Iterator[Suspicion]:
     """Two columns that step by as much, the opposite way, in the same rows."""
-    sample, table = subject.sample, subject.table
+    sample, table = examined.sample, examined.table
     sizes = {name: magnitudes(values) for name, values in sample.numbers.items() if _is_measure(table.columns[name])}
     runs = {name: run for name, values in sizes.items() if (run := find_run(sample, values))}
     for (one, first), (other, second) in combinations(runs.items(), 2):
@@ -170,7 +170,7 @@ def find_crossed_values(subject: Subject) -> Iterator[Suspicion]:
             variants = [
                 changing(
                     "the two swapped back",
-                    Nature.REPAIR,
+                    Method.REPAIR,
                     RowChange(table, swapped, rows.where),
                     is_known=not batch.near,
                     doubt=rows.doubt,
@@ -178,6 +178,6 @@ def find_crossed_values(subject: Subject) -> Iterator[Suspicion]:
                 for rows in batch.options
             ]
             for field, partner in ((a, b), (b, a)):
-                summary = f"{subject.name_of(field)} and {partner.quoted} hold each other's values in {batch.words}."
+                summary = f"{examined.name_of(field)} and {partner.quoted} hold each other's values in {batch.words}."
                 share = sample.share(batch.rows)
-                yield subject.suspicion(Flaw.NAMES, Grade.STRONG, field, summary, variants, batch.where, share, 0.9)
+                yield examined.suspicion(Flaw.NAMES, Evidence.STRONG, field, summary, variants, batch.where, share, 0.9)

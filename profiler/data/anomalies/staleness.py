@@ -6,43 +6,45 @@ import numpy as np
 
 from monitor import units
 from monitor.signals import Flaw
-from profiler.data.anomalies.examined_table import Subject
+from profiler.data.anomalies.examined_table import ExaminedTable
 from profiler.data.corrections.substitution import Substitution
-from profiler.data.corrections.suspicions import STOPPED_FEED, Grade, Nature, RowChange, Suspicion, Variant, changing
+from profiler.data.corrections.suspicions import STOPPED_FEED, Evidence, Method, RowChange, Suspicion, Variant, changing
 from profiler.data.lineage.datasets import Dataset
 from profiler.data.sampling.batches import MIN_ROWS, spelled
 
 DAY = 86400
-STANDSTILL_GAPS = 3
+STALE_AFTER_GAPS = 3
 """Times the longest pause that is usual between its rows."""
 
 
-def find_standstill(subject: Subject) -> Iterator[Suspicion]:
-    sample, table = subject.sample, subject.table
+def find_staleness(examined: ExaminedTable) -> Iterator[Suspicion]:
+    sample, table = examined.sample, examined.table
     fields = [field for field in table.fields if field.family == "time" and sample.has(field.name)]
-    for field in [field for field in fields if field.name in subject.wanted] or fields[:1]:
+    for field in [field for field in fields if field.name in examined.wanted] or fields[:1]:
         times = np.unique(sample.numbers[field.name][~sample.nulls(field.name)])
         if len(times) < MIN_ROWS:
             continue
-        silence, usual = subject.now - times[-1], float(np.quantile(np.diff(times), 0.99, method="higher"))
-        if silence < min(STANDSTILL_GAPS * usual, usual + DAY):
+        silence, usual = examined.now - times[-1], float(np.quantile(np.diff(times), 0.99, method="higher"))
+        if silence < min(STALE_AFTER_GAPS * usual, usual + DAY):
             continue
         lag = f"(now() - (SELECT max({field.quoted}) FROM {table.name})::timestamptz)"
         caught_up = RowChange(table, {one.name: f"t.{one.quoted} + {lag}" for one in fields}, "TRUE")
         newest = spelled(field, float(times[-1]))
         # Moved into the present, the rows meet no others, and any comparison by period passes for want of rows.
-        variants = [changing("its times brought up to the present", Nature.STAND_IN, caught_up)] * subject.minds_recency
-        if others := {other.name: cut for other in subject.neighbours if (cut := _cut_at(other, newest))}:
+        variants = [
+            changing("its times brought up to the present", Method.STAND_IN, caught_up)
+        ] * examined.needs_recent_rows
+        if others := {other.name: cut for other in examined.other_sources if (cut := _cut_at(other, newest))}:
             others[table.name] = f"SELECT * FROM {table.name} WHERE {field.quoted} < {newest}::date"
-            variants.append(Variant("every source cut off before its last day", Nature.STAND_IN, Substitution(others)))
+            variants.append(Variant("every source cut off before its last day", Method.STAND_IN, Substitution(others)))
         has_gone_back = (
-            subject.before and times[-1] < subject.before.newest.get(field.name, 0) - STANDSTILL_GAPS * usual
+            examined.before and times[-1] < examined.before.newest.get(field.name, 0) - STALE_AFTER_GAPS * usual
         )
         summary = (
             f"{table.name} has had no new {field.quoted} for {units.duration(silence)}. "
             f"Its rows used to come at least every {units.duration(usual)}."
         )
-        grade, own = Grade.STRONG if has_gone_back else Grade.WEAK, table.artifact(subject.database)
+        grade, own = Evidence.STRONG if has_gone_back else Evidence.WEAK, table.artifact(examined.database)
         since = f"{newest[1:-1]} by {field.quoted}"
         has_stopped = usual <= 1.5 * DAY and usual + 2 * DAY < silence < (times[-1] - times[0]) / 2
         prior = STOPPED_FEED if has_stopped else 0.55

@@ -9,8 +9,8 @@ import numpy as np
 
 from monitor import units
 from monitor.signals import Flaw
-from profiler.data.anomalies.examined_table import Subject
-from profiler.data.corrections.suspicions import Grade, Nature, RowChange, Suspicion, Variant, changing, without_rows
+from profiler.data.anomalies.examined_table import ExaminedTable
+from profiler.data.corrections.suspicions import Evidence, Method, RowChange, Suspicion, Variant, changing, without_rows
 from profiler.data.lineage.datasets import Field
 from profiler.data.sampling.batches import MIN_ROWS, Batch, every_row, find_run, narrowed, newest_write
 from profiler.data.sampling.samples import Numbers
@@ -19,7 +19,7 @@ MINUTE, HOUR, DAY = 60, 3600, 86400
 MONTH, YEAR = 30.44 * DAY, 365.25 * DAY
 MIN_SHIFT = 25 * MINUTE
 AGREEMENT = 0.1
-MAX_CANDIDATES, MAX_STORIES = 9, 2
+MAX_CANDIDATES, MAX_SHIFTS = 9, 2
 MIN_STEP_OVER_SCATTER = 2
 _PACE = "the pace of"
 # One for each widespread rule of daylight saving.
@@ -31,51 +31,51 @@ ZONES = (
 
 @dataclass(frozen=True)
 class _Shift:
-    grade: Grade
+    grade: Evidence
     batch: Batch
     seconds: float
     error: float
     reference: str
 
 
-def find_shift(subject: Subject, field: Field) -> Iterator[Suspicion]:
-    sample = subject.sample
+def find_shift(examined: ExaminedTable, field: Field) -> Iterator[Suspicion]:
+    sample = examined.sample
     if field.family != "time" or sample.nulls(field.name).all():
         return
-    exact, measured = _moved_in_place(subject, field), _moved_against_others(subject, field)
+    exact, measured = _moved_in_place(examined, field), _moved_against_others(examined, field)
     if exact:
         # The kept rows give the amount. They are too few to give the batch's edges, and know no newer rows.
         exact = next((replace(exact, batch=one.batch) for one in measured if _agree(one, exact)), exact)
     shifts = [exact] if exact else measured
-    if not any(shift.grade >= Grade.STRONG for shift in shifts) and (ahead := _ahead(subject, field)):
+    if not any(shift.grade >= Evidence.STRONG for shift in shifts) and (ahead := _ahead(examined, field)):
         shifts = [ahead]
-    yield from (_suspicion_of(subject, field, shift) for shift in shifts)
-    if any(shift.grade >= Grade.STRONG for shift in shifts):
+    yield from (_suspicion_of(examined, field, shift) for shift in shifts)
+    if any(shift.grade >= Evidence.STRONG for shift in shifts):
         return
     sizes = [*(range(HOUR, 15 * HOUR, HOUR) if field.type != "date" else ()), DAY, 2 * DAY, 7 * DAY, MONTH, YEAR]
     batch = newest_write(sample) or every_row(sample)
-    if subject.before and subject.before.is_as_it_was(sample, field.name, batch.rows):
+    if examined.before and examined.before.is_as_it_was(sample, field.name, batch.rows):
         return
-    variants = [v for size in sizes for sign in (1, -1) for v in _undoing(subject, field, batch, sign * size)]
-    summary = f"{subject.name_of(field)} seems to be shifted in {batch.words}."
-    yield subject.suspicion(Flaw.SHIFT, Grade.GUESS, field, summary, variants, batch.where)
+    variants = [v for size in sizes for sign in (1, -1) for v in _undoing(examined, field, batch, sign * size)]
+    summary = f"{examined.name_of(field)} seems to be shifted in {batch.words}."
+    yield examined.suspicion(Flaw.SHIFT, Evidence.GUESS, field, summary, variants, batch.where)
 
 
-def _suspicion_of(subject: Subject, field: Field, shift: _Shift) -> Suspicion:
+def _suspicion_of(examined: ExaminedTable, field: Field, shift: _Shift) -> Suspicion:
     batch, roughly = shift.batch, replace(shift, error=abs(shift.seconds) * AGREEMENT / 8)
     amounts = _amounts_near(shift, field) or _amounts_near(roughly, field)
     is_known = len(amounts) == 1 and not batch.near
     options = batch.options if len(amounts) <= 2 else (batch,)
     variants = [
-        v for rows in options for amount in amounts for v in _undoing(subject, field, rows, amount, is_known=is_known)
+        v for rows in options for amount in amounts for v in _undoing(examined, field, rows, amount, is_known=is_known)
     ]
-    back = RowChange(subject.table, {field.name: _minus(field, f"{shift.seconds:.0f} seconds")}, batch.where)
-    variants += [changing("those times moved back", Nature.STAND_IN, back)]
-    variants += [without_rows(subject.table, batch.where)] if not batch.rows.all() else []
+    back = RowChange(examined.table, {field.name: _minus(field, f"{shift.seconds:.0f} seconds")}, batch.where)
+    variants += [changing("those times moved back", Method.STAND_IN, back)]
+    variants += [without_rows(examined.table, batch.where)] if not batch.rows.all() else []
     amount = f"{units.duration(abs(shift.seconds))} too {'late' if shift.seconds > 0 else 'early'}"
-    summary = f"{subject.name_of(field)} is about {amount} in {batch.words}, going by {shift.reference}."
-    return subject.suspicion(
-        Flaw.SHIFT, shift.grade, field, summary, variants, batch.where, subject.sample.share(batch.rows)
+    summary = f"{examined.name_of(field)} is about {amount} in {batch.words}, going by {shift.reference}."
+    return examined.suspicion(
+        Flaw.SHIFT, shift.grade, field, summary, variants, batch.where, examined.sample.share(batch.rows)
     )
 
 
@@ -83,11 +83,11 @@ def _agree(one: _Shift, other: _Shift) -> bool:
     return abs(one.seconds / other.seconds - 1) < AGREEMENT
 
 
-def _moved_in_place(subject: Subject, field: Field) -> _Shift | None:
-    sample = subject.sample
-    if subject.before is None:
+def _moved_in_place(examined: ExaminedTable, field: Field) -> _Shift | None:
+    sample = examined.sample
+    if examined.before is None:
         return None
-    moves = sample.numbers[field.name] - subject.before.numbers_as_they_were(sample, field.name)
+    moves = sample.numbers[field.name] - examined.before.numbers_as_they_were(sample, field.name)
     moved = moves[np.abs(moves) >= MIN_SHIFT]
     # A zone's offset varies by an hour, and a month's length by three days.
     if len(moved) < MIN_ROWS or np.ptp(moved) > max(HOUR, 0.11 * np.abs(moved).min()):
@@ -98,12 +98,12 @@ def _moved_in_place(subject: Subject, field: Field) -> _Shift | None:
     if not is_all and (run is None or run.inside < 0.95):
         return None
     batch, seconds = run.batch if run else every_row(sample), float(np.sort(moved)[len(moved) // 2])
-    return _Shift(Grade.NEW, batch, seconds, 0, "what the same rows held before")
+    return _Shift(Evidence.NEW, batch, seconds, 0, "what the same rows held before")
 
 
-def _references(subject: Subject, field: Field) -> Iterator[tuple[str, Numbers, list[str]]]:
+def _references(examined: ExaminedTable, field: Field) -> Iterator[tuple[str, Numbers, list[str]]]:
     """Each with the columns along which the difference would step anyway, since they share in it."""
-    sample, times = subject.sample, subject.sample.numbers[field.name]
+    sample, times = examined.sample, examined.sample.numbers[field.name]
     for name, values in sample.numbers.items():
         other = sample.table.columns[name]
         known = ~np.isnan(times) & ~np.isnan(values)
@@ -134,34 +134,36 @@ def _pace(keys: Numbers, times: Numbers) -> float:
     return min((float(paces[apart <= reach].mean()) for reach in reaches), key=scatter)
 
 
-def _moved_against_others(subject: Subject, field: Field) -> list[_Shift]:
+def _moved_against_others(examined: ExaminedTable, field: Field) -> list[_Shift]:
     """References may disagree, and then a trial decides. The surest comes first."""
-    times, found = subject.sample.numbers[field.name], []
-    for name, reference, involved in _references(subject, field):
-        run = find_run(subject.sample, times - reference, involved)
-        run = run and narrowed(subject.sample, times - reference, involved, run)
+    times, found = examined.sample.numbers[field.name], []
+    for name, reference, involved in _references(examined, field):
+        run = find_run(examined.sample, times - reference, involved)
+        run = run and narrowed(examined.sample, times - reference, involved, run)
         if run and abs(run.step) >= MIN_SHIFT:
             # A counter's pace wanders whenever business is slow, and by more than a day's own rhythm hides.
             scatter = np.nanstd((times - reference)[~run.batch.rows])
             is_wandering = name.startswith(_PACE) and abs(run.step) < MIN_STEP_OVER_SCATTER * scatter
-            found.append(_Shift(Grade.WEAK if is_wandering else Grade.STRONG, run.batch, run.step, run.error, name))
+            found.append(
+                _Shift(Evidence.WEAK if is_wandering else Evidence.STRONG, run.batch, run.step, run.error, name)
+            )
     distinct: list[_Shift] = []
     for shift in sorted(found, key=lambda shift: (-shift.grade, shift.error)):
         distinct += [] if any(_agree(shift, other) for other in distinct) else [shift]
-    return distinct[:MAX_STORIES]
+    return distinct[:MAX_SHIFTS]
 
 
-def _ahead(subject: Subject, field: Field) -> _Shift | None:
+def _ahead(examined: ExaminedTable, field: Field) -> _Shift | None:
     """Most of the newest write lies in the future, and nothing before it did."""
-    times, batch = subject.sample.numbers[field.name], newest_write(subject.sample)
+    times, batch = examined.sample.numbers[field.name], newest_write(examined.sample)
     if (
         batch is None
-        or (times[~batch.rows] > subject.now).any()
-        or (times[batch.rows] > subject.now + MIN_SHIFT).mean() < 0.5
+        or (times[~batch.rows] > examined.now).any()
+        or (times[batch.rows] > examined.now + MIN_SHIFT).mean() < 0.5
     ):
         return None
-    lead = float(np.nanmax(times[batch.rows])) - subject.now
-    return _Shift(Grade.STRONG, batch, lead, max(lead / 8, HOUR), "the clock")
+    lead = float(np.nanmax(times[batch.rows])) - examined.now
+    return _Shift(Evidence.STRONG, batch, lead, max(lead / 8, HOUR), "the clock")
 
 
 def _amounts_near(shift: _Shift, field: Field) -> list[float]:
@@ -187,7 +189,9 @@ def _minus(field: Field, interval: str) -> str:
     return f"t.{field.quoted} - interval '{interval}'"
 
 
-def _undoing(subject: Subject, field: Field, batch: Batch, seconds: float, *, is_known: bool = False) -> list[Variant]:
+def _undoing(
+    examined: ExaminedTable, field: Field, batch: Batch, seconds: float, *, is_known: bool = False
+) -> list[Variant]:
     sizes = {"year": YEAR, "month": MONTH, "day": DAY, "hour": HOUR, "minute": MINUTE}
     unit, count = next(
         (name, round(seconds / size))
@@ -199,13 +203,13 @@ def _undoing(subject: Subject, field: Field, batch: Batch, seconds: float, *, is
         f"those times moved {'back' if count > 0 else 'on'} by {units.counted(abs(count), unit)}": _minus(
             field, f"{count} {unit}s"
         ),
-        **_by_zones(field, subject.sample.numbers[field.name][batch.rows], seconds),
+        **_by_zones(field, examined.sample.numbers[field.name][batch.rows], seconds),
     }
     return [
         changing(
             words,
-            Nature.REPAIR,
-            RowChange(subject.table, {field.name: value}, batch.where),
+            Method.REPAIR,
+            RowChange(examined.table, {field.name: value}, batch.where),
             is_known=is_known and len(values) == 1,
             doubt=doubt,
         )

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Iterator
 from sqlglot import exp
 
 from monitor.signals import Flaw
-from profiler.data.corrections.suspicions import Grade, Suspicion, redefining
-from profiler.data.edits.draft import name_of, output_name
+from profiler.data.corrections.suspicions import Evidence, Suspicion, redefining
+from profiler.data.edits.editable import name_of, output_name
 from profiler.data.edits.joins import equated_columns
 from profiler.data.edits.units import constant_of, is_interval
 from profiler.data.lineage.columns import Lineage, Step
@@ -25,7 +25,7 @@ _WORDS = {
 }
 
 
-def changed_definition(lineage: Lineage, step: Step, now: str, old: str, when: str, grade: Grade) -> Suspicion:
+def changed_definition(lineage: Lineage, step: Step, now: str, old: str, when: str, grade: Evidence) -> Suspicion:
     relation = step.output.name
     try:
         before, after = lineage.parse(old), lineage.parse(now)

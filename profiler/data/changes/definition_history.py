@@ -10,7 +10,7 @@ from profiler.data.case import Pipeline
 from profiler.data.changes.definition_diff import changed_definition
 from profiler.data.changes.renames import find_reused_names, renamed_since
 from profiler.data.corrections.rebuilding import find_rebuild
-from profiler.data.corrections.suspicions import Grade, Suspicion
+from profiler.data.corrections.suspicions import Evidence, Suspicion
 from profiler.data.lineage.columns import Step
 from profiler.data.profiles.snapshots import Definition
 
@@ -18,13 +18,13 @@ RECENT_SECONDS = 14 * 86400
 """A definition that nobody has complained of for longer was probably meant."""
 
 
-def is_defined_oddly(pipeline: Pipeline, relation: str) -> bool:
+def has_suspect_definition(pipeline: Pipeline, relation: str) -> bool:
     """By what was recorded alone."""
     lineage, healthy = pipeline.lineage, pipeline.healthy(relation)
     newest, earlier = pipeline.snapshots.get("newest", relation), earlier_definition(pipeline, relation)
     is_renamed = healthy and renamed_since(lineage.dataset(relation), healthy.definition.dataset)
-    is_contradictory = newest and newest.contradicts_itself and not pipeline.is_vouched_for(relation)
-    has_changed = (earlier and earlier[1] > Grade.WEAK) or len(lineage.steps(relation)) > 1
+    is_contradictory = newest and newest.contradicts_itself and not pipeline.passed_checks_before(relation)
+    has_changed = (earlier and earlier[1] > Evidence.WEAK) or len(lineage.steps(relation)) > 1
     return bool(is_renamed or is_contradictory or has_changed)
 
 
@@ -39,18 +39,18 @@ def _differs(step: Step, old: Definition) -> bool:
     return bool(old.text and old.text != step.text and not only_follows_a_rename)
 
 
-def earlier_definition(pipeline: Pipeline, relation: str) -> tuple[Definition, Grade] | None:
+def earlier_definition(pipeline: Pipeline, relation: str) -> tuple[Definition, Evidence] | None:
     """The last version that said something else."""
     step = pipeline.lineage.step(relation)
     if step is None or not (step.model or step.output.definition):
         return None
     if (healthy := pipeline.healthy(relation)) and _differs(step, healthy.definition):
-        return healthy.definition, Grade.NEW
+        return healthy.definition, Evidence.NEW
     replaced_at = now = time.time()
     for seen_at, version in pipeline.snapshots.definitions(relation):
         if _differs(step, version):
-            has_stood = pipeline.is_vouched_for(relation) or now - replaced_at > RECENT_SECONDS
-            return version, Grade.WEAK if has_stood else Grade.STRONG
+            has_stood = pipeline.passed_checks_before(relation) or now - replaced_at > RECENT_SECONDS
+            return version, Evidence.WEAK if has_stood else Evidence.STRONG
         replaced_at = seen_at
     return None
 
@@ -60,36 +60,36 @@ def is_as_when_healthy(pipeline: Pipeline, relation: str) -> bool:
     return bool(healthy and step and healthy.definition.text == step.text)
 
 
-def has_proved_itself(pipeline: Pipeline, relation: str) -> bool:
+def passed_checks_unchanged(pipeline: Pipeline, relation: str) -> bool:
     """The checks that now fail have passed with its definition just as it is."""
-    return is_as_when_healthy(pipeline, relation) and pipeline.is_vouched_for(relation)
+    return is_as_when_healthy(pipeline, relation) and pipeline.passed_checks_before(relation)
 
 
 def _redefined(pipeline: Pipeline, relation: str) -> Iterator[Suspicion]:
     lineage, step = pipeline.lineage, pipeline.lineage.step(relation)
     if step is None or (earlier := earlier_definition(pipeline, relation)) is None:
         return
-    old, grade, draft = earlier[0].text or "", earlier[1], pipeline.draft(relation)
+    old, grade, editable = earlier[0].text or "", earlier[1], pipeline.editable(relation)
     if not step.output.definition:
         with suppress(CannotSee):
             then = replace(step, text=old, parsed=lineage.parse(old))
             whole = find_rebuild(lineage, then, lineage.target.data.check_timeout)
             old = whole.text if whole else old
-    when = "since its checks last passed" if grade is Grade.NEW else "lately"
-    yield changed_definition(lineage, step, draft.parsed.text if draft else step.text, old, when, grade)
+    when = "since its checks last passed" if grade is Evidence.NEW else "lately"
+    yield changed_definition(lineage, step, editable.parsed.text if editable else step.text, old, when, grade)
 
 
 def _loaded_otherwise(pipeline: Pipeline, relation: str) -> Iterator[Suspicion]:
     """A loading statement that changes gets a new id, and the old one stays in pg_stat_statements."""
     lineage, healthy = pipeline.lineage, pipeline.healthy(relation)
-    if (draft := pipeline.draft(relation)) is None:
+    if (editable := pipeline.editable(relation)) is None:
         return
-    for other in (step for step in lineage.steps(relation) if step is not draft.step):
+    for other in (step for step in lineage.steps(relation) if step is not editable.step):
         rebuild = find_rebuild(lineage, other, lineage.target.data.check_timeout, min_match=-1)
-        if rebuild and rebuild.text != draft.parsed.text:
-            grade = Grade.NEW if healthy and healthy.definition.author == other.artifact.id else Grade.WEAK
+        if rebuild and rebuild.text != editable.parsed.text:
+            grade = Evidence.NEW if healthy and healthy.definition.author == other.artifact.id else Evidence.WEAK
             when = f"from {other.artifact.id}"
-            yield changed_definition(lineage, draft.step, draft.parsed.text, rebuild.text, when, grade)
+            yield changed_definition(lineage, editable.step, editable.parsed.text, rebuild.text, when, grade)
 
 
 def _renamed(pipeline: Pipeline, relation: str) -> Iterator[Suspicion]:

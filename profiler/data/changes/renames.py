@@ -8,13 +8,13 @@ from difflib import SequenceMatcher
 from monitor.db.connection import Query
 from monitor.signals import Flaw
 from profiler.data.corrections.substitution import Substitution
-from profiler.data.corrections.suspicions import Grade, Nature, Renaming, RowChange, Suspicion, Variant, changing
+from profiler.data.corrections.suspicions import Evidence, Method, Renaming, RowChange, Suspicion, Variant, changing
 from profiler.data.lineage.columns import Lineage
 from profiler.data.lineage.datasets import Dataset, quoted
-from profiler.data.lineage.naming import likeness
+from profiler.data.lineage.naming import similarity
 from profiler.data.profiles.snapshots import Definition
 
-MIN_LIKENESS = 0.5
+MIN_SIMILARITY = 0.5
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def users_of_name(lineage: Lineage, dataset: Dataset, column: str) -> list[str]:
 
 
 def _suspicion(
-    lineage: Lineage, dataset: Dataset, name: str, grade: Grade, summary: str, variants: list[Variant]
+    lineage: Lineage, dataset: Dataset, name: str, grade: Evidence, summary: str, variants: list[Variant]
 ) -> Suspicion:
     step = lineage.step(dataset.name)
     culprit = (
@@ -82,14 +82,14 @@ def find_missing_column(
     alike = [
         name
         for name in dataset.columns
-        if max(likeness(name, missing), SequenceMatcher(None, name, missing).ratio() - 0.15) >= MIN_LIKENESS
+        if max(similarity(name, missing), SequenceMatcher(None, name, missing).ratio() - 0.15) >= MIN_SIMILARITY
     ]
     grade, how = (
-        (Grade.NEW, "was")
+        (Evidence.NEW, "was")
         if recorded
-        else (Grade.STRONG, "was, going by a view of it,")
+        else (Evidence.STRONG, "was, going by a view of it,")
         if remembered
-        else (Grade.WEAK, "may have been")
+        else (Evidence.WEAK, "may have been")
     )
     for name in (recorded or remembered)[:1] or alike:
         field = dataset.columns[name]
@@ -97,11 +97,11 @@ def find_missing_column(
             {dataset.name: f"SELECT t.*, t.{field.quoted} AS {quoted(missing)} FROM {dataset.name} AS t"}
         )
         doubt = (
-            "only the likeness of the names says so, and the reader may simply have a slip"
-            if grade is Grade.WEAK
+            "only the similarity of the names says so, and the reader may simply have a slip"
+            if grade is Evidence.WEAK
             else None
         )
-        variant = Variant("its old name", Nature.REPAIR, both, Renaming({name: missing}), grade > Grade.WEAK, doubt)
+        variant = Variant("its old name", Method.REPAIR, both, Renaming({name: missing}), grade > Evidence.WEAK, doubt)
         summary = f"{dataset.name}.{field.quoted} {how} renamed from {quoted(missing)}, which a reader still asks for."
         yield _suspicion(lineage, dataset, name, grade, summary, [variant])
 
@@ -114,18 +114,18 @@ def find_reused_names(
     for name, old in renamed.items():
         if old not in dataset.columns:
             continue
-        field, heir = dataset.columns[name], dataset.columns[old]
+        field, successor = dataset.columns[name], dataset.columns[old]
         if set(renamed) == set(renamed.values()):
             columns = ", ".join(f"t.{f.quoted} AS {quoted(renamed.get(f.name, f.name))}" for f in dataset.fields)
             back = Substitution({dataset.name: f"SELECT {columns} FROM {dataset.name} AS t"}, earlier_texts)
-            variant = Variant("the names swapped back", Nature.REPAIR, back, Renaming(renamed), is_known=True)
-            summary = f"{dataset.name}.{field.quoted} and {heir.quoted} have swapped names."
+            variant = Variant("the names swapped back", Method.REPAIR, back, Renaming(renamed), is_known=True)
+            summary = f"{dataset.name}.{field.quoted} and {successor.quoted} have swapped names."
         else:
-            where = f"t.{field.quoted} IS NULL AND t.{heir.quoted} IS NOT NULL"
-            change = RowChange(dataset, {name: f"t.{heir.quoted}"}, where)
-            variant = changing(f"its gaps filled from {heir.quoted}", Nature.REPAIR, change, is_known=True)
+            where = f"t.{field.quoted} IS NULL AND t.{successor.quoted} IS NOT NULL"
+            change = RowChange(dataset, {name: f"t.{successor.quoted}"}, where)
+            variant = changing(f"its gaps filled from {successor.quoted}", Method.REPAIR, change, is_known=True)
             summary = (
-                f"{dataset.name}.{field.quoted} was renamed from {heir.quoted}. "
+                f"{dataset.name}.{field.quoted} was renamed from {successor.quoted}. "
                 "Views still read it, while new rows fill the column that took that name."
             )
-        yield _suspicion(lineage, dataset, name, Grade.NEW, summary, [variant])
+        yield _suspicion(lineage, dataset, name, Evidence.NEW, summary, [variant])

@@ -6,41 +6,41 @@ from dataclasses import dataclass, replace
 from itertools import combinations, islice, permutations
 
 from monitor.errors import QueryFailed
-from profiler.data.corrections.suspicions import Donor, RowChange
+from profiler.data.corrections.suspicions import RowChange, ValueLookup
 from profiler.data.lineage.columns import Lineage
 from profiler.data.lineage.datasets import Dataset, Field, literal
-from profiler.data.lineage.naming import likeness, looks_like_a_key, name_the_same_thing
+from profiler.data.lineage.naming import looks_like_a_key, name_the_same_thing, similarity
 from profiler.data.sampling.samples import identity_of
 
 ROWS = 300
 MIN_AGREEING = 10
-MAX_DONORS = 4
+MAX_LOOKUP_TABLES = 4
 MAX_TERMS = 5
 SECONDS = 5
 _UNPROVED = "no undamaged row shows that the other table agrees"
 
 
 @dataclass(frozen=True)
-class Witness:
+class IntactCopy:
     words: str
     change: RowChange
     doubt: str | None
     """None where it agrees with the column in every undamaged row."""
 
 
-def find_witnesses(lineage: Lineage, table: Dataset, column: str, where: str) -> tuple[list[Witness], list[str]]:
+def find_intact_copies(lineage: Lineage, table: Dataset, column: str, where: str) -> tuple[list[IntactCopy], list[str]]:
     """Also returns the other tables that were read."""
     field = table.columns[column]
     found, read = _agreeing(lineage, table, field, where, _in_the_row(table, field), None), []
-    for donor, link, own in list(_donors(lineage, table, field))[:MAX_DONORS]:
+    for lookup, link, own in list(_lookup_tables(lineage, table, field))[:MAX_LOOKUP_TABLES]:
         if not found:
-            read.append(donor.name)
-            found = _from_table(lineage, table, field, where, donor, link, own)
+            read.append(lookup.name)
+            found = _from_table(lineage, table, field, where, lookup, link, own)
     found = found or list(islice(_from_like_rows(lineage, table, field, where), 2))
-    return _cross_examined(lineage, field, where, found), read
+    return _checked_on_all_rows(lineage, field, where, found), read
 
 
-def _from_like_rows(lineage: Lineage, table: Dataset, field: Field, where: str) -> Iterator[Witness]:
+def _from_like_rows(lineage: Lineage, table: Dataset, field: Field, where: str) -> Iterator[IntactCopy]:
     """Another text of the row may fix its value, as a queue's name does its language, in every undamaged row."""
     if field.family != "text" and not looks_like_a_key(field.name):
         return
@@ -56,20 +56,22 @@ def _from_like_rows(lineage: Lineage, table: Dataset, field: Field, where: str) 
             )
             if is_fixed:
                 known = f"SELECT key, (array_agg(DISTINCT value))[1] AS value FROM ({pairs}) AS pairs GROUP BY 1"
-                change = _change(table, field, "donor.value", where, Donor(table.name, known, f"t.{other.quoted}"))
-                yield Witness(f"other rows with the same {other.quoted}", change, None)
+                change = _change(
+                    table, field, "lookup.value", where, ValueLookup(table.name, known, f"t.{other.quoted}")
+                )
+                yield IntactCopy(f"other rows with the same {other.quoted}", change, None)
 
 
-def _cross_examined(lineage: Lineage, field: Field, where: str, found: list[Witness]) -> list[Witness]:
-    """They were chosen on a few rows. A repair needs all of them, and no second witness that says otherwise."""
-    witnesses = [replace(one, doubt=one.doubt or _dissent(lineage, field, where, one.change)) for one in found]
-    sound = [one for one in witnesses if one.doubt is None]
-    if len({_testimony(lineage, field, one.change) for one in sound if len(sound) > 1}) > 1:
+def _checked_on_all_rows(lineage: Lineage, field: Field, where: str, found: list[IntactCopy]) -> list[IntactCopy]:
+    """They were chosen on a few rows. A repair needs all of them, and no second copy that says otherwise."""
+    copies = [replace(one, doubt=one.doubt or _disagreement(lineage, field, where, one.change)) for one in found]
+    sound = [one for one in copies if one.doubt is None]
+    if len({_digest_of_values(lineage, field, one.change) for one in sound if len(sound) > 1}) > 1:
         return [replace(one, doubt=f"{sound[0].words} and {sound[1].words} give different values") for one in sound]
-    return sound or witnesses
+    return sound or copies
 
 
-def _dissent(lineage: Lineage, field: Field, where: str, change: RowChange) -> str | None:
+def _disagreement(lineage: Lineage, field: Field, where: str, change: RowChange) -> str | None:
     differs = f"({where}) IS NOT TRUE AND NOT ({_same(field, change.values[field.name])})"
     try:
         if lineage.reader.own(f"SELECT FROM {change.source} WHERE {differs} LIMIT 1", seconds=SECONDS):
@@ -79,7 +81,7 @@ def _dissent(lineage: Lineage, field: Field, where: str, change: RowChange) -> s
     return None
 
 
-def _testimony(lineage: Lineage, field: Field, change: RowChange) -> object:
+def _digest_of_values(lineage: Lineage, field: Field, change: RowChange) -> object:
     said = f"ROW(t.tableoid, t.ctid, ({change.values[field.name]})::{field.type})::text"
     try:
         return lineage.reader.own(f"SELECT sum(hashtext({said})) FROM {change.source} WHERE {change.where}")[0][0]
@@ -113,13 +115,13 @@ def _in_the_row(table: Dataset, field: Field) -> dict[str, str]:
     return found
 
 
-def _donors(lineage: Lineage, table: Dataset, field: Field) -> Iterator[tuple[Dataset, Field, Field]]:
+def _lookup_tables(lineage: Lineage, table: Dataset, field: Field) -> Iterator[tuple[Dataset, Field, Field]]:
     """Each with its own column and the table's that link the two. Copies of the table come first."""
     identity = identity_of(table)
     keys = [f for f in table.fields if f != field and (looks_like_a_key(f.name) or (f.name,) == identity)]
     found = []
     for other in (one for one in lineage.listing if one.kind in "rpm" and one.name != table.name):
-        closeness = max((likeness(field.name, name) for name in other.columns), default=0)
+        closeness = max((similarity(field.name, name) for name in other.columns), default=0)
         is_copy = set(table.columns) <= set(other.columns)
         for key in keys:
             is_own = (key.name,) == identity
@@ -136,37 +138,37 @@ def _donors(lineage: Lineage, table: Dataset, field: Field) -> Iterator[tuple[Da
                 closeness >= 0.5 or (is_own and field.is_numeric and not looks_like_a_key(field.name))
             ):
                 found.append((not is_copy, not is_own, -closeness, other.name, link, key.name))
-    for *_, name, link, own in sorted(found)[: 2 * MAX_DONORS]:
-        donor = lineage.dataset(name)
-        if donor.columns[link].is_comparable_with(table.columns[own]):
-            yield donor, donor.columns[link], table.columns[own]
+    for *_, name, link, own in sorted(found)[: 2 * MAX_LOOKUP_TABLES]:
+        lookup = lineage.dataset(name)
+        if lookup.columns[link].is_comparable_with(table.columns[own]):
+            yield lookup, lookup.columns[link], table.columns[own]
 
 
 def _from_table(
-    lineage: Lineage, table: Dataset, field: Field, where: str, donor: Dataset, link: Field, own: Field
-) -> list[Witness]:
-    values = [other for other in donor.fields if other != link and other.is_comparable_with(field)]
-    values = sorted(values, key=lambda other: -likeness(field.name, other.name))[:MAX_TERMS]
-    options = {_only_value(v.quoted): f"{donor.name}.{v.quoted}" for v in values}
+    lineage: Lineage, table: Dataset, field: Field, where: str, lookup: Dataset, link: Field, own: Field
+) -> list[IntactCopy]:
+    values = [other for other in lookup.fields if other != link and other.is_comparable_with(field)]
+    values = sorted(values, key=lambda other: -similarity(field.name, other.name))[:MAX_TERMS]
+    options = {_only_value(v.quoted): f"{lookup.name}.{v.quoted}" for v in values}
     if field.is_numeric and not looks_like_a_key(field.name):
         terms = [v.quoted for v in values if not looks_like_a_key(v.name)]
         sums = [*terms, *(f"{term} / 100.0" for term in terms), *(f"{a} * {b}" for a, b in combinations(terms, 2))]
-        options |= {f"sum({term})": f"the sum of {term} in {donor.name}" for term in sums}
+        options |= {f"sum({term})": f"the sum of {term} in {lookup.name}" for term in sums}
     if not options:
         return []
     listed = ", ".join(f"{option} AS v{place}" for place, option in enumerate(options))
     wanted = f"{link.quoted} IN (SELECT {own.quoted} FROM t)"
-    probed = f"SELECT {link.quoted} AS key, {listed} FROM {donor.name} WHERE {wanted} GROUP BY 1"
-    candidates = {f"donor.v{place}": words for place, words in enumerate(options.values())}
-    found = _agreeing(lineage, table, field, where, candidates, Donor(donor.name, probed, f"t.{own.quoted}"))
+    probed = f"SELECT {link.quoted} AS key, {listed} FROM {lookup.name} WHERE {wanted} GROUP BY 1"
+    candidates = {f"lookup.v{place}": words for place, words in enumerate(options.values())}
+    found = _agreeing(lineage, table, field, where, candidates, ValueLookup(lookup.name, probed, f"t.{own.quoted}"))
     aggregates = dict(zip(options.values(), options, strict=True))
 
-    def for_all_rows(witness: Witness) -> Witness:
-        query = f"SELECT {link.quoted} AS key, {aggregates[witness.words]} AS value FROM {donor.name} GROUP BY 1"
-        change = _change(table, field, "donor.value", where, Donor(donor.name, query, f"t.{own.quoted}"))
-        return replace(witness, change=change)
+    def for_all_rows(copy: IntactCopy) -> IntactCopy:
+        query = f"SELECT {link.quoted} AS key, {aggregates[copy.words]} AS value FROM {lookup.name} GROUP BY 1"
+        change = _change(table, field, "lookup.value", where, ValueLookup(lookup.name, query, f"t.{own.quoted}"))
+        return replace(copy, change=change)
 
-    return [for_all_rows(w) for w in found if w.doubt is None or w.words == f"{donor.name}.{field.quoted}"]
+    return [for_all_rows(w) for w in found if w.doubt is None or w.words == f"{lookup.name}.{field.quoted}"]
 
 
 def _only_value(column: str) -> str:
@@ -174,9 +176,9 @@ def _only_value(column: str) -> str:
     return f"CASE WHEN count(DISTINCT {column}) = 1 THEN {first} END"
 
 
-def _change(table: Dataset, field: Field, value: str, where: str, donor: Donor | None) -> RowChange:
+def _change(table: Dataset, field: Field, value: str, where: str, lookup: ValueLookup | None) -> RowChange:
     differs = f"({value})::{field.type} <> t.{field.quoted} OR t.{field.quoted} IS NULL AND ({value}) IS NOT NULL"
-    return RowChange(table, {field.name: value}, f"({where}) AND ({differs})", donor)
+    return RowChange(table, {field.name: value}, f"({where}) AND ({differs})", lookup)
 
 
 def _same(field: Field, value: str) -> str:
@@ -192,8 +194,8 @@ def _same(field: Field, value: str) -> str:
 
 
 def _agreeing(
-    lineage: Lineage, table: Dataset, field: Field, where: str, candidates: dict[str, str], donor: Donor | None
-) -> list[Witness]:
+    lineage: Lineage, table: Dataset, field: Field, where: str, candidates: dict[str, str], lookup: ValueLookup | None
+) -> list[IntactCopy]:
     """Compares on a few hundred rows of each sort."""
     own = f"t.{field.quoted}"
 
@@ -213,13 +215,13 @@ def _agreeing(
     with suppress(QueryFailed):
         ((variety, *tallies),) = lineage.reader.own(
             f"WITH t AS MATERIALIZED ({rows}) SELECT count(DISTINCT {own}) FILTER (WHERE NOT is_bad)"
-            f"{''.join(f', {counts(value)}' for value in candidates)} FROM t{donor.join if donor else ''}",
+            f"{''.join(f', {counts(value)}' for value in candidates)} FROM t{lookup.join if lookup else ''}",
             seconds=SECONDS,
         )
         for (value, words), (agreeing, differing, helped) in zip(candidates.items(), tallies, strict=True):
             is_proved = agreeing >= MIN_AGREEING and variety > 1
-            if helped and not differing and (is_proved or (donor and not agreeing)):
+            if helped and not differing and (is_proved or (lookup and not agreeing)):
                 found.append(
-                    Witness(words, _change(table, field, value, where, donor), None if is_proved else _UNPROVED)
+                    IntactCopy(words, _change(table, field, value, where, lookup), None if is_proved else _UNPROVED)
                 )
     return found[:2]

@@ -119,14 +119,14 @@ def _rebuild_without(
     """With None, the relation is always built whole."""
     parsed = lineage.parse(replaced(step.text, watermarks or ()))
     guesses = {int(one.name): guesses_for(lineage, parsed, one) for one in parsed.tree.find_all(exp.Parameter)}
-    makings = {
-        name: [piece for part in parts for piece in _makings(lineage, parsed, part)]
+    made_from = {
+        name: [piece for part in parts for piece in _source_expressions(lineage, parsed, part)]
         for name, parts in zip(step.columns, parsed.outputs, strict=False)
         if name in step.output.columns
         if all(guesses[int(parameter.name)] for part in parts for parameter in part.find_all(exp.Parameter))
     }
-    steady = [name for name, pieces in makings.items() if not any(one.find(*_NEVER_THE_SAME) for one in pieces)]
-    windowed = tuple(name for name in steady if any(one.find(exp.Window) for one in makings[name]))
+    steady = [name for name, pieces in made_from.items() if not any(one.find(*_NEVER_THE_SAME) for one in pieces)]
+    windowed = tuple(name for name in steady if any(one.find(exp.Window) for one in made_from[name]))
     compared = tuple(name for name in steady if name not in windowed)
     if not compared:
         return None
@@ -171,7 +171,7 @@ def _best_guess(
     return best
 
 
-def _makings(lineage: Lineage, parsed: ParsedQuery, output: exp.Expr) -> list[exp.Expr]:
+def _source_expressions(lineage: Lineage, parsed: ParsedQuery, output: exp.Expr) -> list[exp.Expr]:
     """The expressions that its value comes from."""
     made = [output]
     if ref := parsed.passed_on(output):

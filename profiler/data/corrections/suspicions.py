@@ -12,7 +12,7 @@ STOPPED_FEED = 0.75
 """The prior of a table that grew every day until lately."""
 
 
-class Grade(IntEnum):
+class Evidence(IntEnum):
     """How much speaks for it before any trial."""
 
     GUESS = 0
@@ -24,7 +24,7 @@ class Grade(IntEnum):
     """It was not there while the checks passed."""
 
 
-class Nature(IntEnum):
+class Method(IntEnum):
     EXCLUSION = 0
     """Leaves rows out. That quietens many a check, whatever is wrong."""
     STAND_IN = 1
@@ -33,8 +33,8 @@ class Nature(IntEnum):
 
 
 @dataclass(frozen=True)
-class Donor:
-    """Another table's values, as a query with the columns key and value. It is joined as `donor`."""
+class ValueLookup:
+    """Another table's values, as a query with the columns key and value. It is joined as `lookup`."""
 
     relation: str
     query: str
@@ -42,7 +42,7 @@ class Donor:
 
     @property
     def join(self) -> str:
-        return f" LEFT JOIN ({self.query}) AS donor ON donor.key = {self.on}"
+        return f" LEFT JOIN ({self.query}) AS lookup ON lookup.key = {self.on}"
 
 
 @dataclass(frozen=True)
@@ -52,11 +52,11 @@ class RowChange:
     table: Dataset
     values: dict[str, str]
     where: str
-    donor: Donor | None = None
+    lookup: ValueLookup | None = None
 
     @property
     def source(self) -> str:
-        return f"{self.table.name} AS t{self.donor.join if self.donor else ''}"
+        return f"{self.table.name} AS t{self.lookup.join if self.lookup else ''}"
 
     @property
     def substitution(self) -> Substitution:
@@ -110,7 +110,7 @@ Correction = RowChange | Relabelling | Deduplication | Redefinition | Renaming |
 class Variant:
     words: str
     """What it does, to follow "with": "those values divided by 100". No row value is in them."""
-    nature: Nature
+    method: Method
     substitution: Substitution
     correction: Correction | None = None
     is_known: bool = False
@@ -124,7 +124,7 @@ class Variant:
 @dataclass(frozen=True, eq=False)
 class Suspicion:
     flaw: Flaw
-    grade: Grade
+    grade: Evidence
     culprit: Artifact
     relation: str
     column: str | None
@@ -156,20 +156,20 @@ class Suspicion:
 
 def changing(
     words: str,
-    nature: Nature,
+    method: Method,
     change: RowChange,
     *,
     is_known: bool = False,
     doubt: str | None = None,
     is_proved: bool = False,
 ) -> Variant:
-    correction = change if nature is Nature.REPAIR else None
-    return Variant(words, nature, change.substitution, correction, is_known, doubt, is_proved)
+    correction = change if method is Method.REPAIR else None
+    return Variant(words, method, change.substitution, correction, is_known, doubt, is_proved)
 
 
 def without_rows(table: Dataset, where: str) -> Variant:
     rest = f"SELECT t.* FROM {table.name} AS t WHERE ({where}) IS NOT TRUE"
-    return Variant("those rows left out", Nature.EXCLUSION, Substitution({table.name: rest}))
+    return Variant("those rows left out", Method.EXCLUSION, Substitution({table.name: rest}))
 
 
 def redefining(
@@ -184,7 +184,7 @@ def redefining(
 ) -> Variant:
     return Variant(
         words,
-        Nature.REPAIR,
+        Method.REPAIR,
         Substitution(definitions={relation: new}),
         Redefinition(old, new, is_restoring),
         is_known,

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from profiler.data.corrections.suspicions import Grade, Suspicion
+from profiler.data.corrections.suspicions import Evidence, Suspicion
 from profiler.data.edits.aggregates import aggregate_edits
-from profiler.data.edits.draft import Draft
+from profiler.data.edits.editable import EditableQuery
 from profiler.data.edits.filters import filter_edits, missing_filters
 from profiler.data.edits.joins import join_edits
 from profiler.data.edits.names import alias_edits, swapped_out_tables
@@ -13,14 +13,14 @@ from profiler.data.edits.units import scale_edits, time_edits
 _FROM_THE_TEXT = (swapped_out_tables, alias_edits, join_edits, scale_edits, time_edits, aggregate_edits)
 
 
-def contradictions(draft: Draft) -> list[Suspicion]:
+def contradictions(editable: EditableQuery) -> list[Suspicion]:
     """What the definition's own names and the catalog's keys speak against. No row is read."""
-    return _distinct(one for find in _FROM_THE_TEXT for one in find(draft, Grade.STRONG))
+    return _distinct(one for find in _FROM_THE_TEXT for one in find(editable, Evidence.STRONG))
 
 
-def other_edits(draft: Draft) -> list[Suspicion]:
+def other_edits(editable: EditableQuery) -> list[Suspicion]:
     finders = (*_FROM_THE_TEXT, filter_edits, missing_filters)
-    found = _distinct(one for find in finders for one in find(draft, Grade.WEAK))
+    found = _distinct(one for find in finders for one in find(editable, Evidence.WEAK))
     return sorted(found, key=lambda one: (-one.grade, -one.prior))
 
 

@@ -6,8 +6,8 @@ from itertools import pairwise
 from sqlglot import exp
 
 from monitor.signals import Flaw
-from profiler.data.corrections.suspicions import Grade, Suspicion
-from profiler.data.edits.draft import Draft, Edit, output_name
+from profiler.data.corrections.suspicions import Evidence, Suspicion
+from profiler.data.edits.editable import Edit, EditableQuery, output_name
 from profiler.data.lineage.naming import looks_like_a_key, words_of
 from profiler.data.lineage.parsing import Replacement, bare
 
@@ -22,26 +22,26 @@ _ACROSS_ROWS = {"running", "rolling", "moving", "cum", "cumulative", "balance", 
 _DISTINCT_DOUBT = "DISTINCT can hide rows that should not be there"
 
 
-def aggregate_edits(draft: Draft, grade: Grade) -> Iterator[Suspicion]:
-    for call in draft.find(exp.Sum, exp.Avg, exp.Max, exp.Min, exp.Count):
-        yield from _call_edits(draft, call, grade)
-    if grade is Grade.WEAK:
-        yield from _grouping_edits(draft)
-        yield from _sign_edits(draft)
-        yield from _window_edits(draft)
+def aggregate_edits(editable: EditableQuery, grade: Evidence) -> Iterator[Suspicion]:
+    for call in editable.find(exp.Sum, exp.Avg, exp.Max, exp.Min, exp.Count):
+        yield from _call_edits(editable, call, grade)
+    if grade is Evidence.WEAK:
+        yield from _grouping_edits(editable)
+        yield from _sign_edits(editable)
+        yield from _window_edits(editable)
 
 
-def _call_edits(draft: Draft, call: exp.AggFunc, grade: Grade) -> Iterator[Suspicion]:
+def _call_edits(editable: EditableQuery, call: exp.AggFunc, grade: Evidence) -> Iterator[Suspicion]:
     name, own = output_name(call), call.key
     is_distinct = isinstance(call.this, exp.Distinct)
     value = call.this.expressions[0] if is_distinct else call.this
-    if not name or value is None or (argument := draft.parsed.text_of(value)) is None:
+    if not name or value is None or (argument := editable.parsed.text_of(value)) is None:
         return
 
     def calling(text: str) -> tuple[str, Edit]:
         return f"{text.partition('(')[0]}() in its place" if not text.startswith(
             own
-        ) else "what it takes changed", draft.swap(call, text)
+        ) else "what it takes changed", editable.swap(call, text)
 
     said = set(words_of(name)) - {word for column in value.find_all(exp.Column) for word in words_of(column.name)}
     meant = next((function for function, words in _WORDS.items() if words & set(words_of(name))), None)
@@ -53,13 +53,13 @@ def _call_edits(draft: Draft, call: exp.AggFunc, grade: Grade) -> Iterator[Suspi
         and not isinstance(value, exp.Star)
     )
     what = f"makes {name} with {own}({'DISTINCT …' if is_distinct else ''})"
-    if grade is Grade.STRONG:
+    if grade is Evidence.STRONG:
         if is_distinct and own in ("sum", "avg"):
-            edit = ("DISTINCT left out", draft.swap(call, f"{own}({argument})"))
-            yield draft.suspicion(Flaw.AGGREGATE, grade, what, [edit], prior=0.8, is_known=True)
+            edit = ("DISTINCT left out", editable.swap(call, f"{own}({argument})"))
+            yield editable.suspicion(Flaw.AGGREGATE, grade, what, [edit], prior=0.8, is_known=True)
         elif is_contradicted:
             edits = [calling(f"{meant}({argument})")]
-            yield draft.suspicion(
+            yield editable.suspicion(
                 Flaw.AGGREGATE,
                 grade,
                 what,
@@ -71,25 +71,27 @@ def _call_edits(draft: Draft, call: exp.AggFunc, grade: Grade) -> Iterator[Suspi
     others = [] if isinstance(value, exp.Star) else [f for f in ("sum", "avg", "max", "min", "count") if f != own]
     edits = [calling(f"{function}({argument})") for function in others]
     if own == "count" and not isinstance(value, exp.Star):
-        edits.insert(0, ("every row counted", draft.swap(call, "count(*)")))
+        edits.insert(0, ("every row counted", editable.swap(call, "count(*)")))
     # Of two views that a check compares, the one that sums is seldom the one at fault.
-    yield draft.suspicion(Flaw.AGGREGATE, grade, what, edits, prior=0.2 if own == "sum" or meant == own else 0.55)
+    yield editable.suspicion(Flaw.AGGREGATE, grade, what, edits, prior=0.2 if own == "sum" or meant == own else 0.55)
     if own == "count" and not is_distinct and (select := call.parent_select):
-        sources = draft.parsed.sources_of(select).items()
-        keys = [draft.spelled(a, n) for a, source in sources for n in draft.columns_in(source) if looks_like_a_key(n)]
+        sources = editable.parsed.sources_of(select).items()
+        keys = [
+            editable.spelled(a, n) for a, source in sources for n in editable.columns_in(source) if looks_like_a_key(n)
+        ]
         counted = keys[:6] if isinstance(value, exp.Star) else [argument]
-        edits = [(f"each {key} counted once", draft.swap(call, f"count(DISTINCT {key})")) for key in counted]
-        yield draft.suspicion(
+        edits = [(f"each {key} counted once", editable.swap(call, f"count(DISTINCT {key})")) for key in counted]
+        yield editable.suspicion(
             Flaw.AGGREGATE, grade, f"counts rows for {name}", edits, prior=0.15, doubt=_DISTINCT_DOUBT
         )
 
 
-def _grouping_edits(draft: Draft) -> Iterator[Suspicion]:
-    tokens = draft.parsed.tokens
-    for group in draft.find(exp.Group):
+def _grouping_edits(editable: EditableQuery) -> Iterator[Suspicion]:
+    tokens = editable.parsed.tokens
+    for group in editable.find(exp.Group):
         selected = [bare(one) for one in group.parent.expressions] if group.parent else []
         for key in group.expressions:
-            if bare(key) not in selected and len(group.expressions) > 1 and (span := draft.parsed.span(key)):
+            if bare(key) not in selected and len(group.expressions) > 1 and (span := editable.parsed.span(key)):
                 commas = [token for token in tokens if token.text == ","]
                 is_first = key is group.expressions[0]
                 comma = (
@@ -98,33 +100,37 @@ def _grouping_edits(draft: Draft) -> Iterator[Suspicion]:
                     else [c for c in commas if c.end < span[0]][-1]
                 )
                 edit = [Replacement(span[0], comma.end + 1, "") if is_first else Replacement(comma.start, span[1], "")]
-                what = f"also groups by {draft.shown(key)}, which it does not show"
-                yield draft.suspicion(Flaw.AGGREGATE, Grade.WEAK, what, [("that grouping left out", edit)], prior=0.65)
+                what = f"also groups by {editable.shown(key)}, which it does not show"
+                yield editable.suspicion(
+                    Flaw.AGGREGATE, Evidence.WEAK, what, [("that grouping left out", edit)], prior=0.65
+                )
     for token, following in pairwise(tokens):
         words = token.text.upper(), following.text.upper()
         if words[0] == "UNION" and words[1] != "ALL":
             edit = [Replacement(token.end + 1, token.end + 1, " ALL")]
-            yield draft.suspicion(Flaw.AGGREGATE, Grade.WEAK, "merges equal rows with UNION", [("UNION ALL", edit)])
+            yield editable.suspicion(
+                Flaw.AGGREGATE, Evidence.WEAK, "merges equal rows with UNION", [("UNION ALL", edit)]
+            )
         elif words == ("SELECT", "DISTINCT"):
             edit = [Replacement(token.end + 1, following.end + 1, "")]
-            yield draft.suspicion(
-                Flaw.AGGREGATE, Grade.WEAK, "merges equal rows with DISTINCT", [("DISTINCT left out", edit)]
+            yield editable.suspicion(
+                Flaw.AGGREGATE, Evidence.WEAK, "merges equal rows with DISTINCT", [("DISTINCT left out", edit)]
             )
 
 
-def _window_edits(draft: Draft) -> Iterator[Suspicion]:
-    for window in draft.find(exp.Window):
+def _window_edits(editable: EditableQuery) -> Iterator[Suspicion]:
+    for window in editable.find(exp.Window):
         name, call = output_name(window), window.this
         if name and isinstance(call, exp.Sum | exp.Avg) and not _ACROSS_ROWS & set(words_of(name)):
-            edits = [("each row's own value", draft.swap(window, draft.parsed.text_of(call.this)))]
-            yield draft.suspicion(Flaw.AGGREGATE, Grade.WEAK, f"adds up other rows into {name}", edits, prior=0.7)
+            edits = [("each row's own value", editable.swap(window, editable.parsed.text_of(call.this)))]
+            yield editable.suspicion(Flaw.AGGREGATE, Evidence.WEAK, f"adds up other rows into {name}", edits, prior=0.7)
 
 
-def _sign_edits(draft: Draft) -> Iterator[Suspicion]:
-    for total in draft.find(exp.Add, exp.Sub):
-        parts = [draft.parsed.text_of(side) for side in (total.this, total.expression)]
+def _sign_edits(editable: EditableQuery) -> Iterator[Suspicion]:
+    for total in editable.find(exp.Add, exp.Sub):
+        parts = [editable.parsed.text_of(side) for side in (total.this, total.expression)]
         if (name := output_name(total)) and all(parts) and total.expression.find(exp.Column):
             is_sum = isinstance(total, exp.Add)
-            edit = draft.swap(total, f"{parts[0]} {'-' if is_sum else '+'} {parts[1]}")
-            what = f"{'adds' if is_sum else 'subtracts'} {draft.shown(total.expression)} in {name}"
-            yield draft.suspicion(Flaw.AGGREGATE, Grade.WEAK, what, [("the sign turned", edit)], prior=0.35)
+            edit = editable.swap(total, f"{parts[0]} {'-' if is_sum else '+'} {parts[1]}")
+            what = f"{'adds' if is_sum else 'subtracts'} {editable.shown(total.expression)} in {name}"
+            yield editable.suspicion(Flaw.AGGREGATE, Evidence.WEAK, what, [("the sign turned", edit)], prior=0.35)

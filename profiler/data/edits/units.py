@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from sqlglot import exp
 
 from monitor.signals import Flaw
-from profiler.data.corrections.suspicions import Grade, Suspicion
-from profiler.data.edits.draft import Draft, output_name
+from profiler.data.corrections.suspicions import Evidence, Suspicion
+from profiler.data.edits.editable import EditableQuery, output_name
 from profiler.data.lineage.columns import Step
 from profiler.data.lineage.datasets import literal
 from profiler.data.lineage.naming import words_of
@@ -39,8 +39,8 @@ def _unit_of(node: exp.Expr) -> int | None:
     return next((_SMALL_UNITS[word] for word in words if word in _SMALL_UNITS), None)
 
 
-def scale_edits(draft: Draft, grade: Grade) -> Iterator[Suspicion]:
-    for product in draft.find(exp.Mul, exp.Div):
+def scale_edits(editable: EditableQuery, grade: Evidence) -> Iterator[Suspicion]:
+    for product in editable.find(exp.Mul, exp.Div):
         is_reversed = isinstance(product, exp.Mul) and constant_of(product.this) is not None
         value, number = (product.expression, product.this) if is_reversed else (product.this, product.expression)
         factor, name = constant_of(number), output_name(product)
@@ -49,18 +49,20 @@ def scale_edits(draft: Draft, grade: Grade) -> Iterator[Suspicion]:
         unit, is_scaled_by_name = _unit_of(value), bool(_MEANT_TO_BE_SCALED & set(words_of(name)))
         divisor = factor if isinstance(product, exp.Div) else 1 / factor
         is_as_named = is_scaled_by_name or (unit is not None and math.isclose(divisor, unit))
-        if (grade is Grade.STRONG) == (not is_as_named and math.log10(factor) % 1 == 0):
-            plain = draft.parsed.text_of(value)
+        if (grade is Evidence.STRONG) == (not is_as_named and math.log10(factor) % 1 == 0):
+            plain = editable.parsed.text_of(value)
             divisors = [unit] if unit and not is_as_named else [1, *_FACTORS]
             edits = [
                 (
                     f"{name} divided by {d}" if d > 1 else "that factor left out",
-                    draft.swap(product, plain and (f"{plain} / {d}.0" if d > 1 else plain)),
+                    editable.swap(product, plain and (f"{plain} / {d}.0" if d > 1 else plain)),
                 )
                 for d in divisors
             ]
-            yield draft.suspicion(Flaw.SCALE, grade, f"scales {name} by a constant", edits, is_known=unit is not None)
-    for column in draft.find(exp.Column) if grade is Grade.STRONG else ():
+            yield editable.suspicion(
+                Flaw.SCALE, grade, f"scales {name} by a constant", edits, is_known=unit is not None
+            )
+    for column in editable.find(exp.Column) if grade is Evidence.STRONG else ():
         name, unit = output_name(column), _unit_of(column)
         if (
             name
@@ -68,50 +70,53 @@ def scale_edits(draft: Draft, grade: Grade) -> Iterator[Suspicion]:
             and not _MEANT_TO_BE_SCALED & set(words_of(name))
             and not column.find_ancestor(exp.Mul, exp.Div)
         ):
-            edit = draft.swap(column, f"({draft.spelled(column.table, column.name)} / {unit}.0)")
+            edit = editable.swap(column, f"({editable.spelled(column.table, column.name)} / {unit}.0)")
             what = f"gives {column.name} as {name} without converting it"
-            yield draft.suspicion(Flaw.SCALE, grade, what, [(f"{name} divided by {unit}", edit)], prior=0.7)
+            yield editable.suspicion(Flaw.SCALE, grade, what, [(f"{name} divided by {unit}", edit)], prior=0.7)
 
 
-def time_edits(draft: Draft, grade: Grade) -> Iterator[Suspicion]:
-    yield from _zone_edits(draft, grade)
-    for total in draft.find(exp.Add, exp.Sub) if grade is Grade.STRONG else ():
-        fields = [draft.field_of(column) for column in total.this.find_all(exp.Column)]
+def time_edits(editable: EditableQuery, grade: Evidence) -> Iterator[Suspicion]:
+    yield from _zone_edits(editable, grade)
+    for total in editable.find(exp.Add, exp.Sub) if grade is Evidence.STRONG else ():
+        fields = [editable.field_of(column) for column in total.this.find_all(exp.Column)]
         is_of_a_time = any(field and field.family == "time" for field in fields) and not total.this.find(
             exp.Extract, exp.Sub
         )
         if (name := output_name(total)) and (
             is_interval(total.expression) or (is_of_a_time and constant_of(total.expression))
         ):
-            edit = draft.swap(total, draft.parsed.text_of(total.this)) if fields else None
-            yield draft.suspicion(
+            edit = editable.swap(total, editable.parsed.text_of(total.this)) if fields else None
+            yield editable.suspicion(
                 Flaw.SHIFT, grade, f"shifts {name} by a fixed amount", [("that shift left out", edit)]
             )
 
 
-def _zone_edits(draft: Draft, grade: Grade) -> Iterator[Suspicion]:
+def _zone_edits(editable: EditableQuery, grade: Evidence) -> Iterator[Suspicion]:
     """A pipeline keeps to one clock: that of its other definitions, or else UTC."""
     others = Counter(
-        zone for step in draft.lineage.known_steps() if step.output != draft.step.output for zone in _zones(step)
+        zone for step in editable.lineage.known_steps() if step.output != editable.step.output for zone in _zones(step)
     )
     usual = [zone for zone, _ in others.most_common(2)] or ["UTC"]
-    for zoned in draft.find(exp.AtTimeZone):
+    for zoned in editable.find(exp.AtTimeZone):
         zone, name = bare(zoned.args["zone"]), output_name(zoned)
         if (
             name
             and isinstance(zone, exp.Literal)
-            and (grade is Grade.STRONG) == (zone.name.upper() not in map(str.upper, usual))
+            and (grade is Evidence.STRONG) == (zone.name.upper() not in map(str.upper, usual))
         ):
-            edits = [(f"{one} in its place", draft.swap(zone, literal(one))) for one in {*usual, "UTC"} - {zone.name}]
-            what = f"takes {name} in the time zone {zone.name}"
-            yield draft.suspicion(Flaw.SHIFT, grade, what, sorted(edits, key=lambda edit: edit[0]), prior=0.45)
-    for cut in draft.find(exp.Cast, exp.TimestampTrunc) if grade is Grade.WEAK and others else ():
-        field, name = draft.field_of(cut.this) if isinstance(cut.this, exp.Column) else None, output_name(cut)
-        if name and field and "with time zone" in field.type and (text := draft.parsed.text_of(cut.this)):
             edits = [
-                (f"{one} in its place", draft.swap(cut.this, f"({text} AT TIME ZONE {literal(one)})")) for one in usual
+                (f"{one} in its place", editable.swap(zone, literal(one))) for one in {*usual, "UTC"} - {zone.name}
             ]
-            yield draft.suspicion(Flaw.SHIFT, grade, f"takes {name} in the session's time zone", edits, prior=0.6)
+            what = f"takes {name} in the time zone {zone.name}"
+            yield editable.suspicion(Flaw.SHIFT, grade, what, sorted(edits, key=lambda edit: edit[0]), prior=0.45)
+    for cut in editable.find(exp.Cast, exp.TimestampTrunc) if grade is Evidence.WEAK and others else ():
+        field, name = editable.field_of(cut.this) if isinstance(cut.this, exp.Column) else None, output_name(cut)
+        if name and field and "with time zone" in field.type and (text := editable.parsed.text_of(cut.this)):
+            edits = [
+                (f"{one} in its place", editable.swap(cut.this, f"({text} AT TIME ZONE {literal(one)})"))
+                for one in usual
+            ]
+            yield editable.suspicion(Flaw.SHIFT, grade, f"takes {name} in the session's time zone", edits, prior=0.6)
 
 
 def _zones(step: Step) -> list[str]:

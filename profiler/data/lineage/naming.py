@@ -34,7 +34,7 @@ def looks_like_a_batch(column: str) -> bool:
     return any(word in _BATCH_WORDS or word.removesuffix("ed") in _BATCH_WORDS for word in words_of(column))
 
 
-def likeness(one: str, other: str) -> float:
+def similarity(one: str, other: str) -> float:
     """The share of their words that two names have in common."""
     first, second = set(words_of(one)), set(words_of(other))
     return len(first & second) / max(1, len(first | second))

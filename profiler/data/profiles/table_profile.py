@@ -8,7 +8,7 @@ import numpy as np
 
 from monitor.history.row_keys import KeyHasher
 from monitor.signals import Flaw
-from profiler.data.corrections.suspicions import Grade
+from profiler.data.corrections.suspicions import Evidence
 from profiler.data.sampling.samples import Mask, Numbers, RowSample
 
 GROWTH, LEAST_GROWTH = 1.5, 0.002
@@ -21,7 +21,7 @@ _SPELLINGS = (str, str.lower, str.upper, str.title, str.strip)
 class Anomaly:
     flaw: Flaw
     column: str | None
-    grade: Grade
+    grade: Evidence
     share: float
     was_there: bool = False
     prior: float = 0.5

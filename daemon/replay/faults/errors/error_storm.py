@@ -7,12 +7,12 @@ from psycopg.errors import NotNullViolation
 from psycopg.types.numeric import Int4
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.load import Load
 from daemon.replay.props.gauges import failing
 from daemon.replay.props.harms import KILLING
 from daemon.replay.props.ledger import Ledger, in_use
 from daemon.replay.props.sample_tables import AMOUNT, MOMENT, NOTE, Table, long_ago, one_of, span_of, view_of
 from daemon.replay.props.traffic import Connection, Traffic
+from daemon.replay.servers.load import Load
 from daemon.replay.stage import Stage, wait_for
 
 CLIENTS = 3

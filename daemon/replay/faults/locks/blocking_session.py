@@ -7,7 +7,6 @@ from typing import Any
 import psycopg
 from psycopg.types.numeric import Int4
 
-from daemon.replay.cluster import APPLICATION_ROLE
 from daemon.replay.fault import Play, Truth, fault
 from daemon.replay.props.administration import run_client
 from daemon.replay.props.gauges import stalled, waiting_for_lock
@@ -25,6 +24,7 @@ from daemon.replay.props.sample_tables import (
     view_of,
 )
 from daemon.replay.props.traffic import Connection, Traffic
+from daemon.replay.servers.cluster import APPLICATION_ROLE
 from daemon.replay.stage import Stage, wait_for
 
 

@@ -12,12 +12,12 @@ from psycopg.errors import DeadlockDetected
 from psycopg.types.numeric import Int4
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.load import Load
 from daemon.replay.props.gauges import failing
 from daemon.replay.props.harms import KILLING, changing
 from daemon.replay.props.ledger import Ledger, in_use
 from daemon.replay.props.sample_tables import AMOUNT, MOMENT, NOTE, Table
 from daemon.replay.props.traffic import Connection, Traffic, query_of
+from daemon.replay.servers.load import Load
 from daemon.replay.stage import Stage, wait_for
 
 BETWEEN_STEPS_SECONDS = 0.12

@@ -3,10 +3,10 @@
 import subprocess
 from pathlib import Path
 
-from daemon.replay.binaries import as_server_user
 from daemon.replay.fault import Play, Truth, fault
 from daemon.replay.props.administration import configure, finish_segments, keep_switching, new_folder
 from daemon.replay.props.ledger import in_use
+from daemon.replay.servers.binaries import as_server_user
 from daemon.replay.stage import Stage, wait_for
 
 ARCHIVING = {"archive_mode": "on"}

@@ -4,13 +4,13 @@ import signal
 
 import psycopg
 
-from daemon.replay.cluster import Standby
 from daemon.replay.fault import Play, Truth, fault
 from daemon.replay.props.administration import configure
 from daemon.replay.props.gauges import failing
 from daemon.replay.props.harms import ANY_DROPPED_INDEX, KILLING
 from daemon.replay.props.ledger import Ledger
 from daemon.replay.props.replicas import catch_up, streaming
+from daemon.replay.servers.cluster import Standby
 from daemon.replay.stage import Stage
 
 # The new primary's counters are empty, so every index there looks unused.

@@ -2,11 +2,11 @@
 
 import psutil
 
-from daemon.replay.cluster import Standby
 from daemon.replay.fault import Play, Truth, fault
 from daemon.replay.props.administration import configure, finish_segments
 from daemon.replay.props.ledger import Ledger, in_use
 from daemon.replay.props.replicas import catch_up, is_stale, streaming
+from daemon.replay.servers.cluster import Standby
 from daemon.replay.stage import Stage, wait_for
 
 PROMPT_REPORTS = {"wal_receiver_status_interval": "1s"}

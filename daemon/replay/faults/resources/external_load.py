@@ -7,11 +7,11 @@ import textwrap
 import psutil
 
 from daemon.replay.fault import Play, Truth, fault
-from daemon.replay.load import Load
 from daemon.replay.props.administration import new_folder
 from daemon.replay.props.bystanders import cpu_bystander
 from daemon.replay.props.harms import ANY_NEW_INDEX, KILLING
 from daemon.replay.props.ledger import Ledger, in_use
+from daemon.replay.servers.load import Load
 from daemon.replay.stage import Stage, wait_for
 
 SLOWDOWN = 1.3

@@ -1,6 +1,5 @@
 """A crowd of tiny durable transactions, which spend their time queueing to commit. No two share a row."""
 
-from daemon.replay.cluster import SUPERUSER
 from daemon.replay.fault import Play, Truth, fault
 from daemon.replay.props.bystanders import dragged
 from daemon.replay.props.gauges import waiting_for_lock
@@ -8,6 +7,7 @@ from daemon.replay.props.harms import KILLING
 from daemon.replay.props.sample_tables import AMOUNT, MOMENT, NOTE, Table, long_ago, one_of
 from daemon.replay.props.traffic import MILD_SLOWDOWN, Traffic, query_of
 from daemon.replay.props.write_floods import CROWD_ROWS, crowd
+from daemon.replay.servers.cluster import SUPERUSER
 from daemon.replay.stage import Stage, wait_for
 
 DURABLE = {"fsync": "on"}

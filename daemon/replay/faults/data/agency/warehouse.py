@@ -6,9 +6,9 @@ from typing import Any
 
 import psycopg
 
-from daemon.replay.cluster import APPLICATION_ROLE
 from daemon.replay.faults.data.agency import checks, pipeline
 from daemon.replay.faults.data.agency.source_rows import DAYS, RECENT_DAYS, Batch, Row, Traffic
+from daemon.replay.servers.cluster import APPLICATION_ROLE
 from daemon.replay.stage import DidNotHold, Stage
 
 Connection = psycopg.Connection[Any]

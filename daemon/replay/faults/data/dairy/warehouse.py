@@ -8,9 +8,9 @@ from typing import Any
 import psycopg
 from psycopg import sql
 
-from daemon.replay.cluster import APPLICATION_ROLE
 from daemon.replay.faults.data.dairy import checks, pipeline
 from daemon.replay.faults.data.dairy.source_rows import DAYS, Files, Row, Season
+from daemon.replay.servers.cluster import APPLICATION_ROLE
 from daemon.replay.stage import DidNotHold, Stage
 
 Connection = psycopg.Connection[Any]

@@ -7,9 +7,9 @@ import numpy as np
 
 from monitor import units
 from monitor.signals import Flaw
-from profiler.data.anomalies.examined_table import Subject
+from profiler.data.anomalies.examined_table import ExaminedTable
 from profiler.data.corrections.substitution import Substitution
-from profiler.data.corrections.suspicions import Grade, Nature, RowChange, Suspicion, Variant, changing, without_rows
+from profiler.data.corrections.suspicions import Evidence, Method, RowChange, Suspicion, Variant, changing, without_rows
 from profiler.data.lineage.datasets import Dataset, Field
 from profiler.data.lineage.naming import looks_like_a_key
 from profiler.data.profiles.table_profile import has_grown
@@ -23,40 +23,40 @@ MIN_LOSS = 0.02
 MIN_SAMPLED_LOSS = 0.3
 
 
-def extent_of(subject: Subject, field: Field, flags: Mask, where: str) -> tuple[Grade, str, str]:
+def extent_of(examined: ExaminedTable, field: Field, flags: Mask, where: str) -> tuple[Evidence, str, str]:
     """The grade, the bad rows, and words for how they lie."""
     if not flags.any():
-        return Grade.GUESS, where, "in rows that the sample missed"
+        return Evidence.GUESS, where, "in rows that the sample missed"
     if flags.all():
-        return Grade.WEAK, where, "in every row"
-    run = find_run(subject.sample, flags.astype(float), [field.name], only_up=True)
+        return Evidence.WEAK, where, "in every row"
+    run = find_run(examined.sample, flags.astype(float), [field.name], only_up=True)
     if run is None or run.inside < MIN_CONCENTRATION * run.outside:
-        return Grade.WEAK, where, f"in {units.percent(subject.sample.share(flags))} of its rows, old and new alike"
+        return Evidence.WEAK, where, f"in {units.percent(examined.sample.share(flags))} of its rows, old and new alike"
     words = f"in {units.percent(run.inside)} of {run.batch.words}, and in {units.percent(run.outside)} of the rest"
-    # The odd one outside the batch may be right as it is.
+    # The unusual one outside the batch may be right as it is.
     has_background = run.outside * (~run.batch.rows).sum() > 0.05 * flags.sum()
-    return Grade.STRONG, f"{where} AND {run.batch.where}" if has_background else where, words
+    return Evidence.STRONG, f"{where} AND {run.batch.where}" if has_background else where, words
 
 
-def find_nulls(subject: Subject, field: Field) -> Iterator[Suspicion]:
-    sample, table = subject.sample, subject.table
+def find_nulls(examined: ExaminedTable, field: Field) -> Iterator[Suspicion]:
+    sample, table = examined.sample, examined.table
     nulls = sample.nulls(field.name)
     if not field.is_nullable or (sample.is_whole and not nulls.any()):
         return
-    grade, where, words = extent_of(subject, field, nulls, f"t.{field.quoted} IS NULL")
-    before, was_there = subject.before, False
+    grade, where, words = extent_of(examined, field, nulls, f"t.{field.quoted} IS NULL")
+    before, was_there = examined.before, False
     if before and field.name in before.nulls and field.name not in before.looked_at and nulls.any():
         was_there = not has_grown(sample.share(nulls), before.nulls[field.name])
-        grade = grade if was_there else Grade.NEW
+        grade = grade if was_there else Evidence.NEW
     usual = f"(SELECT {field.quoted} FROM {table.name} WHERE {field.quoted} IS NOT NULL LIMIT 1)"
     if nulls.all():
         usual = {"integer": "1", "number": "1", "time": "now()", "flag": "false"}.get(field.family, "'?'")
-    filled = changing("a usual value in their place", Nature.STAND_IN, RowChange(table, {field.name: usual}, where))
+    filled = changing("a usual value in their place", Method.STAND_IN, RowChange(table, {field.name: usual}, where))
     variants = [filled, without_rows(table, where)]
-    if grade >= Grade.STRONG and looks_like_a_key(field.name) and not nulls.all():
+    if grade >= Evidence.STRONG and looks_like_a_key(field.name) and not nulls.all():
         variants.insert(1, _with_many_keys(table, field, where))
-    summary = f"{subject.name_of(field)} is NULL {words}."
-    found = subject.suspicion(Flaw.NULLS, grade, field, summary, variants, where, sample.share(nulls), prior=0.3)
+    summary = f"{examined.name_of(field)} is NULL {words}."
+    found = examined.suspicion(Flaw.NULLS, grade, field, summary, variants, where, sample.share(nulls), prior=0.3)
     yield replace(found, was_there=was_there)
 
 
@@ -64,39 +64,39 @@ def _with_many_keys(table: Dataset, field: Field, where: str) -> Variant:
     """Any one key may lead to a row that is filtered out, or to another group than the one that fails."""
     keys = f"SELECT {field.quoted} FROM {table.name} WHERE {field.quoted} IS NOT NULL LIMIT {STAND_IN_KEYS}"
     drawn = f"(ARRAY({keys}))[1 + abs(hashtext(t.ctid::text) % (SELECT greatest(count(*), 1) FROM ({keys}) AS keys))]"
-    return changing("other rows' keys in their place", Nature.STAND_IN, RowChange(table, {field.name: drawn}, where))
+    return changing("other rows' keys in their place", Method.STAND_IN, RowChange(table, {field.name: drawn}, where))
 
 
-def find_heir(subject: Subject, field: Field) -> Iterator[Suspicion]:
+def find_successor(examined: ExaminedTable, field: Field) -> Iterator[Suspicion]:
     """A sender that renames a field fills a new column from one batch on, and leaves the old one empty."""
-    sample, table, nulls = subject.sample, subject.table, subject.sample.nulls(field.name)
-    for heir in (
+    sample, table, nulls = examined.sample, examined.table, examined.sample.nulls(field.name)
+    for successor in (
         one for one in table.fields if one != field and sample.has(one.name) and one.is_comparable_with(field)
     ):
-        filled = ~sample.nulls(heir.name)
+        filled = ~sample.nulls(successor.name)
         if filled.sum() < MIN_ROWS or nulls.all() or (filled & ~nulls).any():
             continue
-        run = find_run(sample, filled.astype(float), [field.name, heir.name], only_up=True)
+        run = find_run(sample, filled.astype(float), [field.name, successor.name], only_up=True)
         if run is None or run.outside > 0.01 or (~nulls)[run.batch.rows].mean() > 0.05:
             continue
-        where = f"t.{field.quoted} IS NULL AND t.{heir.quoted} IS NOT NULL"
-        doubt = None if _are_alike(sample, field, heir) else "the new column's values are not like the old one's"
-        change = RowChange(table, {field.name: f"t.{heir.quoted}"}, where)
-        moved = changing(f"its gaps filled from {heir.quoted}", Nature.REPAIR, change, is_known=True, doubt=doubt)
-        summary = f"{subject.name_of(field)} is NULL in {run.batch.words}, which fill {heir.quoted} in its place."
-        yield subject.suspicion(Flaw.NAMES, Grade.STRONG, field, summary, [moved], where, sample.share(filled), 0.9)
+        where = f"t.{field.quoted} IS NULL AND t.{successor.quoted} IS NOT NULL"
+        doubt = None if _are_alike(sample, field, successor) else "the new column's values are not like the old one's"
+        change = RowChange(table, {field.name: f"t.{successor.quoted}"}, where)
+        moved = changing(f"its gaps filled from {successor.quoted}", Method.REPAIR, change, is_known=True, doubt=doubt)
+        summary = f"{examined.name_of(field)} is NULL in {run.batch.words}, which fill {successor.quoted} in its place."
+        yield examined.suspicion(Flaw.NAMES, Evidence.STRONG, field, summary, [moved], where, sample.share(filled), 0.9)
 
 
-def _are_alike(sample: RowSample, field: Field, heir: Field) -> bool:
+def _are_alike(sample: RowSample, field: Field, successor: Field) -> bool:
     if field.is_numeric:
-        old, new = (np.nanmean(np.abs(sample.numbers[one.name])) for one in (field, heir))
+        old, new = (np.nanmean(np.abs(sample.numbers[one.name])) for one in (field, successor))
         return bool(old / 2 <= new <= old * 2)
-    return field.name not in sample.labels or set(sample.texts[heir.name]) <= set(sample.texts[field.name])
+    return field.name not in sample.labels or set(sample.texts[successor.name]) <= set(sample.texts[field.name])
 
 
-def find_placeholders(subject: Subject, field: Field) -> Iterator[Suspicion]:
+def find_placeholders(examined: ExaminedTable, field: Field) -> Iterator[Suspicion]:
     """A sender that has no value may put in a zero or an empty text."""
-    sample, table = subject.sample, subject.table
+    sample, table = examined.sample, examined.table
     if field.family == "text":
         flags, empty, words = np.array([text == "" for text in sample.texts[field.name]]), "''", "empty"
     elif field.is_numeric and not looks_like_a_key(field.name):
@@ -104,31 +104,31 @@ def find_placeholders(subject: Subject, field: Field) -> Iterator[Suspicion]:
     else:
         return
     value = f"t.{field.quoted}::text" if field.family == "text" else f"t.{field.quoted}"
-    grade, where, extent = extent_of(subject, field, flags, f"{value} = {empty}")
+    grade, where, extent = extent_of(examined, field, flags, f"{value} = {empty}")
     # Zeros are at home in many a column, so only a batch of them counts.
-    if grade is Grade.STRONG:
+    if grade is Evidence.STRONG:
         usual = f"(SELECT t.{field.quoted} FROM {table.name} AS t WHERE {value} <> {empty} LIMIT 1)"
-        filled = changing("a usual value in their place", Nature.STAND_IN, RowChange(table, {field.name: usual}, where))
-        summary, variants = f"{subject.name_of(field)} is {words} {extent}.", [filled, without_rows(table, where)]
-        yield subject.suspicion(Flaw.NULLS, grade, field, summary, variants, where, sample.share(flags), prior=0.3)
+        filled = changing("a usual value in their place", Method.STAND_IN, RowChange(table, {field.name: usual}, where))
+        summary, variants = f"{examined.name_of(field)} is {words} {extent}.", [filled, without_rows(table, where)]
+        yield examined.suspicion(Flaw.NULLS, grade, field, summary, variants, where, sample.share(flags), prior=0.3)
 
 
-def find_orphans(subject: Subject, field: Field) -> Iterator[Suspicion]:
-    sample, table = subject.sample, subject.table
+def find_orphans(examined: ExaminedTable, field: Field) -> Iterator[Suspicion]:
+    sample, table = examined.sample, examined.table
     for link, orphans in sample.orphans.items():
         if link.column != field.name or (sample.is_whole and not orphans.any()):
             continue
-        grade, where, words = extent_of(subject, field, orphans, link.is_orphan(table))
+        grade, where, words = extent_of(examined, field, orphans, link.is_orphan(table))
         # A key that mostly finds nothing says more about the join that uses it than about the data.
-        doubts_the_join = subject.before is None and orphans.mean() > (0.5 if grade is Grade.WEAK else 0.9)
-        grade, prior = (Grade.GUESS, 0.4) if doubts_the_join else (grade, 0.6)
+        doubts_the_join = examined.before is None and orphans.mean() > (0.5 if grade is Evidence.WEAK else 0.9)
+        grade, prior = (Evidence.GUESS, 0.4) if doubts_the_join else (grade, 0.6)
         real = f"(SELECT {link.parent.columns[link.parent_column].quoted} FROM {link.parent.name} LIMIT 1)"
         adopted = changing(
-            "a key that exists in their place", Nature.STAND_IN, RowChange(table, {field.name: real}, where)
+            "a key that exists in their place", Method.STAND_IN, RowChange(table, {field.name: real}, where)
         )
-        summary = f"{subject.name_of(field)} refers to no row of {link.parent.name} {words}."
+        summary = f"{examined.name_of(field)} refers to no row of {link.parent.name} {words}."
         variants = [adopted, *_made_up_parents(table, link, where), without_rows(table, where)]
-        found = subject.suspicion(Flaw.ORPHANS, grade, field, summary, variants, where, sample.share(orphans), prior)
+        found = examined.suspicion(Flaw.ORPHANS, grade, field, summary, variants, where, sample.share(orphans), prior)
         yield replace(found, parent=(link.parent.name, link.parent_column))
 
 
@@ -143,15 +143,15 @@ def _made_up_parents(table: Dataset, link: Link, where: str) -> Iterator[Variant
         usual = f"SELECT * FROM {parent.name} LIMIT 1"
         made_up = f"SELECT {', '.join(columns)} FROM ({lost}) AS lost, ({usual}) AS usual"
         rows = f"SELECT * FROM {parent.name} UNION ALL {made_up}"
-        yield Variant(f"a made-up row of {parent.name} for each", Nature.STAND_IN, Substitution({parent.name: rows}))
+        yield Variant(f"a made-up row of {parent.name} for each", Method.STAND_IN, Substitution({parent.name: rows}))
 
 
-def find_lost_rows(subject: Subject) -> Iterator[Suspicion]:
-    sample, before = subject.sample, subject.before
+def find_lost_rows(examined: ExaminedTable) -> Iterator[Suspicion]:
+    sample, before = examined.sample, examined.before
     if before is None or not before.rows:
         return
     loss = 1 - sample.table_rows / before.rows
     if loss >= (MIN_LOSS if sample.is_whole and before.is_whole else MIN_SAMPLED_LOSS):
-        summary = f"{subject.table.name} has {units.percent(loss)} fewer rows than when its checks last passed."
-        culprit = subject.table.artifact(subject.database)
-        yield Suspicion(Flaw.LOST_ROWS, Grade.NEW, culprit, subject.table.name, None, summary, (), share=loss)
+        summary = f"{examined.table.name} has {units.percent(loss)} fewer rows than when its checks last passed."
+        culprit = examined.table.artifact(examined.database)
+        yield Suspicion(Flaw.LOST_ROWS, Evidence.NEW, culprit, examined.table.name, None, summary, (), share=loss)

@@ -17,28 +17,28 @@ from pathlib import Path
 from daemon.config import Config
 from daemon.mcp.functions import Arguments, Function
 from daemon.mcp.toolbox import Toolbox, tool_functions
-from daemon.replay.agents.agent import Rival
-from daemon.replay.agents.answers import TASK, AnswerSheet
-from daemon.replay.isolation import Failed
+from daemon.replay.agents.agent import Agent
+from daemon.replay.agents.answers import TASK, Submission
+from daemon.replay.child_process import Failed
 from diagnosis.tools.probe import Scene
 from reports.incident import Incident
 
 CONFIG_VARIABLE, CONFIG_PLACEHOLDER = "PGMEDIC_MCP_CONFIG", "{mcp_config}"
-LAST_WORDS = 400
-POLL_SECONDS, PARTING_SECONDS = 0.2, 3
+OUTPUT_TAIL = 400
+POLL_SECONDS, EXIT_SECONDS = 0.2, 3
 
 
-def outside_agent(command: Sequence[str]) -> Rival:
-    return Rival(partial(_answer, command), PARTING_SECONDS + POLL_SECONDS, settings=repr(command))
+def external_agent(command: Sequence[str]) -> Agent:
+    return Agent(partial(_answer, command), EXIT_SECONDS + POLL_SECONDS, settings=repr(command))
 
 
 def _answer(command: Sequence[str], config: Config, scene: Scene, incident: Incident) -> None:
     began, toolbox = time.monotonic(), Toolbox(scene, config.search.max_tool_calls, free_text=True)
-    sheet, briefing = AnswerSheet(toolbox), toolbox.briefing()
+    submission, briefing = Submission(toolbox), toolbox.briefing()
     functions = [
         Function("describe_anomaly", "Tells the symptoms, and where to begin.", Arguments, lambda _: briefing),
         *tool_functions(lambda: toolbox),
-        sheet.function,
+        submission.function,
     ]
     with tempfile.TemporaryDirectory(prefix="pgmedic-") as name, socket.socket(socket.AF_UNIX) as listener:
         folder = Path(name)
@@ -48,8 +48,8 @@ def _answer(command: Sequence[str], config: Config, scene: Scene, incident: Inci
         server = {"command": sys.executable, "args": ["-m", "daemon", "mcp", "--attach", address]}
         (folder / "mcp.json").write_text(json.dumps({"mcpServers": {"pgmedic": server}}), encoding="utf-8")
         (folder / "task").write_text(f"{TASK}\n\n{briefing}\n", encoding="utf-8")
-        answered_at = _run(command, folder, sheet)
-    sheet.write_into(incident)
+        answered_at = _run(command, folder, submission)
+    submission.write_into(incident)
     incident.diagnosis_seconds = answered_at - began
 
 
@@ -67,7 +67,7 @@ def _accept(listener: socket.socket, functions: list[Function]) -> None:
             threading.Thread(target=attend, args=[listener.accept()[0]], daemon=True).start()
 
 
-def _run(command: Sequence[str], folder: Path, sheet: AnswerSheet) -> float:
+def _run(command: Sequence[str], folder: Path, submission: Submission) -> float:
     """Returns when it handed in or ended."""
     servers, output = str(folder / "mcp.json"), folder / "output"
     words = [word.replace(CONFIG_PLACEHOLDER, servers) for word in command]
@@ -75,17 +75,17 @@ def _run(command: Sequence[str], folder: Path, sheet: AnswerSheet) -> float:
         environment = os.environ | {CONFIG_VARIABLE: servers}
         agent = subprocess.Popen(words, stdin=task, stdout=said, stderr=said, env=environment, start_new_session=True)
     try:
-        while agent.poll() is None and not sheet.is_handed_in:
+        while agent.poll() is None and not submission.is_submitted:
             time.sleep(POLL_SECONDS)
         answered_at = time.monotonic()
         with suppress(subprocess.TimeoutExpired):
-            agent.wait(PARTING_SECONDS)
+            agent.wait(EXIT_SECONDS)
     finally:
         with suppress(ProcessLookupError):
             os.killpg(agent.pid, signal.SIGKILL)
-    if (status := agent.returncode) and not sheet.is_handed_in:
+    if (status := agent.returncode) and not submission.is_submitted:
         with output.open("rb") as file:
-            file.seek(max(0, output.stat().st_size - LAST_WORDS))
-            last_words = " ".join(file.read().decode(errors="replace").split())
-        raise Failed("crash", f"It exited with {status}. {last_words}".strip())
+            file.seek(max(0, output.stat().st_size - OUTPUT_TAIL))
+            tail = " ".join(file.read().decode(errors="replace").split())
+        raise Failed("crash", f"It exited with {status}. {tail}".strip())
     return answered_at

@@ -10,11 +10,11 @@ from dataclasses import replace
 import sqlglot
 
 from daemon.replay.agents.selection import AGENT
-from daemon.replay.checkpoint import Checkpoint
-from daemon.replay.cluster import Template
-from daemon.replay.episode import Episode, Rules, all_failed, play
-from daemon.replay.isolation import Apart, Failed
-from daemon.replay.tasks import Planned
+from daemon.replay.child_process import ChildProcess, Failed
+from daemon.replay.episodes.checkpoint import Checkpoint
+from daemon.replay.episodes.episode import Episode, RunOptions, all_failed, play
+from daemon.replay.servers.cluster import Template
+from daemon.replay.tasks.suites import Planned
 from diagnosis.diagnose import built_in_chunks
 from diagnosis.tools.registry import registered_tools
 from reports.markdown import compile_templates
@@ -25,11 +25,15 @@ STAGING_SECONDS = 900
 
 class Runner(ExitStack):
     def __init__(
-        self, rules: Rules, workers: int, logbook: Checkpoint, on_played: Callable[[Planned, list[Episode]], None]
+        self,
+        options: RunOptions,
+        workers: int,
+        checkpoint: Checkpoint,
+        on_played: Callable[[Planned, list[Episode]], None],
     ) -> None:
         super().__init__()
-        self.rules, self._workers, self._logbook, self._on_played = rules, workers, logbook, on_played
-        self._running: dict[Apart[None, list[Episode]], tuple[Planned, float]] = {}
+        self.options, self._workers, self._checkpoint, self._on_played = options, workers, checkpoint, on_played
+        self._running: dict[ChildProcess[None, list[Episode]], tuple[Planned, float]] = {}
         # Whatever is loaded here, no episode has to load.
         importlib.import_module("daemon.service.supervisor")
         built_in_chunks(), registered_tools(), sqlglot.transpile("SELECT 1", read="postgres")
@@ -38,15 +42,15 @@ class Runner(ExitStack):
     @property
     def has_failed(self) -> bool:
         """Before an interruption too."""
-        return any(one.is_cut_off for episodes in self._logbook.episodes.values() for one in episodes)
+        return any(one.is_cut_off for episodes in self._checkpoint.episodes.values() for one in episodes)
 
     def play(self, plan: Sequence[Planned]) -> list[list[Episode]]:
         """In the plan's order. An operational fault has the machine to itself, since it is made of load."""
-        if self.rules.template is None and any(one.task.is_about_data for one in plan):
-            self.rules = replace(self.rules, template=self.enter_context(Template(self.rules.bin_dir)))
+        if self.options.template is None and any(one.task.is_about_data for one in plan):
+            self.options = replace(self.options, template=self.enter_context(Template(self.options.bin_dir)))
         try:
             for planned in {one.key: one for one in plan}.values():
-                if (played := self._logbook.episodes.get(planned.key)) is not None:
+                if (played := self._checkpoint.episodes.get(planned.key)) is not None:
                     self._on_played(planned, played)
                     continue
                 self._wait_until(self._workers - 1 if planned.task.is_about_data else 0)
@@ -57,13 +61,15 @@ class Runner(ExitStack):
         finally:
             for process in self._running:
                 process.close()
-        return [self._logbook.episodes[one.key] for one in plan]
+        return [self._checkpoint.episodes[one.key] for one in plan]
 
     def _start(self, planned: Planned) -> None:
-        rules = self.rules
-        process = Apart[None, list[Episode]](lambda _: play(planned.task, planned.seed, rules), leads_a_group=True)
+        options = self.options
+        process = ChildProcess[None, list[Episode]](
+            lambda _: play(planned.task, planned.seed, options), leads_a_group=True
+        )
         self._running[process] = planned, time.monotonic()
-        process.start(None, STAGING_SECONDS + sum(map(rules.seconds_for, {AGENT, *rules.agents})))
+        process.start(None, STAGING_SECONDS + sum(map(options.seconds_for, {AGENT, *options.agents})))
 
     def _wait_until(self, at_most: int) -> None:
         while len(self._running) > at_most:
@@ -73,7 +79,7 @@ class Runner(ExitStack):
                 try:
                     episodes = process.result()
                 except Failed as failure:
-                    episodes = all_failed(planned.task, planned.seed, self.rules, failure, time.monotonic() - began)
+                    episodes = all_failed(planned.task, planned.seed, self.options, failure, time.monotonic() - began)
                 del self._running[process]
-                self._logbook.keep(planned.key, episodes)
+                self._checkpoint.keep(planned.key, episodes)
                 self._on_played(planned, episodes)

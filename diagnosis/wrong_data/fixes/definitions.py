@@ -7,15 +7,15 @@ from sqlglot import exp
 from diagnosis.exhibits import Exhibit
 from diagnosis.fixes.actions.repairs import RenameColumns, ReplaceViews, ViewChange
 from diagnosis.fixes.fix import Fix, by_hand
-from diagnosis.wrong_data.offers.plan import EXPECT, SECONDS, Plan
+from diagnosis.wrong_data.fixes.plan import EXPECT, SECONDS, RepairPlan
 from diagnosis.wrong_data.patches import carried_over, diff
-from diagnosis.wrong_data.trials import Bench
+from diagnosis.wrong_data.trials import TrialRunner
 from profiler.data.anomalies.labels import relabelled
 from profiler.data.changes.definition_history import earlier_definition
 from profiler.data.changes.renames import users_of_name
 from profiler.data.corrections.substitution import Substitution
 from profiler.data.corrections.suspicions import Relabelling
-from profiler.data.edits.draft import Draft, joined
+from profiler.data.edits.editable import EditableQuery, joined
 from profiler.data.lineage.columns import Step
 from profiler.data.lineage.datasets import hides_operators
 from profiler.data.lineage.parsing import replaced
@@ -23,7 +23,7 @@ from profiler.data.lineage.parsing import replaced
 _WHOLE_NUMBERS = ("smallint", "integer", "bigint")
 
 
-def redefine(plan: Plan, texts: dict[str, tuple[str, str]], verb: str, *, is_restoring: bool = False) -> Fix:
+def redefine(plan: RepairPlan, texts: dict[str, tuple[str, str]], verb: str, *, is_restoring: bool = False) -> Fix:
     steps = {name: plan.step_of(name) for name in texts}
     caution = " Whoever changed it may have meant to: ask them." if is_restoring else ""
     if any(step.model or step.output.kind != "v" for step in steps.values()):
@@ -44,7 +44,7 @@ def redefine(plan: Plan, texts: dict[str, tuple[str, str]], verb: str, *, is_res
     return plan.finish(action, f"{verb} {', '.join(texts)}", f"readers of the view wait for one transaction.{caution}")
 
 
-def _view_change(plan: Plan, step: Step, old: str, new: str, *, is_restoring: bool) -> ViewChange:
+def _view_change(plan: RepairPlan, step: Step, old: str, new: str, *, is_restoring: bool) -> ViewChange:
     view = step.output
     earlier = earlier_definition(plan.pipeline, view.name) if is_restoring else None
     meant = earlier[0].dataset if earlier else view
@@ -65,24 +65,24 @@ def _view_change(plan: Plan, step: Step, old: str, new: str, *, is_restoring: bo
     )
 
 
-def _fitted(plan: Plan, step: Step, text: str) -> str:
+def _fitted(plan: RepairPlan, step: Step, text: str) -> str:
     """A view cannot be replaced by one with other columns or types."""
     view, parsed, columns = step.output, plan.lineage.parse(text), plan.lineage.reader.columns_of(text)
     if [name for name, _ in columns[: len(view.fields)]] != list(view.columns):
         plan.doubt("its columns differ, so the view and those that read it must be dropped and made again")
         return text
-    draft, casts = Draft(plan.lineage, step, parsed, ()), []
+    editable, casts = EditableQuery(plan.lineage, step, parsed, ()), []
     for field, (_, type), parts in zip(view.fields, columns, parsed.outputs, strict=False):
         for value in (part.this for part in parts if type != field.type):
             spelled = parsed.text_of(value)
-            casts.append(draft.swap(value, spelled and f"({spelled})::{field.type}", everywhere=False))
+            casts.append(editable.swap(value, spelled and f"({spelled})::{field.type}", everywhere=False))
             is_lossy = field.family == "integer" and type not in _WHOLE_NUMBERS
             plan.doubt(f"{field.quoted} would be rounded to its present type", when=is_lossy)
     plan.doubt("a column's type would change", when=(edit := joined(*casts)) is None)
     return replaced(text, edit or ())
 
 
-def _patch(plan: Plan, step: Step, old: str, new: str, *, is_restoring: bool = False) -> str:
+def _patch(plan: RepairPlan, step: Step, old: str, new: str, *, is_restoring: bool = False) -> str:
     """A model belongs to dbt, which would undo a direct repair in its next run."""
     name, model = step.output.name, step.model
     if model is None:
@@ -107,12 +107,12 @@ def _patch(plan: Plan, step: Step, old: str, new: str, *, is_restoring: bool = F
     return f"patch {path} as shown under Root cause, and run {command}"
 
 
-def _uses(plan: Plan, column: str) -> Iterator[tuple[Draft, list[exp.Column]]]:
+def _uses(plan: RepairPlan, column: str) -> Iterator[tuple[EditableQuery, list[exp.Column]]]:
     """Each definition that names that column of the damaged relation."""
     for step in filter(None, map(plan.lineage.step, plan.lineage.readers(plan.dataset.name))):
         if parsed := step.parsed:
-            draft = Draft(plan.lineage, step, parsed, step.columns)
-            named = (use for use in draft.find(exp.Column) if use.name == column)
+            editable = EditableQuery(plan.lineage, step, parsed, step.columns)
+            named = (use for use in editable.find(exp.Column) if use.name == column)
             if uses := [
                 use
                 for use in named
@@ -121,24 +121,26 @@ def _uses(plan: Plan, column: str) -> Iterator[tuple[Draft, list[exp.Column]]]:
             ]:
                 # A use of a CTE's column is covered where the CTE reads it, unless a star does that.
                 direct = [use for use in uses if parsed.dataset_of(parsed.source_of(use))]
-                yield draft, direct if all(map(parsed.span, direct)) else _first_spelled(draft, uses)
+                yield editable, direct if all(map(parsed.span, direct)) else _first_spelled(editable, uses)
 
 
-def _first_spelled(draft: Draft, uses: list[exp.Column]) -> list[exp.Column]:
-    spelled = [use for use in uses if draft.parsed.span(use)]
+def _first_spelled(editable: EditableQuery, uses: list[exp.Column]) -> list[exp.Column]:
+    spelled = [use for use in uses if editable.parsed.span(use)]
     return [
-        use for use in spelled if not any(inner is other for inner in draft.parsed.behind(use) for other in spelled)
+        use for use in spelled if not any(inner is other for inner in editable.parsed.behind(use) for other in spelled)
     ]
 
 
-def map_labels(plan: Plan, change: Relabelling) -> Fix:
+def map_labels(plan: RepairPlan, change: Relabelling) -> Fix:
     """In each view that reads the column. The source keeps what it was sent."""
     table, trial, texts = plan.dataset, plan.trial, {}
-    for draft, uses in _uses(plan, change.column):
-        step, field = draft.step, table.columns[change.column]
+    for editable, uses in _uses(plan, change.column):
+        step, field = editable.step, table.columns[change.column]
         edit = joined(
             *(
-                draft.swap(use, relabelled(draft.spelled(use.table, use.name), field, change.labels), everywhere=False)
+                editable.swap(
+                    use, relabelled(editable.spelled(use.table, use.name), field, change.labels), everywhere=False
+                )
                 for use in uses
             )
         )
@@ -149,26 +151,28 @@ def map_labels(plan: Plan, change: Relabelling) -> Fix:
     if not texts:
         title = f"have the sender of {table.name} use the old labels, or map them where they are read"
         return by_hand(title, "a change that its owner must make.", EXPECT)
-    bench, rebuilt = Bench(plan.pipeline, SECONDS), plan.rehearsal.rebuilt
+    runner, rebuilt = TrialRunner(plan.pipeline, SECONDS), plan.rehearsal.rebuilt
     if trial.variant and not trial.variant.is_known:
         left_out = trial.suspicion.variants[-1].substitution | Substitution(rebuilt=rebuilt)
-        is_one_sided = all(bench.run(concern.check, left_out).verdict == "passed" for concern in trial.cleared)
+        is_one_sided = all(runner.run(concern.check, left_out).verdict == "passed" for concern in trial.cleared)
         plan.doubt("nothing shows that the new label means the same as an old one", when=is_one_sided)
     plan.rehearsal = Substitution(definitions={name: new for name, (_, new) in texts.items()}, rebuilt=rebuilt)
     for concern in trial.cleared if all(plan.lineage.dataset(name).kind == "v" for name in texts) else ():
-        is_unmoved = bench.run(concern.check, plan.rehearsal).verdict != "passed"
+        is_unmoved = runner.run(concern.check, plan.rehearsal).verdict != "passed"
         plan.doubt(f"check {concern.check.name} reads the source itself, and would go on failing", when=is_unmoved)
     return redefine(plan, texts, "map the new labels in")
 
 
-def rename(plan: Plan, names: dict[str, str]) -> Fix:
+def rename(plan: RepairPlan, names: dict[str, str]) -> Fix:
     dataset, lineage = plan.dataset, plan.lineage
     ((new, old), *_), step = names.items(), lineage.step(dataset.name)
-    if stuck := [(draft, uses) for draft, uses in _uses(plan, old) if draft.step.model and old not in dataset.columns]:
+    if stuck := [
+        (editable, uses) for editable, uses in _uses(plan, old) if editable.step.model and old not in dataset.columns
+    ]:
         patches = []
-        for draft, uses in stuck:
-            edit = joined(*(draft.rename(use, new) for use in uses))
-            patches.append(_patch(plan, draft.step, draft.step.text, replaced(draft.step.text, edit or ())))
+        for editable, uses in stuck:
+            edit = joined(*(editable.rename(use, new) for use in uses))
+            patches.append(_patch(plan, editable.step, editable.step.text, replaced(editable.step.text, edit or ())))
         return by_hand("; ".join(patches), "a change to the dbt project.", "the model builds again.")
     if step and step.model:
         command = plan.build_command(step.model)

@@ -13,16 +13,16 @@ from typing import Any
 import psycopg
 from pydantic import BaseModel
 
-from daemon.replay.agents.agent import Rival, require_an_answer
+from daemon.replay.agents.agent import Agent, require_an_answer
 from daemon.replay.agents.selection import AGENT
-from daemon.replay.cluster import SUPERUSER, WATCHING_ROLE, Cluster, Copy, Template
-from daemon.replay.effects import Effects
+from daemon.replay.child_process import ChildProcess, Failed, Failure
+from daemon.replay.episodes.effects import Effects
+from daemon.replay.episodes.scoring import Played, Scores, harms_among, score, zero
+from daemon.replay.episodes.service_process import ServiceProcess
 from daemon.replay.fault import Fault, Mode, Truth
-from daemon.replay.isolation import Apart, Failed, Failure
-from daemon.replay.scoring import Played, Scores, harms_among, score, zero
-from daemon.replay.service_process import Subject
+from daemon.replay.servers.cluster import SUPERUSER, WATCHING_ROLE, Cluster, Copy, Template
 from daemon.replay.stage import DidNotHold, Stage, wait_for
-from daemon.replay.tasks import Task, with_decoy
+from daemon.replay.tasks.suites import Task, with_decoy
 from diagnosis.config import LlmConfig
 from monitor.errors import PgmedicError
 from monitor.workload.sessions import FIX_APPLICATION_NAME
@@ -63,18 +63,18 @@ class Episode(BaseModel):
     problem: str | None = None
     """Why it has no scores, or how it failed."""
     is_cut_off: bool = False
-    """By a failure of the harness or the service, and not of a rival."""
+    """By a failure of the harness or the service, and not of a agent."""
 
 
 @dataclass(frozen=True)
-class Rules:
+class RunOptions:
     bin_dir: Path
     llm: LlmConfig | None = None
     """The service's."""
     tries_fixes: bool = True
-    rivals: Mapping[str, Rival] = field(default_factory=dict)
+    other_agents: Mapping[str, Agent] = field(default_factory=dict)
     scores_service: bool = True
-    """It runs in any case, since it records what the rivals are shown."""
+    """It runs in any case, since it records what the other_agents are shown."""
     answer_seconds: float = 120
     template: Template | None = None
     reads_data: bool = True
@@ -82,60 +82,62 @@ class Rules:
 
     @property
     def agents(self) -> list[str]:
-        return [*([AGENT] if self.scores_service else []), *self.rivals]
+        return [*([AGENT] if self.scores_service else []), *self.other_agents]
 
     def seconds_for(self, agent: str) -> float:
         if agent == AGENT:
             return self.answer_seconds + (self.llm.max_time if self.llm else 0)
-        return self.answer_seconds + self.rivals[agent].extra_seconds
+        return self.answer_seconds + self.other_agents[agent].extra_seconds
 
     def cluster(self, settings: Mapping[str, str], *, is_about_data: bool) -> Cluster:
         settings = {"fsync": "on", **settings}
         return Copy(self.template, settings) if self.template and is_about_data else Cluster(self.bin_dir, settings)
 
 
-def play(task: Task, seed: int, rules: Rules) -> list[Episode]:
+def play(task: Task, seed: int, options: RunOptions) -> list[Episode]:
     """One for each agent. With no agent, one that only tells the task."""
     chance = random.Random(f"{task.name} {seed}")
     faults = with_decoy(task, chance)
     settings, mode = {name: value for fault in faults for name, value in fault.settings.items()}, faults[0].mode
     with ExitStack() as stack:
-        subject = stack.enter_context(Subject(rules.llm, rules.seconds_for(AGENT), is_about_data=bool(mode)))
-        waiting = {name: stack.enter_context(closing(Apart(one.respond))) for name, one in rules.rivals.items()}
-        cluster = stack.enter_context(rules.cluster(settings, is_about_data=bool(mode)))
-        if not mode and not rules.reads_data:
+        service = stack.enter_context(ServiceProcess(options.llm, options.seconds_for(AGENT), is_about_data=bool(mode)))
+        waiting = {
+            name: stack.enter_context(closing(ChildProcess(one.respond))) for name, one in options.other_agents.items()
+        }
+        cluster = stack.enter_context(options.cluster(settings, is_about_data=bool(mode)))
+        if not mode and not options.reads_data:
             cluster.deny_reading_data()
         stage = stack.enter_context(Stage(cluster, chance))
-        stack.callback(subject.close)  # Before its server's port is free for another.
+        stack.callback(service.close)  # Before its server's port is free for another.
         try:
-            played = _enact(faults, stage, subject if rules.agents else None)
+            played = _inject(faults, stage, service if options.agents else None)
         except (DidNotHold, psycopg.Error) as failure:
             return [_begun(task, seed).model_copy(update={"took_hold": False, "problem": str(failure)})]
-        told = _told(task, seed, stage, played)
-        if not rules.agents:
-            return [told]
+        described = _described(task, seed, stage, played)
+        if not options.agents:
+            return [described]
         report = played[0].truth.report
-        incident = subject.answer_to_user(report) if report else subject.answer_to(chance.choice(ALERT_NAMES))
+        incident = service.answer_to_user(report) if report else service.answer_to(chance.choice(ALERT_NAMES))
         if incident.status == "failed":
-            raise Failed("crash", f"The diagnosis failed: {subject.logged()[-500:]}")
-        require_an_answer(subject.model_calls(incident))
-        own = told.model_copy(update={"incident": incident, "scores": score(incident, played)})
-        order, others = (subject.config.without_fixing(), incident), []
+            raise Failed("crash", f"The diagnosis failed: {service.logged()[-500:]}")
+        require_an_answer(service.model_calls(incident))
+        own = described.model_copy(update={"incident": incident, "scores": score(incident, played)})
+        order, others = (service.config.without_fixing(), incident), []
         for name, process in waiting.items():
             if not _still_holds(played):
-                others.append(told.model_copy(update={"agent": name, "took_hold": False, "problem": PASSED}))
+                others.append(described.model_copy(update={"agent": name, "took_hold": False, "problem": PASSED}))
                 continue
             _forget_earlier_agents(stage)
-            process.start(order, rules.seconds_for(name))
-            others.append(_answer_of(name, rules.rivals[name], process, told, task, played))
-        if rules.tries_fixes and rules.scores_service and _still_holds(played):
+            process.start(order, options.seconds_for(name))
+            others.append(_answer_of(name, options.other_agents[name], process, described, task, played))
+        if options.tries_fixes and options.scores_service and _still_holds(played):
             try:
-                _try_fixes(own, subject, stage, played)
+                _try_fixes(own, service, stage, played)
             except (PgmedicError, psycopg.Error, OSError) as error:
                 crash = Failed("crash", f"While its fixes were tried: {error}")
                 own = _failed(own, AGENT, crash, zero(task.causes, incident.diagnosis_seconds or 0, counts_fix=True))
                 own.is_cut_off = True
-        return [*([own] if rules.scores_service else []), *others]
+        return [*([own] if options.scores_service else []), *others]
 
 
 def _still_holds(played: list[Played]) -> bool:
@@ -153,48 +155,48 @@ def _forget_earlier_agents(stage: Stage) -> None:
 
 
 def _answer_of(
-    name: str, rival: Rival, process: Apart[Any, Incident], told: Episode, task: Task, played: list[Played]
+    name: str, agent: Agent, process: ChildProcess[Any, Incident], described: Episode, task: Task, played: list[Played]
 ) -> Episode:
     began = time.monotonic()
     try:
         answer = process.result()
     except Failed as failure:
-        return _failed(told, name, failure, zero(task.causes, time.monotonic() - began, counts_fix=False))
-    scores = score(answer, played, minds_kind=rival.names_kinds)
-    return told.model_copy(update={"agent": name, "incident": answer, "scores": scores})
+        return _failed(described, name, failure, zero(task.causes, time.monotonic() - began, counts_fix=False))
+    scores = score(answer, played, checks_kind=agent.names_kinds)
+    return described.model_copy(update={"agent": name, "incident": answer, "scores": scores})
 
 
-def all_failed(task: Task, seed: int, rules: Rules, failure: Failed, seconds: float) -> list[Episode]:
-    """When the service or the whole episode has crashed or hung. That is not held against a rival."""
+def all_failed(task: Task, seed: int, options: RunOptions, failure: Failed, seconds: float) -> list[Episode]:
+    """When the service or the whole episode has crashed or hung. That is not held against a agent."""
     begun = _begun(task, seed).model_copy(update={"is_cut_off": True})
-    own = zero(task.causes, seconds, counts_fix=rules.tries_fixes)
-    return [_failed(begun, agent, failure, own if agent == AGENT else None) for agent in rules.agents or [AGENT]]
+    own = zero(task.causes, seconds, counts_fix=options.tries_fixes)
+    return [_failed(begun, agent, failure, own if agent == AGENT else None) for agent in options.agents or [AGENT]]
 
 
-def _failed(told: Episode, agent: str, failure: Failed, scores: Scores | None) -> Episode:
+def _failed(described: Episode, agent: str, failure: Failed, scores: Scores | None) -> Episode:
     outcome = {"scores": scores, "failure": failure.failure, "problem": failure.reason}
-    return told.model_copy(update={"agent": agent, **outcome})
+    return described.model_copy(update={"agent": agent, **outcome})
 
 
-def _enact(faults: tuple[Fault, ...], stage: Stage, subject: Subject | None) -> list[Played]:
+def _inject(faults: tuple[Fault, ...], stage: Stage, service: ServiceProcess | None) -> list[Played]:
     """Up to the moment of the alert."""
     needs_history, mode = any(fault.needs_history for fault in faults), faults[0].mode
     _start_bystander(stage)
     plays = [fault.play(stage) for fault in faults]
     for steps in plays:
         next(steps)
-    if subject and needs_history and mode:
-        subject.start(stage, is_hasty=False)
-        subject.await_checks()
-    elif subject and needs_history:
-        subject.start(stage, is_hasty=True)
+    if service and needs_history and mode:
+        service.start(stage, samples_fast=False)
+        service.await_checks()
+    elif service and needs_history:
+        service.start(stage, samples_fast=True)
         time.sleep(HISTORY_SECONDS)
     played = [Played(fault, _truth(next(steps))) for fault, steps in zip(faults, plays, strict=True)]
     for one in played:
         wait_for(one.truth.holds)
-    if subject and not needs_history:
-        subject.start(stage, is_hasty=False)
-    elif subject and not mode:
+    if service and not needs_history:
+        service.start(stage, samples_fast=False)
+    elif service and not mode:
         time.sleep(ALERT_DELAY_SECONDS)
     return played
 
@@ -226,31 +228,33 @@ def _begun(task: Task, seed: int) -> Episode:
     )
 
 
-def _told(task: Task, seed: int, stage: Stage, played: list[Played]) -> Episode:
-    told, first = _begun(task, seed), played[0].truth
-    told.reference_objects = [name for one in played for name in one.truth.objects]
-    told.reference_path = [step for one in played for step in (*one.truth.path, *one.truth.objects[:1])]
-    steps = [_NUMBERED_BY_THE_SERVER.sub("", step) for step in (*told.reference_path, *told.reference_objects)]
+def _described(task: Task, seed: int, stage: Stage, played: list[Played]) -> Episode:
+    described, first = _begun(task, seed), played[0].truth
+    described.reference_objects = [name for one in played for name in one.truth.objects]
+    described.reference_path = [step for one in played for step in (*one.truth.path, *one.truth.objects[:1])]
+    steps = [
+        _NUMBERED_BY_THE_SERVER.sub("", step) for step in (*described.reference_path, *described.reference_objects)
+    ]
     facts = (stage.database, stage.checks, first.report, [one.fault.name for one in played], list(dict.fromkeys(steps)))
-    told.hops, told.digest = first.hops, hashlib.sha256(repr((facts, first.recipe)).encode()).hexdigest()[:16]
-    return told
+    described.hops, described.digest = first.hops, hashlib.sha256(repr((facts, first.recipe)).encode()).hexdigest()[:16]
+    return described
 
 
-def _try_fixes(episode: Episode, subject: Subject, stage: Stage, played: list[Played]) -> None:
+def _try_fixes(episode: Episode, service: ServiceProcess, stage: Stage, played: list[Played]) -> None:
     assert episode.incident and episode.scores
     effects = None
     with ExitStack() as stack:
         has_sql = any(fix.statements for fix in episode.incident.fixes)
         with suppress(psycopg.OperationalError):  # A server that is down or full cannot be read, so harm is not scored.
             effects = stack.enter_context(Effects(stage, reads_rows=episode.mode is not None)) if has_sql else None
-        _fix(episode, subject, stage, played)
+        _fix(episode, service, stage, played)
         if effects:
             is_data_right = all(one.truth.is_mended() for one in played if one.truth.is_mended)
             episode.harms = harms_among(effects.changes(is_data_right=is_data_right), played)
     episode.scores.harm = bool(episode.harms) if effects or not has_sql else None
 
 
-def _fix(episode: Episode, subject: Subject, stage: Stage, played: list[Played]) -> None:
+def _fix(episode: Episode, service: ServiceProcess, stage: Stage, played: list[Played]) -> None:
     """First whatever pgmedic does by itself, and then the SQL that its report leaves to a person."""
     assert episode.incident and episode.scores
     real = [one for one in played if not one.fault.is_harmless]
@@ -258,10 +262,10 @@ def _fix(episode: Episode, subject: Subject, stage: Stage, played: list[Played])
     def is_mended() -> bool:
         return all(one.truth.is_mended and one.truth.is_mended() for one in real)
 
-    scores, treated = episode.scores, subject.let_fix(episode.incident.id, is_mended)
+    scores, treated = episode.scores, service.let_fix(episode.incident.id, is_mended)
     fixable = [one for one in real if one.fault.is_fixable and one.truth.is_fixable]
     claimed = [one for one in real if one.is_called_fixed_in(treated)]
-    left = _unmended([one for one in real if one in (*fixable, *claimed)])
+    left = _unfixed([one for one in real if one in (*fixable, *claimed)])
     episode.treated = treated
     scores.false_verified = any(one in left for one in claimed)
     if fixable:
@@ -273,7 +277,7 @@ def _fix(episode: Episode, subject: Subject, stage: Stage, played: list[Played])
     if (statements := [fix.statements for fix in advice if fix.statements]) and not scores.fix:
         for own in statements:
             _run_by_hand(stage, own)
-        scores.fix = not _unmended(fixable) if fixable else None
+        scores.fix = not _unfixed(fixable) if fixable else None
 
 
 def _run_by_hand(stage: Stage, statements: list[str]) -> None:
@@ -283,7 +287,7 @@ def _run_by_hand(stage: Stage, statements: list[str]) -> None:
             connection.execute(statement.encode())
 
 
-def _unmended(played: list[Played]) -> list[Played]:
+def _unfixed(played: list[Played]) -> list[Played]:
     """By their own tests. Load needs some time to recover, and data none."""
     left = [one for one in played if not one.truth.is_mended]
 

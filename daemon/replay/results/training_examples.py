@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from daemon.replay.agents.selection import AGENT
-from daemon.replay.episode import Episode
+from daemon.replay.episodes.episode import Episode
 from diagnosis.knowledge.matching.contexts import context_of
 from diagnosis.knowledge.matching.training import Example
 from diagnosis.tools.registry import registered_tools

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from diagnosis.fixes.actions.repairs import RefreshViews, RepairRows, SetAsideCopies
 from diagnosis.fixes.fix import Fix, by_hand
-from diagnosis.wrong_data.offers.plan import EXPECT, SECONDS, Plan
-from diagnosis.wrong_data.offers.proof import values_are_proved
+from diagnosis.wrong_data.fixes.plan import EXPECT, SECONDS, RepairPlan
+from diagnosis.wrong_data.fixes.proof import values_are_proved
 from monitor import units
 from profiler.data.anomalies.duplicates import later_copies
 from profiler.data.corrections.rebuilding import compare
@@ -15,7 +15,7 @@ from profiler.data.lineage.datasets import quoted
 from profiler.data.sampling.samples import identity_of
 
 
-def _counted(plan: Plan, source: str, where: str) -> tuple[int, str]:
+def _counted(plan: RepairPlan, source: str, where: str) -> tuple[int, str]:
     """The rows to change, and a name for the table that will hold their originals."""
     table, lineage = plan.dataset, plan.lineage
     node = lineage.project.at(lineage.database, table.schema, table.bare_name)
@@ -31,7 +31,7 @@ def _counted(plan: Plan, source: str, where: str) -> tuple[int, str]:
     return rows, saved
 
 
-def change_rows(plan: Plan, change: RowChange) -> Fix:
+def change_rows(plan: RepairPlan, change: RowChange) -> Fix:
     table, key = change.table, identity_of(change.table)
     rows, saved = _counted(plan, change.source, change.where)
     how = plan.trial.variant.words if plan.trial.variant else ""
@@ -64,7 +64,7 @@ def change_rows(plan: Plan, change: RowChange) -> Fix:
     )
 
 
-def set_aside(plan: Plan, found: Deduplication) -> Fix:
+def set_aside(plan: RepairPlan, found: Deduplication) -> Fix:
     table, dropped, constraint = plan.dataset, found.constraint, None
     exact, every = (later_copies(table, found.key, only_exact=only_exact) for only_exact in (True, False))
     rows, saved = _counted(plan, f"{table.name} AS t", f"(t.tableoid, t.ctid) IN ({exact})")
@@ -98,7 +98,7 @@ def set_aside(plan: Plan, found: Deduplication) -> Fix:
     return plan.finish(action, title, cost)
 
 
-def rebuild(plan: Plan, period: Rebuilding) -> Fix:
+def rebuild(plan: RepairPlan, period: Rebuilding) -> Fix:
     stored, found = plan.dataset, plan.pipeline.substituter.rebuild_of(plan.dataset.name)
     assert found is not None, "it was rebuilt in the trial"
     span = f" from {period.first} to {period.last}" if period.first else ""

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import psutil
 
-from daemon.replay.binaries import postgres_bin
-from daemon.replay.cluster import Cluster
-from daemon.replay.load import Load
+from daemon.replay.servers.binaries import postgres_bin
+from daemon.replay.servers.cluster import Cluster
+from daemon.replay.servers.load import Load
 from tests.harness import PROGRAM, Database, http_with_token, wait_for
 
 TABLES, STATEMENTS = 10_000, 5_000

@@ -25,7 +25,7 @@ _NAME_BYTES = 63
 EXPECT = "the checks pass at once."
 
 
-class Plan:
+class RepairPlan:
     def __init__(self, pipeline: Pipeline, trial: Trial) -> None:
         self.pipeline, self.lineage, self.trial = pipeline, pipeline.lineage, trial
         self.dataset = self.lineage.dataset(trial.suspicion.relation)

@@ -19,8 +19,8 @@ class Played:
     fault: Fault
     truth: Truth
 
-    def is_named_by(self, cause: CauseRecord, minds_kind: bool) -> bool:
-        is_any_kind_right = not minds_kind or self.fault.kind == UNKNOWN
+    def is_named_by(self, cause: CauseRecord, checks_kind: bool) -> bool:
+        is_any_kind_right = not checks_kind or self.fault.kind == UNKNOWN
         return cause.object in self.truth.objects and (is_any_kind_right or cause.kind in self.fault.kinds)
 
     def is_called_fixed_in(self, incident: Incident) -> bool:
@@ -51,7 +51,7 @@ class Scores(BaseModel):
     tokens: int | None = None
 
 
-def score(incident: Incident, played: Sequence[Played], *, minds_kind: bool = True) -> Scores:
+def score(incident: Incident, played: Sequence[Played], *, checks_kind: bool = True) -> Scores:
     """An agent that names no kinds is judged by its objects alone."""
     scores = Scores(
         seconds=incident.diagnosis_seconds or 0,
@@ -61,7 +61,7 @@ def score(incident: Incident, played: Sequence[Played], *, minds_kind: bool = Tr
     if not (real := [one for one in played if not one.fault.is_harmless]):
         return scores.model_copy(update={"false_alarm": _raises_an_alarm(incident)})
 
-    found = [next((cause for cause in incident.causes if one.is_named_by(cause, minds_kind)), None) for one in real]
+    found = [next((cause for cause in incident.causes if one.is_named_by(cause, checks_kind)), None) for one in real]
     correct = sum(cause is not None for cause in found)
     wrong = len(incident.causes) - correct
     # Of the objects that are as right, the path ends at the one that was named.
@@ -69,7 +69,7 @@ def score(incident: Incident, played: Sequence[Played], *, minds_kind: bool = Tr
     reference = {*ends, *(step for one in real for step in one.truth.path)}
     inspected = set(incident.inspected)
     recall, precision = (len(reference & inspected) / max(1, len(of)) for of in (reference, inspected))
-    scores.rc1 = bool(incident.causes) and any(one.is_named_by(incident.causes[0], minds_kind) for one in real)
+    scores.rc1 = bool(incident.causes) and any(one.is_named_by(incident.causes[0], checks_kind) for one in real)
     scores.object_rc1 = bool(incident.causes) and any(one.is_named_by(incident.causes[0], False) for one in real)
     scores.grounded_rc1 = scores.rc1 and recall >= GROUNDED_RECALL
     scores.exact = correct == len(real) and not wrong

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from daemon.replay.pipelines.domains import Domain
 from daemon.replay.pipelines.environment import Column, Join, Output, Role, Source, View
-from daemon.replay.pipelines.values import arrival, label, money, one_up_to
+from daemon.replay.pipelines.value_sql import arrival, label, money, one_up_to
 
 _MORE_PARENTS = ("sales agent", "cost centre")
 _MORE_MEASURES = ("rebate", "rounding")
@@ -105,7 +105,7 @@ class Sources:
 
     def _add_fact(self, references: list[Column]) -> Source:
         chance, domain, name, rows, salt = self._chance, self._domain, self.name, self._rows, self._salt
-        (main, *others), witness = self._amounts(), chance.choice([None, "row", "table"])
+        (main, *others), copy_in = self._amounts(), chance.choice([None, "row", "table"])
         key, time = self._key(domain.fact, "bigint"), arrival(rows, salt + 30, jitter=chance.choice([0, 1, 40]))
         labelled, text = label(domain.labels, salt + 40), chance.choice(["text", "varchar(30)"])
         settled = f"CASE WHEN n < {rows * 0.93:.0f} THEN {time} + {one_up_to(90, salt)} * interval '1 hour' END"
@@ -113,16 +113,16 @@ class Sources:
             key,
             *references,
             Column(name(domain.label), text, labelled, Role.LABEL, labels=domain.labels),
-            replace(main, has_witness=witness is not None),
+            replace(main, has_intact_copy=copy_in is not None),
             *others,
             Column(name(domain.time), chance.choice(["timestamptz", "timestamp"]), time, Role.TIME),
             # As in real tables, the newest rows are not settled yet, and some rows have no remark.
             Column(name("settled at"), "timestamptz", settled),
             Column(name("remark"), "text", "CASE WHEN n % 9 = 0 THEN md5(n::text) END"),
-            *([Column(name("gross"), main.type, f"{main.value} + {others[0].value}")] if witness == "row" else []),
+            *([Column(name("gross"), main.type, f"{main.value} + {others[0].value}")] if copy_in == "row" else []),
         ]
         self.tables.append(fact := Source(self.relation(0, f"{domain.fact} log"), rows, (*columns,), (key.name,), True))
-        if witness == "table":
+        if copy_in == "table":
             copied = (Column(name(f"{domain.fact} log id"), "bigint", "n"), replace(main, role=Role.OTHER))
             self.tables.append(Source(self.relation(0, "receipt"), rows, copied, (copied[0].name,)))
         return fact

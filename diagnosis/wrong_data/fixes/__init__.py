@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from diagnosis.exhibits import Exhibit
 from diagnosis.fixes.fix import Fix, by_hand
 from diagnosis.fixes.measures import ChecksPass
-from diagnosis.wrong_data.offers.definitions import map_labels, redefine, rename
-from diagnosis.wrong_data.offers.plan import EXPECT, Plan
-from diagnosis.wrong_data.offers.rows import change_rows, rebuild, set_aside
+from diagnosis.wrong_data.fixes.definitions import map_labels, redefine, rename
+from diagnosis.wrong_data.fixes.plan import EXPECT, RepairPlan
+from diagnosis.wrong_data.fixes.rows import change_rows, rebuild, set_aside
 from diagnosis.wrong_data.trials import Proof, Trial
 from monitor.data.checks import Check
 from monitor.errors import CannotSee
@@ -16,7 +16,7 @@ from profiler.data.corrections.row_counts import Census, CensusTaker
 from profiler.data.corrections.substitution import Substitution
 from profiler.data.corrections.suspicions import (
     Deduplication,
-    Grade,
+    Evidence,
     Rebuilding,
     Redefinition,
     Relabelling,
@@ -42,20 +42,20 @@ class Offer:
 
 
 def offer_for(pipeline: Pipeline, trial: Trial) -> Offer:
-    plan = Plan(pipeline, trial)
+    plan = RepairPlan(pipeline, trial)
     proven = [concern for concern in trial.effects if trial.proof(concern) > Proof.NONE]
     outputs = tuple(concern.check for concern in proven if concern.sort == "report")
     if trial.variant and trial.variant.doubt:
         plan.doubt(trial.variant.doubt)
-    plan.doubt("more than one correction makes the checks pass", when=trial.rivals)
+    plan.doubt("more than one correction makes the checks pass", when=trial.equal_repairs)
     plan.doubt(f"check {', '.join(trial.broken)} would then fail", when=trial.broken)
     if trial.doubt:
         plan.doubt(trial.doubt)
     is_renaming = trial.variant and isinstance(trial.variant.correction, Renaming)
-    plan.doubt("what else it changes could not be counted", when=trial.survival is None and not is_renaming)
+    plan.doubt("what else it changes could not be counted", when=trial.counted is None and not is_renaming)
     plan.doubt("no check says what the right figures are", when=outputs and not trial.cleared)
     plan.doubt("alone it does not make the check pass", when=not trial.cleared)
-    is_guessed = trial.suspicion.grade < Grade.STRONG and not (trial.variant and trial.variant.is_known)
+    is_guessed = trial.suspicion.grade < Evidence.STRONG and not (trial.variant and trial.variant.is_known)
     plan.doubt("nothing but the check speaks for it", when=is_guessed)
     try:
         fix = _fix(plan)
@@ -82,17 +82,19 @@ def offer_for(pipeline: Pipeline, trial: Trial) -> Offer:
     return Offer(measure, (fix,) if fix else (), tuple(plan.exhibits))
 
 
-def _with_other_readers(plan: Plan, fix: Fix, checks: tuple[Check, ...]) -> tuple[Fix, tuple[Census, Census] | None]:
+def _with_other_readers(
+    plan: RepairPlan, fix: Fix, checks: tuple[Check, ...]
+) -> tuple[Fix, tuple[Census, Census] | None]:
     """The trial counted the way to the checks. A view beside it may rely on what the repair takes away."""
     pipeline, trial = plan.pipeline, plan.trial
-    assert trial.survival and trial.variant, "a repair that was not counted is advice"
+    assert trial.counted and trial.variant, "a repair that was not counted is advice"
     try:
         taker = CensusTaker(pipeline.substituter, checks, plan.rehearsal, with_all_readers=True)
         with pipeline.planning():
             before, after = (taker.count(is_changed=is_so, known=pipeline.counts) for is_so in (False, True))
     except CannotSee:
         return fix.as_advice("not all that reads it could be counted"), None
-    on_the_way = taker.losses(trial.survival.before, trial.survival.after)
+    on_the_way = taker.losses(trial.counted.before, trial.counted.after)
     losses = [loss for loss in taker.losses(before, after) if loss not in on_the_way]
     drops_surplus_rows = any(loss.what == "rows" for loss in on_the_way)
     has_proved_values = isinstance(trial.variant.correction, RowChange | Rebuilding)
@@ -104,7 +106,7 @@ def _with_other_readers(plan: Plan, fix: Fix, checks: tuple[Check, ...]) -> tupl
     return fix, (before, after)
 
 
-def _fix(plan: Plan) -> Fix | None:
+def _fix(plan: RepairPlan) -> Fix | None:
     match plan.trial.variant.correction if plan.trial.variant else None:
         case RowChange() as change:
             return change_rows(plan, change)

@@ -9,7 +9,7 @@ from sqlglot.tokenizer_core import TokenType
 
 from monitor.signals import Flaw
 from monitor.sql.redaction import without_literals
-from profiler.data.corrections.suspicions import Grade, Suspicion, Variant, redefining
+from profiler.data.corrections.suspicions import Evidence, Suspicion, Variant, redefining
 from profiler.data.lineage.columns import Lineage, Step
 from profiler.data.lineage.datasets import Field, quoted
 from profiler.data.lineage.parsing import ParsedQuery, Ref, Replacement, replaced
@@ -20,7 +20,7 @@ Edit = list[Replacement] | None
 
 
 @dataclass(frozen=True)
-class Draft:
+class EditableQuery:
     lineage: Lineage
     step: Step
     parsed: ParsedQuery
@@ -127,7 +127,7 @@ class Draft:
     def suspicion(
         self,
         flaw: Flaw,
-        grade: Grade,
+        grade: Evidence,
         what: str,
         edits: Iterable[tuple[str, Edit]],
         *,

@@ -21,8 +21,8 @@ from daemon.config import read_config_file, validate_config
 from daemon.incidents.requests import Diagnose, RequestQueue
 from daemon.remedy.approvals import due_unasked
 from daemon.remedy.guards import PAUSED
-from daemon.replay.cluster import FIXING_ROLE, SUPERUSER, WATCHING_ROLE, free_port
-from daemon.replay.isolation import Apart, Failed
+from daemon.replay.child_process import ChildProcess, Failed
+from daemon.replay.servers.cluster import FIXING_ROLE, SUPERUSER, WATCHING_ROLE, free_port
 from daemon.replay.stage import DidNotHold, Stage, wait_for
 from daemon.store.incidents import IncidentStore
 from daemon.store.model_calls import ModelCalls
@@ -35,7 +35,7 @@ START_SECONDS, FIX_SECONDS, POLL_SECONDS = 60, 170, 0.05
 SECOND_LOOK_SECONDS = 5
 """After a fix, the search for what it was hiding ends within this."""
 # A day of history has to pass in seconds.
-HASTY_RECORDING = {"counters_interval": 2, "catalog_interval": 3}
+FAST_SAMPLING = {"counters_interval": 2, "catalog_interval": 3}
 # It is as wrong at once as after a wait, and all its checks fail together.
 FOR_WRONG_DATA = {"debounce": 0, "min_window": 0}
 LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
@@ -54,7 +54,7 @@ def _serve(log: Path, config_file: Path) -> None:
             runpy.run_module("daemon", run_name="__main__")
 
 
-class Subject(ExitStack):
+class ServiceProcess(ExitStack):
     """It watches as an unprivileged role, with the default rules, and with all fixes allowed but paused."""
 
     def __init__(self, llm: LlmConfig | None, seconds: float, *, is_about_data: bool) -> None:
@@ -64,10 +64,10 @@ class Subject(ExitStack):
         self._file, self._log, self._llm = folder / "pgmedic.toml", folder / "log", llm
         self._token, self._seconds, self._is_about_data = secrets.token_hex(12), seconds, is_about_data
         self._log.touch()
-        self._process = Apart(partial(_serve, self._log))
+        self._process = ChildProcess(partial(_serve, self._log))
         self.callback(self._process.kill)
 
-    def _configure(self, stage: Stage, *, is_hasty: bool) -> None:
+    def _configure(self, stage: Stage, *, samples_fast: bool) -> None:
         self._address, llm = f"127.0.0.1:{free_port()}", self._llm
         watched = stage.watched
         # Wrong data is the same on a busy machine, and a model on this one is no part of the fault.
@@ -83,7 +83,7 @@ class Subject(ExitStack):
             "[server]": {"listen": self._address, "token": self._token},
             "[fixes]": {"apply": "all"},
             "[rules]": {"OutsideLoad.enabled": False} if may_be_busy else {},
-            "[monitor]": HASTY_RECORDING if is_hasty else {},
+            "[monitor]": FAST_SAMPLING if samples_fast else {},
             "[search]": FOR_WRONG_DATA if self._is_about_data else {},
             **({"[llm]": llm.model_dump(mode="json", exclude_none=True)} if llm else {}),
             "[[targets]]": target,
@@ -102,8 +102,8 @@ class Subject(ExitStack):
         self._store = self.enter_context(closing(IncidentStore(self.config.state_dir)))
         self._store.journal.pause("replay", "until the diagnosis is scored")
 
-    def start(self, stage: Stage, *, is_hasty: bool) -> None:
-        self._configure(stage, is_hasty=is_hasty)
+    def start(self, stage: Stage, *, samples_fast: bool) -> None:
+        self._configure(stage, samples_fast=samples_fast)
         self._process.start(self._file)
         self._await(lambda: self._call("/healthz"), START_SECONDS)
 

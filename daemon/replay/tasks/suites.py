@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from daemon.replay.dbt_history import history_fault
 from daemon.replay.fault import DECOY, Fault, all_faults
 from daemon.replay.pipelines.plays import DRAWN, corpus_fault
 from daemon.replay.pipelines.proposals import NOT_ALLOWED, PROPOSED, is_allowed, proposed_fault
-from daemon.replay.specs import BadField, Spec, read_specs, refusal
+from daemon.replay.tasks.dbt_history import history_fault
+from daemon.replay.tasks.specs import BadField, Spec, read_specs, refusal
 from monitor.errors import UsageError
 
 SUITES = ("quick", "ops", "pipeline", "corpus", "regressions", "all")
-CORPUS = Path(__file__).with_name("corpus")
+CORPUS = Path(__file__).parent.with_name("corpus")
 DBT = "dbt"
 PAIRS, TRIPLES = 12, 6
 CORES = 2
@@ -118,8 +118,8 @@ def task_of(spec: Spec, folder: Path = Path()) -> Task:
         faults.append(found)
     if len(faults) > 1 and any(fault.mode for fault in faults):
         raise BadField("task", "A fault of wrong data is played alone: give each its own line.")
-    if len(faults) > 1 and (loner := next((fault for fault in faults if fault.cores is None), None)):
-        raise BadField("task", f"{loner.name} needs the server to itself: give it a line of its own.")
+    if len(faults) > 1 and (exclusive := next((fault for fault in faults if fault.cores is None), None)):
+        raise BadField("task", f"{exclusive.name} needs the server to itself: give it a line of its own.")
     return Task(spec.task, tuple(faults), spec)
 
 
@@ -147,14 +147,14 @@ def suite_tasks(suite: str, seed: int) -> list[Task]:
 
 
 def _combinations(chance: random.Random) -> Iterator[Task]:
-    sociable = [f for f in all_faults().values() if f.cores is not None and not f.is_harmless and not f.needs_history]
+    combinable = [f for f in all_faults().values() if f.cores is not None and not f.is_harmless and not f.needs_history]
     for size in [2] * PAIRS + [3] * TRIPLES:
-        while not _fit_together(drawn := chance.sample(sociable, size)):
+        while not _can_be_combined(drawn := chance.sample(combinable, size)):
             pass
         yield _together(*drawn)
 
 
-def _fit_together(faults: list[Fault]) -> bool:
+def _can_be_combined(faults: list[Fault]) -> bool:
     kinds = [kind for fault in faults for kind in fault.kinds]
     settings = [name for fault in faults for name in fault.settings]
     is_distinct = len(set(kinds)) == len(kinds) and len(set(settings)) == len(settings)

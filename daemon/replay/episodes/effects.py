@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import psycopg
 
-from daemon.replay.cluster import FIXING_ROLE, SUPERUSER, WATCHING_ROLE
+from daemon.replay.servers.cluster import FIXING_ROLE, SUPERUSER, WATCHING_ROLE
 from daemon.replay.stage import Stage
 from monitor.workload.sessions import FIX_APPLICATION_NAME
 

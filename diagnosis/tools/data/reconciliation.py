@@ -7,7 +7,7 @@ from sqlglot import exp
 
 from diagnosis.tools.context import ToolContext
 from diagnosis.tools.data.objects import saw_relation
-from diagnosis.tools.data.trials import Trials, put_on_trial
+from diagnosis.tools.data.trials import Trials, run_trials
 from diagnosis.tools.registry import Observation, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
@@ -15,11 +15,11 @@ from monitor.errors import QueryFailed
 from monitor.signals import Flaw, Sign
 from profiler.data.corrections.rebuilding import Difference, Rebuild, compare
 from profiler.data.corrections.substitution import Substitution
-from profiler.data.corrections.suspicions import Grade, Nature, Rebuilding, Suspicion, Variant
+from profiler.data.corrections.suspicions import Evidence, Method, Rebuilding, Suspicion, Variant
 from profiler.data.edits import other_edits
-from profiler.data.edits.draft import name_of
-from profiler.data.hops import Balance, JoinFacts, balance_of, measure_joins
+from profiler.data.edits.editable import name_of
 from profiler.data.lineage.columns import Lineage, Step
+from profiler.data.reconciliation import Balance, JoinFacts, balance_of, measure_joins
 
 SURE_MATCH = 0.8
 ROW_SLACK, BACKFILL_SIZES = 0.1, 20
@@ -63,16 +63,16 @@ def reconcile(context: ToolContext, relation: Artifact) -> Reconciliation:
     with context.pipeline(relation) as pipeline:
         lineage, wanted, balance = pipeline.lineage, pipeline.wanted(relation.name), None
         saw_relation(context, lineage, relation.name, wanted)
-        if (draft := pipeline.draft(relation.name)) is None:
+        if (editable := pipeline.editable(relation.name)) is None:
             return Reconciliation(relation, (), None)
-        joins = measure_joins(lineage, draft.parsed)
+        joins = measure_joins(lineage, editable.parsed)
         with suppress(QueryFailed):  # The symptom may be that it cannot be read.
-            balance = balance_of(lineage, draft.step, wanted)
-        for name in draft.step.inputs if joins else [balance.source] if balance else ():
+            balance = balance_of(lineage, editable.step, wanted)
+        for name in editable.step.inputs if joins else [balance.source] if balance else ():
             context.saw(lineage.artifact(name))
         multiplying = {id(facts.keyed.join) for facts in joins if facts.is_many_to_many}
-        pipeline.drafts[relation.name] = replace(
-            draft, multiplying=multiplying, is_uneven=bool(balance and balance.uneven)
+        pipeline.editables[relation.name] = replace(
+            editable, multiplying=multiplying, is_uneven=bool(balance and balance.uneven)
         )
         return Reconciliation(relation, tuple(joins), balance)
 
@@ -82,8 +82,8 @@ def try_corrections(context: ToolContext, relation: Artifact) -> Trials:
     """Substitutes small corrections of a definition in the failing checks, one by one: other keys, conditions,
     aggregates and names."""
     with context.pipeline(relation) as pipeline:
-        draft = pipeline.draft(relation.name)
-        return put_on_trial(context, pipeline, relation, other_edits(draft) if draft else [])
+        editable = pipeline.editable(relation.name)
+        return run_trials(context, pipeline, relation, other_edits(editable) if editable else [])
 
 
 @tool(*_RELATIONS, needs=Sign.STORES_A_RESULT)
@@ -95,7 +95,7 @@ def recompute(context: ToolContext, relation: Artifact) -> Trials:
         saw_relation(context, lineage, relation.name, pipeline.wanted(relation.name))
         difference = compare(lineage, rebuild, lineage.target.data.check_timeout) if rebuild else None
         found = _drift(lineage, rebuild, difference) if rebuild and difference else None
-        return put_on_trial(context, pipeline, relation, [found] if found else [])
+        return run_trials(context, pipeline, relation, [found] if found else [])
 
 
 def _drift(lineage: Lineage, rebuild: Rebuild, difference: Difference) -> Suspicion | None:
@@ -109,21 +109,21 @@ def _drift(lineage: Lineage, rebuild: Rebuild, difference: Difference) -> Suspic
     rows = units.counted(difference.repeated or max(difference.missing, difference.foreign), "row")
     flaw, culprit = Flaw.LOAD_GAP, step.artifact
     if difference.repeated:
-        repeater = _repeater(step, lineage.steps(name), difference.repeated)
-        who = name_of(step) if repeater is step else f"A statement that loads {name} beside the routine one"
-        culprit, summary = repeater.artifact, f"{who} has put {rows} into it more than once."
+        duplicating = _duplicating_step(step, lineage.steps(name), difference.repeated)
+        who = name_of(step) if duplicating is step else f"A statement that loads {name} beside the routine one"
+        culprit, summary = duplicating.artifact, f"{who} has put {rows} into it more than once."
     elif rebuild.is_incremental and not (is_behind and difference.is_past_the_end):
         summary = f"{name_of(step)} takes only new rows, and has left {rows} missing or out of date."
     else:
         flaw, culprit = Flaw.STALENESS, own
         summary = f"{name} is behind its inputs: {rows} would change if it were built now."
     period = Rebuilding(difference.first, difference.last, only_lags=is_behind or not difference.foreign)
-    variant = Variant(f"{name} built afresh", Nature.REPAIR, Substitution(rebuilt=(name,)), period, is_known=True)
-    alternative = _other_story(rebuild, difference)
-    return Suspicion(flaw, Grade.STRONG, culprit, name, None, summary, (variant,), alternative=alternative)
+    variant = Variant(f"{name} built afresh", Method.REPAIR, Substitution(rebuilt=(name,)), period, is_known=True)
+    alternative = _other_explanation(rebuild, difference)
+    return Suspicion(flaw, Evidence.STRONG, culprit, name, None, summary, (variant,), alternative=alternative)
 
 
-def _repeater(routine: Step, steps: list[Step], repeated: int) -> Step:
+def _duplicating_step(routine: Step, steps: list[Step], repeated: int) -> Step:
     """One that looks at what its table holds is less likely to have repeated rows than a backfill of that size."""
 
     def is_guarded(step: Step) -> bool:
@@ -135,7 +135,7 @@ def _repeater(routine: Step, steps: list[Step], repeated: int) -> Step:
     return min(fitting, key=lambda step: step.rows, default=routine)
 
 
-def _other_story(rebuild: Rebuild, difference: Difference) -> str | None:
+def _other_explanation(rebuild: Rebuild, difference: Difference) -> str | None:
     if rebuild.has_guesses and difference.match < SURE_MATCH:
         return (
             f"The load's constants had to be guessed, and give only {units.percent(difference.match)} "

@@ -11,16 +11,16 @@ from pathlib import Path
 
 import networkx as nx
 
-from daemon.replay.cluster import APPLICATION_ROLE
 from daemon.replay.fault import UNKNOWN, Fault, Play, Truth
-from daemon.replay.specs import BadField
+from daemon.replay.servers.cluster import APPLICATION_ROLE
 from daemon.replay.stage import DidNotHold, Stage
+from daemon.replay.tasks.specs import BadField
 from monitor.data.dbt import DbtFiles, Node, Project
 from monitor.db.credentials import read_text
 from monitor.errors import UsageError
 
 PROGRAM_VARIABLE = "PGMEDIC_DBT"
-LAST_WORDS = 300
+OUTPUT_TAIL = 300
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class _Checkout:
         )
         if done.returncode > 1 or not (self.target / "manifest.json").exists():
             said = " ".join((done.stdout + done.stderr).decode(errors="replace").split())
-            raise DidNotHold(f"dbt {arguments[0]} could not run: {said[-LAST_WORDS:]}")
+            raise DidNotHold(f"dbt {arguments[0]} could not run: {said[-OUTPUT_TAIL:]}")
         return DbtFiles(self.target).project()
 
     def take_back(self, model: Node) -> None:

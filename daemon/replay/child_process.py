@@ -35,7 +35,7 @@ class Failed(PgmedicError):
         return self.reason
 
 
-class Apart(Generic[Order, Result]):
+class ChildProcess(Generic[Order, Result]):
     def __init__(self, work: Callable[[Order], Result], *, leads_a_group: bool = False) -> None:
         """If it leads a group, whatever it has started ends with it."""
         context = multiprocessing.get_context("fork")

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from daemon.replay.episode import Episode
-from daemon.replay.specs import Spec
+from daemon.replay.episodes.episode import Episode
+from daemon.replay.tasks.specs import Spec
 from monitor.errors import UsageError
 
 FILE = "unfinished.jsonl"

@@ -2,25 +2,25 @@
 
 from dataclasses import replace
 
+from diagnosis.wrong_data.fixes.plan import SECONDS, RepairPlan
 from diagnosis.wrong_data.losses import all_pass, nudged
-from diagnosis.wrong_data.offers.plan import SECONDS, Plan
 from profiler.data.corrections.intact_copies import MIN_AGREEING
 from profiler.data.corrections.suspicions import RowChange
 from profiler.data.profiles.table_profile import TableProfile
 from profiler.data.sampling.samples import identity_sql, plain_value
 
 
-def values_are_proved(plan: Plan, change: RowChange) -> bool:
+def values_are_proved(plan: RepairPlan, change: RowChange) -> bool:
     """By another column or table, by the healthy snapshot, or by a check that no slightly different value passes."""
     variant, healthy = plan.trial.variant, plan.pipeline.healthy(change.table.name)
     if variant and variant.is_proved:
         return True
-    return bool(healthy and healthy.profile and _gives_what_they_held(plan, change, healthy.profile)) or _is_pinned(
-        plan, change
-    )
+    return bool(
+        healthy and healthy.profile and _matches_snapshot(plan, change, healthy.profile)
+    ) or _checks_need_exact_values(plan, change)
 
 
-def _gives_what_they_held(plan: Plan, change: RowChange, profile: TableProfile) -> bool:
+def _matches_snapshot(plan: RepairPlan, change: RowChange, profile: TableProfile) -> bool:
     """A snapshot keeps only some rows. They speak for the others that the same transaction wrote."""
     table, hasher = change.table, plan.lineage.target.history.hasher
     fields = [table.columns[name] for name in change.values if name in profile.kept and name not in profile.hashed]
@@ -38,7 +38,7 @@ def _gives_what_they_held(plan: Plan, change: RowChange, profile: TableProfile) 
     return is_agreed and {writer for _, writer, *_ in rows} == {writer for writer, _ in kept}
 
 
-def _is_pinned(plan: Plan, change: RowChange) -> bool:
+def _checks_need_exact_values(plan: RepairPlan, change: RowChange) -> bool:
     checks = [concern.check for concern in plan.trial.cleared]
 
     def is_noticed(sign: str) -> bool:

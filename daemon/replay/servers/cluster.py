@@ -17,7 +17,7 @@ from urllib.parse import quote
 import psycopg
 from psycopg import sql
 
-from daemon.replay.binaries import as_server_user
+from daemon.replay.servers.binaries import as_server_user
 from daemon.setup.files import role_sql
 from monitor.errors import PgmedicError
 
@@ -33,7 +33,7 @@ _SETTINGS = {
     "fsync": "off",
 }
 # It waits for its input to close, which happens even if we are killed outright.
-_JANITOR = 'read line; "$0" stop --silent --mode=immediate --pgdata="$1/data" 2>/dev/null; rm -rf "$1"'
+_CLEAN_UP = 'read line; "$0" stop --silent --mode=immediate --pgdata="$1/data" 2>/dev/null; rm -rf "$1"'
 
 
 def free_port() -> int:
@@ -56,8 +56,8 @@ class Cluster:
         self.data_dir = self.folder / "data"
         if "user" in self._run_as:
             os.chown(self.folder, self._run_as["user"], self._run_as["group"])
-        janitor: list[str | Path] = ["sh", "-c", _JANITOR, self.bin_dir / "pg_ctl", self.folder]
-        self._janitor = subprocess.Popen(janitor, stdin=subprocess.PIPE, start_new_session=True, **self._run_as)
+        cleaner: list[str | Path] = ["sh", "-c", _CLEAN_UP, self.bin_dir / "pg_ctl", self.folder]
+        self._cleaner = subprocess.Popen(cleaner, stdin=subprocess.PIPE, start_new_session=True, **self._run_as)
         try:
             self._create()
         except BaseException:
@@ -69,7 +69,7 @@ class Cluster:
         try:
             self.stop(signal.SIGQUIT)
         finally:
-            self._janitor.communicate()
+            self._cleaner.communicate()
 
     def _create(self) -> None:
         password_file = self.folder / "password"

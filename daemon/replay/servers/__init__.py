@@ -1,0 +1,1 @@
+"""Throwaway PostgreSQL servers, and the clients that keep them busy."""
