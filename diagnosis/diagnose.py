@@ -43,7 +43,8 @@ class Expertise:
 
     @cached_property
     def experts(self) -> list[Expert]:
-        return seated(self.roster or shipped_roster(), [*built_in_chunks(), *self.learnt])
+        topics = {kind.chunk.key: kind.topic for kind in cause_kinds()}
+        return seated(self.roster or shipped_roster(), [*built_in_chunks(), *self.learnt], topics)
 
 
 @dataclass(frozen=True)
@@ -70,9 +71,9 @@ class Consultation:
             if is_alone:
                 return self._alone(state, panel)
             panel.deliberate()
-            standing, state.reasoners = state.reasoners, reasoners[1:]
+            all_reasoners, state.reasoners = state.reasoners, reasoners[1:]
             panel.reconsider()
-            state.reasoners = standing
+            state.reasoners = all_reasoners
             return conclude(state, panel)
 
     def _alone(self, state: SearchState, panel: Panel) -> Diagnosis:

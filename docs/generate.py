@@ -1,17 +1,16 @@
 """`make docs`: writes the pages that list what is in the code, and the files of deploy/ that init also writes."""
 
-import inspect
 from functools import partial
 from pathlib import Path
 
 from daemon.setup.clusters import LocalCluster
 from daemon.setup.files import NAMES, setup_files, target_for
-from diagnosis.causes.findings import CauseKind, cause_kinds, cause_modules
+from diagnosis.causes.findings import CauseKind, cause_kinds
+from diagnosis.causes.precedence import TABLE, Row
 from monitor import units
 from monitor.alerting.rules import DEFAULT_RULES, Rule
 from monitor.signals import DATA_METRICS, Metric, Sign
 
-_MODULES = {id(module.KIND): module for module in cause_modules()}
 _GENERATED = "`make docs` writes this page from the code."
 
 
@@ -25,24 +24,36 @@ def _cause_row(kind: CauseKind) -> list[str]:
     signals |= set(DATA_METRICS) if Sign.DOUBTED in signals else set()
     return [
         f"`{kind.name}`",
-        f"{inspect.getdoc(_MODULES[id(kind)])} {kind.chunk.content}",
+        f"{kind.summary} {kind.chunk.content}",
         ", ".join(rule.name for rule in DEFAULT_RULES if rule.metric in signals),
         ", ".join(dict.fromkeys(f"`{step.tool}`" for step in kind.chunk.steps)),
-        ", ".join(kind.explains),
     ]
 
 
+def _precedence_row(row: Row) -> list[str]:
+    causes, effects = (", ".join(f"`{name}`" for name in names.split()) for names in (row.causes, row.effects))
+    return [causes, effects, row.scope.value, row.reason]
+
+
 def causes_page() -> str:
-    kinds = sorted(cause_kinds(), key=lambda kind: (kind.name == "other", kind.name))
+    kinds = sorted(cause_kinds(), key=lambda kind: kind.is_last_resort)
     return "\n".join(
         [
             "# Causes",
             "",
-            "Each row is a `kind` that an incident's cause can have. Those named `other` are the general moves, for",
-            "incidents that fit no kind. Where a kind and one that it explains are found through the same statement or",
-            f"object, only the first is reported. {_GENERATED}",
+            "Each row is a `kind` that an incident's cause can have. Those named `other` are last resorts, for "
+            "incidents",
+            f"that fit no kind. {_GENERATED}",
             "",
-            *_table(["Kind", "What it is", "[Rules](rules.md)", "Tools", "Explains"], list(map(_cause_row, kinds))),
+            *_table(["Kind", "What it is", "[Rules](rules.md)", "Tools"], list(map(_cause_row, kinds))),
+            "",
+            "## Which cause explains which",
+            "",
+            "When a confirmed cause explains another finding, only the cause is reported. `kind:variant` is one "
+            "form of a",
+            "kind, and `topic/*` is every kind of a topic. Kinds that no row relates are reported side by side.",
+            "",
+            *_table(["Cause", "Explains", "Where", "Why"], list(map(_precedence_row, TABLE))),
             "",
         ]
     )
@@ -50,6 +61,7 @@ def causes_page() -> str:
 
 def _rule_row(rule: Rule) -> list[str]:
     line = f"> {round(rule.above, 3)}" if rule.above is not None else f"< {rule.below}"
+    line += " for each 16 cores" if rule.grows_with == "cores" else ""
     return [rule.name, f"`{rule.metric}` {line}", units.duration(rule.hold) if rule.hold else "", rule.severity]
 
 
@@ -61,6 +73,10 @@ def rules_page() -> str:
             f"[Configuration](configuration.md#rules) says how to change or add a rule. {_GENERATED}",
             "",
             *_table(["Rule", "Holds when", "For", "Severity"], list(map(_rule_row, DEFAULT_RULES))),
+            "",
+            "A threshold for each 16 cores is not lowered on a smaller server. Where the host cannot be seen, pgmedic",
+            "assumes one core for each GB of `shared_buffers`, and at least 16. An `above` that you set is "
+            "never scaled.",
             "",
             "`/metrics` has each metric under the prefix `pgmedic_`. Rules name it without the prefix.",
             "",

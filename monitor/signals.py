@@ -176,8 +176,8 @@ class Flaw(StrEnum):
 
 DATA_METRICS = (Metric.CHECK_FAILED, Metric.CHECK_WARNED, Metric.CHECK_BROKEN, Metric.DBT_FAILED, Metric.FAILED_LOADS)
 
-Signal = Sign | Metric | Flaw
-"""What an artifact is marked with: a sign that a tool saw, or a metric that was high for it."""
+Signal = str
+"""What an artifact is marked with: a Sign, a Flaw, a Metric that was high for it, or a cause's own word."""
 
 
 def wait_signal(wait_type: str) -> str:

@@ -31,6 +31,7 @@ from monitor.collectors.settings import SettingCollector
 from monitor.collectors.statements import StatementCollector
 from monitor.collectors.wal import CheckpointCollector, WalCollector
 from monitor.errors import BlindSpot, CannotSee, PgmedicError, QueryFailed, StoreError, Unreachable
+from monitor.host.server_size import ServerSize
 from monitor.signals import Metric, Reading
 from monitor.workload.sessions import SESSIONS, SessionSample
 
@@ -88,7 +89,7 @@ class Watcher:
     def __init__(self, target: Target, rules: Iterable[Rule], recorders: Iterable[type[Collector]] = ()) -> None:
         """`recorders` are further collectors, in the order in which the layers above need them."""
         self.target = target
-        self.rules = RuleEngine(target.config.name, rules)
+        self.rules = RuleEngine(target.config.name, rules, lambda: ServerSize.read(target.history, time.time()))
         self.on_alerts: Callable[[list[Alert]], None] = lambda alerts: None
         self.states = {kind: CollectorState(kind(target)) for kind in (*COLLECTORS, *recorders)}
         self.outage: Unreachable | None = None

@@ -43,7 +43,7 @@ class Fix:
     measure: Measure | None = None
     """Where it is not its finding's."""
     is_follow_up: bool = False
-    """It tidies up after the cause, or keeps it from coming back, and does not heal it."""
+    """It cleans up after the cause, or keeps it from coming back, and does not fix it."""
     command: str | None = None
     """For a shell, where SQL will not do."""
 

@@ -35,9 +35,9 @@ def index_fix(design: IndexDesign, table: Table, database: str, search_path: str
         title=f"build an index on {table.relation.name} ({without_literals(', '.join(design.keys))})",
         cost=(
             f"it reads {units.size(sum(part.size_bytes for part in parts))} twice, blocking neither reads nor writes. "
-            "Each later write has one more index to keep."
+            "Each later write has one more index to update."
         ),
-        expect="the statement is several times faster as soon as the index is built.",
+        expect="the query is several times faster as soon as the index is built.",
     )
 
 

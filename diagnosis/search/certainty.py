@@ -19,12 +19,14 @@ def with_certainty(finding: Finding, evidence: Sequence[Artifact], observations:
     if _has_no_fix_that_helped(finding, observations):
         # It no longer hides the other findings either.
         specificity = max(finding.specificity, Specificity.LAST_RESORT)
-        finding = replace(finding, explains=(), victims=frozenset(), specificity=specificity)
+        finding = replace(finding, victims=frozenset(), specificity=specificity)
         return _suspected(finding, "Its fix was tried, and did not help.")
     if changed := sorted(set(_changed_since_the_window(finding, evidence, observations))):
-        return _suspected(finding, f"This rests on the catalog as it is now, and {changed[0]} has changed since then.")
-    if finding.is_confirmed and finding.planned_work and not _is_borne_out(finding.planned_work):
-        return _suspected(finding, "This rests on the planner's estimate, which the measured time does not bear out.")
+        return _suspected(
+            finding, f"This is based on the catalog as it is now, and {changed[0]} has changed since then."
+        )
+    if finding.is_confirmed and finding.planned_work and not _matches_measured_time(finding.planned_work):
+        return _suspected(finding, "This is based on the planner's estimate, which does not match the measured time.")
     return finding
 
 
@@ -38,7 +40,7 @@ def _has_no_fix_that_helped(finding: Finding, observations: Observations) -> boo
     return bool(fixes) and fixes <= unhelpful
 
 
-def _is_borne_out(work: PlannedWork) -> bool:
+def _matches_measured_time(work: PlannedWork) -> bool:
     """Too quick, and it cannot be handling that many rows. Too slow, and most of its time goes elsewhere."""
     statement, (least, most) = work.statement, SECONDS_PER_ROW
     seconds = statement.latency * statement.working_share

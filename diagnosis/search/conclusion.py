@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from diagnosis.causes.findings import Finding, Specificity, advice
+from diagnosis.causes.findings import OTHER, Finding, Specificity, advice
 from diagnosis.fixes.actions.settings import SetSetting
 from diagnosis.fixes.fix import Fix
 from diagnosis.search.citations import Citation, citations_of
@@ -30,24 +30,24 @@ class Diagnosis:
 
 
 def conclude(state: SearchState, panel: Panel) -> Diagnosis:
-    causes, hunches = roots_of(state.causes), list[Cause]()
+    causes, suspicions = roots_of(state.causes), list[Cause]()
     if not state.has_budget():
         panel.list_what_is_left()
     if state.root.has_work() and not state.has_budget():
         causes = [cause for cause in causes if cause.finding.specificity < Specificity.LAST_RESORT]
-        state.notes.append("The search used up its budget before it had followed every lead.")
+        state.notes.append("The search used up its budget before it had examined everything.")
     review, _ = state.ask(lambda reasoner: reasoner.review(replace(state.situation(), causes=causes)))
     touched = {artifact for cause in state.causes for artifact in (*cause.evidence, *cause.finding.victims)}
     for suspect in review.suspects:
-        if suspect.artifact not in touched and ("other", suspect.artifact) not in state.rejected:
+        if suspect.artifact not in touched and (OTHER, suspect.artifact) not in state.rejected:
             touched.add(suspect.artifact)
             if cause := _as_cause(state, suspect, has_causes=bool(causes)):
-                (hunches if cause.finding.specificity is Specificity.ADVICE else causes).append(cause)
+                (suspicions if cause.finding.specificity is Specificity.ADVICE else causes).append(cause)
     return Diagnosis(
         [_with_values_to_try(state, cause) for cause in causes],
         state.observations,
         state.root,
-        [*advice_of(state.causes), *hunches],
+        [*advice_of(state.causes), *suspicions],
         review.next_check,
         state.notes,
         state.summaries,
@@ -60,7 +60,7 @@ def _as_cause(state: SearchState, suspect: Suspect, *, has_causes: bool) -> Caus
     """With no symptom left for it to explain, it is only advice, so that a model cannot raise a false alarm."""
     artifact, description = suspect.artifact, state.observations.description
     finding = Finding(artifact, artifact.database, artifact, "", suspect.summary, False, 0)
-    if (cause := supported("other", finding, state.observations)) is None:
+    if (cause := supported(OTHER, finding, state.observations)) is None:
         return None
     still_open = unexplained(state.causes, state.observations)
     is_wanted = bool(still_open or description.user_report)
@@ -71,9 +71,9 @@ def _as_cause(state: SearchState, suspect: Suspect, *, has_causes: bool) -> Caus
 
 def _with_values_to_try(state: SearchState, cause: Cause) -> Cause:
     def filled(fix: Fix) -> Fix:
-        if not isinstance(action := fix.action, SetSetting) or (knob := action.knob) is None:
+        if not isinstance(action := fix.action, SetSetting) or (sizes := action.knob) is None:
             return fix
-        values, _ = state.ask(lambda reasoner: reasoner.propose_values(state.situation(), cause, action.name, knob))
-        return replace(fix, action=action.model_copy(update={"knob": knob.with_candidates(values)}))
+        values, _ = state.ask(lambda reasoner: reasoner.propose_values(state.situation(), cause, action.name, sizes))
+        return replace(fix, action=action.model_copy(update={"knob": sizes.with_candidates(values)}))
 
     return replace(cause, finding=replace(cause.finding, fixes=tuple(map(filled, cause.finding.fixes))))

@@ -14,8 +14,8 @@ from diagnosis.tools.registry import registered_tools
 from monitor.artifacts import Artifact, ArtifactType
 
 CHUNKS_SHOWN = 4
-DOCUMENT_WEIGHT = 0.2
-"""A document's query waits for the leads that were measured."""
+DATABASE_WEIGHT = 0.2
+"""A step on the whole database, such as a document's query, waits for the artifacts that were measured."""
 
 
 class TreeSearch:
@@ -30,12 +30,12 @@ class TreeSearch:
 
     @property
     def has_work(self) -> bool:
-        return not self._has_ended and (self._state.root.has_work(self.expert.name) or bool(self.news()))
+        return not self._has_ended and (self._state.root.has_work(self.expert.name) or bool(self.open_moves()))
 
     def take_turn(self) -> None:
         """Follows one branch to its end."""
         state = self._state
-        if candidates := self.news():
+        if candidates := self.open_moves():
             self.take(candidates, *state.ask(lambda reasoner: reasoner.next_moves(self.situation(), candidates)))
         if start := state.root.select(self.expert.name):
             self._vote(self._roll_out(start))
@@ -45,7 +45,7 @@ class TreeSearch:
         self._offered.update((candidate.move, candidate.fit > 0, reasoner) for candidate in shown)
         self._state.add(choices if self._backtracks else choices[:1], self.expert.name, reasoner)
 
-    def news(self) -> list[Candidate]:
+    def open_moves(self) -> list[Candidate]:
         """All open moves, if any is worth a question. What others publish, and new knowledge, keep opening more."""
         candidates, reasoner = self.candidates(), self._state.reasoners[0].name
         fresh = (c for c in candidates if (c.move, c.fit > 0, reasoner) not in self._offered)
@@ -68,7 +68,7 @@ class TreeSearch:
         scene = self._state.observations.scene
         graph, database = scene.graph, Artifact(ArtifactType.DATABASE, scene.likeliest_database())
         if node.entry is None:
-            frontier = [lead for symptom in graph.symptoms for lead in graph.leads(symptom)]
+            frontier = [found for symptom in graph.symptoms for found in graph.leads(symptom)]
         else:
             frontier = [node.entry.move.artifact, *node.entry.revealed]
         for artifact in dict.fromkeys(frontier):
@@ -82,20 +82,25 @@ class TreeSearch:
                     and step.when in (None, *signs)
                 )
                 yield next(backed, bare)
+        # A cause that no metric points to starts with a step on the database.
+        for chunk, step, fit in steps if node.entry is None and not scene.outage else ():
+            if (step.applies_to, step.when, step.sql) == (ArtifactType.DATABASE, None, None):
+                for tool in (tool for tool in self._tools if tool.name == step.tool and not tool.takes_sql):
+                    yield Candidate(Move(tool, database), node, DATABASE_WEIGHT, fit, step.sentence, chunk.source)
         for tool in (tool for tool in self._tools if tool.takes_sql and not scene.outage):
-            yield Candidate(Move(tool, database), node, DOCUMENT_WEIGHT)
+            yield Candidate(Move(tool, database), node, DATABASE_WEIGHT)
             for chunk, step, fit in steps if node.entry is None else ():
                 if step.sql:
                     move = Move(tool, database, step.sql)
-                    yield Candidate(move, node, DOCUMENT_WEIGHT, fit, step.sentence, chunk.source)
+                    yield Candidate(move, node, DATABASE_WEIGHT, fit, step.sentence, chunk.source)
 
     def _knowledge(self) -> dict[Chunk, float]:
         return {chunk: fit for chunk, fit in self._state.chunks.items() if chunk.key in self.expert.knowledge}
 
     def situation(self) -> Situation:
         known = list(self._knowledge())
-        learnt = [chunk for chunk in known if chunk.source][: CHUNKS_SHOWN // 2]
-        shown = list(dict.fromkeys([*learnt, *known]))[:CHUNKS_SHOWN]
+        learned = [chunk for chunk in known if chunk.source][: CHUNKS_SHOWN // 2]
+        shown = list(dict.fromkeys([*learned, *known]))[:CHUNKS_SHOWN]
         return replace(self._state.situation(), expert=self.expert, knowledge=shown)
 
     def _roll_out(self, node: Node) -> Node:

@@ -16,16 +16,16 @@ class OfflineReasoner:
     is_remote = False
 
     def __init__(self, *, has_knowledge: bool = True) -> None:
-        """With no knowledge, any move on a lead is as good as another."""
+        """With no knowledge, any move is as good as another."""
         self._has_knowledge = has_knowledge
 
     def _worthy(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         worthy = (c for c in candidates if c.fit > 0 or not (self._has_knowledge or c.needs_sql))
         return sorted(worthy, key=lambda candidate: -candidate.promise)
 
-    def route(self, situation: Situation, sleeping: Mapping[Expert, Sequence[Candidate]]) -> list[Expert]:
-        """The best expert for each of the heaviest leads."""
-        offers = [(candidate, expert) for expert, all_its in sleeping.items() for candidate in self._worthy(all_its)]
+    def route(self, situation: Situation, idle: Mapping[Expert, Sequence[Candidate]]) -> list[Expert]:
+        """The best expert for each of the artifacts with the most weight."""
+        offers = [(candidate, expert) for expert, all_its in idle.items() for candidate in self._worthy(all_its)]
         heaviest = max((candidate.weight for candidate, _ in offers), default=0)
         best: dict[Artifact, Expert] = {}
         for candidate, expert in sorted(offers, key=lambda offer: -offer[0].promise):
@@ -42,7 +42,7 @@ class OfflineReasoner:
 
     def _worth_of(self, situation: Situation, node: Node) -> tuple[bool, str]:
         if node.entry is None or node.entry.observation is None:
-            return False, "It could not be seen."
+            return False, "It could not be inspected."
         if node.causes_found:
             return True, "This completes the test of a cause."
         if signs := node.entry.observation.signs.union(
@@ -84,14 +84,16 @@ class OfflineReasoner:
         if leaves := [leaf for leaf in situation.root.leaves() if not leaf.source]:
             move = max(leaves, key=lambda leaf: leaf.wins).move
             if move:
-                return Review(next_check=f"Look by hand at {move.artifact.id}, where the most promising line ended.")
+                return Review(
+                    next_check=f"Check {move.artifact.id} by hand: the most promising branch of the search ended there."
+                )
         return Review()
 
-    def propose_values(self, situation: Situation, cause: Cause, setting: str, knob: SizeRange) -> list[int]:
-        return [2 * knob.estimate, knob.estimate // 2, 4 * knob.estimate]
+    def propose_values(self, situation: Situation, cause: Cause, setting: str, sizes: SizeRange) -> list[int]:
+        return [2 * sizes.estimate, sizes.estimate // 2, 4 * sizes.estimate]
 
 
 def _summary_of(situation: Situation, last: Node) -> str:
     calls = [node for node in situation.root.walk() if node.entry and node.expert == last.expert]
-    telling = [node.entry.summary for node in calls if node.entry and node.causes_found]
-    return f"{units.counted(len(calls), 'call')}. {telling[-1] if telling else 'None completed the test of a cause.'}"
+    decisive = [node.entry.summary for node in calls if node.entry and node.causes_found]
+    return f"{units.counted(len(calls), 'call')}. {decisive[-1] if decisive else 'None completed the test of a cause.'}"

@@ -1,4 +1,4 @@
-"""Wakes the experts that fit, lets them search side by side, and has them review each other's causes."""
+"""Selects the experts that fit, lets them search side by side, and has them review each other's causes."""
 
 import threading
 from collections.abc import Sequence
@@ -26,11 +26,11 @@ class Remark:
 
 
 class Panel:
-    def __init__(self, state: SearchState, experts: Sequence[Expert], floor: threading.Lock) -> None:
-        """Whoever holds the `floor` may touch the state. A model's endpoint gives it up while it waits."""
-        self._state, self._floor = state, floor
+    def __init__(self, state: SearchState, experts: Sequence[Expert], lock: threading.Lock) -> None:
+        """Only the holder of `lock` may touch the state. A model's endpoint releases it while it waits."""
+        self._state, self._lock = state, lock
         self._searches = {expert: TreeSearch(state, expert) for expert in experts}
-        self._awake: list[TreeSearch] = []
+        self._selected: list[TreeSearch] = []
         self._reviewed: set[tuple[object, ...]] = set()
         self._routed: set[tuple[object, ...]] = set()
         self.remarks: list[Remark] = []
@@ -39,9 +39,9 @@ class Panel:
         state = self._state
         state.takes_last_resorts = False
         while state.has_budget() and state.observations.scene.graph.symptoms:
-            if working := [search for search in self._awake if search.has_work]:
+            if working := [search for search in self._selected if search.has_work]:
                 self._take_turns(working)
-            elif not self._wake() and not self._cross_review():
+            elif not self._select_experts() and not self._cross_review():
                 if state.takes_last_resorts:
                     return
                 state.takes_last_resorts = True
@@ -66,11 +66,11 @@ class Panel:
 
     def _take_turns(self, working: list[TreeSearch]) -> None:
         def take_turn(search: TreeSearch) -> None:
-            with self._floor:
+            with self._lock:
                 if self._state.has_budget():
                     search.take_turn()
 
-        self._floor.release()
+        self._lock.release()
         try:
             if self._state.reasoners[0].is_remote and len(working) > 1:
                 turns = [in_background(partial(take_turn, search)) for search in working]
@@ -81,7 +81,7 @@ class Panel:
                 for search in working:
                     take_turn(search)
         finally:
-            self._floor.acquire()
+            self._lock.acquire()
 
     def _explained(self) -> set[Artifact]:
         causes = (
@@ -89,35 +89,35 @@ class Panel:
         )
         return {artifact for cause in causes for artifact in (*cause.evidence, *cause.finding.victims)}
 
-    def _wake(self) -> bool:
-        """More experts are woken only for what the causes so far leave open."""
+    def _select_experts(self) -> bool:
+        """More experts are selected only for what the causes so far do not explain."""
         state, explained = self._state, self._explained()
         reasoner = state.reasoners[0]
-        sleeping = {
+        idle = {
             expert: [candidate for candidate in search.candidates() if candidate.move.artifact not in explained]
             for expert, search in self._searches.items()
-            if search not in self._awake
+            if search not in self._selected
         }
         is_settled = bool(explained) and not unexplained(state.causes, state.observations)
-        occasion = (reasoner.name, len(self._awake), len(explained))
-        if not sleeping or (reasoner.is_remote and (is_settled or occasion in self._routed)):
+        occasion = (reasoner.name, len(self._selected), len(explained))
+        if not idle or (reasoner.is_remote and (is_settled or occasion in self._routed)):
             return False
         self._routed.add(occasion)
-        woken, _ = state.ask(lambda asked: asked.route(state.situation(), sleeping))
-        self._awake += [self._searches[expert] for expert in woken]
-        return bool(woken)
+        selected, _ = state.ask(lambda asked: asked.route(state.situation(), idle))
+        self._selected += [self._searches[expert] for expert in selected]
+        return bool(selected)
 
     def _cross_review(self) -> bool:
-        """An expert has a say if it is at work, or knows of a step that nobody has taken on a cause's evidence."""
+        """An expert reviews if it is at work, or knows a step that nobody has taken on a cause's evidence."""
         state, explained = self._state, self._explained() - set(self._state.victims())
         causes = roots_of(state.causes)
         for expert, search in self._searches.items() if causes else ():
             others = [one for one in causes if state.authors[one.kind, one.finding.culprit] != expert.name]
             candidates = [one for one in search.candidates() if one.move.artifact in explained]
-            has_a_say = search in self._awake or any(one.fit > 0 for one in candidates)
+            may_review = search in self._selected or any(one.fit > 0 for one in candidates)
             backed = frozenset(one.move for one in candidates if one.fit > 0)
             occasion = (state.reasoners[0].name, expert.name, _named(others), backed)
-            if others and has_a_say and occasion not in self._reviewed:
+            if others and may_review and occasion not in self._reviewed:
                 self._reviewed.add(occasion)
                 if self._review(search, others, candidates):
                     return True
@@ -130,8 +130,8 @@ class Panel:
         if critique.text:
             self.remarks.append(Remark(search.expert.name, _named(causes), critique.text))
         search.take(candidates, critique.choices, reasoner)
-        if critique.choices and search not in self._awake:
-            self._awake.append(search)
+        if critique.choices and search not in self._selected:
+            self._selected.append(search)
         return bool(critique.choices)
 
 

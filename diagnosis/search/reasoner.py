@@ -91,8 +91,8 @@ class Reasoner(Protocol):
     is_remote: bool
     """Its answers are worth waiting for side by side."""
 
-    def route(self, situation: Situation, sleeping: Mapping[Expert, Sequence[Candidate]]) -> list[Expert]:
-        """Whom to wake. Each comes with what it could do about the leads that no cause has explained."""
+    def route(self, situation: Situation, idle: Mapping[Expert, Sequence[Candidate]]) -> list[Expert]:
+        """Which experts to select. Each comes with its moves on the artifacts that no cause has explained."""
 
     def next_moves(self, situation: Situation, candidates: Sequence[Candidate]) -> list[Choice]: ...
 
@@ -107,5 +107,5 @@ class Reasoner(Protocol):
 
     def review(self, situation: Situation) -> Review: ...
 
-    def propose_values(self, situation: Situation, cause: Cause, setting: str, knob: SizeRange) -> list[int]:
+    def propose_values(self, situation: Situation, cause: Cause, setting: str, sizes: SizeRange) -> list[int]:
         """In megabytes, the most promising first."""

@@ -1,9 +1,10 @@
-"""From findings to causes: no evidence, no claim, and the root alone."""
+"""From findings to root causes: each needs an evidence path, and none may be explained by another."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from diagnosis.causes.findings import CauseKind, Finding, Specificity
+from diagnosis.causes.precedence import RANKS_LAST, explains, names_for
 from diagnosis.search.certainty import with_certainty
 from diagnosis.tools.observations import Observations
 from monitor.artifacts import Artifact, ArtifactType, metric_artifact
@@ -31,14 +32,9 @@ def supported(kind: str, finding: Finding, observations: Observations) -> Cause 
 
 
 def judge(kinds: Sequence[CauseKind], observations: Observations) -> list[Cause]:
-    """Runs the test of each kind whose observations are there."""
-    return [
-        cause
-        for kind in kinds
-        if all(observations.all(needed) for needed in kind.needs)
-        for finding in kind.test(observations)
-        if (cause := supported(kind.name, replace(finding, explains=(*kind.explains, *finding.explains)), observations))
-    ]
+    """Runs every kind's test on the observations so far."""
+    findings = ((kind.name, finding) for kind in kinds for finding in kind.test(observations))
+    return [cause for kind, finding in findings if (cause := supported(kind, finding, observations))]
 
 
 def advice_of(causes: Sequence[Cause]) -> list[Cause]:
@@ -60,8 +56,8 @@ def roots_of(causes: Sequence[Cause]) -> list[Cause]:
             return False
         if meets and root.finding.specificity != effect.finding.specificity:
             return root.finding.specificity < effect.finding.specificity
-        is_effect = meets and effect.kind in root.finding.explains
-        return root.finding.is_confirmed and (is_effect or root.kind in effect.finding.effect_of)
+        names = (names_for(one.kind, one.finding.variant) for one in (root, effect))
+        return root.finding.is_confirmed and explains(*names, on_same_object=meets)
 
     def is_explained(effect: Cause) -> bool:
         return any(accounts_for(root, effect) and not accounts_for(effect, root) for root in causes)
@@ -77,7 +73,7 @@ def roots_of(causes: Sequence[Cause]) -> list[Cause]:
 
 
 def _rank(cause: Cause) -> tuple[bool, bool, float]:
-    return cause.finding.ranks_last, not cause.finding.is_confirmed, -cause.finding.impact
+    return cause.kind in RANKS_LAST, not cause.finding.is_confirmed, -cause.finding.impact
 
 
 def unexplained(causes: Sequence[Cause], observations: Observations) -> list[Artifact]:

@@ -1,4 +1,4 @@
-"""What the experts of one incident share: the tree, the observations, the causes published so far, and the budget."""
+"""What the experts of one incident share: the tree, the observations, the causes found so far, and the budget."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace

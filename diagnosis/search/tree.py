@@ -74,5 +74,5 @@ class Node:
 
     def leaves(self, expert: str | None = None) -> list["Node"]:
         """The ends of the branches that still stand."""
-        standing = (node for node in self.walk() if node.entry and node.is_alive and expert in (None, node.expert))
-        return [node for node in standing if not any(child.is_alive for child in node.children)]
+        alive = (node for node in self.walk() if node.entry and node.is_alive and expert in (None, node.expert))
+        return [node for node in alive if not any(child.is_alive for child in node.children)]

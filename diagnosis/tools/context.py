@@ -8,6 +8,7 @@ from monitor.artifacts import Artifact, ArtifactType
 from monitor.db.catalog import Relation
 from monitor.db.connection import Reader
 from monitor.errors import BlindSpot, CannotSee, QueryFailed
+from monitor.host.server_size import ServerSize
 from monitor.signals import Sign, Signal
 from monitor.workload.statements import StatementLoad
 from profiler.data.case import Pipeline
@@ -26,6 +27,10 @@ class ToolContext:
         self.reads: dict[Artifact, str] = {}
         self.revealed: dict[Artifact, None] = {}
         self.asked_server = False
+
+    @property
+    def size(self) -> ServerSize:
+        return ServerSize.read(self.window.history, self.window.until)
 
     @contextmanager
     def server(self, database: str | None = None) -> Iterator[Reader]:
@@ -101,7 +106,7 @@ class ToolContext:
         if not isinstance(failure, QueryFailed) or facts is None:
             return f"{unseen}."
         if failure.is_timeout:
-            return str(BlindSpot(unseen, "diagnose again once the lock or the load has gone."))
+            return str(BlindSpot(unseen, "run the diagnosis again once the lock or the load is gone."))
         if failure.is_denied and "row-level security" in unseen:
             return str(BlindSpot(unseen, f"ALTER ROLE {facts.role} BYPASSRLS;"))
         if failure.is_denied and not facts.can_read_data:

@@ -1,4 +1,4 @@
-"""Every observation of one incident, and the runner that makes them."""
+"""Runs tools, and keeps every observation of one incident."""
 
 import logging
 import time
@@ -10,6 +10,7 @@ from diagnosis.tools.probe import Scene
 from diagnosis.tools.registry import Observation, Tool
 from monitor.artifacts import Artifact
 from monitor.errors import CannotSee, QueryFailed
+from monitor.host.server_size import ServerSize
 from monitor.signals import Signal
 
 log = logging.getLogger(__name__)
@@ -48,6 +49,7 @@ class Observations:
         """What an `earlier` search of the same scene observed is not asked of the server again."""
         self.scene = scene
         self.window, self.description, self.target = scene.window, scene.description, scene.target
+        self.size = ServerSize.read(self.window.history, self.window.until)
         self.entries: dict[Move, Entry] = {}
         self._remembered = earlier.entries if earlier else {}
 
@@ -59,6 +61,8 @@ class Observations:
 
     def _observe(self, move: Move) -> Entry:
         context, began, is_denied = ToolContext(self.scene, move.sql), time.monotonic(), False
+        if move.artifact not in self.scene.graph and not move.tool.takes_sql:
+            context.start_from(move.artifact)
         try:
             observation = move.tool.function(context, move.artifact)
         except CannotSee as failure:
@@ -75,8 +79,14 @@ class Observations:
             )
         return Entry(move, None, blind_spot, {}, (), time.monotonic() - began, is_denied)
 
-    def all(self, kind: type[Seen]) -> list[Seen]:
-        return [entry.observation for entry in self.entries.values() if isinstance(entry.observation, kind)]
+    def all(self, kind: type[Seen], *showing: Signal) -> list[Seen]:
+        """With `showing`, only those whose subject is marked with one of these signals.
+
+        Any tool may have run on any artifact, so an observation alone does not mean that something is wrong. A metric
+        marks an artifact only when it was over the threshold of a rule or a hint.
+        """
+        found = [entry.observation for entry in self.entries.values() if isinstance(entry.observation, kind)]
+        return [one for one in found if not showing or any(self.shows(one.subject, signal) for signal in showing)]
 
     def about(self, kind: type[Seen], subject: Artifact) -> Seen | None:
         return next((observation for observation in self.all(kind) if observation.subject == subject), None)

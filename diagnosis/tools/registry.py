@@ -6,10 +6,14 @@ import pkgutil
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cache
+from typing import TypeVar
 
 from diagnosis.tools.context import ToolContext
 from monitor.artifacts import Artifact, ArtifactType
-from monitor.signals import Sign, Signal
+from monitor.signals import Signal
+
+Member = TypeVar("Member")
+AnySignal = TypeVar("AnySignal", bound=Signal)
 
 
 @dataclass(frozen=True)
@@ -25,10 +29,11 @@ class Observation:
 
     @property
     def signs(self) -> frozenset[Signal]:
+        """What the search should follow up: members of `Sign`, or words of the tool's own."""
         return frozenset()
 
 
-def signs_if(holding: Mapping[Sign, object]) -> frozenset[Sign]:
+def signs_if(holding: Mapping[AnySignal, object]) -> frozenset[AnySignal]:
     return frozenset(sign for sign, holds in holding.items() if holds)
 
 
@@ -43,7 +48,7 @@ class Tool:
     usage: str
     applies_to: tuple[ArtifactType, ...]
     function: ToolFunction
-    needs: Sign | None = None
+    needs: Signal | None = None
     takes_sql: bool = False
 
     def fits(self, artifact: Artifact, signs: Collection[Signal]) -> bool:
@@ -52,7 +57,7 @@ class Tool:
 
 
 def tool(
-    *applies_to: ArtifactType, needs: Sign | None = None, takes_sql: bool = False
+    *applies_to: ArtifactType, needs: Signal | None = None, takes_sql: bool = False
 ) -> Callable[[ToolFunction], Tool]:
     """Makes an API of a function. Its docstring is the usage that a model reads.
 
@@ -67,8 +72,19 @@ def tool(
     return register
 
 
+def defined_in(package: str, kind: type[Member]) -> list[Member]:
+    """The module-level values of that type, in every module under the package."""
+    found = pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}.")
+    modules = [importlib.import_module(one.name) for one in found]
+    return list(dict.fromkeys(one for module in modules for one in vars(module).values() if isinstance(one, kind)))
+
+
 @cache
 def registered_tools() -> dict[str, Tool]:
-    package = importlib.import_module("diagnosis.tools")
-    modules = [importlib.import_module(m.name) for m in pkgutil.walk_packages(package.__path__, "diagnosis.tools.")]
-    return {found.name: found for module in modules for found in vars(module).values() if isinstance(found, Tool)}
+    """A tool that several causes use is under diagnosis/tools. Any other may be in its cause's own module."""
+    tools: dict[str, Tool] = {}
+    for found in (*defined_in("diagnosis.tools", Tool), *defined_in("diagnosis.causes", Tool)):
+        if (first := tools.setdefault(found.name, found)) is not found:
+            modules = f"{first.function.__module__} and {found.function.__module__}"
+            raise ValueError(f"{modules} both define the tool {found.name}: rename one")
+    return tools

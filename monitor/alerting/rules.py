@@ -2,13 +2,15 @@
 
 import difflib
 import threading
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
+from typing import Literal
 
 from monitor.alerting.alerts import OWN_LABEL, Alert, fingerprint_of
 from monitor.artifacts import Artifact
 from monitor.config import RuleConfig, Severity
+from monitor.host.server_size import ServerSize
 from monitor.signals import Metric, Reading
 
 
@@ -22,6 +24,14 @@ class Rule:
     hold: float = 0
     resolve_after: float = 10
     severity: Severity = "warning"
+    grows_with: Literal["cores", "max_wal_size"] | None = None
+    """`above` is then for a server of up to 16 cores, or up to the default max_wal_size."""
+
+    def sized_for(self, size: ServerSize) -> "Rule":
+        if self.above is None or self.grows_with is None:
+            return self
+        scale = size.load_scale if self.grows_with == "cores" else size.wal_scale
+        return replace(self, above=self.above * scale, grows_with=None)
 
     def holds(self, reading: Reading) -> bool:
         too_high = self.above is not None and reading.value > self.above
@@ -56,20 +66,42 @@ DEFAULT_RULES = (
     Rule("Failover", Metric.JUST_PROMOTED, "This server has just become the primary", above=0, severity="critical"),
     Rule("ConnectionsNearLimit", Metric.CONNECTIONS_USED, "Connections are running out", above=0.8, hold=10),
     Rule("ConnectionQuotaNearLimit", Metric.QUOTA_USED, "A role or database is at its connection limit", 0.85, hold=10),
-    Rule("ConnectionChurn", Metric.NEW_SESSIONS, "Clients connect anew for each piece of work", above=50, hold=60),
-    # These are read only where their pattern holds, so the line is low.
+    Rule(
+        "ConnectionChurn",
+        Metric.NEW_SESSIONS,
+        "Clients connect anew for each piece of work",
+        above=50,
+        hold=60,
+        grows_with="cores",
+    ),
+    # These are read only when their pattern holds, which already allows for the server's size.
     Rule("RowContention", Metric.ROW_WAITERS, "Sessions crowd on the same rows", above=1, hold=15),
     Rule("CommitContention", Metric.COMMIT_WAITERS, "Commits queue for the WAL flush", above=1, hold=15),
     Rule("SessionsStalled", Metric.STALLED_SESSIONS, "One wait holds most sessions", above=0.5, hold=15),
     Rule("WriteFlood", Metric.WRITE_FLOOD, "Inserts or deletes crowd out other work", above=0, hold=15),
-    Rule("ChattyQueries", Metric.LOOPED_CALLS, "A statement is sent once for each row", above=300, hold=60),
+    Rule(
+        "ChattyQueries",
+        Metric.LOOPED_CALLS,
+        "A statement is sent once for each row",
+        above=300,
+        hold=60,
+        grows_with="cores",
+    ),
     Rule("BufferChurn", Metric.BUFFER_TURNOVER, "The working set does not fit shared_buffers", above=0, hold=60),
-    Rule("UnusedIndexWrites", Metric.UNUSED_INDEX_WRITES, "Writes keep up needless indexes", above=20_000, hold=60),
+    Rule(
+        "UnusedIndexWrites",
+        Metric.UNUSED_INDEX_WRITES,
+        "Writes keep up needless indexes",
+        above=20_000,
+        hold=60,
+        grows_with="cores",
+    ),
+    # Read only for a table that is 30% dead, and that autovacuum will not or cannot clean. Fewer rows slow no scan.
     Rule("VacuumBehind", Metric.STUCK_DEAD_ROWS, "Dead rows pile up", above=20_000, hold=300),
     # Any at all: the server has already waited, and thrown somebody's work away.
     Rule("Deadlocks", Metric.DEADLOCKS, "Transactions deadlock", above=0, resolve_after=60),
     Rule("RecoveryConflicts", Metric.RECOVERY_CONFLICTS, "Replay cancels statements", above=0, resolve_after=60),
-    Rule("ErrorStorm", Metric.LOG_ERRORS, "Statements keep failing", above=2, hold=15),
+    Rule("ErrorStorm", Metric.LOG_ERRORS, "Statements keep failing", above=2, hold=15, grows_with="cores"),
     # checkpoint_warning's own default: closer together than 30 s.
     Rule("CheckpointStorm", Metric.FORCED_CHECKPOINTS, "Checkpoints are forced again and again", 1 / 30, hold=30),
     Rule("ReplicationLag", Metric.REPLICATION_DELAY, "A standby is behind", above=4, hold=60),
@@ -94,6 +126,8 @@ def configured_rules(configs: Mapping[str, RuleConfig]) -> tuple[Rule, ...]:
         changes = config.model_dump(exclude_none=True, exclude={"enabled"})
         if config.metric is not None:
             changes["metric"] = _metric_named(config.metric, name)
+        if "above" in changes or "metric" in changes:
+            changes["grows_with"] = None  # A user's threshold is the same on every server.
         if name in rules:
             rules[name] = replace(rules[name], **changes)
         elif config.metric is None or (config.above is None and config.below is None):
@@ -127,8 +161,8 @@ class _Breach:
 class RuleEngine:
     """Follows each rule for each object, from the first reading over the line to resolution."""
 
-    def __init__(self, target: str, rules: Iterable[Rule]) -> None:
-        self.rules = tuple(rules)
+    def __init__(self, target: str, rules: Iterable[Rule], size: Callable[[], ServerSize] = ServerSize) -> None:
+        self.rules, self._size = tuple(rules), size
         self._target = target
         self._breaches: dict[str, _Breach] = {}
         self._turn = threading.Lock()
@@ -149,7 +183,8 @@ class RuleEngine:
             (alert := rule.alert(self._target, reading, now)).fingerprint: _Breach(rule, alert)
             for rule in self.rules
             for reading in readings
-            if rule.holds(reading)
+            # Scaling only raises a threshold, so the size is read only once the lowest one is passed.
+            if rule.holds(reading) and (not rule.grows_with or rule.sized_for(self._size()).holds(reading))
         }
         changed = []
         with self._turn:

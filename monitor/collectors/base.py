@@ -17,6 +17,7 @@ from monitor.data.dbt import DbtFiles
 from monitor.db.connection import Query, Reader, Row, Server, database_of
 from monitor.db.facts import ServerFacts
 from monitor.errors import BlindSpot, CannotSee, Frozen, QueryFailed, ServerFull, SwitchedOff, Unreachable
+from monitor.history.store import SETTINGS as SETTINGS
 from monitor.history.store import History, Stream, readings_of
 from monitor.signals import Metric, Reading
 from monitor.workload.sessions import SESSIONS
@@ -26,8 +27,6 @@ ROUND_SECONDS = 1.5
 BUSY_FIRST = 3
 RETRY_FAILED_SECONDS = 300
 """A statement that the server rejects is not sent again at once: it would flood the log."""
-SETTINGS = "setting"
-"""The kind of version that holds every setting's value, as pg_settings gives it."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ class Target:
 
     def setting(self, name: str, now: float) -> str:
         """As pg_settings last gave it, or empty."""
-        return self.history.version(SETTINGS, name, now) or ""
+        return self.history.setting(name, now)
 
     def checks(self) -> list[Check]:
         """A configured check takes the place of a dbt test with its name."""

@@ -16,12 +16,12 @@ from monitor.host.process_use import ProcessUse, uses_between
 from monitor.host.samples import (
     HOST,
     SATURATED_CPU,
-    SATURATED_IO_WAIT,
     SATURATED_MEMORY,
     Delay,
     HostSample,
     Outsider,
     Resource,
+    is_disk_saturated,
 )
 from monitor.host.server_processes import is_client_of, usable_cpus
 from monitor.host.stalls import CpuTime, counts_cpu_waits, cpu_times, stall_seconds
@@ -205,7 +205,7 @@ def _shares(
     others = [use for use in uses if not use.is_backend and use.pid != os.getpid()]
     traffic = max(levels[Metric.DISK_READ] + levels[Metric.DISK_WRITTEN], MIN_IO_BYTES_PER_SECOND)
     shares: dict[Resource, dict[ProcessUse, float]] = {}
-    if "disk I/O" in delays and levels[Metric.HOST_IO_WAIT] >= SATURATED_IO_WAIT:
+    if "disk I/O" in delays and is_disk_saturated(levels[Metric.HOST_IO_WAIT], len(cpus)):
         shares["disk I/O"] = {use: (use.io_bytes_per_second or 0) / traffic for use in others}
     if "memory" in delays and levels[Metric.HOST_MEMORY] >= SATURATED_MEMORY:
         shares["memory"] = {use: use.resident_bytes / memory for use in others}

@@ -41,7 +41,7 @@ class PressureCollector(Collector):
         since = max((at for at in earlier if self._is_enough(at, now)), default=earlier[0])
         pressure = Pressure.read(self.target.history, since, now)
         looped = [s for s in pressure.workload if pressure.loop_around(s)]
-        buffers = int(self.target.setting("shared_buffers", now) or 0)
+        buffers = self.target.setting("shared_buffers", now)
         readings = [
             Reading(Metric.STATEMENT_LOAD, sum(statement.load for statement in pressure.workload)),
             *readings_for(Metric.SLOW_STATEMENT_LOAD, {s.artifact: s.working_load for s in pressure.slow()}),
@@ -50,7 +50,7 @@ class PressureCollector(Collector):
             *_of(Metric.COMMIT_WAITERS, pressure.commit_crowd()),
             *_of(Metric.STALLED_SESSIONS, pressure.stall()),
             *_of(Metric.WRITE_FLOOD, *pressure.floods()),
-            *_of(Metric.BUFFER_TURNOVER, pressure.buffer_churn(buffers)),
+            *_of(Metric.BUFFER_TURNOVER, pressure.buffer_churn() if buffers else None),
         ]
         unseen = self._unseen_metrics(pressure, since, now) | (set() if buffers else {Metric.BUFFER_TURNOVER})
         return [reading for reading in readings if reading.value or reading.metric not in unseen]

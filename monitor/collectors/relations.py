@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from monitor.artifacts import Artifact, ArtifactType
-from monitor.collectors.base import SETTINGS, PerDatabaseCollector, Target
+from monitor.collectors.base import PerDatabaseCollector, Target
 from monitor.collectors.deltas import Deltas
 from monitor.collectors.horizon import HORIZON
 from monitor.collectors.index_use import read_index_use, record_unscanned
 from monitor.db.connection import Query, Reader, as_array
 from monitor.errors import BlindSpot, SwitchedOff
-from monitor.history.store import Stream
+from monitor.history.store import SETTINGS, Stream
 from monitor.signals import Metric, Reading, readings_for
 
 RELATIONS_KEPT = 200

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from monitor import units
-from monitor.collectors.base import SETTINGS, Collector
+from monitor.collectors.base import Collector
 from monitor.db.connection import Query, Reader
+from monitor.history.store import SETTINGS
 
 TUNED_SETTINGS = "tuned_setting"
 """The kind of version that holds those off their defaults, as people write them."""

@@ -22,6 +22,8 @@ from monitor.history.row_keys import KeyHasher
 from monitor.history.sqlite import SqliteFile, set_aside_in
 from monitor.signals import Reading
 
+SETTINGS = "setting"
+"""The kind of version that holds every setting's value, as pg_settings gives it."""
 Sample = TypeVar("Sample")
 
 _TRIM_ROWS = 500
@@ -237,6 +239,10 @@ class History:
             (self._target, kind, at, beginning),
         )
         return ((name, value) for name, value, _ in rows if value is not None)
+
+    def setting(self, name: str, at: float) -> str:
+        """As pg_settings last showed it, or empty."""
+        return self.version(SETTINGS, name, at) or ""
 
     def version(self, kind: str, name: str, at: float) -> str | None:
         with self._file.read() as db:

@@ -7,12 +7,19 @@ from monitor.artifacts import Artifact, ArtifactType
 from monitor.history.store import Stream
 from monitor.host.process_use import ProcessUse
 
-SATURATED_CPU, SATURATED_MEMORY, SATURATED_IO_WAIT = 0.85, 0.9, 0.1
+SATURATED_CPU, SATURATED_MEMORY = 0.85, 0.9
+"""Shares in use, from which on work queues for them."""
+SATURATED_IO_WAIT, SATURATED_IO_CORES = 0.1, 0.5
+"""The share of CPU time in iowait, or the cores in it. One saturated disk is a tiny share of a large host's time."""
 MIN_WAITING_SESSIONS = {"CPU": 0.04, "memory": 0.15, "disk I/O": 0.15}
 """With less, the server is as good as idle. Waits for a CPU are counted exactly, and the others only sampled."""
 MIN_DELAY_SHARE = 0.3
 """The work takes at least so much longer for its waits."""
 Resource = Literal["CPU", "memory", "disk I/O"]
+
+
+def is_disk_saturated(io_wait_ratio: float, cores: float) -> bool:
+    return io_wait_ratio >= SATURATED_IO_WAIT or io_wait_ratio * cores >= SATURATED_IO_CORES
 
 
 @dataclass(frozen=True)

@@ -3,33 +3,41 @@
 import statistics
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from monitor.artifacts import Artifact
 from monitor.history.store import History, readings_of
 from monitor.host.samples import HOST, SATURATED_CPU
+from monitor.host.server_size import DEFAULT_BUFFER_BYTES, PAGE_BYTES, ServerSize
 from monitor.signals import Metric
 from monitor.sql.classification import LOADS, WRITES
 from monitor.workload.sessions import SESSIONS, Session, SessionSample
 from monitor.workload.statements import MAX_SESSION_SAMPLES, SLOWDOWN, StatementLoad, workload_of
 
-UNSEEN_CORES = 16
-"""A host that cannot be seen is taken for a large one, so that ordinary work is not called a crowd."""
 NOTABLE_SHARE_OF_CORES = 0.0125
-CROWDING_SHARE_OF_CORES = 0.75
+"""One slow query must use this much of the host: a fifth of a core out of 16."""
+CROWDING_SHARE_OF_CORES, MIN_CROWDING_SESSIONS = 0.75, 1.5
+"""Writers that keep this much of the host busy slow other work. A single writer never counts, even on one core."""
+MIN_HARMFUL_SESSIONS = 0.5
+"""Enough when other queries have measurably slowed down, before `ServerSize.load_scale`."""
 CROWD, CROWD_PER_CORE = 8, 4
-"""So many clients at once, for each core too, only queue for the CPU."""
-MANY_WAITERS = 4
-"""A few sessions are always caught in some wait on a busy server."""
+"""With this many busy clients, in all and per core, they mostly queue for the CPU."""
+MANY_WAITERS, WAITERS_PER_CORE = 4, 0.25
+"""On a busy server, fewer sessions than the larger of these are always in some wait."""
 LONG_WAIT_SECONDS = 0.2
+"""Locks and commits normally take milliseconds."""
+LONG_LOCK_WAITERS, LONG_WAITERS = 2, 0.8
+"""Sessions in long waits, on average: for locks, before `ServerSize.load_scale`, and for anything else."""
 STALL_SECONDS = 2.5
-"""A holder that keeps a lock for so long is a blocker, and its waiters are no crowd."""
+"""A session that holds a lock this long is a blocker, and its waiters do not count as contention."""
 TINY_TRANSACTION_WRITES = 2.2
+"""Rows per commit: one or two, with a margin for counters that are read at different moments."""
 MIN_LOOP_LENGTH, LOOP_SHARE = 10, 0.25
-DEFAULT_BUFFERS = 16384
-SMALL_STATEMENT_BLOCKS = 4096
-"""A larger scan goes through a ring of buffers, and would read as much with more of them."""
+"""An N+1 loop makes this many calls per round, and this share of all the calls of its role."""
+MIN_MISS_SHARE, MIN_TURNOVERS, MIN_MISS_LOAD = 0.1, 2, 0.05
+"""Cache misses matter from this share of all blocks, when they refill shared_buffers twice a second, and their queries
+keep this many cores busy, before `ServerSize.load_scale`."""
 
 ROW_WAITS = ("Lock:transactionid", "Lock:tuple")
 FLUSH_WAITS = ("LWLock:WALWrite", "IO:WALSync", "IO:WalSync", "IO:WALWrite", "IO:WalWrite", "Timeout:CommitDelay")
@@ -53,7 +61,7 @@ class Stall:
 class Pressure:
     workload: Sequence[StatementLoad]
     samples: Sequence[SessionSample]
-    cores: float
+    size: ServerSize
     cpu_ratio: float
     commit_rate: float
 
@@ -65,7 +73,7 @@ class Pressure:
         return cls(
             workload_of(history, samples, since, until),
             samples,
-            hosts[-1].cores if hosts else UNSEEN_CORES,
+            ServerSize.read(history, until),
             statistics.median([host.cpu_ratio for host in hosts] or [0]),
             statistics.median([reading.value for reading in counted if reading.metric is Metric.COMMITS] or [0]),
         )
@@ -94,8 +102,12 @@ class Pressure:
 
     def _dominates(self, waiters: Sequence[Session]) -> bool:
         sessions, share = self.mean(waiters), len(waiters) / max(1, len(self.working))
-        many = max(MANY_WAITERS, self.cores / 4)
+        many = max(MANY_WAITERS, WAITERS_PER_CORE * self.size.cores)
         return (sessions >= many and share >= 0.5) or (sessions >= 1.5 * many and share >= 0.25)
+
+    @property
+    def _lock_waiters(self) -> float:
+        return LONG_LOCK_WAITERS * self.size.load_scale
 
     def _is_long(self, waiters: Sequence[Session], sessions: float) -> bool:
         ages = [waiter.query_seconds for waiter in waiters]
@@ -105,21 +117,21 @@ class Pressure:
         return self.statement(Counter(session.statement for session in sightings).most_common(1)[0][0])
 
     def slow(self) -> list[StatementLoad]:
-        """On a large host, a statement must take more of it, or have been faster once."""
-        return [
-            s
-            for s in self.workload
-            if s.is_slow
-            and not s.is_chore
-            and (
-                s.working_load >= NOTABLE_SHARE_OF_CORES * self.cores
-                or (s.past and s.latency >= SLOWDOWN * s.past.seconds)
-            )
-        ]
+        """On a large host, a query must use more of it, unless it used to be faster."""
+
+        def is_notable(statement: StatementLoad) -> bool:
+            if statement.past and statement.latency >= SLOWDOWN * statement.past.seconds:
+                return True
+            is_slow_here = replace(statement, load=statement.load / self.size.load_scale).is_slow
+            return is_slow_here and statement.working_load >= NOTABLE_SHARE_OF_CORES * self.size.cores
+
+        return [s for s in self.workload if s.is_slow and not s.is_chore and is_notable(s)]
 
     def row_crowd(self) -> Stall | None:
         waiters = self.waiting(*ROW_WAITS)
-        if (self._dominates(waiters) or self._is_long(waiters, 2)) and (statement := self._most_seen(waiters)):
+        if (self._dominates(waiters) or self._is_long(waiters, self._lock_waiters)) and (
+            statement := self._most_seen(waiters)
+        ):
             return Stall(statement, "row locks", self.mean(waiters))
         return None
 
@@ -141,7 +153,7 @@ class Pressure:
         odd = Counter(s.wait for s in self.working if not s.wait.startswith(_EXPLAINED_WAITS))
         for wait, _ in odd.most_common(1):
             waiters = self.waiting(wait)
-            is_long = self._is_long(waiters, 2 if wait.startswith("Lock:") else 0.8)
+            is_long = self._is_long(waiters, self._lock_waiters if wait.startswith("Lock:") else LONG_WAITERS)
             is_crowd = self._dominates(waiters) and not (wait in _COMMIT_GATES and self.commit_crowd())
             if (is_crowd or is_long) and (statement := self._most_seen(waiters)):
                 return Stall(statement, wait, self.mean(waiters))
@@ -176,11 +188,12 @@ class Pressure:
         if (
             (dominates or is_most_sent)
             and self.cpu_ratio >= SATURATED_CPU
-            and self.engaged >= max(CROWD, CROWD_PER_CORE * self.cores)
+            and self.engaged >= max(CROWD, CROWD_PER_CORE * self.size.cores)
         ):
             return max(sessions, self.engaged)
-        others_suffer = dominates and sessions >= 0.5 and any(s not in statements for s in self.slowed)
-        return sessions if others_suffer or sessions >= max(1.5, CROWDING_SHARE_OF_CORES * self.cores) else 0
+        is_notable = dominates and sessions >= MIN_HARMFUL_SESSIONS * self.size.load_scale
+        takes_the_host = sessions >= max(MIN_CROWDING_SESSIONS, CROWDING_SHARE_OF_CORES * self.size.cores)
+        return sessions if takes_the_host or (is_notable and any(s not in statements for s in self.slowed)) else 0
 
     def floods(self) -> list[Stall]:
         """For inserts and for deletes: the heaviest statement stands for all of its sort."""
@@ -209,13 +222,16 @@ class Pressure:
             return None, statement.rate / self.commit_rate
         return None
 
-    def buffer_churn(self, buffers: int) -> Stall | None:
-        """Its `sessions` are turnovers a second. A low hit ratio is no harm where the misses are cheap and few."""
-        small = [s for s in self.workload if s.blocks_read and s.per_call.blocks < SMALL_STATEMENT_BLOCKS]
-        if not small or not buffers or sum(s.blocks_read for s in small) < 0.1 * sum(s.blocks for s in small):
+    def buffer_churn(self) -> Stall | None:
+        """Its `sessions` are turnovers a second. A low hit ratio does no harm while the misses are cheap and few."""
+        buffers = self.size.buffer_bytes / PAGE_BYTES
+        # A scan of over a quarter of shared_buffers uses a small ring of them, and would read as much with more.
+        largest = max(self.size.buffer_bytes, DEFAULT_BUFFER_BYTES) / PAGE_BYTES / 4
+        small = [s for s in self.workload if s.blocks_read and s.per_call.blocks < largest]
+        if not small or sum(s.blocks_read for s in small) < MIN_MISS_SHARE * sum(s.blocks for s in small):
             return None
         turnover = sum(statement.blocks_read / statement.seconds for statement in small) / buffers
-        is_starved = buffers < DEFAULT_BUFFERS / 2 and turnover >= 2 and sum(s.load for s in small) >= 0.05
+        is_starved = turnover >= MIN_TURNOVERS and sum(s.load for s in small) >= MIN_MISS_LOAD * self.size.load_scale
         if is_starved or self._dominates(self.waiting("IO:DataFileRead", "IO:AioIoCompletion")):
             return Stall(max(small, key=lambda statement: statement.blocks_read), "reads", turnover)
         return None

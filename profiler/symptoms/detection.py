@@ -6,23 +6,21 @@ from dataclasses import dataclass, replace
 from monitor.alerting.alerts import Alert
 from monitor.alerting.rules import Rule
 from monitor.artifacts import Artifact
+from monitor.host.server_size import ServerSize
 from monitor.signals import DATA_METRICS, Metric
 from profiler.window import Window
 
 # Too little to page anybody, and worth a look once somebody has been paged.
-HINTS = tuple(
-    Rule(metric, metric, "", above=line)
-    for metric, line in {
-        Metric.DEAD_SHARE: 0.2,
-        Metric.INVALID_INDEXES: 0,
-        Metric.UNUSED_INDEX_WRITES: 3000,
-        Metric.LOOPED_CALLS: 100,
-        Metric.WAL_TURNOVER: 1,
-        Metric.ROLLBACKS: 3,
-        Metric.LOG_ERRORS: 1,
-        Metric.REPLICATION_LAG: 2**26,
-        Metric.SLOT_OVER_BUDGET: 0.5,
-    }.items()
+HINTS = (
+    Rule(Metric.DEAD_SHARE, Metric.DEAD_SHARE, "", above=0.2),  # Autovacuum's default scale factor.
+    Rule(Metric.INVALID_INDEXES, Metric.INVALID_INDEXES, "", above=0),
+    Rule(Metric.UNUSED_INDEX_WRITES, Metric.UNUSED_INDEX_WRITES, "", above=3000, grows_with="cores"),
+    Rule(Metric.LOOPED_CALLS, Metric.LOOPED_CALLS, "", above=100, grows_with="cores"),
+    Rule(Metric.WAL_TURNOVER, Metric.WAL_TURNOVER, "", above=1),  # A checkpoint about every 30 s.
+    Rule(Metric.ROLLBACKS, Metric.ROLLBACKS, "", above=3, grows_with="cores"),
+    Rule(Metric.LOG_ERRORS, Metric.LOG_ERRORS, "", above=1, grows_with="cores"),
+    Rule(Metric.REPLICATION_LAG, Metric.REPLICATION_LAG, "", above=2**26, grows_with="max_wal_size"),
+    Rule(Metric.SLOT_OVER_BUDGET, Metric.SLOT_OVER_BUDGET, "", above=0.5),
 )
 
 
@@ -41,7 +39,8 @@ class Symptom:
 
 def find_symptoms(window: Window, rules: Iterable[Rule]) -> list[Symptom]:
     found: dict[tuple[str, Artifact | None], Symptom] = {}
-    for rule in rules:
+    size = ServerSize.read(window.history, window.until)
+    for rule in (rule.sized_for(size) for rule in rules):
         worse = max if rule.above is not None else min
         for at, reading in window.readings:
             if rule.holds(reading):

@@ -14,4 +14,4 @@ def test_a_plans_estimate_confirms_nothing_that_the_clock_contradicts(db, open_r
         ("poor_join", "confirmed"),
         ("poor_join", "suspected"),
     ]
-    assert "an estimated" in real.summary and "does not bear out" in overstated.summary
+    assert "an estimated" in real.summary and "does not match the measured time" in overstated.summary

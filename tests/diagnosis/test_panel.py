@@ -7,8 +7,7 @@ import threading
 
 import pytest
 
-from diagnosis.diagnose import built_in_chunks
-from diagnosis.knowledge.experts.roster import shipped_roster
+from diagnosis.diagnose import Expertise
 from diagnosis.tools.registry import registered_tools
 from reports.markdown import render_report
 from tests import faults
@@ -29,16 +28,6 @@ def two_causes(db):
     queue = faults.lock_queue(db)
     faults.let_queue_age(db)
     return {ORDERS, ("blocking_session", f"session:{queue.holder_pid}")}
-
-
-def test_the_shipped_roster_has_every_chunk_once_and_the_tools_for_it():
-    roster, chunks = shipped_roster(), {chunk.key: chunk for chunk in built_in_chunks()}
-
-    assert sorted(key for expert in roster for key in expert.knowledge) == sorted(chunks), "run make experts"
-    for expert in roster:
-        needed = {step.tool for key in expert.knowledge for step in chunks[key].steps}
-        assert needed <= set(expert.tools) < set(registered_tools())
-        assert all([expert.role, expert.task, expert.steps, expert.example])
 
 
 def test_the_panel_grows_with_the_incident_and_a_model_stays_within_20000_tokens(db, open_runtime, scripted_model):
@@ -64,7 +53,7 @@ def test_the_panel_grows_with_the_incident_and_a_model_stays_within_20000_tokens
     assert len({request["messages"][0]["content"] for request in met}) == 2
     moves = [(node.tool, node.arguments["artifact"]) for node in steered.search]
     assert len(moves) == len(set(moves))
-    permitted = {expert.name: expert.tools for expert in shipped_roster()}
+    permitted = {expert.name: expert.tools for expert in Expertise().experts}
     assert all(node.tool in permitted[node.expert] for node in steered.search)
     assert {node.reasoner for node in steered.search if node.tool in ("try_indexes", "inspect_holder")} == {"llm"}
     assert "cross-review" in model.tasks

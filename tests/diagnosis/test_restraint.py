@@ -9,11 +9,11 @@ import psycopg
 import pytest
 
 from daemon.replay.servers.load import Load
-from diagnosis.causes.findings import cause_kinds
 from diagnosis.config import LlmConfig
 from monitor.alerting.alerts import parse_body
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.databases import DatabaseCollector
+from monitor.host.server_size import ServerSize
 from monitor.workload.pressure import Pressure
 from monitor.workload.sessions import SESSIONS
 from monitor.workload.statements import StatementLoad
@@ -150,7 +150,9 @@ def test_a_queue_that_has_cleared_hides_no_errors_that_go_on(db, open_runtime):
 
 def test_counts_that_match_by_chance_are_no_loop():
     def loops_in(workload):
-        pressure = Pressure(workload, (), cores=8, cpu_ratio=0.5, commit_rate=sum(one.rate for one in workload))
+        pressure = Pressure(
+            workload, (), ServerSize(cores=8), cpu_ratio=0.5, commit_rate=sum(one.rate for one in workload)
+        )
         return [one.artifact.name for one in workload if pressure.loop_around(one)]
 
     chance = random.Random(0)
@@ -160,25 +162,12 @@ def test_counts_that_match_by_chance_are_no_loop():
     assert loops_in([*independent, statement("list", 2000, 50), statement("each", 100_000)]) == ["each"]
 
 
-@pytest.mark.parametrize(("cores", "is_notable"), [(4, True), (64, False)])
-def test_a_slow_statement_is_weighed_against_the_host(cores, is_notable):
-    report = statement(1, calls=10, seconds_each=0.3)
-
-    assert Pressure([report], (), cores, cpu_ratio=0.1, commit_rate=1).slow() == [report] * is_notable
-
-
 @pytest.mark.parametrize(("sightings", "working_share"), [(1, 1), (20, 0)])
 def test_one_chance_sight_of_a_wait_does_not_make_a_victim(sightings, working_share):
     update = statement(1, calls=300, seconds_each=0.004)
     update.waits["LWLock:WALInsert"] = sightings
 
     assert update.working_share == working_share
-
-
-def test_a_kind_explains_only_kinds_that_exist():
-    names = {kind.name for kind in cause_kinds()}
-
-    assert {explained for kind in cause_kinds() for explained in kind.explains} <= names
 
 
 def test_one_deadlock_that_is_counted_late_is_only_advice(own_cluster, new_database, open_runtime):

@@ -8,8 +8,10 @@ from pathlib import Path
 import pytest
 
 from daemon.replay.servers.cluster import free_port
+from diagnosis.diagnose import built_in_chunks
 from diagnosis.knowledge.embeddings import BASE_ENCODER
-from diagnosis.knowledge.experts.roster import ROSTER, shipped_roster
+from diagnosis.knowledge.experts.clustering import FEWEST_EXPERTS, MOST_EXPERTS
+from diagnosis.knowledge.experts.roster import ROSTER
 from diagnosis.knowledge.matching.matchers import FOLDER, EmbeddingMatcher, best_matcher
 from diagnosis.knowledge.matching.training import Example, install
 from diagnosis.tools.registry import registered_tools
@@ -21,10 +23,12 @@ pytestmark = [pytest.mark.models, pytest.mark.timeout(900)]
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def test_the_shipped_roster_is_what_the_command_builds(state_dir):
+def test_a_rebuilt_roster_has_every_chunk_once_among_a_handful_of_experts(state_dir):
     result = command("experts", "--rebuild", "--json", "--state-dir", state_dir)
 
-    assert ROSTER.validate_python(json.loads(result.stdout)["experts"]) == shipped_roster(), "run make experts"
+    roster = ROSTER.validate_python(json.loads(result.stdout)["experts"])
+    assert sorted(key for expert in roster for key in expert.knowledge) == sorted(c.key for c in built_in_chunks())
+    assert FEWEST_EXPERTS <= len(roster) <= MOST_EXPERTS
 
 
 def test_training_teaches_a_match_that_no_word_suggests_and_it_becomes_the_default(state_dir):

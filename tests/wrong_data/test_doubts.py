@@ -59,7 +59,7 @@ def test_a_stored_copy_is_not_blamed_for_rows_that_its_source_lost(db, open_runt
     incident = look(runtime, apply="all")
 
     assert ("stale_data", "view:public.kept") not in confirmed(incident)
-    assert not warm or named(incident) == [("other", f"table:{TABLE}")]
+    assert not warm or named(incident) == [("lost_rows", f"table:{TABLE}")]
     assert rows_of(db, "kept") == kept
 
 

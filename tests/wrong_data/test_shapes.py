@@ -22,7 +22,7 @@ AS_EXPECTED = "SELECT * FROM by_area EXCEPT SELECT * FROM expected"
 @pytest.mark.parametrize(
     ("damage", "kind", "column"),
     [
-        ("UPDATE events SET reading = replace(reading, '.', ',') WHERE id > 1700", "other", "reading"),
+        ("UPDATE events SET reading = replace(reading, '.', ',') WHERE id > 1700", "format_drift", "reading"),
         ("UPDATE events SET area = upper(area) WHERE id > 1500 AND area = 'area aa'", "category_drift", "area"),
         (
             """INSERT INTO events (sensor, reading, area, at)

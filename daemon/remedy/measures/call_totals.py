@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from diagnosis.tools.statements.spills import BLOCK_BYTES
 from monitor import units
+from monitor.host.server_size import PAGE_BYTES
 
 
 @dataclass
@@ -34,6 +34,6 @@ class CallTotals:
     def __str__(self) -> str:
         if not self.calls:
             return f"{units.duration(self.latency)} and still running" if self.running else "no calls"
-        spilled = units.size(BLOCK_BYTES * self.per_call(self.temp_blocks))
+        spilled = units.size(PAGE_BYTES * self.per_call(self.temp_blocks))
         spill = f", writing {spilled} of temporary files" if self.temp_blocks else ""
         return f"{units.duration(self.latency)} a call{spill} ({units.counted(self.calls, 'call')})"

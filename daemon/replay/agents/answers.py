@@ -6,7 +6,7 @@ from daemon.incidents.records import record_diagnosis
 from daemon.mcp.functions import Arguments, Function
 from daemon.mcp.naming import artifact_as_said
 from daemon.mcp.toolbox import MANNERS, MAX_ID_LENGTH, Toolbox
-from diagnosis.causes.findings import Finding, cause_modules
+from diagnosis.causes.findings import Finding, cause_kinds
 from diagnosis.search.conclusion import Diagnosis
 from diagnosis.search.root_causes import Cause, supported
 from monitor.errors import Refused, UsageError
@@ -14,7 +14,7 @@ from reports.incident import Incident
 
 NOTHING = "none"
 MAX_CAUSES, MAX_SUMMARY = 10, 400
-_KINDS = dict(sorted((module.KIND.name, (module.__doc__ or "").partition("\n")[0]) for module in cause_modules()))
+_KINDS = {kind.name: kind.summary for kind in cause_kinds()}
 _KINDS["other"] = "None of these."
 TASK = (
     "You diagnose a PostgreSQL server with read-only tools. Inspect what leads from the symptom to its root cause, "

@@ -13,7 +13,7 @@ from diagnosis.search.tree import Node
 from diagnosis.tools.observations import Move, Observations
 from diagnosis.tools.probe import Scene
 from diagnosis.tools.registry import registered_tools
-from monitor.artifacts import Artifact
+from monitor.artifacts import Artifact, ArtifactType
 from profiler.graph.artifact_graph import Edge
 from reports.incident import Incident
 
@@ -41,6 +41,7 @@ def call_every_tool(observations: Observations) -> list[Cause]:
     artifacts = list(
         dict.fromkeys([*_statements(observations), *(lead for s in graph.symptoms for lead in graph.leads(s))])
     )
+    artifacts.append(Artifact(ArtifactType.DATABASE, observations.scene.likeliest_database()))
     calls = -1
     while calls < (calls := len(observations.entries)):  # One tool's result can make another fit.
         for artifact in artifacts:

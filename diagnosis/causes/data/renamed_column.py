@@ -1,22 +1,18 @@
-"""A name no longer stands for what its readers take it for."""
+"""A column or table was renamed or swapped, and its readers now get the wrong one."""
 
-from diagnosis.causes.findings.data import EXAMINE_COLUMNS, EXAMINE_DEFINITIONS, pipeline_kind
+from diagnosis.causes.findings.data import EXAMINE_COLUMNS, EXAMINE_DEFINITIONS, data_cause
 from monitor.signals import Flaw
 from profiler.data.corrections.suspicions import Suspicion
 
 
-def _advice(found: Suspicion) -> str:
-    return f"give {found.culprit.id} and its readers the same names again"
-
-
-KIND = pipeline_kind(
-    "renamed_column",
-    content=(
+@data_cause(
+    knowledge=(
         "Views follow a renamed column or table, and statements follow the name. An alias may also contradict"
         " its source."
     ),
     flaws=(Flaw.NAMES,),
     steps=(*EXAMINE_DEFINITIONS, *EXAMINE_COLUMNS),
-    advice=_advice,
     avoid="drop the old column or table with CASCADE. The views that still read it would go too.",
 )
+def advice(found: Suspicion) -> str:
+    return f"give {found.culprit.id} and its readers the same names again"

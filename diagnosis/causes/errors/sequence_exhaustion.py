@@ -2,24 +2,24 @@
 
 from collections.abc import Iterator
 
-from diagnosis.causes.findings import CauseKind, Finding
+from diagnosis.causes.findings import FAILING_WRITES, Finding, cause
 from diagnosis.fixes.fix import by_hand
-from diagnosis.knowledge.chunks import Chunk, Step
+from diagnosis.knowledge.chunks import Step
 from diagnosis.tools.errors.sequences import SequenceState
 from diagnosis.tools.observations import Observations
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric, error_signal
 
-CHUNK = Chunk(
-    name="sequence exhaustion",
-    content="A bigint sequence ends at the limit of the narrowest column that stores it, a foreign key's included.",
-    metrics=(error_signal("2200H"), error_signal("22003")),
+EXHAUSTED_SHARE = 0.999
+
+
+@cause(
+    knowledge="A bigint sequence ends at the limit of the narrowest column that stores it, a foreign key's included.",
+    signals=(error_signal("2200H"), error_signal("22003")),
     steps=(Step("inspect_sequence", ArtifactType.SEQUENCE, "See what runs out first.", Metric.SEQUENCE_USED),),
 )
-
-
 def find_spent_sequences(observations: Observations) -> Iterator[Finding]:
-    for found in observations.all(SequenceState):
+    for found in observations.all(SequenceState, Metric.SEQUENCE_USED):
         use = found.use
         title = f"widen {use.narrow_column} to bigint"
         if not use.narrow_column:
@@ -34,10 +34,9 @@ def find_spent_sequences(observations: Observations) -> Iterator[Finding]:
             headline=f"{found.narrowest.name} is running out of values",
             summary=found.summary,
             is_confirmed=True,
-            impact=20 if use.used_ratio >= 0.999 else 2 * use.used_ratio,
-            fixes=(by_hand(title, cost, "inserts go on working."),),
-            avoid="restart the sequence or let it cycle; its values are taken.",
+            impact=FAILING_WRITES * observations.size.load_scale
+            if use.used_ratio >= EXHAUSTED_SHARE
+            else 2 * use.used_ratio,
+            fixes=(by_hand(title, cost, "inserts keep working."),),
+            avoid="restart the sequence or let it cycle; its earlier values are in use.",
         )
-
-
-KIND = CauseKind("sequence_exhaustion", CHUNK, (SequenceState,), find_spent_sequences)

@@ -2,37 +2,39 @@
 
 from collections.abc import Iterator
 
-from diagnosis.causes.findings import CauseKind, Finding
+from diagnosis.causes.findings import Finding, cause
 from diagnosis.fixes.fix import by_hand
-from diagnosis.knowledge.chunks import Chunk, Step
-from diagnosis.tools.errors.outages import Outage
+from diagnosis.knowledge.chunks import Step
+from diagnosis.tools.errors.outages import DISK_FILLED, SHUT_DOWN, Outage
 from diagnosis.tools.observations import Observations
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric
 
+OUTAGE_IMPACT = 1000
+"""Above any other cause, before `ServerSize.load_scale`."""
 _ALARMS = (Metric.SERVER_UP, Metric.CRASHES)
 
-CHUNK = Chunk(
-    name="server down",
-    content="With no connection, the log and the host still tell. With neither, a wrong address looks just the same.",
-    metrics=(),
+
+@cause(
+    knowledge=(
+        "Without a connection, the log and the host can still show why. Without those, a wrong address looks the "
+        "same as an outage."
+    ),
     steps=tuple(
-        Step("read_outage", ArtifactType.METRIC, "Read the server's last words.", metric) for metric in _ALARMS
+        Step("read_outage", ArtifactType.METRIC, "Read the server's last log entries.", metric) for metric in _ALARMS
     ),
 )
-
-
 def find_outages(observations: Observations) -> Iterator[Finding]:
-    for found in (found for found in observations.all(Outage) if found.signs and found.subject.name in _ALARMS):
-        title = "mend what its log reports, and start it"
+    for found in (found for found in observations.all(Outage, *_ALARMS) if found.signs):
+        title = "fix the error in the server's log, and start PostgreSQL"
         if not found.is_down:
-            title = "find out why, in the kernel's log and the server's, before it happens again"
+            title = "find out why it crashed, in the kernel's log and the server's log"
         elif found.is_stopped:
-            title = "find out who suspended it, and send SIGCONT to the postmaster and its children"
-        elif found.reason == "it was told to shut down":
-            title = "find out who stopped it and why, and then start it"
+            title = "find out who suspended PostgreSQL, and send SIGCONT to the postmaster and its children"
+        elif found.reason == SHUT_DOWN:
+            title = "find out who stopped PostgreSQL and why, and then start it"
         elif not found.reason:
-            title = "check its host, the network and the kernel's log, and start it if it has stopped"
+            title = "check the host, the network and the kernel's log, and start PostgreSQL if it has stopped"
         yield Finding(
             culprit=found.database,
             database=found.database.name,
@@ -40,11 +42,8 @@ def find_outages(observations: Observations) -> Iterator[Finding]:
             headline="PostgreSQL is down" if found.is_down else "PostgreSQL was down, and is back",
             summary=found.summary,
             is_confirmed=found.is_explained,
-            impact=1000 if found.is_down else 5,
+            impact=OUTAGE_IMPACT * observations.size.load_scale if found.is_down else 5,
             fixes=(by_hand(title, "after a crash it replays its WAL first.", "it accepts connections."),),
             avoid="run pg_resetwal, or delete anything in the data directory.",
-            effect_of=("disk_full",) if found.reason == "its disk filled up" else (),
+            variant="no_space" if found.reason == DISK_FILLED else "",
         )
-
-
-KIND = CauseKind("server_down", CHUNK, (Outage,), find_outages)

@@ -1,33 +1,37 @@
 """What a cause kind is, and what its test finds."""
 
-import importlib
-import pkgutil
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache
-from types import ModuleType
 
 from diagnosis.exhibits import Exhibit, Harm
 from diagnosis.fixes.fix import Fix
 from diagnosis.fixes.measures import Measure
-from diagnosis.knowledge.chunks import Chunk
+from diagnosis.knowledge.chunks import Chunk, Step
 from diagnosis.tools.observations import Observations
-from diagnosis.tools.registry import Observation
+from diagnosis.tools.registry import defined_in
 from monitor.artifacts import Artifact
+from monitor.signals import Signal
 from monitor.workload.statements import StatementLoad
+
+OTHER = "other"
+"""The kind of a finding that fits none of the named kinds."""
+FAILING_WRITES, FAILING_LOGINS = 20, 10
+"""The impact of causes that fail requests without keeping sessions busy, before `ServerSize.load_scale`."""
 
 
 class Specificity(IntEnum):
-    """Of the findings that concern one statement, only those of the best standing are reported."""
+    """Of the findings about one query, only the most specific are reported."""
 
     SPECIFIC = 0
     CIRCUMSTANTIAL = 1
-    """It fits the facts, and so would other things."""
+    """It fits the facts, but so would other causes."""
     LAST_RESORT = 2
-    """Only where the time or the errors were followed to."""
+    """It only says where the time or the errors go."""
     ADVICE = 3
-    """It was looked into, and neither hurts nor heads for a limit. It is never a cause."""
+    """It was examined, does no harm, and is not heading for a limit. It is never reported as a cause."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,7 @@ class PlannedWork:
 @dataclass(frozen=True)
 class Finding:
     culprit: Artifact
+    """The one object that is at fault."""
     database: str | None
     via: Artifact
     """The artifact through which the culprit causes the symptom. The evidence path passes it."""
@@ -53,46 +58,67 @@ class Finding:
     """In sessions kept busy or waiting, so that causes of different kinds can be ranked."""
     is_over: bool = False
     measure: Measure | None = None
+    """How to tell whether a fix helped."""
     fixes: tuple[Fix, ...] = ()
     """The best first."""
     avoid: str | None = None
+    """The tempting wrong fix. It follows the words "Do not"."""
     victims: frozenset[Artifact] = frozenset()
     """Explained by this finding, and so not worth a further look."""
-    explains: tuple[str, ...] = ()
-    """As its kind's `explains`, for this finding alone."""
-    effect_of: tuple[str, ...] = ()
-    """Kinds that explain it wherever they are found."""
+    variant: str = ""
+    """Which form of its kind it is, where the precedence table treats the forms differently."""
     specificity: Specificity = Specificity.SPECIFIC
     exhibits: tuple[Exhibit, ...] = ()
     harm: Harm | None = None
     planned_work: PlannedWork | None = None
     """For a finding that rests on the planner's estimates."""
-    ranks_last: bool = False
-    """It explains no other finding, and so never comes before one."""
+
+
+Test = Callable[[Observations], Iterable[Finding]]
 
 
 @dataclass(frozen=True)
 class CauseKind:
     name: str
+    topic: str
+    summary: str
     chunk: Chunk
-    needs: tuple[type[Observation], ...]
-    test: Callable[[Observations], Iterable[Finding]]
-    explains: tuple[str, ...] = ()
-    """Kinds that are its effects when they are found through the same artifact."""
+    test: Test
+
+    @property
+    def is_last_resort(self) -> bool:
+        return self.name == OTHER
+
+
+def cause(
+    *,
+    knowledge: str,
+    steps: tuple[Step, ...],
+    signals: tuple[Signal, ...] = (),
+    is_last_resort: bool = False,
+    module: str | None = None,
+) -> Callable[[Test], CauseKind]:
+    """Makes a cause kind of its test. The module's name is the kind, its folder the topic, its docstring the summary.
+
+    `knowledge` is what an expert should know about it, and `steps` are the tool calls that gather its facts. The search
+    takes them up when the incident shows one of the `signals`, or a signal that a step waits for. The findings of a
+    last resort have the kind `other`. `module` is for a decorator that wraps this one.
+    """
+
+    def register(test: Test) -> CauseKind:
+        home = sys.modules[module or test.__module__]
+        topic, name = home.__name__.split(".")[-2:]
+        chunk = Chunk(name.replace("_", " "), knowledge, signals, steps)
+        return CauseKind(OTHER if is_last_resort else name, topic, (home.__doc__ or "").partition("\n")[0], chunk, test)
+
+    return register
 
 
 def advice(subject: Artifact, text: str) -> Finding:
+    """For something that was examined and is harmless. A symptom about `subject` then counts as explained."""
     return Finding(subject, subject.database, subject, "", text, False, 0, specificity=Specificity.ADVICE)
-
-
-def cause_modules() -> list[ModuleType]:
-    package = importlib.import_module("diagnosis.causes")
-    found = pkgutil.walk_packages(package.__path__, f"{package.__name__}.")
-    modules = [importlib.import_module(one.name) for one in found]
-    return sorted((module for module in modules if hasattr(module, "KIND")), key=lambda m: m.__name__.split(".")[-1])
 
 
 @cache
 def cause_kinds() -> tuple[CauseKind, ...]:
-    """Each module of diagnosis.causes defines one, as KIND. Those of kind `other` share its name."""
-    return tuple(module.KIND for module in cause_modules())
+    return tuple(sorted(defined_in("diagnosis.causes", CauseKind), key=lambda kind: kind.chunk.name))

@@ -1,31 +1,35 @@
-"""What the kinds of wrong data share: their steps, and the way from a chosen explanation to a finding."""
+"""What the kinds of wrong data share: their steps, and how a tested explanation becomes a finding."""
 
 from collections.abc import Callable, Iterator
 
-from diagnosis.causes.findings import CauseKind, Finding
+from diagnosis.causes.findings import CauseKind, Finding, cause
 from diagnosis.causes.findings.data_choice import Choice, choose, settles
 from diagnosis.fixes.fix import Fix, by_hand
-from diagnosis.knowledge.chunks import Chunk, Step
+from diagnosis.knowledge.chunks import Step
 from diagnosis.tools.data.checks import SYMPTOMS
 from diagnosis.tools.data.trials import Trials, outcome_of
 from diagnosis.tools.observations import Observations
 from monitor.artifacts import Artifact, ArtifactType, metric_artifact
-from monitor.signals import Flaw, Metric, Sign
+from monitor.signals import Metric, Sign, Signal
 from profiler.data.case import Concern
 from profiler.data.corrections.suspicions import Suspicion
 
 IMPACT = 0.5
 """In sessions, to rank beside operational causes: an outage comes first."""
 
+Advice = Callable[[Suspicion], str]
 _RELATIONS = (ArtifactType.VIEW, ArtifactType.TABLE)
 TRACE_THE_DATA = (
-    *(Step("run_sql", type, "See whether it holds now.", Sign.DOUBTED) for type in SYMPTOMS),
+    *(Step("run_sql", type, "See whether it still fails.", Sign.DOUBTED) for type in SYMPTOMS),
     *(Step("trace_lineage", type, "List what it depends on.", Sign.GIVES_WRONG_DATA) for type in SYMPTOMS),
-    *(Step("widen_trace", type, "Open all the rest.", Sign.TRACED, is_last_resort=True) for type in SYMPTOMS),
+    *(
+        Step("widen_trace", type, "Examine everything else upstream.", Sign.TRACED, is_last_resort=True)
+        for type in SYMPTOMS
+    ),
 )
 EXAMINE_COLUMNS = (
     *(Step("profile", ArtifactType.COLUMN, "Compare its batches.", sign) for sign in (Sign.LOOKS_ODD, Sign.UNEXAMINED)),
-    Step("substitute", ArtifactType.COLUMN, "See whether the checks pass with it put right.", Sign.SUSPECTED),
+    Step("substitute", ArtifactType.COLUMN, "See whether the checks pass with it corrected.", Sign.SUSPECTED),
 )
 EXAMINE_DEFINITIONS = (
     *(
@@ -34,20 +38,21 @@ EXAMINE_DEFINITIONS = (
         for sign in (Sign.LOOKS_ODD, Sign.UNEXAMINED)
     ),
     *(
-        Step("substitute", type, "See whether the checks pass with it put right.", Sign.SUSPECTED)
+        Step("substitute", type, "See whether the checks pass with it corrected.", Sign.SUSPECTED)
         for type in _RELATIONS
     ),
     *(Step("reconcile", type, "Compare it with its inputs.", Sign.UNEXAMINED) for type in _RELATIONS),
-    *(Step("try_corrections", type, "Try what it may have been meant to say.", Sign.RECONCILED) for type in _RELATIONS),
+    *(
+        Step("try_corrections", type, "Try likely corrections of its definition.", Sign.RECONCILED)
+        for type in _RELATIONS
+    ),
 )
 EXAMINE_STORED = tuple(
-    Step("recompute", type, "Build it afresh, in a trial.", Sign.STORES_A_RESULT) for type in _RELATIONS
+    Step("recompute", type, "Rebuild it in a read-only trial.", Sign.STORES_A_RESULT) for type in _RELATIONS
 )
 
 
-def findings_of(
-    observations: Observations, flaws: tuple[Flaw, ...], advice: Callable[[Suspicion], str], avoid: str
-) -> Iterator[Finding]:
+def findings_of(observations: Observations, flaws: tuple[Signal, ...], advice: Advice, avoid: str) -> Iterator[Finding]:
     """`advice` is for when there is no repair to offer."""
     explanations = [one for trials in observations.all(Trials) for one in trials.explanations]
     for concern in observations.scene.case.concerns:
@@ -71,13 +76,12 @@ def findings_of(
                 victims=frozenset(
                     [concern.artifact, *_errors_of(observations, concern)] if settles(one, concern) else []
                 ),
-                explains=("error_storm",),
                 exhibits=one.offer.exhibits,
                 harm=one.harm,
             )
 
 
-def _fixes_of(choice: Choice, advice: Callable[[Suspicion], str]) -> tuple[Fix, ...]:
+def _fixes_of(choice: Choice, advice: Advice) -> tuple[Fix, ...]:
     one = choice.explanation
     if not one.offer.fixes:
         return (by_hand(advice(one.trial.suspicion), "work for the data's owner.", "the checks pass once it is done."),)
@@ -96,13 +100,16 @@ def _errors_of(observations: Observations, concern: Concern) -> list[Artifact]:
     return [metric_artifact(Metric.LOG_ERRORS), metric_artifact(Metric.ROLLBACKS)] if is_all else []
 
 
-def pipeline_kind(
-    name: str,
-    content: str,
-    flaws: tuple[Flaw, ...],
-    steps: tuple[Step, ...],
-    advice: Callable[[Suspicion], str],
-    avoid: str,
-) -> CauseKind:
-    chunk = Chunk(name.replace("_", " "), content, flaws, (*TRACE_THE_DATA, *steps))
-    return CauseKind(name, chunk, (Trials,), lambda observations: findings_of(observations, flaws, advice, avoid))
+def data_cause(
+    *, knowledge: str, flaws: tuple[Signal, ...], steps: tuple[Step, ...], avoid: str
+) -> Callable[[Advice], CauseKind]:
+    """Makes a kind of wrong data, which reports the suspicions with one of these `flaws` that a trial has borne out.
+
+    It decorates the function that says what to do when pgmedic has no repair to offer.
+    """
+
+    def register(advice: Advice) -> CauseKind:
+        define = cause(knowledge=knowledge, signals=flaws, steps=(*TRACE_THE_DATA, *steps), module=advice.__module__)
+        return define(lambda observations: findings_of(observations, flaws, advice, avoid))
+
+    return register

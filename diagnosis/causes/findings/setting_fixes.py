@@ -1,4 +1,4 @@
-"""Fixes that change a setting, or the command that does so where something else owns the server's settings."""
+"""Fixes that change a setting. Where a tool or a provider manages the settings, they give its command."""
 
 import json
 import shlex
@@ -35,15 +35,15 @@ def restoring(state: SettingState, role: str | None, database: str | None) -> Se
     return _on_server(state, value).model_copy(update={"shown": value})
 
 
-def tuning_server(state: SettingState, knob: SizeRange) -> SetSetting:
-    return _on_server(state, None).model_copy(update={"knob": knob}).at(knob.estimate)
+def tuning_server(state: SettingState, sizes: SizeRange) -> SetSetting:
+    return _on_server(state, None).model_copy(update={"knob": sizes}).at(sizes.estimate)
 
 
-def tuning_role(state: SettingState, role: str, database: str | None, knob: SizeRange) -> SetSetting:
+def tuning_role(state: SettingState, role: str, database: str | None, sizes: SizeRange) -> SetSetting:
     override = state.override_for(role, database)
     own = override if override and override.role else None
     scope, was = Audience(role, own.database if own else None), own.value if own else None
-    return SetSetting(name=state.subject.name, scope=scope, value=None, was=was, knob=knob).at(knob.estimate)
+    return SetSetting(name=state.subject.name, scope=scope, value=None, was=was, knob=sizes).at(sizes.estimate)
 
 
 def _on_server(state: SettingState, value: str | None) -> SetSetting:
@@ -61,14 +61,14 @@ def setting_fix(action: SetSetting, state: SettingState, manager: Manager, title
             fix,
             action=action.model_copy(update={"is_managed": True}),
             risk="manual",
-            title=f"{title}, through {_MANAGERS[manager]}, which owns the server's settings",
+            title=f"{title}, through {_MANAGERS[manager]}, which manages the server's settings",
             cost=cost + others,
             command=_command(manager, action.name, value),
         )
     if guards_data(action.name):
-        return fix.as_advice("it guards durability, backups or replication")
+        return fix.as_advice("it affects durability, backups or replication")
     if server.context == "postmaster" or (action.scope is None and server.source == "command line"):
-        return fix.as_advice("it takes a restart")
+        return fix.as_advice("it needs a restart")
     if action.name.endswith(_LISTS):
         return fix.as_advice("its value is a list")
     return fix

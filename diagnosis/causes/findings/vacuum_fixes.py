@@ -1,4 +1,4 @@
-"""Fixes that vacuum or analyse."""
+"""Fixes that run VACUUM or ANALYZE."""
 
 from dataclasses import replace
 
@@ -15,7 +15,7 @@ def analyze_fix(database: str, table_oids: dict[str, int]) -> Fix:
     return Fix(
         Analyze(database=database, table_oids=dict(sorted(table_oids.items()))),
         "safe",
-        title=f"analyse {' and '.join(sorted(table_oids))}",
+        title=f"run ANALYZE on {' and '.join(sorted(table_oids))}",
         cost="it reads a sample of the rows, blocking neither reads nor writes.",
         expect="calls that start afterwards get a better plan. Those running now keep the old one.",
     )
@@ -27,24 +27,24 @@ def vacuum_fix(database: str, table: str, oid: int, dead_rows: float) -> Fix:
         "safe",
         title=f"vacuum {table}",
         cost="it reads the table, blocking neither reads nor writes.",
-        expect="the dead rows go, and their room is used again. The file seldom shrinks.",
+        expect="the dead rows are removed, and their space is reused. The file seldom shrinks.",
         measure=VacuumCatchesUp(database=database, table_oid=oid, backlog="dead rows", diagnosed=dead_rows),
     )
 
 
 def unless_held(vacuum: Fix, observations: Observations, database: str) -> Fix:
-    """For rows that died in the window. No VACUUM removes them while something older is open."""
+    """For rows that became dead in the window. VACUUM cannot remove them while an older snapshot is open."""
     window = observations.window
     _, recorded = window.history.latest(HORIZON, window.until) or (0, [])
     for holder in holders_of(recorded, database):
         if holder.since < window.since and not holder.is_routine_feedback(window.until):
-            title = f"wait until {holder.artifact.id} no longer holds vacuum back, and then {vacuum.title}"
+            title = f"wait until {holder.artifact.id} no longer holds back vacuum, and then {vacuum.title}"
             return replace(by_hand(title, vacuum.cost, vacuum.expect), is_follow_up=vacuum.is_follow_up)
     return vacuum
 
 
 def vacuum_afterwards(observations: Observations, query: Artifact) -> tuple[Fix, ...]:
-    """Of the table that a flood of writes goes to, where that was looked up."""
+    """A VACUUM of the table that the statement writes to, if that was looked up."""
     written, statement = observations.about(WriteTarget, query), observations.window.statement(query)
     if not (written and written.table and written.oid and query.database and statement):
         return ()
@@ -55,4 +55,6 @@ def vacuum_afterwards(observations: Observations, query: Artifact) -> tuple[Fix,
     measure = VacuumCatchesUp(
         database=query.database, table_oid=written.oid, backlog="new rows", diagnosed=statement.rows
     )
-    return (replace(fix, measure=measure, expect="the planner knows the new rows, and index-only scans reach them."),)
+    return (
+        replace(fix, measure=measure, expect="the statistics cover the new rows, and index-only scans can use them."),
+    )

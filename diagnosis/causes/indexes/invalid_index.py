@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from diagnosis.causes.findings import CauseKind, Finding, advice
+from diagnosis.causes.findings import Finding, advice, cause
 from diagnosis.causes.findings.statements import slow_statement
 from diagnosis.fixes.actions.indexes import RebuildIndex
 from diagnosis.fixes.fix import Fix, by_hand
 from diagnosis.fixes.measures import IndexTurnsValid
-from diagnosis.knowledge.chunks import Chunk, Step
+from diagnosis.knowledge.chunks import Step
 from diagnosis.tools.indexes.scans import ScanCounts
 from diagnosis.tools.indexes.trials import IndexTrials
 from diagnosis.tools.indexes.write_cost import IndexState
@@ -18,17 +18,15 @@ from monitor.artifacts import ArtifactType
 from monitor.db.catalog import Index, Table
 from monitor.signals import Metric, Sign
 
-CHUNK = Chunk(
-    name="invalid index",
-    content="A failed concurrent build leaves an index that is never read. It needs rebuilding, and not a twin.",
-    metrics=(Metric.SEQUENTIAL_ROWS,),
+
+@cause(
+    knowledge="A failed concurrent build leaves an index that is never read. Rebuild it, and do not add a second one.",
+    signals=(Metric.SEQUENTIAL_ROWS,),
     steps=(
         Step("inspect_index", ArtifactType.INDEX, "See why the plan does not use it.", Sign.PASSES_OVER_INDEX),
-        Step("inspect_index", ArtifactType.INDEX, "See what it was left as.", Metric.INVALID_INDEXES),
+        Step("inspect_index", ArtifactType.INDEX, "See whether it is still invalid.", Metric.INVALID_INDEXES),
     ),
 )
-
-
 def find_invalid_indexes(observations: Observations) -> Iterator[Finding]:
     for state in observations.all(IndexState):
         if not (state.invalid and state.table and state.index and (database := state.subject.database)):
@@ -51,7 +49,7 @@ def find_invalid_indexes(observations: Observations) -> Iterator[Finding]:
         if observations.shows(index, Sign.NAMED):
             measured = replace(fix, measure=IndexTurnsValid(database=database, index=index.name))
             yield Finding(index, database, index, headline, reason, True, 0, fixes=(measured,))
-        yield advice(index, f"{reason} Nothing is slow for want of it: drop it, or {fix.title}.")
+        yield advice(index, f"{reason} No query is slow without it: drop it, or {fix.title}.")
 
 
 def _rebuild(table: Table, index: Index, database: str, may_have_duplicates: bool) -> Fix:
@@ -76,20 +74,3 @@ def _rebuild(table: Table, index: Index, database: str, may_have_duplicates: boo
         expect,
         f"SELECT {keys}, count(*) FROM {table.relation.name} GROUP BY {keys} HAVING count(*) > 1 LIMIT 20",
     )
-
-
-KIND = CauseKind(
-    "invalid_index",
-    CHUNK,
-    (IndexState,),
-    find_invalid_indexes,
-    explains=(
-        "missing_index",
-        "plan_regression",
-        "small_buffers",
-        "temp_spill",
-        "poor_join",
-        "correlated_subquery",
-        "other",
-    ),
-)

@@ -1,12 +1,12 @@
-"""A statement reads a large table to find a few rows, and no index would let it do otherwise."""
+"""A query scans a large table to find a few rows, because no index matches its conditions."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
-from diagnosis.causes.findings import CauseKind, Finding, Specificity
+from diagnosis.causes.findings import Finding, Specificity, cause
 from diagnosis.causes.findings.statements import slow_statement
 from diagnosis.fixes.index_fixes import BLOCKING_BUILD, index_fix
-from diagnosis.knowledge.chunks import COUNT_THE_SCANS, FIND_THE_TIME, Chunk, Step
+from diagnosis.knowledge.chunks import COUNT_THE_SCANS, FIND_THE_TIME, Step
 from diagnosis.tools.context import table_artifact
 from diagnosis.tools.indexes.scans import ScanCounts
 from diagnosis.tools.indexes.trials import IndexTrial, IndexTrials
@@ -23,17 +23,17 @@ from monitor.sql.redaction import without_literals
 MIN_ROWS_READ = 5000
 """Fewer are scanned in well under a millisecond."""
 MIN_BLOCKS_PER_CALL = 30
-"""A call that really touched fewer is not running the plan that we were shown."""
+"""A call that read fewer is not using the plan that EXPLAIN showed."""
 MIN_SAVING = 0.5
-"""Of the scan's share of the cost, by the planner's own account, where HypoPG can ask it."""
+"""Of the scan's share of the cost, as the planner estimates it with HypoPG."""
 
-CHUNK = Chunk(
-    name="missing index",
-    content=(
-        "A scan is at fault when it takes a large share of the database's time and throws nearly all its rows away. "
-        "It is not when the table is small, when most rows are needed, or when an equal index is passed over."
+
+@cause(
+    knowledge=(
+        "A scan is at fault when it takes a large share of database time and discards nearly all its rows. It is not "
+        "when the table is small, when most rows are needed, or when a matching index exists and is not used."
     ),
-    metrics=(
+    signals=(
         Metric.SLOW_STATEMENT_LOAD,
         Metric.SEQUENTIAL_ROWS,
         Metric.ROWS_READ,
@@ -45,12 +45,10 @@ CHUNK = Chunk(
     steps=(
         *FIND_THE_TIME,
         COUNT_THE_SCANS,
-        Step("try_indexes", ArtifactType.PLAN, "Count the rows that an index would spare.", Sign.NARROWED_SCAN),
+        Step("try_indexes", ArtifactType.PLAN, "Count the rows that an index would skip.", Sign.NARROWED_SCAN),
         Step("inspect_table", ArtifactType.TABLE, "See whether such an index exists.", Sign.DISCARDS_ROWS),
     ),
 )
-
-
 def find_missing_indexes(observations: Observations) -> Iterator[Finding]:
     tried = [
         (t.subject, t.subject.sibling(ArtifactType.QUERY), t.trials, t.search_path)
@@ -67,7 +65,7 @@ def find_missing_indexes(observations: Observations) -> Iterator[Finding]:
             state = observations.about(TableState, table_artifact(trial.table.relation, via.database))
             if cost and state and via.database and _is_missing(trial, state.table, cost):
                 design, name = trial.design, state.table.relation.name
-                reader = f"a statement inside {via.name}" if via.type is ArtifactType.FUNCTION else "a statement"
+                reader = f"a query inside {via.name}" if via.type is ArtifactType.FUNCTION else "the query"
                 reason = (
                     f"{name} has no index on ({without_literals(', '.join(design.keys))}), so {reader} reads about "
                     f"{units.counted(design.rows_read, 'row')} to find "
@@ -77,7 +75,9 @@ def find_missing_indexes(observations: Observations) -> Iterator[Finding]:
                     reason += " Its plan was not seen: the index helps only if the value has the column's own type."
                 fix = index_fix(design, state.table, via.database, search_path)
                 yield replace(
-                    slow_statement(cost, f"Queries on {name} are slow for want of an index", reason, fix, via=via),
+                    slow_statement(
+                        cost, f"Queries on {name} are slow because an index is missing", reason, fix, via=via
+                    ),
                     culprit=state.subject,
                     is_confirmed=not design.is_guess,
                     impact=cost.statement.working_load * trial.share,
@@ -99,12 +99,3 @@ def _is_missing(trial: IndexTrial, table: Table, cost: StatementCost) -> bool:
         and statement.blocks >= MIN_BLOCKS_PER_CALL * statement.calls
         and (trial.cost_ratio is None or 1 - trial.cost_ratio >= MIN_SAVING * trial.share)
     )
-
-
-KIND = CauseKind(
-    "missing_index",
-    CHUNK,
-    needs=(StatementCost, TableState),
-    test=find_missing_indexes,
-    explains=("temp_spill", "small_buffers", "large_fetch", "many_deletes", "other"),
-)

@@ -1,12 +1,12 @@
-"""Each key that is deleted or changed makes a foreign key scan its whole table."""
+"""Each deleted or changed key makes a foreign key check scan the whole referencing table."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
-from diagnosis.causes.findings import CauseKind, Finding
+from diagnosis.causes.findings import Finding, cause
 from diagnosis.causes.findings.statements import slow_statement
 from diagnosis.fixes.index_fixes import BLOCKING_BUILD, index_fix
-from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
+from diagnosis.knowledge.chunks import FIND_THE_TIME, Step
 from diagnosis.tools.indexes.foreign_keys import KeyChecks
 from diagnosis.tools.observations import Observations
 from diagnosis.tools.statements.costs import StatementCost
@@ -17,42 +17,37 @@ from profiler.plans.index_design import IndexDesign
 SCANNED_SHARE = 0.3
 """Of the referring table's pages, for each row: with fewer, the checks are not what the statement spends."""
 
-CHUNK = Chunk(
-    name="unindexed foreign key",
-    content="A DELETE's own plan looks innocent. The time goes into the checks of the tables that refer to its rows.",
-    metrics=(Metric.SEQUENTIAL_ROWS, Metric.ROWS_DELETED),
+MIN_KEY_SHARE = 0.1
+"""Of all the pages that the checks scan. A key with fewer is not worth an index."""
+
+
+@cause(
+    knowledge=(
+        "The plan of the DELETE looks fine. The time goes into the foreign key checks on the tables that refer to "
+        "its rows."
+    ),
+    signals=(Metric.SEQUENTIAL_ROWS, Metric.ROWS_DELETED),
     steps=(
         *FIND_THE_TIME,
         Step("check_foreign_keys", ArtifactType.QUERY, "Follow the keys that refer to its table.", Sign.REMOVES_KEYS),
     ),
 )
-
-
 def find_unindexed_keys(observations: Observations) -> Iterator[Finding]:
     for checks in observations.all(KeyChecks):
         cost = observations.about(StatementCost, checks.subject)
-        if not cost or not cost.spends_time or not (database := checks.subject.database):
+        if not cost or Sign.REMOVES_KEYS not in cost.signs or not (database := checks.subject.database):
             continue
         statement, all_pages = cost.statement, sum(key.pages for key in checks.unindexed)
         for key in checks.unindexed:
             is_scanned = statement.blocks >= SCANNED_SHARE * key.pages * statement.rows and (
                 statement.rows or not statement.calls
             )
-            if is_scanned and key.pages >= all_pages / 10:
+            if is_scanned and key.pages >= MIN_KEY_SHARE * all_pages:
                 design = IndexDesign("btree", key.columns, key.columns, len(key.columns), key.columns, 0, 0, False)
-                headline = f"Deleting or changing keys of {key.by_way_of[0]} is slow for want of an index"
+                headline = f"Deleting or changing keys of {key.by_way_of[0]} is slow because a foreign key has no index"
                 yield replace(
                     slow_statement(cost, headline, key.summary, index_fix(design, key.child, database, "")),
                     culprit=key.constraint,
                     impact=statement.working_load * key.pages / all_pages,
                     avoid=f"drop the constraint, or {BLOCKING_BUILD}",
                 )
-
-
-KIND = CauseKind(
-    "unindexed_foreign_key",
-    CHUNK,
-    (StatementCost, KeyChecks),
-    find_unindexed_keys,
-    explains=("many_deletes", "plan_regression", "small_buffers", "other"),
-)

@@ -1,4 +1,4 @@
-"""One holder keeps others waiting for a lock."""
+"""One session or prepared transaction holds a lock that others wait for."""
 
 import re
 from collections.abc import Iterator
@@ -6,12 +6,12 @@ from typing import Literal
 
 from psycopg import sql
 
-from diagnosis.causes.findings import CauseKind, Finding
+from diagnosis.causes.findings import Finding, cause
 from diagnosis.fixes.actions.base import ByHand
 from diagnosis.fixes.actions.sessions import SignalBackend
 from diagnosis.fixes.fix import Fix
 from diagnosis.fixes.measures import QueueClears
-from diagnosis.knowledge.chunks import Chunk, Step
+from diagnosis.knowledge.chunks import Step
 from diagnosis.tools.locks.wait_chains import LockHolder
 from diagnosis.tools.observations import Observations
 from monitor import units
@@ -24,18 +24,19 @@ from monitor.workload.sessions import Session
 MIN_SECONDS = 2.0
 """Ordinary contention hands a lock on within milliseconds."""
 ENDED_IMPACT = 0.01
+"""For each waiter of a queue that has cleared, so that it ranks below whatever is still going on."""
 
 _STOPS_WRITERS = ("ShareLock", "ShareRowExclusiveLock", "ExclusiveLock", "AccessExclusiveLock")
 _LOCK_NAMES = {"advisory": "an advisory lock", "transactionid": "a row lock", "tuple": "a row lock"}
 _EXPECT = "no waiters within 5 s."
 
-CHUNK = Chunk(
-    name="blocking session",
-    content=(
-        "A lock queue has one root: the holder that itself waits for nobody. A DDL statement that waits for it makes "
-        "everybody else wait in turn, and looks guilty, but is a victim too. Judge the holder by what it holds back."
+
+@cause(
+    knowledge=(
+        "The root of a lock queue is the holder that waits for nobody. A DDL statement that waits for it blocks "
+        "everybody behind it, but is a victim too. Judge the holder by the sessions that it blocks."
     ),
-    metrics=(
+    signals=(
         Metric.LOCK_QUEUE,
         Metric.BLOCKED_SESSIONS,
         wait_signal("Lock"),
@@ -53,8 +54,6 @@ CHUNK = Chunk(
         Step("inspect_holder", ArtifactType.PREPARED, "See what the prepared transaction holds.", Sign.HOLDS_UP_OTHERS),
     ),
 )
-
-
 def find_blockers(observations: Observations) -> Iterator[Finding]:
     for holding in observations.all(LockHolder):
         if not holding.waiters or holding.seconds < MIN_SECONDS:
@@ -80,7 +79,7 @@ def find_blockers(observations: Observations) -> Iterator[Finding]:
             fixes=tuple(_fixes(holding, gate)) if holding.is_ongoing else (),
             avoid=f"end pid {holding.subject.name}; it is {protection}."
             if protection
-            else "end the waiters; more will come.",
+            else "end the waiting sessions; more will take their place.",
             victims=_victim_statements(observations, holding),
         )
 
@@ -142,7 +141,7 @@ def _fixes(holding: LockHolder, gate: Session | None) -> Iterator[Fix]:
         yield Fix(ByHand(sql=(f"ROLLBACK PREPARED {name}",)), "manual", title, "its changes are lost.", _EXPECT)
     elif protection := spared_as(session):
         yield from cancel_gate
-        title = f"let {_named(session)} finish, and hold back whatever needs its lock"
+        title = f"let {_named(session)} finish, and pause whatever needs its lock"
         yield Fix(ByHand(), "manual", title, f"none; it is {protection}.", "the queue clears when it ends.")
     else:
         lost = "its uncommitted changes are lost" if session.has_written else "it has written nothing"
@@ -170,6 +169,3 @@ def _signal(
         holder=holding.subject,
     )
     return Fix(action, "approval", title, cost, _EXPECT)
-
-
-KIND = CauseKind("blocking_session", CHUNK, needs=(LockHolder,), test=find_blockers, explains=("row_contention",))

@@ -2,27 +2,28 @@
 
 from collections.abc import Iterator
 
-from diagnosis.causes.findings import CauseKind, Finding, advice
+from diagnosis.causes.findings import Finding, advice, cause
 from diagnosis.exhibits import Exhibit
 from diagnosis.fixes.fix import by_hand
-from diagnosis.knowledge.chunks import Chunk, Step
+from diagnosis.knowledge.chunks import Step
 from diagnosis.tools.locks.deadlocks import Deadlocks
 from diagnosis.tools.observations import Observations
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric, error_signal
 
-CHUNK = Chunk(
-    name="deadlock",
-    content="The server breaks each cycle by failing one transaction. Only one order of locking, in all code, ends it.",
-    metrics=(error_signal("40P01"),),
+
+@cause(
+    knowledge=(
+        "The server breaks each deadlock by aborting one transaction. They stop only when all code takes its locks "
+        "in the same order."
+    ),
+    signals=(error_signal("40P01"),),
     steps=(Step("read_deadlocks", ArtifactType.METRIC, "Find what they waited for.", Metric.DEADLOCKS),),
 )
-
-
 def find_deadlocks(observations: Observations) -> Iterator[Finding]:
-    for found in (found for found in observations.all(Deadlocks) if found.subject.name == Metric.DEADLOCKS):
+    for found in observations.all(Deadlocks, Metric.DEADLOCKS):
         if found.is_one_and_past:
-            yield advice(found.subject, f"There was {found.summary} It is over, and none has followed.")
+            yield advice(found.subject, f"There was {found.summary} It is over, and there has been no other since.")
             continue
         for table in found.tables[:1]:
             names = sorted(one.name for one in found.tables)
@@ -47,6 +48,3 @@ def find_deadlocks(observations: Observations) -> Iterator[Finding]:
                 victims=frozenset([*found.tables, *found.queries]),
                 exhibits=(Exhibit("The statements that waited for each other", found.statements),),
             )
-
-
-KIND = CauseKind("deadlock", CHUNK, (Deadlocks,), find_deadlocks, explains=("row_contention",))

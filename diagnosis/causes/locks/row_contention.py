@@ -1,31 +1,33 @@
-"""Many sessions want the same few rows."""
+"""Many sessions update or lock the same few rows."""
 
 from collections.abc import Iterator
 
-from diagnosis.causes.findings import CauseKind, Finding
+from diagnosis.causes.findings import Finding, cause
 from diagnosis.fixes.fix import by_hand
-from diagnosis.knowledge.chunks import Chunk, Step
+from diagnosis.knowledge.chunks import Step
 from diagnosis.tools.observations import Observations
+from diagnosis.tools.statements.costs import quoted
 from diagnosis.tools.statements.load_patterns import RowLockWaits
 from monitor import units
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric, wait_signal
 
-CHUNK = Chunk(
-    name="row contention",
-    content="The lock changes hands many times a second, so no one holder is at fault. The table's hot rows are.",
-    metrics=(Metric.BLOCKED_SESSIONS, wait_signal("Lock")),
-    steps=(Step("inspect_row_waits", ArtifactType.QUERY, "Find the table that they crowd on.", Metric.ROW_WAITERS),),
+
+@cause(
+    knowledge="The lock changes hands many times a second, so no single holder is at fault. The table's hot rows are.",
+    signals=(Metric.BLOCKED_SESSIONS, wait_signal("Lock")),
+    steps=(
+        Step("inspect_row_waits", ArtifactType.QUERY, "Find the table whose rows they wait for.", Metric.ROW_WAITERS),
+    ),
 )
-
-
 def find_hot_rows(observations: Observations) -> Iterator[Finding]:
-    for crowd in observations.all(RowLockWaits):
+    for crowd in observations.all(RowLockWaits, Metric.ROW_WAITERS):
         if crowd.stall and (table := crowd.leads_to):
             waiters = units.number(crowd.stall.sessions)
             fix = by_hand(
-                f"cap the clients that write {table.name} at a few, and commit right after the write",
-                "they queue in the pool. For good: spread a hot row over several, or take jobs with SKIP LOCKED.",
+                f"limit the clients that write to {table.name} to a few, and commit right after the write",
+                "they queue in the pool instead. As a lasting fix, split a hot row into several, or take jobs with "
+                "SKIP LOCKED.",
                 "fewer waiters at once, and as many writes or more.",
             )
             yield Finding(
@@ -33,14 +35,12 @@ def find_hot_rows(observations: Observations) -> Iterator[Finding]:
                 database=table.database,
                 via=crowd.subject,
                 headline=f"Sessions queue for the same rows of {table.name}",
-                summary=f"On average {waiters} sessions wait for rows of {table.name} that keep changing hands.",
+                summary=(
+                    f"On average {waiters} sessions wait for row locks on {table.name}, each held briefly by a "
+                    f"different session. Most run {quoted(crowd.stall.statement)}."
+                ),
                 is_confirmed=True,
                 impact=crowd.stall.sessions,
                 fixes=(fix,),
-                avoid="end whoever holds the row this instant; the next in line takes its place.",
+                avoid="terminate the current holder; the next in line takes its place.",
             )
-
-
-KIND = CauseKind(
-    "row_contention", CHUNK, (RowLockWaits,), find_hot_rows, explains=("commit_contention", "many_inserts")
-)

@@ -1,25 +1,23 @@
-"""WAL is not being archived, so it piles up and no backup can be restored past this point."""
+"""WAL is not being archived, so it piles up, and point-in-time recovery cannot go past it."""
 
 from collections.abc import Iterator
 
-from diagnosis.causes.findings import CauseKind, Finding, advice
+from diagnosis.causes.findings import Finding, advice, cause
 from diagnosis.fixes.fix import by_hand
-from diagnosis.knowledge.chunks import Chunk, Step
+from diagnosis.knowledge.chunks import Step
 from diagnosis.tools.observations import Observations
 from diagnosis.tools.replication.wal import ArchiverState
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric
 
-CHUNK = Chunk(
-    name="archive failure",
-    content="Only a failure with no success after it counts, or a queue that does not drain.",
-    metrics=(Metric.DISK_USED,),
+
+@cause(
+    knowledge="Only a failure with no success after it counts, or a queue that does not drain.",
+    signals=(Metric.DISK_USED,),
     steps=(Step("inspect_archiver", ArtifactType.METRIC, "See whether it fails or is slow.", Metric.ARCHIVE_STUCK),),
 )
-
-
 def find_stuck_archiver(observations: Observations) -> Iterator[Finding]:
-    for found in observations.all(ArchiverState):
+    for found in observations.all(ArchiverState, Metric.ARCHIVE_STUCK):
         if not found.is_stuck:
             yield advice(found.subject, found.summary)
             continue
@@ -29,7 +27,7 @@ def find_stuck_archiver(observations: Observations) -> Iterator[Finding]:
             title = (
                 f"set {name}, and reload"
                 if found.is_unset
-                else f"run {name} by hand as the server's user, and mend what it reports"
+                else f"run {name} by hand as the server's user, and fix the error that it reports"
             )
         yield Finding(
             culprit=found.setting,
@@ -39,9 +37,6 @@ def find_stuck_archiver(observations: Observations) -> Iterator[Finding]:
             summary=found.summary,
             is_confirmed=True,
             impact=2,
-            fixes=(by_hand(title, "none.", "the archiver works off its queue by itself."),),
-            avoid="delete WAL files, or set it to a command that does nothing; the backups would have a hole.",
+            fixes=(by_hand(title, "none.", "the archiver catches up by itself."),),
+            avoid="delete WAL files, or set it to a command that does nothing; the archive would have a gap.",
         )
-
-
-KIND = CauseKind("archive_failure", CHUNK, (ArchiverState,), find_stuck_archiver)

@@ -1,58 +1,60 @@
-"""Replay and a standby's readers are in each other's way."""
+"""Queries on a standby conflict with WAL replay."""
 
 from collections.abc import Iterator
 
-from diagnosis.causes.findings import CauseKind, Finding
+from diagnosis.causes.findings import Finding, cause
 from diagnosis.fixes.fix import by_hand
-from diagnosis.knowledge.chunks import Chunk, Step
+from diagnosis.knowledge.chunks import Step
 from diagnosis.tools.observations import Observations
 from diagnosis.tools.replication.standbys import RecoveryConflicts
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric, Sign, error_signal
 
-CHUNK = Chunk(
-    name="recovery conflict",
-    content="Replay must remove rows or take locks that a reader needs. The reader is cancelled, or replay waits.",
-    metrics=(error_signal("40001"),),
+
+@cause(
+    knowledge=(
+        "Replay must remove rows or take locks that a query needs. Either the query is cancelled, or replay waits."
+    ),
+    signals=(error_signal("40001"),),
     steps=(
-        Step("read_recovery_conflicts", ArtifactType.METRIC, "Find the reader.", Metric.RECOVERY_CONFLICTS),
-        Step("read_recovery_conflicts", ArtifactType.STANDBY, "Find the reader in replay's way.", Sign.WAITS_FOR_LOCK),
+        Step(
+            "read_recovery_conflicts",
+            ArtifactType.METRIC,
+            "Find the query that was cancelled.",
+            Metric.RECOVERY_CONFLICTS,
+        ),
+        Step(
+            "read_recovery_conflicts", ArtifactType.STANDBY, "Find the query that blocks replay.", Sign.WAITS_FOR_LOCK
+        ),
     ),
 )
-
-
 def find_conflicts(observations: Observations) -> Iterator[Finding]:
-    for found in observations.all(RecoveryConflicts):
+    for found in observations.all(RecoveryConflicts, Metric.RECOVERY_CONFLICTS, Sign.WAITS_FOR_LOCK):
         if found.blamed is None:
             continue
         if found.holds_up_replay:
             title, cost = (
-                "end that reader, and give max_standby_streaming_delay a limit",
-                "longer readers are cancelled.",
+                "cancel that query, and set a limit in max_standby_streaming_delay",
+                "queries that run longer are cancelled.",
             )
         elif found.reason is None or "row versions" in found.reason:
             title, cost = (
-                "shorten the reader, or switch on hot_standby_feedback",
-                "with feedback, the primary bloats for as long as it runs.",
+                "shorten the query, or turn on hot_standby_feedback",
+                "with feedback, the primary keeps dead rows for as long as the query runs.",
             )
         else:
             title, cost = (
-                "shorten the reader, or raise max_standby_streaming_delay",
+                "shorten the query, or raise max_standby_streaming_delay",
                 "the standby falls behind for as long as it waits.",
             )
         yield Finding(
             culprit=found.blamed,
             database=found.blamed.database,
             via=found.subject,
-            headline="Replay and this standby's readers are in each other's way",
+            headline="Queries on this standby conflict with WAL replay",
             summary=found.summary,
             is_confirmed=True,
             impact=1,
-            fixes=(by_hand(title, cost, "readers finish, and replay keeps up."),),
-            avoid="switch on hot_standby_feedback without watching the primary's dead rows.",
+            fixes=(by_hand(title, cost, "queries finish, and replay keeps up."),),
+            avoid="turn on hot_standby_feedback without watching the primary's dead rows.",
         )
-
-
-KIND = CauseKind(
-    "recovery_conflict", CHUNK, (RecoveryConflicts,), find_conflicts, explains=("replication_lag", "other")
-)

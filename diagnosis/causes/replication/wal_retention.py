@@ -1,10 +1,10 @@
-"""A slot keeps WAL well past the server's own budget."""
+"""A replication slot retains much more WAL than max_wal_size."""
 
 from collections.abc import Iterator
 
-from diagnosis.causes.findings import CauseKind, Finding, advice
+from diagnosis.causes.findings import Finding, advice, cause
 from diagnosis.fixes.fix import by_hand
-from diagnosis.knowledge.chunks import Chunk, Step
+from diagnosis.knowledge.chunks import Step
 from diagnosis.tools.observations import Observations
 from diagnosis.tools.replication.standbys import ReplicationProgress
 from monitor import units
@@ -12,18 +12,19 @@ from monitor.artifacts import ArtifactType
 from monitor.signals import Metric
 
 OVER_BUDGET = 1.5
+"""Times max_wal_size. The server keeps up to about that much WAL anyway."""
 
-CHUNK = Chunk(
-    name="WAL retention",
-    content="A slot keeps all WAL that its consumer has not confirmed, whether or not that consumer is connected.",
-    metrics=(Metric.SLOT_RETAINED, Metric.DISK_USED),
-    steps=(Step("inspect_follower", ArtifactType.SLOT, "See whether it moves.", Metric.SLOT_OVER_BUDGET),),
+
+@cause(
+    knowledge="A slot keeps all WAL that its consumer has not confirmed, whether or not that consumer is connected.",
+    signals=(Metric.SLOT_RETAINED, Metric.DISK_USED),
+    steps=(
+        Step("inspect_follower", ArtifactType.SLOT, "See whether its consumer advances it.", Metric.SLOT_OVER_BUDGET),
+    ),
 )
-
-
 def find_slots(observations: Observations) -> Iterator[Finding]:
-    followers = observations.all(ReplicationProgress)
-    for found in (found for found in followers if found.subject.type is ArtifactType.SLOT):
+    consumers = observations.all(ReplicationProgress)
+    for found in observations.all(ReplicationProgress, Metric.SLOT_OVER_BUDGET):
         slot, ratio = found.follower, found.follower.behind_bytes / found.budget_bytes
         if ratio <= OVER_BUDGET:
             yield advice(found.subject, found.summary)
@@ -42,13 +43,10 @@ def find_slots(observations: Observations) -> Iterator[Finding]:
             fixes=(
                 by_hand(
                     title,
-                    "none. max_slot_wal_keep_size would cap it, at the price of the slot.",
-                    "the WAL goes at the checkpoint after it has caught up.",
+                    "none. max_slot_wal_keep_size would limit the WAL, but invalidates the slot.",
+                    "the WAL is removed at the first checkpoint after the consumer has caught up.",
                 ),
             ),
-            avoid="drop the slot unasked, or delete WAL files; its consumer would have to be built anew.",
-            victims=frozenset(other.subject for other in followers if slot.pid and other.follower.pid == slot.pid),
+            avoid="drop the slot without asking its owner, or delete WAL files; its consumer would have to be rebuilt.",
+            victims=frozenset(other.subject for other in consumers if slot.pid and other.follower.pid == slot.pid),
         )
-
-
-KIND = CauseKind("wal_retention", CHUNK, (ReplicationProgress,), find_slots, explains=("replication_lag",))

@@ -1,15 +1,15 @@
-"""A setting, at some scope, slows or fails statements that have nothing wrong with them."""
+"""A setting of the server, a database or a role makes good queries slow, or makes them fail."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
-from diagnosis.causes.findings import CauseKind, Finding, PlannedWork
+from diagnosis.causes.findings import Finding, PlannedWork, cause
 from diagnosis.causes.findings.setting_fixes import restoring, setting_fix
 from diagnosis.exhibits import Exhibit
 from diagnosis.fixes.fix import by_hand
 from diagnosis.fixes.measures import ErrorsStop, StatementSpeedsUp
-from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
-from diagnosis.tools.errors.repeated_errors import RepeatedError, RepeatedErrors
+from diagnosis.knowledge.chunks import FIND_THE_TIME, Step
+from diagnosis.tools.errors.repeated_errors import RepeatedError, repeated_errors
 from diagnosis.tools.observations import Observations
 from diagnosis.tools.resources.settings import SettingState, SettingTrial
 from diagnosis.tools.statements.costs import StatementCost
@@ -20,10 +20,12 @@ from monitor.signals import Metric, Sign
 from monitor.sql.redaction import text_hash
 
 SLOW_COMMIT_MICROSECONDS = 1000
+"""A commit_delay this long exceeds the WAL flush that it is meant to share, on any SSD."""
 CAUGHT_UP_SECONDS = 1
+"""A standby with less lag than this is not what commits wait for."""
 _TIMEOUTS = ("statement_timeout", "lock_timeout")
-# A longer timeout that nobody has changed is a safeguard at work, and its errors are the statement's fault.
-_HASTY_SECONDS = {
+# A longer timeout that nobody has changed lately is working as intended: its errors are the query's fault.
+_TOO_SHORT_SECONDS = {
     "statement_timeout": 1,
     "transaction_timeout": 1,
     "lock_timeout": 0.1,
@@ -35,28 +37,17 @@ _SAFEGUARDS = {
     "default_transaction_isolation": "keep concurrent transactions correct, and then the client must retry",
     "temp_file_limit": "keep one statement from filling the disk",
 }
-# A timeout that fires is doing its job when something really is slow or locked.
-_REAL_DELAYS = (
-    "blocking_session",
-    "missing_index",
-    "stale_statistics",
-    "plan_regression",
-    "row_contention",
-    "poor_join",
-)
 
-CHUNK = Chunk(
-    name="bad setting",
-    content="A role or a database may have a value of its own, which pg_settings does not show to anybody else.",
-    metrics=(Metric.SLOW_STATEMENT_LOAD,),
+
+@cause(
+    knowledge="A role or a database may have its own value, which pg_settings does not show to other sessions.",
+    signals=(Metric.SLOW_STATEMENT_LOAD,),
     steps=(
         *FIND_THE_TIME,
         Step("try_default_settings", ArtifactType.PLAN, "Plan it with the defaults.", Sign.UNDER_TUNED_SETTINGS),
         Step("inspect_setting", ArtifactType.SETTING, "See where it is set.", Sign.GOVERNS),
     ),
 )
-
-
 def find_bad_settings(observations: Observations) -> Iterator[Finding]:
     for state in observations.all(SettingState):
         yield from _spoiled_plans(observations, state)
@@ -67,12 +58,12 @@ def find_bad_settings(observations: Observations) -> Iterator[Finding]:
 
 def _unmet_quorum(observations: Observations, state: SettingState) -> Iterator[Finding]:
     standbys = [one for one in observations.window.followers if one.type == ArtifactType.STANDBY]
-    are_well = standbys and all(one.delay < CAUGHT_UP_SECONDS for one in standbys)
-    for wait in observations.all(DominantWait):
-        if wait.stall and wait.leads_to == state.subject and are_well:
+    are_caught_up = standbys and all(one.delay < CAUGHT_UP_SECONDS for one in standbys)
+    for wait in observations.all(DominantWait, Metric.STALLED_SESSIONS):
+        if wait.stall and wait.leads_to == state.subject and are_caught_up:
             names = ", ".join(one.name for one in standbys)
-            effect = f"It asks for more than the standbys that are there and caught up: {names}. {wait.summary}"
-            title = f"bring the missing standby back, or have {state.subject.name} ask only for those that are there"
+            effect = f"It requires more standbys than are connected and caught up: {names}. {wait.summary}"
+            title = f"bring the missing standby back, or change {state.subject.name} to require only the connected ones"
             fix = by_hand(title, "commits are then safe on fewer servers.", "the waiting commits end at once.")
             yield replace(
                 _finding(observations, state, wait.subject, None, None, effect, wait.stall.sessions),
@@ -82,7 +73,7 @@ def _unmet_quorum(observations: Observations, state: SettingState) -> Iterator[F
 
 
 def _delayed_commits(observations: Observations, state: SettingState) -> Iterator[Finding]:
-    for crowd in observations.all(CommitWaits):
+    for crowd in observations.all(CommitWaits, Metric.COMMIT_WAITERS):
         if crowd.stall and crowd.leads_to == state.subject:
             role, database = crowd.stall.statement.settings_role, crowd.subject.database
             if int(state.value_for(role, database)) >= SLOW_COMMIT_MICROSECONDS:
@@ -99,7 +90,7 @@ def _spoiled_plans(observations: Observations, state: SettingState) -> Iterator[
             role, database, load = cost.statement.settings_role, trial.subject.database, cost.statement.working_load
             plans = zip(("Its plan now", "Its plan at the default"), trial.shapes or (), strict=False)
             yield replace(
-                _finding(observations, state, trial.subject, role, database, f"{trial.effect} {cost.toll}", load),
+                _finding(observations, state, trial.subject, role, database, f"{trial.effect} {cost.time_used}", load),
                 measure=StatementSpeedsUp.of(cost.statement),
                 exhibits=tuple(Exhibit(*plan) for plan in plans),
                 planned_work=PlannedWork(trial.rows_handled, cost.statement) if trial.rows_handled else None,
@@ -107,38 +98,39 @@ def _spoiled_plans(observations: Observations, state: SettingState) -> Iterator[
 
 
 def _errors(observations: Observations, state: SettingState) -> Iterator[Finding]:
-    for failures in observations.all(RepeatedErrors):
-        for storm in (storm for storm in failures.errors if storm.setting == state.subject):
-            name = state.subject.name
-            is_new = any(change.name.split()[0] == name for change in observations.description.changed_settings)
-            for role in [role for role in storm.roles if state.is_tuned_for(role, storm.database)][:1]:
-                if name in _HASTY_SECONDS and not is_new and not _is_hasty(name, state.value_for(role, storm.database)):
-                    continue
-                found = _finding(
-                    observations, state, state.subject, role, storm.database, storm.summary, storm.per_second
-                )
-                fix = replace(found.fixes[0], measure=_errors_stop(storm, role))
-                if not is_new and name in _SAFEGUARDS:
-                    title = f"ask why {name} was set, and only if that was a slip, put it back"
-                    fix = replace(fix, risk="manual", title=title, cost=f"it may be there to {_SAFEGUARDS[name]}.")
-                yield replace(
-                    found,
-                    fixes=(fix,),
-                    victims=frozenset([storm.named.artifact]),
-                    effect_of=_REAL_DELAYS if name in _TIMEOUTS else (),
-                )
+    for error in (error for error in repeated_errors(observations) if error.setting == state.subject):
+        name = state.subject.name
+        is_new = any(change.name.split()[0] == name for change in observations.description.changed_settings)
+        for role in [role for role in error.roles if state.is_tuned_for(role, error.database)][:1]:
+            if (
+                name in _TOO_SHORT_SECONDS
+                and not is_new
+                and not _is_too_short(name, state.value_for(role, error.database))
+            ):
+                continue
+            found = _finding(observations, state, state.subject, role, error.database, error.summary, error.per_second)
+            fix = replace(found.fixes[0], measure=_errors_stop(error, role))
+            if not is_new and name in _SAFEGUARDS:
+                title = f"ask why {name} was set, and restore it only if that was a mistake"
+                fix = replace(fix, risk="manual", title=title, cost=f"it may be there to {_SAFEGUARDS[name]}.")
+            yield replace(
+                found,
+                fixes=(fix,),
+                victims=frozenset([error.named.artifact]),
+                variant="timeout" if name in _TIMEOUTS else "",
+            )
 
 
-def _errors_stop(storm: RepeatedError, role: str | None) -> ErrorsStop:
-    statement = text_hash(storm.entry.statement) if storm.entry.statement else None
+def _errors_stop(error: RepeatedError, role: str | None) -> ErrorsStop:
+    statement = text_hash(error.entry.statement) if error.entry.statement else None
     return ErrorsStop(
-        message=storm.entry.shown_message, statement_hash=statement, role=role, diagnosed_rate=storm.per_second
+        message=error.entry.shown_message, statement_hash=statement, role=role, diagnosed_rate=error.per_second
     )
 
 
-def _is_hasty(name: str, value: str) -> bool:
-    """With no unit, a timeout is in milliseconds, which is the usual slip."""
-    return units.parse_duration(value if value[-1].isalpha() else f"{value}ms") < _HASTY_SECONDS[name]
+def _is_too_short(name: str, value: str) -> bool:
+    """A timeout with no unit is in milliseconds, which is the usual mistake."""
+    return units.parse_duration(value if value[-1].isalpha() else f"{value}ms") < _TOO_SHORT_SECONDS[name]
 
 
 def _finding(
@@ -153,35 +145,16 @@ def _finding(
     name = state.subject.name
     action = restoring(state, role, database)
     expect = f"{'new' if action.scope else 'all'} sessions get {action.value or 'the usual value'}."
-    cost = "whatever it was changed for is lost."
+    cost = "whatever the change was meant to achieve is lost."
     fix = setting_fix(action, state, observations.target.managed_by, f"put {action.label} back", cost, expect)
     return Finding(
         culprit=state.subject,
         database=None,
         via=via,
-        headline=f"The setting {name} hurts statements",
+        headline=f"The setting {name} makes queries slow or fail",
         summary=f"{state.spelled_for(role, database)}, where the default is {state.default or 'empty'}. {effect}",
         is_confirmed=True,
         impact=impact,
         fixes=(fix,),
-        avoid="change the statements or add an index; they were well before.",
+        avoid="change the queries or add an index; they are fine without this setting.",
     )
-
-
-KIND = CauseKind(
-    "bad_setting",
-    CHUNK,
-    (SettingState,),
-    find_bad_settings,
-    explains=(
-        "missing_index",
-        "plan_regression",
-        "poor_join",
-        "correlated_subquery",
-        "temp_spill",
-        "small_buffers",
-        "commit_contention",
-        "error_storm",
-        "other",
-    ),
-)

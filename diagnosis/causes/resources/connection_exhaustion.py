@@ -3,46 +3,37 @@
 import math
 from collections.abc import Iterator
 
-from diagnosis.causes.findings import CauseKind, Finding
+from diagnosis.causes.findings import FAILING_LOGINS, Finding, cause
 from diagnosis.fixes.actions.sessions import LimitRole
 from diagnosis.fixes.fix import Fix, by_hand
 from diagnosis.fixes.measures import ConnectionsFit, ShowsLater
-from diagnosis.knowledge.chunks import Chunk, Step
+from diagnosis.knowledge.chunks import Step
 from diagnosis.tools.observations import Observations
 from diagnosis.tools.resources.connections import ConnectionUse
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.signals import Metric, error_signal
 from profiler.description import Description
 
-LARGE_SHARE, FULL_SHARE = 1 / 3, 0.7
+LARGE_SHARE = 1 / 3
+"""Of the connections in use. A client with fewer is only one of several."""
+FULL_SHARE = 0.7
+"""Of a connection limit. Above it there is no room for a burst."""
 RAISE = 1.5
+"""The factor by which a role's limit is raised."""
 _LIMITS = (Metric.CONNECTIONS_USED, Metric.QUOTA_USED, Metric.SERVER_UP)
-# These make a well-behaved pool grow: its sessions are then all at work or waiting.
-_PILE_UPS = (
-    "blocking_session",
-    "row_contention",
-    "missing_index",
-    "stale_statistics",
-    "plan_regression",
-    "many_inserts",
-    "commit_contention",
-    "many_deletes",
-    "large_insert",
-    "other",
-)
 
-CHUNK = Chunk(
-    name="connection exhaustion",
-    content="Idle connections are a leak or an oversized pool. Busy ones have piled up behind some other cause.",
-    metrics=(Metric.CONNECTIONS, error_signal("53300")),
+
+@cause(
+    knowledge=(
+        "Many idle connections mean a leak or an oversized pool. Many busy ones have piled up behind some other cause."
+    ),
+    signals=(Metric.CONNECTIONS, error_signal("53300")),
     steps=tuple(Step("count_connections", ArtifactType.METRIC, "Find who holds them.", metric) for metric in _LIMITS),
 )
-
-
-def find_hoarders(observations: Observations) -> Iterator[Finding]:
-    for found in observations.all(ConnectionUse):
-        if (client := found.client) and found.subject.name in _LIMITS:
-            is_busy = found.held("active") >= found.held() / 3
+def find_connection_holders(observations: Observations) -> Iterator[Finding]:
+    for found in observations.all(ConnectionUse, *_LIMITS):
+        if client := found.client:
+            is_busy = found.held("active") >= LARGE_SHARE * found.held()
             yield Finding(
                 culprit=client,
                 database=None,
@@ -50,14 +41,14 @@ def find_hoarders(observations: Observations) -> Iterator[Finding]:
                 headline=f"{client.name} is using up the connections",
                 summary=found.summary,
                 is_confirmed=found.held() >= LARGE_SHARE * found.used,
-                impact=10,
-                fixes=_remedies(found, client, observations.description),
+                impact=FAILING_LOGINS * observations.size.load_scale,
+                fixes=_fixes(found, client, observations.description),
                 avoid="raise max_connections; it needs a restart, and a leak fills any number.",
-                effect_of=_PILE_UPS if is_busy else ("many_inserts", "commit_contention", "many_deletes"),
+                variant="busy" if is_busy else "",
             )
 
 
-def _remedies(found: ConnectionUse, client: Artifact, description: Description) -> tuple[Fix, ...]:
+def _fixes(found: ConnectionUse, client: Artifact, description: Description) -> tuple[Fix, ...]:
     title, role, limit = f"restart {client.name} or shrink its pool", found.groups[0].role, found.role_limit
     shrink = by_hand(title, "its open transactions are lost.", "other clients can connect again.")
     if role is None or description.server is None:
@@ -70,7 +61,7 @@ def _remedies(found: ConnectionUse, client: Artifact, description: Description) 
         if not has_room or found.in_use < FULL_SHARE * found.held():
             return (shrink,)
         title = f"raise the connection limit of role {role} from {limit} to {raised.limit}"
-        cost, measure = "the role may take more of the server.", ConnectionsFit(role=role, old_limit=limit)
+        cost, measure = "the role can use more of the server's connections.", ConnectionsFit(role=role, old_limit=limit)
         return Fix(raised, "approval", title, cost, "its clients can connect again.", measure), shrink
     if found.is_role_shared or 0 <= limit <= found.held():
         return (shrink,)
@@ -79,11 +70,8 @@ def _remedies(found: ConnectionUse, client: Artifact, description: Description) 
         capped,
         "approval",
         f"limit role {role} to {capped.limit} connections",
-        "it ends none, and the role's new ones are refused until it has fewer.",
-        f"{client.name} cannot take the rest.",
+        "no session is ended, but the role cannot connect until it is under the limit.",
+        f"{client.name} cannot use up the remaining connections.",
         ShowsLater(when=f"once {client.name} has been restarted"),
         is_follow_up=True,
     )
-
-
-KIND = CauseKind("connection_exhaustion", CHUNK, (ConnectionUse,), find_hoarders)

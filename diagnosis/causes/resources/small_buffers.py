@@ -1,10 +1,10 @@
-"""The rows that small statements keep asking for do not fit shared_buffers."""
+"""The pages that small queries keep reading do not fit in shared_buffers."""
 
 from collections.abc import Iterator
 
-from diagnosis.causes.findings import CauseKind, Finding
+from diagnosis.causes.findings import Finding, cause
 from diagnosis.fixes.fix import by_hand
-from diagnosis.knowledge.chunks import Chunk, Step
+from diagnosis.knowledge.chunks import Step
 from diagnosis.tools.observations import Observations
 from diagnosis.tools.resources.settings import SettingState
 from diagnosis.tools.statements.load_patterns import BufferChurn
@@ -12,21 +12,19 @@ from monitor.artifacts import ArtifactType
 from monitor.signals import Metric, Sign, wait_signal
 
 AMPLE_SHARE = 0.2
-"""Of the memory. Beyond it, the host is too small and the setting is not."""
+"""Of the memory. Above it, the host is too small, and not the setting."""
 
-CHUNK = Chunk(
-    name="small buffers",
-    content="A low hit ratio alone is no harm. It is when small statements refill the buffers again and again.",
-    metrics=(Metric.BLOCKS_READ, wait_signal("IO")),
+
+@cause(
+    knowledge="A low hit ratio alone does no harm. It does when small queries keep replacing the whole cache.",
+    signals=(Metric.BLOCKS_READ, wait_signal("IO")),
     steps=(
         Step("inspect_buffer_use", ArtifactType.QUERY, "See how fast the buffers turn over.", Metric.BUFFER_TURNOVER),
         Step("inspect_setting", ArtifactType.SETTING, "See how large they are.", Sign.GOVERNS),
     ),
 )
-
-
 def find_small_buffers(observations: Observations) -> Iterator[Finding]:
-    for churn in observations.all(BufferChurn):
+    for churn in observations.all(BufferChurn, Metric.BUFFER_TURNOVER):
         if churn.stall and churn.leads_to and (state := observations.about(SettingState, churn.leads_to)):
             host = observations.description.host
             if host and churn.buffer_bytes >= AMPLE_SHARE * host.memory_bytes:
@@ -49,8 +47,5 @@ def find_small_buffers(observations: Observations) -> Iterator[Finding]:
                         *raised,
                     ),
                 ),
-                avoid="add an index; these statements already read little.",
+                avoid="add an index; these queries already read few blocks.",
             )
-
-
-KIND = CauseKind("small_buffers", CHUNK, (BufferChurn, SettingState), find_small_buffers)

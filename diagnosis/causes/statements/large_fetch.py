@@ -1,14 +1,14 @@
-"""A statement returns, or skips over, far more than a client can use."""
+"""A query returns, or skips with OFFSET, far more rows than a client can use."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
-from diagnosis.causes.findings import CauseKind, Finding
+from diagnosis.causes.findings import Finding, cause
 from diagnosis.causes.findings.statements import slow_statement
 from diagnosis.fixes.fix import by_hand
-from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk
+from diagnosis.knowledge.chunks import FIND_THE_TIME
 from diagnosis.tools.observations import Observations
-from diagnosis.tools.statements.costs import StatementCost
+from diagnosis.tools.statements.costs import StatementCost, quoted
 from diagnosis.tools.statements.plans import PlanShape
 from monitor import units
 from monitor.artifacts import ArtifactType
@@ -17,38 +17,40 @@ from monitor.sql.classification import FETCHES
 from monitor.workload.statements import BULKY_ROWS
 
 MIN_ROWS_PER_SECOND = 50_000
+"""Before `ServerSize.load_scale`. Sending fewer takes a few percent of one core."""
 BULKY_BYTES = 2**20
+"""In one result: more than a page or a request usually needs."""
+SENDING_SHARE = 0.5
+"""Of its time. From here on, the client limits the query and the plan does not."""
 _WIDE_TYPES = ("text", "bytea", "json", "jsonb", "xml", "character varying")
 
-CHUNK = Chunk(
-    name="large fetch",
-    content="No index helps a statement that wants every row. A deep OFFSET reads all the rows that it skips.",
-    metrics=(Metric.ROWS_READ, wait_signal("Client")),
+
+@cause(
+    knowledge="No index helps a query that asks for every row. A deep OFFSET reads all the rows that it skips.",
+    signals=(Metric.ROWS_READ, wait_signal("Client")),
     steps=FIND_THE_TIME,
 )
-
-
 def find_large_fetches(observations: Observations) -> Iterator[Finding]:
     for cost in observations.all(StatementCost):
         statement, shape = cost.statement, observations.about(PlanShape, cost.subject.sibling(ArtifactType.PLAN))
         if statement.command not in FETCHES or statement.is_chore or not cost.spends_time:
             continue
-        rows, cure = statement.per_call.rows, "fetch only the rows and columns that are used, a page at a time by key"
-        if rows >= BULKY_ROWS and (cost.is_heavy or rows * statement.rate >= MIN_ROWS_PER_SECOND):
+        rows, title = statement.per_call.rows, "fetch only the rows and columns that are used, one page at a time"
+        if rows >= BULKY_ROWS and (cost.is_heavy or rows * statement.rate >= MIN_ROWS_PER_SECOND * cost.load_scale):
             reason = f"Each call returns {units.counted(rows, 'row')}."
         elif shape and shape.plan.form.has_offset and _skips_most(cost, shape):
             reason = f"Each call reads and throws away all the rows before its OFFSET, to return {units.number(rows)}."
-            cure = "page by key, as in WHERE id > the last one seen, in place of OFFSET"
+            title = "use keyset pagination (WHERE id > the last id seen) instead of OFFSET"
         elif shape and cost.is_heavy and (size := rows * _wide_bytes(shape)) >= BULKY_BYTES:
             reason = f"Each call returns about {units.size(size)} of large values, in {units.counted(rows, 'row')}."
-        elif cost.is_heavy and statement.share_waiting("Client:ClientWrite") >= 0.5:
-            reason = "It spends its time sending rows to a client that cannot take them as fast."
+        elif cost.is_heavy and statement.share_waiting("Client:ClientWrite") >= SENDING_SHARE:
+            reason = "The query spends its time sending rows to a client that reads them slowly."
         else:
             continue
-        fix = by_hand(cure, "a change in the application.", "each call reads about as much as it shows.")
+        fix = by_hand(title, "a change in the application.", "each call reads about as much as the client uses.")
         yield replace(
-            slow_statement(cost, "A statement fetches far too much", reason, fix),
-            avoid="add an index; it wants all these rows.",
+            slow_statement(cost, f"A query fetches too much: {quoted(statement)}", reason, fix),
+            avoid="add an index; the query asks for all these rows.",
         )
 
 
@@ -57,13 +59,10 @@ def _skips_most(cost: StatementCost, shape: PlanShape) -> bool:
 
 
 def _wide_bytes(shape: PlanShape) -> float:
-    """What a row keeps out of line, where a column that may hold it is returned."""
+    """A row's TOAST bytes, if a column that may hold them is returned."""
     returned = {output.rpartition(".")[2] for output in shape.plan.root.fields.get("Output", ())}
     return sum(
         sum(part.toast_bytes for part in table.parts) / max(1, table.rows)
         for table in (access.table for access in shape.accesses)
         if any(column.type in _WIDE_TYPES and name in returned for name, column in table.columns.items())
     )
-
-
-KIND = CauseKind("large_fetch", CHUNK, (StatementCost,), find_large_fetches, explains=("temp_spill", "small_buffers"))

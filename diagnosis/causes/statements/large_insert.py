@@ -1,11 +1,11 @@
-"""Bulk loads crowd out other work."""
+"""Bulk loads slow down other work."""
 
 from collections.abc import Iterator
 
-from diagnosis.causes.findings import CauseKind, Finding
+from diagnosis.causes.findings import Finding, cause
 from diagnosis.causes.findings.statements import flood_finding
 from diagnosis.fixes.fix import by_hand
-from diagnosis.knowledge.chunks import Chunk, Step
+from diagnosis.knowledge.chunks import Step
 from diagnosis.tools.observations import Observations
 from diagnosis.tools.statements.load_patterns import WriteLoad
 from monitor import units
@@ -13,16 +13,16 @@ from monitor.artifacts import ArtifactType
 from monitor.signals import Metric
 from monitor.sql.classification import LOADS
 
-CHUNK = Chunk(
-    name="large insert",
-    content="A bulk load is heavy by nature. It is a cause only when it takes the server from others.",
-    metrics=(Metric.ROWS_INSERTED, Metric.WAL_BYTES, Metric.DISK_WRITTEN),
-    steps=(Step("inspect_write_load", ArtifactType.QUERY, "See whether it crowds others out.", Metric.WRITE_FLOOD),),
+
+@cause(
+    knowledge="A bulk load is always heavy. It is a cause only when other work suffers.",
+    signals=(Metric.ROWS_INSERTED, Metric.WAL_BYTES, Metric.DISK_WRITTEN),
+    steps=(
+        Step("inspect_write_load", ArtifactType.QUERY, "See whether it slows down other work.", Metric.WRITE_FLOOD),
+    ),
 )
-
-
 def find_large_inserts(observations: Observations) -> Iterator[Finding]:
-    for flood in observations.all(WriteLoad):
+    for flood in observations.all(WriteLoad, Metric.WRITE_FLOOD):
         if flood.stall and flood.stall.statement.command in LOADS and flood.is_bulk:
             statement = flood.stall.statement
             size = f", of {units.counted(statement.per_call.rows, 'row')} each," if statement.calls else ""
@@ -30,10 +30,7 @@ def find_large_inserts(observations: Observations) -> Iterator[Finding]:
             yield flood_finding(
                 observations,
                 flood,
-                "Bulk loads crowd out other work",
+                "Bulk loads are slowing down other work",
                 f"Large inserts{size}",
-                by_hand(title, "the load takes longer.", "other statements get their usual speed back."),
+                by_hand(title, "the load takes longer.", "other queries return to their usual speed."),
             )
-
-
-KIND = CauseKind("large_insert", CHUNK, (WriteLoad,), find_large_inserts, explains=("small_buffers",))

@@ -1,13 +1,13 @@
-"""Deletes crowd out other work, or remove most of a table at once."""
+"""Deletes slow down other work, or remove much of a table at once."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
-from diagnosis.causes.findings import CauseKind, Finding
+from diagnosis.causes.findings import Finding, cause
 from diagnosis.causes.findings.statements import flood_finding, slow_statement
 from diagnosis.causes.findings.vacuum_fixes import unless_held, vacuum_fix
 from diagnosis.fixes.fix import Fix, by_hand
-from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
+from diagnosis.knowledge.chunks import FIND_THE_TIME, Step
 from diagnosis.tools.context import table_artifact
 from diagnosis.tools.observations import Observations
 from diagnosis.tools.statements.costs import StatementCost
@@ -16,27 +16,29 @@ from diagnosis.tools.statements.plans import PlanShape
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.signals import Metric
 
-MASS_ROWS, EMPTIED_SHARE = 20_000, 0.3
+MASS_ROWS = 20_000
+"""In one call. It is several times a usual batch, whatever the server."""
+EMPTIED_SHARE = 0.3
+"""Of a table's rows. With so many dead, its scans are noticeably slower."""
 
-CHUNK = Chunk(
-    name="many deletes",
-    content="A mass delete holds its locks to the end, writes WAL for each row, and leaves every row behind as dead.",
-    metrics=(Metric.ROWS_DELETED, Metric.DEAD_ROWS),
-    steps=(
-        *FIND_THE_TIME,
-        Step("inspect_write_load", ArtifactType.QUERY, "See whether it crowds others out.", Metric.WRITE_FLOOD),
-    ),
-)
 _FIX = by_hand(
     "delete a few thousand rows at a time from one client, with pauses",
     "the purge takes longer. For a whole period, dropping a partition costs nothing.",
-    "other statements get their usual speed back.",
+    "other queries return to their usual speed.",
 )
 
 
+@cause(
+    knowledge="A mass delete holds its locks to the end, writes WAL for each row, and leaves every row behind as dead.",
+    signals=(Metric.ROWS_DELETED, Metric.DEAD_ROWS),
+    steps=(
+        *FIND_THE_TIME,
+        Step("inspect_write_load", ArtifactType.QUERY, "See whether it slows down other work.", Metric.WRITE_FLOOD),
+    ),
+)
 def find_deletes(observations: Observations) -> Iterator[Finding]:
-    headline = "Deletes crowd out other work"
-    for flood in observations.all(WriteLoad):
+    headline = "Deletes are slowing down other work"
+    for flood in observations.all(WriteLoad, Metric.WRITE_FLOOD):
         if flood.stall and flood.stall.statement.command == "DELETE":
             yield flood_finding(observations, flood, headline, "Deletes", _FIX)
     for cost in (cost for cost in observations.all(StatementCost) if cost.statement.command == "DELETE"):
@@ -45,7 +47,10 @@ def find_deletes(observations: Observations) -> Iterator[Finding]:
         if rows >= MASS_ROWS and cost.spends_time:
             reason = f"Each call deletes about {rows:,.0f} rows."
             found = slow_statement(
-                cost, "A statement deletes rows by the mass", reason, *_remedies(observations, cost, shape, rows)
+                cost,
+                f"A statement deletes about {rows:,.0f} rows at a time",
+                reason,
+                *_fixes(observations, cost, shape, rows),
             )
             yield replace(
                 found,
@@ -54,7 +59,7 @@ def find_deletes(observations: Observations) -> Iterator[Finding]:
             )
 
 
-def _remedies(observations: Observations, cost: StatementCost, shape: PlanShape | None, rows: float) -> tuple[Fix, ...]:
+def _fixes(observations: Observations, cost: StatementCost, shape: PlanShape | None, rows: float) -> tuple[Fix, ...]:
     """Once the delete has ended, only its dead rows are left to deal with."""
     if not shape or not shape.accesses or not cost.subject.database:
         return (_FIX,)
@@ -78,12 +83,3 @@ def _left_behind(observations: Observations, shape: PlanShape | None, rows: floa
     ]
     tables = [table_artifact(table.relation, plan.database) for table in emptied.values() for plan in plans[:1]]
     return frozenset([*tables, *(plan.sibling(ArtifactType.QUERY) for plan in plans)])
-
-
-KIND = CauseKind(
-    "many_deletes",
-    CHUNK,
-    (),
-    find_deletes,
-    explains=("table_bloat", "small_buffers", "stale_statistics", "plan_regression"),
-)

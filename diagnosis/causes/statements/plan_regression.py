@@ -1,9 +1,9 @@
-"""The same statement, for the same rows, does far more work than it did."""
+"""The same query does far more work than it used to, for the same rows."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from diagnosis.causes.findings import CauseKind, Finding, Specificity
+from diagnosis.causes.findings import Finding, Specificity, cause
 from diagnosis.causes.findings.statements import slow_statement
 from diagnosis.causes.findings.vacuum_fixes import analyze_fix
 from diagnosis.exhibits import Exhibit
@@ -11,11 +11,11 @@ from diagnosis.fixes.actions.base import Audience
 from diagnosis.fixes.actions.settings import SetSetting
 from diagnosis.fixes.fix import Fix, by_hand
 from diagnosis.fixes.index_fixes import dropping
-from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
+from diagnosis.knowledge.chunks import FIND_THE_TIME, Step
 from diagnosis.tools.indexes.trials import IndexTrials
 from diagnosis.tools.observations import Observations
 from diagnosis.tools.statements.changes import StatementChanges
-from diagnosis.tools.statements.costs import StatementCost
+from diagnosis.tools.statements.costs import StatementCost, quoted
 from diagnosis.tools.statements.plans import PlanShape
 from monitor import units
 from monitor.artifacts import ArtifactType
@@ -24,34 +24,26 @@ from monitor.sql.redaction import parameter_numbers
 from profiler.plans.accesses import Access
 
 MORE_BLOCKS, MORE_ROWS = 5, 3
+"""Times its usual figures: a worse plan reads at least 5 times the blocks, for at most 3 times the rows."""
 
-CHUNK = Chunk(
-    name="plan regression",
-    content="Compare a statement with its own past. If it reads far more for the same rows, ask what changed.",
-    metrics=(Metric.SLOW_STATEMENT_LOAD, Metric.ROWS_READ),
+_EXPECT = "it reads as few blocks as before."
+_CUSTOM_PLANS = "plan_cache_mode"
+
+
+@cause(
+    knowledge="Compare a query with its own history. If it reads far more for the same rows, find what changed.",
+    signals=(Metric.SLOW_STATEMENT_LOAD, Metric.ROWS_READ),
     steps=(
         *FIND_THE_TIME,
         Step("compare_with_past", ArtifactType.QUERY, "See what was different while it was fast.", Sign.SLOWED_DOWN),
     ),
 )
-_EXPECT = "it reads as few blocks as before."
-_CUSTOM_PLANS = "plan_cache_mode"
-_LOOK_ALIKES = (
-    "missing_index",
-    "poor_join",
-    "temp_spill",
-    "large_fetch",
-    "correlated_subquery",
-    "small_buffers",
-    "other",
-)
-
-
 def find_regressions(observations: Observations) -> Iterator[Finding]:
     for cost in (cost for cost in observations.all(StatementCost) if cost.spends_time):
         now, usual, changes = cost.statement.per_call, cost.usual, observations.about(StatementChanges, cost.subject)
         plan = cost.subject.sibling(ArtifactType.PLAN)
-        if usual and changes and changes.shape_now and now.rows <= MORE_ROWS * (usual.rows + 1):
+        is_slower = cost.has_slowed and usual and now.rows <= MORE_ROWS * (usual.rows + 1)
+        if is_slower and usual and changes and changes.shape_now:
             reads_more = now.blocks >= MORE_BLOCKS * (usual.blocks + 1)
             if reads_more or changes.has_new_plan:
                 reason = (
@@ -73,7 +65,7 @@ def find_regressions(observations: Observations) -> Iterator[Finding]:
                     # With no earlier plan to compare, more blocks may as well be more data.
                     is_confirmed=bool(is_sure or changes.has_new_plan),
                     specificity=Specificity.SPECIFIC if is_sure and is_own_doing else Specificity.CIRCUMSTANTIAL,
-                    explains=_LOOK_ALIKES if is_sure and is_own_doing else (),
+                    variant="proved" if is_sure and is_own_doing else "",
                     exhibits=tuple(Exhibit(*shown) for shown in plans),
                 )
                 continue
@@ -81,7 +73,7 @@ def find_regressions(observations: Observations) -> Iterator[Finding]:
         for trial in trials.trials if trials else ():
             unused = [i for i in trial.existing if i.is_valid and i.bare_name not in trial.used_indexes]
             if unused and trial.design.spares_most_rows and not trial.design.is_guess:
-                reason = f"Its plan passes over {unused[0].name}. {trial.summary} No earlier plan was recorded."
+                reason = f"Its plan does not use {unused[0].name}. {trial.summary} No earlier plan was recorded."
                 found = _finding(cost, reason, _plan_anew(observations, cost))
                 yield replace(found, is_confirmed=False, specificity=Specificity.CIRCUMSTANTIAL)
 
@@ -106,7 +98,7 @@ def _way_back(observations: Observations, cost: StatementCost, changes: Statemen
             loss = "whatever it was built for is slow again, until an index suits both."
             return [Fix(action, "approval", f"drop the new index {index.name}", loss, _EXPECT)]
     if changes.definitions or changes.settings:
-        return [by_hand("undo the change that came with the slowdown", "its plan is made anew.", _EXPECT)]
+        return [by_hand("undo the change that came with the slowdown", "the query is planned again.", _EXPECT)]
     return _plan_anew(observations, cost)
 
 
@@ -120,14 +112,13 @@ def _plan_anew(observations: Observations, cost: StatementCost) -> list[Fix]:
             name=_CUSTOM_PLANS, scope=Audience(statement.login_role, None), value="force_custom_plan", was=None
         )
         if action.label not in observations.description.tuned_settings:
-            title = f"have role {statement.login_role} plan each call of a prepared statement anew"
+            title = f"make role {statement.login_role} plan each call of a prepared statement separately"
             fixes.append(Fix(action, "approval", title, "each of its calls pays for planning.", _EXPECT))
-    return fixes or [by_hand("run ANALYZE on its tables", "its plan is made anew.", _EXPECT)]
+    return fixes or [by_hand("run ANALYZE on its tables", "the query is planned again.", _EXPECT)]
 
 
 def _finding(cost: StatementCost, reason: str, fixes: list[Fix]) -> Finding:
-    found = slow_statement(cost, "A statement has got a worse plan", reason, *fixes)
-    return replace(found, avoid="blame the clients' retries, or add an index; it had all that it needed.")
-
-
-KIND = CauseKind("plan_regression", CHUNK, (StatementCost,), find_regressions)
+    found = slow_statement(cost, f"A query has a worse plan than before: {quoted(cost.statement)}", reason, *fixes)
+    return replace(
+        found, avoid="blame the clients' retries, or add an index; the query was fast with the existing ones."
+    )

@@ -4,13 +4,13 @@ import hashlib
 from collections.abc import Iterator
 from dataclasses import replace
 
-from diagnosis.causes.findings import CauseKind, Finding, PlannedWork, Specificity
+from diagnosis.causes.findings import Finding, PlannedWork, Specificity, cause
 from diagnosis.causes.findings.statements import slow_statement
 from diagnosis.fixes.actions.maintenance import CreateStatistics
 from diagnosis.fixes.fix import Fix, by_hand
-from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
+from diagnosis.knowledge.chunks import FIND_THE_TIME, Step
 from diagnosis.tools.observations import Observations
-from diagnosis.tools.statements.costs import StatementCost
+from diagnosis.tools.statements.costs import StatementCost, quoted
 from diagnosis.tools.statements.estimates import Estimate, EstimateCheck
 from diagnosis.tools.statements.joins import Joins
 from diagnosis.tools.statements.plans import PlanShape
@@ -24,24 +24,25 @@ _REWRITES = {
     "nested loop": "let the planner hash the join of {}: compare plain columns of one type",
 }
 
-CHUNK = Chunk(
-    name="poor join",
-    content=(
+
+@cause(
+    knowledge=(
         "A join with no equality compares every pair, and one on a key that repeats on both sides multiplies the rows. "
         "Conditions that imply each other make the planner expect one row, and pick a nested loop."
     ),
-    metrics=(Metric.SLOW_STATEMENT_LOAD, wait_signal("CPU")),
+    signals=(Metric.SLOW_STATEMENT_LOAD, wait_signal("CPU")),
     steps=(*FIND_THE_TIME, Step("inspect_joins", ArtifactType.PLAN, "Count the pairs that it handles.", Sign.JOINS)),
 )
-
-
 def find_poor_joins(observations: Observations) -> Iterator[Finding]:
     for joins in observations.all(Joins):
         cost = observations.about(StatementCost, joins.subject.sibling(ArtifactType.QUERY))
         check, shape = observations.about(EstimateCheck, joins.subject), observations.about(PlanShape, joins.subject)
         if not cost or not cost.spends_time:
             continue
-        headline, expect = "A statement joins its tables badly", "it handles about as many rows as it reads."
+        headline, expect = (
+            f"A query has an inefficient join: {quoted(cost.statement)}",
+            "it handles about as many rows as it reads.",
+        )
         misled = [one for one in (check.wrong if check else ()) if one.together and one.misled_into == "a nested loop"]
         if joins.wide:
             join = joins.wide[0]
@@ -53,9 +54,13 @@ def find_poor_joins(observations: Observations) -> Iterator[Finding]:
             reason = f"{misled[0].part.name}: {misled[0].summary}"
             yield slow_statement(cost, headline, reason, _more_statistics(misled[0], joins.subject.database, expect))
         elif shape and cost.is_heavy and "Join Type" in shape.costliest_node.fields:
-            reason = f"Most of its plan's cost is in a {shape.costliest_node.type}, and no narrower fault was found."
+            reason = (
+                f"Most of its plan's cost is in a {shape.costliest_node.type}, and no more specific cause was found."
+            )
             fix = by_hand(
-                "filter or aggregate before the join, or send it less often", "a change in the application.", expect
+                "filter or aggregate before the join, or run the query less often",
+                "a change in the application.",
+                expect,
             )
             yield replace(
                 slow_statement(cost, headline, reason, fix), is_confirmed=False, specificity=Specificity.CIRCUMSTANTIAL
@@ -65,7 +70,7 @@ def find_poor_joins(observations: Observations) -> Iterator[Finding]:
 def _more_statistics(estimate: Estimate, database: str, expect: str) -> Fix:
     part, columns, cost = estimate.part, estimate.together, "ANALYZE takes a little longer."
     if len(columns) < 2:
-        return by_hand("give the planner statistics on the expression", cost, expect)
+        return by_hand("run CREATE STATISTICS on the expression", cost, expect)
     action = CreateStatistics(
         database=database,
         table=part.name,
@@ -74,13 +79,4 @@ def _more_statistics(estimate: Estimate, database: str, expect: str) -> Fix:
         name=f"together_{hashlib.sha256(f'{part.name} {columns}'.encode()).hexdigest()[:8]}",
         columns=columns,
     )
-    return Fix(action, "approval", f"give the planner statistics on {', '.join(columns)} together", cost, expect)
-
-
-KIND = CauseKind(
-    "poor_join",
-    CHUNK,
-    (StatementCost, Joins),
-    find_poor_joins,
-    explains=("missing_index", "large_fetch", "temp_spill", "small_buffers"),
-)
+    return Fix(action, "approval", f"create extended statistics on {', '.join(columns)}", cost, expect)

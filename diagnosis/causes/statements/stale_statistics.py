@@ -1,13 +1,13 @@
-"""The rows changed, the planner's statistics did not, and a plan rests on the old ones."""
+"""A table has changed since its last ANALYZE, and the outdated statistics lead to a bad plan."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
-from diagnosis.causes.findings import CauseKind, Finding
+from diagnosis.causes.findings import Finding, cause
 from diagnosis.causes.findings.statements import slow_statement
 from diagnosis.causes.findings.vacuum_fixes import analyze_fix
 from diagnosis.fixes.measures import StatementSpeedsUp
-from diagnosis.knowledge.chunks import COUNT_THE_SCANS, FIND_THE_TIME, Chunk, Step
+from diagnosis.knowledge.chunks import COUNT_THE_SCANS, FIND_THE_TIME, Step
 from diagnosis.tools.context import table_artifact
 from diagnosis.tools.indexes.scans import ScanCounts
 from diagnosis.tools.observations import Observations
@@ -20,15 +20,15 @@ from monitor.signals import Metric, Sign
 
 EXPLAINED_SHARE = 0.3
 """The rows changed since ANALYZE must be at least this much of the error, or a new ANALYZE would say the same."""
-AVOID = "add an index; the plan is wrong for want of numbers. Make the loading job run ANALYZE."
+AVOID = "add an index; the plan is bad because the statistics are old. Make the loading job run ANALYZE."
 
-CHUNK = Chunk(
-    name="stale statistics",
-    content=(
-        "A batch too small to trigger autoanalyze can still be all that a statement reads. The planner then expects "
-        "one row, and picks a nested loop or the wrong index. The cure is ANALYZE, not an index."
+
+@cause(
+    knowledge=(
+        "A batch too small to trigger autoanalyze can still be all that a query reads. The planner then expects one "
+        "row, and picks a nested loop or the wrong index. The fix is ANALYZE, not an index."
     ),
-    metrics=(
+    signals=(
         Metric.SLOW_STATEMENT_LOAD,
         Metric.UNANALYZED_ROWS,
         Metric.ROWS_INSERTED,
@@ -43,8 +43,6 @@ CHUNK = Chunk(
         Step("inspect_table", ArtifactType.TABLE, "See what changed since the last ANALYZE.", Sign.WRONG_ESTIMATE),
     ),
 )
-
-
 def find_stale_tables(observations: Observations) -> Iterator[Finding]:
     yield from _by_plans(observations)
     yield from _by_counters(observations)
@@ -61,7 +59,9 @@ def _by_counters(observations: Observations) -> Iterator[Finding]:
         for one in counts.stale:
             name, column = one.table.relation.name, one.staleness.column
             unknown = (
-                f"takes any new value of {column} for very rare" if column else "knows little of what it holds now"
+                f"assumes that any new value of {column} is very rare"
+                if column
+                else "does not know its current contents"
             )
             reason = (
                 f"The statistics of {name} are out of date: about {units.counted(one.staleness.changed_rows, 'row')} "
@@ -98,7 +98,7 @@ def _by_plans(observations: Observations) -> Iterator[Finding]:
                 database=plan.database,
                 via=plan,
                 headline=f"Queries on {table.name} are slow because its statistics are stale",
-                summary=f"The statistics of {table.name} are out of date: {reason}. {worst.summary} {cost.toll}",
+                summary=f"The statistics of {table.name} are out of date: {reason}. {worst.summary} {cost.time_used}",
                 is_confirmed=True,
                 impact=cost.statement.working_load,
                 measure=StatementSpeedsUp.of(cost.statement),
@@ -116,21 +116,3 @@ def _is_outdated(estimate: Estimate) -> bool:
     grown = (part.pages - part.planner_pages) * rows_per_page
     never_saw_rows = part.planner_rows <= 0 or not estimate.has_statistics
     return never_saw_rows or max(part.unanalyzed_rows, grown) >= EXPLAINED_SHARE * error
-
-
-KIND = CauseKind(
-    "stale_statistics",
-    CHUNK,
-    needs=(StatementCost, TableState),
-    test=find_stale_tables,
-    explains=(
-        "missing_index",
-        "poor_join",
-        "plan_regression",
-        "temp_spill",
-        "table_bloat",
-        "correlated_subquery",
-        "small_buffers",
-        "other",
-    ),
-)

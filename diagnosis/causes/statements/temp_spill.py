@@ -1,40 +1,42 @@
-"""A sort or a hash does not fit work_mem, and goes to disk."""
+"""A sort or a hash does not fit in work_mem, and spills to disk."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
-from diagnosis.causes.findings import CauseKind, Finding
+from diagnosis.causes.findings import Finding, cause
 from diagnosis.causes.findings.setting_fixes import setting_fix, tuning_role
 from diagnosis.causes.findings.statements import slow_statement
 from diagnosis.fixes.actions.settings import SizeRange
 from diagnosis.fixes.fix import Fix, by_hand
 from diagnosis.fixes.measures import StatementSpeedsUp
-from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
+from diagnosis.knowledge.chunks import FIND_THE_TIME, Step
 from diagnosis.tools.observations import Observations
 from diagnosis.tools.resources.settings import SettingState
-from diagnosis.tools.statements.costs import StatementCost
+from diagnosis.tools.statements.costs import StatementCost, quoted
 from diagnosis.tools.statements.spills import Spill
 from monitor import units
 from monitor.artifacts import ArtifactType, setting_artifact
 from monitor.signals import Metric, Sign, wait_signal
 
 MEMORY_OVER_DISK = 3
-"""Rows take more room in memory than in a temporary file."""
-SAFE_MEMORY_SHARE, UNSEEN_ROOM_BYTES = 0.25, 2**28
-MAX_MEGABYTES = 1024
+"""Rows take more space in memory than in a temporary file."""
+SAFE_MEMORY_SHARE = 0.25
+"""Of the memory, for all of the role's sorts together."""
+MIN_ASSUMED_MEMORY_BYTES = 2**30
+"""The smallest hosted servers have this much."""
+MIN_CAP_BYTES, CAP_MEMORY_SHARE = 2**30, 1 / 32
+"""One sort gets at most the larger of these, however few run today."""
 
-CHUNK = Chunk(
-    name="temporary files",
-    content="work_mem is for each sort of each session, so it is raised for the one role that needs it.",
-    metrics=(Metric.TEMP_BYTES, wait_signal("IO")),
+
+@cause(
+    knowledge="work_mem applies to each sort of each session, so raise it only for the role that needs it.",
+    signals=(Metric.TEMP_BYTES, wait_signal("IO")),
     steps=(
         *FIND_THE_TIME,
         Step("inspect_spill", ArtifactType.QUERY, "See how much it writes to disk.", Sign.SPILLS),
         Step("inspect_setting", ArtifactType.SETTING, "See whether it was lowered.", Sign.GOVERNS),
     ),
 )
-
-
 def find_spills(observations: Observations) -> Iterator[Finding]:
     for spill in observations.all(Spill):
         cost, setting = (
@@ -46,38 +48,42 @@ def find_spills(observations: Observations) -> Iterator[Finding]:
         role, database = cost.statement.settings_role, spill.subject.database
         reason = f"{spill.summary} {setting.spelled_for(role, database)}."
         found = slow_statement(
-            cost, "A statement sorts or hashes on disk", reason, _more_memory(observations, cost, spill, setting)
+            cost,
+            f"A query spills to disk: {quoted(cost.statement)}",
+            reason,
+            _more_memory(observations, cost, spill, setting),
         )
         yield replace(
             found,
             culprit=setting.subject if spill.is_starved else cost.subject,
-            explains=("large_fetch", "poor_join", "plan_regression", "bad_setting") if spill.is_starved else (),
+            variant="low_work_mem" if spill.is_starved else "",
             avoid="raise work_mem for everybody; each sort of each session may take that much.",
         )
 
 
 def _more_memory(observations: Observations, cost: StatementCost, spill: Spill, setting: SettingState) -> Fix:
-    host, statement = observations.description.host, cost.statement
+    size, statement = observations.size, cost.statement
     needed = max(MEMORY_OVER_DISK * spill.bytes_per_call, spill.work_mem_bytes)
     estimate = 2 ** max(3, int(needed / 2**20).bit_length())
     at_work = max(
         1, sum(other.load for other in observations.window.workload if other.login_role == statement.login_role)
     )
-    room = SAFE_MEMORY_SHARE * host.memory_bytes if host else UNSEEN_ROOM_BYTES
-    high = min(4 * estimate, MAX_MEGABYTES, 2 ** (max(1, int(room / at_work / 2**20)).bit_length() - 1))
+    # A host that cannot be seen has at least the memory that shared_buffers takes.
+    memory = size.memory_bytes or max(MIN_ASSUMED_MEMORY_BYTES, size.buffer_bytes)
+    room = min(SAFE_MEMORY_SHARE * memory / at_work, max(MIN_CAP_BYTES, CAP_MEMORY_SHARE * memory))
+    high = min(4 * estimate, 2 ** (max(1, int(room / 2**20)).bit_length() - 1))
     if not statement.login_role or not spill.bytes_per_call or estimate > high:
-        return by_hand("have it sort fewer rows or columns", "a change in the application.", "no temporary files.")
+        return by_hand(
+            "make the query sort fewer rows or columns", "a change in the application.", "no temporary files."
+        )
     low = max(estimate // 2, 2 * spill.work_mem_bytes // 2**20)
-    knob = SizeRange(estimate=estimate, low=min(low, estimate), high=high, per_megabyte=1024, query=cost.subject)
+    sizes = SizeRange(estimate=estimate, low=min(low, estimate), high=high, per_megabyte=1024, query=cost.subject)
     fix = setting_fix(
-        tuning_role(setting, statement.login_role, cost.subject.database, knob),
+        tuning_role(setting, statement.login_role, cost.subject.database, sizes),
         setting,
         observations.target.managed_by,
-        f"give role {statement.login_role} a work_mem of {estimate} MB, or what does best in a trial up to {high} MB",
+        f"give role {statement.login_role} a work_mem of {estimate} MB, or the best value in a trial up to {high} MB",
         f"each of that role's sorts may take that much: at most {units.size(high * 2**20 * at_work)} at today's load.",
         "new sessions of the role write no temporary files.",
     )
     return replace(fix, measure=StatementSpeedsUp.of(statement, "spill"))
-
-
-KIND = CauseKind("temp_spill", CHUNK, (StatementCost, Spill, SettingState), find_spills, explains=("small_buffers",))

@@ -3,24 +3,22 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from diagnosis.causes.findings import CauseKind, Finding, Specificity
+from diagnosis.causes.findings import Finding, Specificity, cause
 from diagnosis.causes.findings.statements import slow_statement
 from diagnosis.fixes.fix import by_hand
-from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
+from diagnosis.knowledge.chunks import FIND_THE_TIME, Step
 from diagnosis.tools.observations import Observations
 from diagnosis.tools.statements.casts import Casts
 from diagnosis.tools.statements.costs import StatementCost
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric, Sign
 
-CHUNK = Chunk(
-    name="type mismatch",
-    content="The index is there. A value of a wider type makes the server cast the column instead of the value.",
-    metrics=(Metric.SEQUENTIAL_ROWS,),
+
+@cause(
+    knowledge="The index is there. A value of a wider type makes the server cast the column instead of the value.",
+    signals=(Metric.SEQUENTIAL_ROWS,),
     steps=(*FIND_THE_TIME, Step("find_casts", ArtifactType.PLAN, "See whether a column is cast.", Sign.CASTS_KEY)),
 )
-
-
 def find_mismatches(observations: Observations) -> Iterator[Finding]:
     for found in observations.all(Casts):
         cost = observations.about(StatementCost, found.subject.sibling(ArtifactType.QUERY))
@@ -32,20 +30,11 @@ def find_mismatches(observations: Observations) -> Iterator[Finding]:
             )
             then = "it uses the index at once." if cast.is_indexed else "an index on the column can then be used."
             fix = by_hand(f"{change} as {own_type}, the type of {column}", "a change in the application.", then)
-            headline = f"A cast keeps a statement from using an index on {column}"
+            headline = f"A cast keeps a query from using an index on {column}"
             yield replace(
                 slow_statement(cost, headline, Casts(found.subject, (cast,)).summary, fix),
                 is_confirmed=cast.is_proved,
                 specificity=Specificity.SPECIFIC if cast.is_indexed and cast.is_proved else Specificity.CIRCUMSTANTIAL,
-                explains=("other",) if cast.is_indexed and cast.is_proved else (),
+                variant="proved" if cast.is_indexed and cast.is_proved else "",
                 avoid="add a second index for the cast.",
             )
-
-
-KIND = CauseKind(
-    "type_mismatch",
-    CHUNK,
-    (StatementCost, Casts),
-    find_mismatches,
-    explains=("missing_index", "plan_regression", "poor_join", "correlated_subquery", "small_buffers", "temp_spill"),
-)

@@ -1,15 +1,15 @@
-"""A table is mostly dead rows or empty room, and statements have to read through it."""
+"""Much of a table is dead rows or empty space, and queries have to read through it."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
-from diagnosis.causes.findings import CauseKind, Finding, advice
+from diagnosis.causes.findings import Finding, advice, cause
 from diagnosis.causes.findings.statements import slow_statement
 from diagnosis.causes.findings.vacuum_fixes import vacuum_fix
 from diagnosis.fixes.actions.maintenance import ResetTableOptions
 from diagnosis.fixes.fix import Fix, by_hand
 from diagnosis.fixes.measures import ShowsLater
-from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
+from diagnosis.knowledge.chunks import FIND_THE_TIME, Step
 from diagnosis.tools.context import table_artifact
 from diagnosis.tools.observations import Observations
 from diagnosis.tools.statements.costs import StatementCost
@@ -20,13 +20,18 @@ from monitor.signals import Metric, Sign
 from profiler.plans.dead_space import dead_share
 
 BLOATED_SHARE = 0.3
+"""Of a table's rows that are dead. Autovacuum's default allows 20% as a matter of routine."""
 MIN_COST_SHARE = 0.3
+"""Of a plan's cost. With less in the bloated table, the query is slow for another reason."""
 _HOLD_AUTOVACUUM_OFF = ("autovacuum_enabled", "autovacuum_vacuum")
 
-CHUNK = Chunk(
-    name="table bloat",
-    content="Dead rows are a cause when statements wade through them, or when they grow and autovacuum will not come.",
-    metrics=(Metric.DEAD_ROWS,),
+
+@cause(
+    knowledge=(
+        "Dead rows are a cause when queries scan through them, or when they pile up and autovacuum will not "
+        "remove them."
+    ),
+    signals=(Metric.DEAD_ROWS,),
     steps=(
         *FIND_THE_TIME,
         *(
@@ -35,18 +40,16 @@ CHUNK = Chunk(
         ),
     ),
 )
-
-
 def find_bloat(observations: Observations) -> Iterator[Finding]:
     for space in observations.all(DeadSpace):
         # The counter keeps dead rows that pruning has already freed.
         takes_room = space.filled_share is None or 1 - space.filled_share >= BLOATED_SHARE
         is_dirty = space.has_dead_rows and dead_share(space.part) >= BLOATED_SHARE and takes_room
         is_held = space.holder and space.has_dead_rows
-        if not (is_dirty or space.is_hollow) or is_held or not (database := space.subject.database):
+        if not (is_dirty or space.is_mostly_empty) or is_held or not (database := space.subject.database):
             continue
         why = (
-            " Autovacuum is off for it, or its threshold is out of reach."
+            " Autovacuum is off for this table, or its threshold is set too high."
             if is_dirty and space.is_left_by_autovacuum
             else ""
         )
@@ -58,8 +61,8 @@ def find_bloat(observations: Observations) -> Iterator[Finding]:
             reads = [
                 a for a in shape.accesses if table_artifact(a.table.relation, shape.subject.database) == space.subject
             ]
-            wades = any(a.cost_share >= MIN_COST_SHARE and (is_dirty or a.costliest.is_sequential) for a in reads)
-            if cost and cost.spends_time and wades and cost.statement.command != "DELETE":
+            scans_it = any(a.cost_share >= MIN_COST_SHARE and (is_dirty or a.costliest.is_sequential) for a in reads)
+            if cost and cost.spends_time and scans_it and cost.statement.command != "DELETE":
                 is_read = True
                 found = slow_statement(cost, headline, reason, replace(fixes[0], measure=None), *fixes[1:])
                 yield replace(found, culprit=space.subject, via=shape.subject, avoid=avoid)
@@ -84,12 +87,12 @@ def find_bloat(observations: Observations) -> Iterator[Finding]:
                 avoid=avoid,
             )
         else:
-            yield advice(space.subject, f"{reason} No statement is slow for it.")
+            yield advice(space.subject, f"{reason} No query is slow because of it.")
 
 
 def _repack(space: DeadSpace) -> Fix:
     title = f"rewrite {space.part.name} with pg_repack"
-    return by_hand(title, "as much disk again as its live rows.", "scans shrink with it.")
+    return by_hand(title, "as much disk again as its live rows.", "the table shrinks, and scans get faster.")
 
 
 def _vacuum(space: DeadSpace, database: str) -> tuple[Fix, ...]:
@@ -101,18 +104,9 @@ def _vacuum(space: DeadSpace, database: str) -> tuple[Fix, ...]:
     return vacuum, Fix(
         ResetTableOptions(database=database, table=part.name, table_oid=part.oid, options=options),
         "approval",
-        f"let autovacuum look after {part.name} again",
-        "whatever it was kept away for is lost.",
+        f"restore the default autovacuum settings of {part.name}",
+        "whatever those settings were meant to achieve is lost.",
         "the dead rows do not pile up again.",
-        ShowsLater(when="when autovacuum next comes"),
+        ShowsLater(when="at the next autovacuum"),
         is_follow_up=True,
     )
-
-
-KIND = CauseKind(
-    "table_bloat",
-    CHUNK,
-    (DeadSpace,),
-    find_bloat,
-    explains=("missing_index", "plan_regression", "small_buffers", "large_fetch", "other"),
-)

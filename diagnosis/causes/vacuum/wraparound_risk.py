@@ -2,38 +2,36 @@
 
 from collections.abc import Iterator
 
-from diagnosis.causes.findings import CauseKind, Finding
+from diagnosis.causes.findings import Finding, cause
 from diagnosis.fixes.actions.maintenance import Vacuum
 from diagnosis.fixes.fix import Fix, by_hand
 from diagnosis.fixes.measures import VacuumCatchesUp
-from diagnosis.knowledge.chunks import Chunk, Step
+from diagnosis.knowledge.chunks import Step
 from diagnosis.tools.observations import Observations
 from diagnosis.tools.vacuum.dead_rows import FreezeState
 from monitor.artifacts import ArtifactType
 from monitor.collectors.limits import WRAPAROUND_AGE
 from monitor.signals import Metric
 
-CHUNK = Chunk(
-    name="wraparound",
-    content="An id older than the server's own limit means that the forced vacuum is held back, too slow, or failing.",
-    metrics=(),
+
+@cause(
+    knowledge=(
+        "An id older than the server's freeze limit means that the anti-wraparound vacuum is held back, too slow, or "
+        "failing."
+    ),
     steps=tuple(
         Step("inspect_freeze_age", type, "See how old it is, and what holds it back.", Metric.FREEZE_OVERDUE)
         for type in (ArtifactType.TABLE, ArtifactType.DATABASE)
     ),
 )
-
-
 def find_old_ids(observations: Observations) -> Iterator[Finding]:
-    for found in (
-        found for found in observations.all(FreezeState) if observations.shows(found.subject, Metric.FREEZE_OVERDUE)
-    ):
+    for found in observations.all(FreezeState, Metric.FREEZE_OVERDUE):
         subject = found.subject
         yield Finding(
             culprit=subject,
             database=subject.database or subject.name,
             via=subject,
-            headline=f"{subject.name} heads for wraparound",
+            headline=f"{subject.name} is approaching wraparound",
             summary=found.summary,
             is_confirmed=True,
             impact=1 + 50 * found.age.age / WRAPAROUND_AGE,
@@ -44,9 +42,9 @@ def find_old_ids(observations: Observations) -> Iterator[Finding]:
 
 def _freeze(found: FreezeState) -> Fix:
     age, database = found.age, found.subject.database or found.subject.name
-    cost, expect = "it reads all that is not frozen, blocking neither reads nor writes.", "the age falls to near zero."
+    cost, expect = "it reads every unfrozen page, blocking neither reads nor writes.", "the age falls to near zero."
     if age.is_being_vacuumed:
-        return by_hand("let the running vacuum finish, and lift its cost delay so that it does", cost, expect)
+        return by_hand("let the running vacuum finish, and lower its cost delay to speed it up", cost, expect)
     is_table = found.subject.type is ArtifactType.TABLE
     return Fix(
         Vacuum(database=database, table_oids={age.table: age.oid} if is_table else {}, option="FREEZE"),
@@ -61,6 +59,3 @@ def _freeze(found: FreezeState) -> Fix:
             diagnosed=age.age,
         ),
     )
-
-
-KIND = CauseKind("wraparound_risk", CHUNK, (FreezeState,), find_old_ids)

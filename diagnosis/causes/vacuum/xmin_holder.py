@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from psycopg import sql
 
-from diagnosis.causes.findings import CauseKind, Finding
+from diagnosis.causes.findings import Finding, cause
 from diagnosis.causes.findings.vacuum_fixes import vacuum_fix
 from diagnosis.fixes.actions.sessions import SignalBackend
 from diagnosis.fixes.fix import Fix, by_hand
 from diagnosis.fixes.measures import HorizonMoves
-from diagnosis.knowledge.chunks import Chunk, Step
+from diagnosis.knowledge.chunks import Step
 from diagnosis.tools.context import table_artifact
 from diagnosis.tools.observations import Observations
 from diagnosis.tools.statements.plans import PlanShape
@@ -19,21 +19,19 @@ from monitor.artifacts import ArtifactType
 from monitor.signals import Metric, Sign
 from monitor.workload.protection import spared_as
 
-CHUNK = Chunk(
-    name="xmin holder",
-    content=(
-        "A holder is guilty by the rows that died behind it, and not by its age. "
-        "An idle READ COMMITTED reader holds nothing, and a logical slot holds only catalog rows. "
-        "A transaction that has written holds every database."
+
+@cause(
+    knowledge=(
+        "Judge an old snapshot by the dead rows that it keeps, and not by its age. An idle READ COMMITTED "
+        "transaction holds none, and a logical slot holds only catalog rows. A transaction that has written holds "
+        "back vacuum in every database."
     ),
-    metrics=(Metric.DEAD_ROWS, Metric.OLDEST_TRANSACTION, Metric.IDLE_TRANSACTIONS),
+    signals=(Metric.DEAD_ROWS, Metric.OLDEST_TRANSACTION, Metric.IDLE_TRANSACTIONS),
     steps=tuple(
         Step("inspect_horizon_holder", type, "See what it is, and how long it has held.", Sign.HOLDS_BACK_VACUUM)
         for type in (ArtifactType.SESSION, ArtifactType.PREPARED, ArtifactType.SLOT, ArtifactType.STANDBY)
     ),
 )
-
-
 def find_holders(observations: Observations) -> Iterator[Finding]:
     held: list[DeadSpace | FreezeState] = [
         *(space for space in observations.all(DeadSpace) if space.has_dead_rows),
@@ -50,7 +48,7 @@ def find_holders(observations: Observations) -> Iterator[Finding]:
             ]
             database = effect.subject.database or effect.subject.name
             is_proved = isinstance(effect, FreezeState) or effect.is_holder_proved
-            doubt = "" if is_proved else " Whether they died before it began, and so can be removed, is not on record."
+            doubt = "" if is_proved else " It is not recorded whether those rows were already dead when it began."
             yield Finding(
                 culprit=found.subject,
                 database=database if found.holder.database else None,
@@ -60,7 +58,9 @@ def find_holders(observations: Observations) -> Iterator[Finding]:
                 is_confirmed=is_proved,
                 impact=0.5,
                 fixes=(_release(found, database), *_tidy_up(effect)),
-                avoid="vacuum harder, or run VACUUM FULL; nothing can remove these rows while it holds.",
+                avoid=(
+                    "vacuum more often, or run VACUUM FULL; nothing can remove these rows while the snapshot is open."
+                ),
                 victims=frozenset(readers),
             )
 
@@ -97,26 +97,10 @@ def _release(found: HorizonHolder, database: str) -> Fix:
         title += "" if found.holder.database == database else f", in database {found.holder.database}"
         return by_hand(title, "its changes are lost.", expect, f"ROLLBACK PREPARED {quoted}")
     if found.holder.is_active:
-        title = f"end the long transaction on the standby behind {name}, or switch off hot_standby_feedback there"
-        return by_hand(title, "that standby's long readers are cancelled.", expect)
+        title = f"end the long transaction on the standby behind {name}, or turn off hot_standby_feedback there"
+        return by_hand(title, "long queries on that standby are cancelled.", expect)
     return by_hand(
         f"bring the consumer of slot {name} back, or confirm that it is retired and drop the slot",
-        "a dropped slot's consumer must be built anew.",
+        "the consumer of a dropped slot must be rebuilt.",
         expect,
     )
-
-
-KIND = CauseKind(
-    "xmin_holder",
-    CHUNK,
-    (HorizonHolder,),
-    find_holders,
-    explains=(
-        "table_bloat",
-        "wraparound_risk",
-        "missing_index",
-        "plan_regression",
-        "small_buffers",
-        "stale_statistics",
-    ),
-)

@@ -7,13 +7,13 @@ import numpy as np
 
 from diagnosis.knowledge.chunks import Chunk
 from diagnosis.knowledge.embeddings import load_encoder
-from diagnosis.knowledge.experts.roster import Expert
+from diagnosis.knowledge.experts.roster import Expert, task_for
 from diagnosis.tools.registry import registered_tools
 
 MIN_CHUNKS = 2
 FEWEST_EXPERTS, MOST_EXPERTS = 4, 10
 RADII = np.arange(0.1, 0.7, 0.01)
-STEPS_SHOWN, TOPICS_SHOWN = 4, 12
+STEPS_SHOWN = 4
 
 
 def cluster_experts(chunks: Sequence[Chunk], encoder: str) -> tuple[Expert, ...]:
@@ -66,13 +66,12 @@ def _labels(embeddings: np.ndarray) -> list[int]:
 
 def _expert_on(cluster: list[Chunk], name: str) -> Expert:
     steps = [step for chunk in cluster for step in chunk.steps if not step.sql]
-    topics = list(dict.fromkeys(chunk.name for chunk in sorted(cluster, key=lambda chunk: bool(chunk.source))))
     first = next(iter(steps), None)
     example = f'For a {first.applies_to}, {first.tool}, with the reason "{first.sentence}"' if first else ""
     return Expert(
         name=name,
         role=f"You are the {name} expert.",
-        task=f"Confirm or rule out: {', '.join(topics[:TOPICS_SHOWN])}.",
+        task=task_for(cluster),
         steps=tuple(sentence for sentence, _ in Counter(step.sentence for step in steps).most_common(STEPS_SHOWN)),
         knowledge=tuple(chunk.key for chunk in cluster),
         tools=tuple(

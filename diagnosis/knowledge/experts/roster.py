@@ -1,8 +1,8 @@
 """The experts: the shipped ones, or those that were rebuilt for a state folder."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 from diagnosis.knowledge.chunks import Chunk
 
 SHIPPED = Path(__file__).with_name("roster.json")
+CAUSES_SHOWN = 20
 
 
 @dataclass(frozen=True)
@@ -32,22 +33,36 @@ def shipped_roster() -> tuple[Expert, ...]:
     return ROSTER.validate_json(SHIPPED.read_bytes())
 
 
-def seated(roster: Sequence[Expert], chunks: Sequence[Chunk]) -> list[Expert]:
-    """A chunk that is newer than the roster goes to the expert that shares most of its signals."""
+def seated(roster: Sequence[Expert], chunks: Sequence[Chunk], topics: Mapping[str, str]) -> list[Expert]:
+    """A chunk that is not in the roster goes to the expert with most chunks of its topic, and then most of its signals.
+
+    `topics` has the topic of each built-in chunk, by its key.
+    """
     by_key = {chunk.key: chunk for chunk in chunks}
-    own = {expert: [by_key[key] for key in expert.knowledge if key in by_key] for expert in roster}
-    signals = {expert: {signal for chunk in known for signal in chunk.signals} for expert, known in own.items()}
-    placed = {chunk.key for known in own.values() for chunk in known}
+    listed = {expert: [by_key[key] for key in expert.knowledge if key in by_key] for expert in roster}
+
+    def fit(expert: Expert, chunk: Chunk) -> tuple[int, int]:
+        related = sum(topics.get(one.key, "") == topics.get(chunk.key) for one in listed[expert])
+        return related, len({signal for one in listed[expert] for signal in one.signals} & set(chunk.signals))
+
+    own = {expert: [*known] for expert, known in listed.items()}
+    placed = {chunk.key for known in listed.values() for chunk in known}
     for chunk in (chunk for chunk in chunks if chunk.key not in placed):
-        own[max(roster, key=lambda expert: len(signals[expert] & set(chunk.signals)))].append(chunk)
+        own[max(roster, key=partial(fit, chunk=chunk))].append(chunk)
     return [
         replace(
             expert,
+            task=task_for(known),
             knowledge=tuple(chunk.key for chunk in known),
             tools=tuple(sorted({*expert.tools, *(step.tool for chunk in known for step in chunk.steps)})),
         )
         for expert, known in own.items()
     ]
+
+
+def task_for(chunks: Sequence[Chunk]) -> str:
+    names = list(dict.fromkeys(chunk.name for chunk in sorted(chunks, key=lambda chunk: bool(chunk.source))))
+    return f"Confirm or rule out: {', '.join(names[:CAUSES_SHOWN])}."
 
 
 def generalist(experts: Sequence[Expert]) -> Expert:

@@ -1,4 +1,4 @@
-"""Why the server went away, from what was recorded before and from its log."""
+"""Why the server went down, from the recorded history and its log."""
 
 import re
 from dataclasses import dataclass
@@ -17,17 +17,19 @@ from monitor.sql.redaction import without_values
 from monitor.workload.sessions import SESSIONS
 from profiler.graph.artifact_graph import Edge
 
-LOG_MEMORY_SECONDS = 86400
+LOG_MEMORY_SECONDS, CRASH_MEMORY_SECONDS = 86400, 180
+"""How far back the log is read: for a server that is down, and for one that is back."""
 
+DISK_FILLED, SHUT_DOWN = "its disk filled up", "it received a shutdown request"
 _READY = re.compile("database system is ready to accept")
-# The most telling first.
+# The most specific first.
 _REASONS = {
-    "No space left on device": "its disk filled up",
+    "No space left on device": DISK_FILLED,
     r"terminated by signal 9": "one of its processes was killed, as the kernel does when memory runs out",
     r"terminated by (signal|exception)|exited with exit code 2": "one of its processes crashed",
     r"could not (load|bind|create|access|open|map|locate)|configuration file .* contains errors": "it fails to start",
-    r"received \w+ shutdown request": "it was told to shut down",
-    "not properly shut down": "it had ended abruptly",
+    r"received \w+ shutdown request": SHUT_DOWN,
+    "not properly shut down": "it was not shut down cleanly",
 }
 
 
@@ -39,15 +41,15 @@ class Outage(Observation):
     logged: str | None
     seen_seconds_ago: float | None
     is_process_gone: bool
-    turns_us_away: bool = False
+    refuses_login: bool = False
     is_stopped: bool = False
     """Its postmaster is suspended."""
 
     @property
     def summary(self) -> str:
-        if self.turns_us_away:
-            return "The server is up, and turns pgmedic's connection away."
-        state = "does not answer" if self.is_down else "was away, and answers again"
+        if self.refuses_login:
+            return "The server is up, but refuses pgmedic's connection."
+        state = "does not answer" if self.is_down else "was down, and is up again"
         seen = (
             f" It last answered {units.duration(self.seen_seconds_ago)} ago."
             if self.is_down and self.seen_seconds_ago
@@ -57,7 +59,7 @@ class Outage(Observation):
             return f"The server {state}: its postmaster is suspended, as by SIGSTOP or a debugger.{seen}"
         if self.reason:
             return f'The server {state}: {self.reason}. Its log says "{self.logged}".{seen}'
-        gone = " Its process is gone, with no word in the log, as when it is killed." if self.is_process_gone else ""
+        gone = " Its process is gone and logged nothing, as happens when it is killed." if self.is_process_gone else ""
         return f"The server {state}.{gone}{seen}"
 
     @property
@@ -75,9 +77,13 @@ def read_outage(context: ToolContext, metric: Artifact) -> Outage:
     window, database = context.window, Artifact(ArtifactType.DATABASE, context.target.home_database)
     context.saw(metric)
     if isinstance(context.outage, LoginRejected | ServerFull):
-        return Outage(metric, database, False, None, None, None, False, turns_us_away=True)
+        return Outage(metric, database, False, None, None, None, False, refuses_login=True)
     is_down = context.outage is not None
-    entries = window.log_since(window.since - LOG_MEMORY_SECONDS) if is_down else window.log_since(window.since - 180)
+    entries = (
+        window.log_since(window.since - LOG_MEMORY_SECONDS)
+        if is_down
+        else window.log_since(window.since - CRASH_MEMORY_SECONDS)
+    )
     if is_down:
         started = max((place for place, entry in enumerate(entries) if _READY.match(entry.message)), default=-1)
         was_running, entries = started >= 0, entries[started + 1 :]
@@ -103,4 +109,4 @@ def _reason_in(entries: list[LogEntry]) -> tuple[str | None, str | None]:
         if entry := next((entry for entry in reversed(own_words) if re.search(pattern, entry.message)), None):
             return reason, entry.message[:300] if "No space" in entry.message else without_values(entry.message)[:300]
     panic = next((entry for entry in own_words if entry.severity == "PANIC"), None)
-    return ("it met an error that it cannot go on from", panic.shown_message[:300]) if panic else (None, None)
+    return ("it hit a PANIC error", panic.shown_message[:300]) if panic else (None, None)

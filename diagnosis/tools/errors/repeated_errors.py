@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from diagnosis.tools.context import ToolContext
+from diagnosis.tools.observations import Observations
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType, relation_of, setting_artifact
@@ -19,10 +20,11 @@ from profiler.plans.explain import plan_statement
 from profiler.statements.error_objects import Named, object_named, setting_behind
 
 MIN_ERRORS, MIN_PER_SECOND = 4, 0.5
-MAX_STORMS = 3
+"""The least that counts as repeating. Whether it matters is up to the rules and hints, which scale."""
+MAX_GROUPS = 3
 
-_ECHO = re.compile('current transaction is aborted|terminating background worker "parallel worker"')
-"""These only follow on another error."""
+_FOLLOW_ON_ERRORS = re.compile('current transaction is aborted|terminating background worker "parallel worker"')
+"""These only follow another error."""
 
 
 @dataclass(frozen=True)
@@ -57,30 +59,36 @@ class RepeatedErrors(Observation):
 
     @property
     def summary(self) -> str:
-        return " ".join(storm.summary for storm in self.errors) or "No one error comes again and again."
+        return " ".join(error.summary for error in self.errors) or "No single error repeats."
 
     @property
     def signs(self) -> frozenset[Sign]:
         return signs_if({Sign.FAILS: self.errors})
 
 
+def repeated_errors(observations: Observations) -> list[RepeatedError]:
+    """Only while errors or rollbacks are frequent enough to matter: some errors repeat on every server."""
+    found = observations.all(RepeatedErrors, Metric.LOG_ERRORS, Metric.ROLLBACKS)
+    return [*found[0].errors] if found else []
+
+
 @tool(ArtifactType.METRIC)
 def group_errors(context: ToolContext, metric: Artifact) -> RepeatedErrors:
-    """Finds the errors that come again and again, the object that each names, and what feeds that object."""
+    """Finds the errors that repeat, the object that each names, and the setting or sequence behind it."""
     errors = []
-    for entry, rate in (_logged(context) or _unlogged(context))[:MAX_STORMS]:
+    for entry, rate in (_logged(context) or _unlogged(context))[:MAX_GROUPS]:
         shape = text_hash(entry.statement)
         ran = (s for s in context.window.workload if entry.statement and text_hash(s.text) == shape)
         query = next((statement.artifact for statement in ran), None)
         setting = setting_behind(entry.message, context.description.tuned_settings)
         named = _named(context, entry, entry.database or (query.database if query else None), query)
         is_to_blame = setting and (setting != "search_path" or named.is_off_the_path)
-        governor = setting_artifact(setting) if setting and is_to_blame else None
-        errors.append(storm := RepeatedError(entry, rate, named, governor, query, _senders(context, entry, query)))
-        if storm.setting:
-            context.link(metric, Edge.GOVERNS, storm.setting, Sign.GOVERNS)
+        governing = setting_artifact(setting) if setting and is_to_blame else None
+        errors.append(error := RepeatedError(entry, rate, named, governing, query, _senders(context, entry, query)))
+        if error.setting:
+            context.link(metric, Edge.GOVERNS, error.setting, Sign.GOVERNS)
         context.link(metric, Edge.MENTIONS, named.artifact, Sign.NAMED_BY_ERRORS)
-        context.saw(named.artifact, storm.summary)
+        context.saw(named.artifact, error.summary)
         if named.artifact.type is ArtifactType.COLUMN:
             context.saw(Artifact(ArtifactType.TABLE, relation_of(named.artifact.name), named.artifact.database))
         if named.lagging_sequence:
@@ -101,7 +109,7 @@ def _senders(context: ToolContext, entry: LogEntry, query: Artifact | None) -> t
 def _logged(context: ToolContext) -> list[tuple[LogEntry, float]]:
     window, groups = context.window, defaultdict(list)
     for entry in window.log:
-        if entry.is_error and not _ECHO.match(entry.message):
+        if entry.is_error and not _FOLLOW_ON_ERRORS.match(entry.message):
             # A translated message is not shown, so its statement tells it from the others.
             sender = text_hash(entry.statement) if entry.is_translated else None
             groups[re.sub(r"\b\d+\b", "?", entry.shown_message), sender].append(entry)
@@ -116,14 +124,15 @@ def _logged(context: ToolContext) -> list[tuple[LogEntry, float]]:
 
 
 def _unlogged(context: ToolContext) -> list[tuple[LogEntry, float]]:
-    """With no log: a statement that sessions run and that is never counted fails. Planning it may give the error."""
+    """With no log: a statement that sessions run but that is never counted must be failing. EXPLAIN may give the
+    error."""
     window, found = context.window, []
     if window.series(Metric.LOG_ERRORS) or not any(statement.calls for statement in window.workload):
         return []
     for statement in window.workload:
         if statement.calls or len(statement.finished_durations) < MIN_ERRORS or statement.is_chore:
             continue
-        message = "the statement fails, and the log, which would say why, is not followed"
+        message = "the statement fails, and pgmedic cannot read the log that would say why"
         try:
             with context.server(statement.artifact.database) as reader:
                 plan_statement(reader, statement)

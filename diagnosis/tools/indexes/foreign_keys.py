@@ -1,9 +1,10 @@
-"""The checks that deleting or changing a key sets off in other tables."""
+"""The foreign key checks that deleting or changing a key triggers in other tables."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from diagnosis.tools.context import ToolContext, table_artifact
+from diagnosis.tools.indexes.trials import MIN_PAGES
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
@@ -15,7 +16,7 @@ from profiler.plans.conditions import index_key
 from profiler.statements.named_objects import outline_of, written_relation
 
 MAX_DEPTH = 4
-MIN_PAGES = 30
+"""Cascades that are followed, to bound the catalog reads."""
 
 
 @dataclass(frozen=True)

@@ -20,10 +20,15 @@ from profiler.plans.explain import explain
 from profiler.statements.named_objects import written_relation
 
 ENTRY_OVERHEAD_BYTES = 16
+"""An index tuple's header, line pointer and padding."""
 BLOATED_FACTOR = 4
+"""Times the size that its rows need. A B-tree in normal use is up to about twice that."""
 BLOCKS_PER_ROW = 20
+"""A row found through a sound index costs about five."""
 MIN_BLOCKS = 100
+"""Per call. Fewer take well under a millisecond."""
 COMMON_SHARE = 0.2
+"""Of the rows that have one value, all of which go into one hash bucket."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,7 @@ class IndexReads(Observation):
 
 @tool(ArtifactType.PLAN)
 def weigh_indexes(context: ToolContext, plan: Artifact) -> IndexReads:
-    """Finds an index that the plan uses, and that is mostly empty room or has a long unsorted list to search."""
+    """Finds an index in the plan that is mostly empty space, or has a long GIN pending list."""
     planned, heavy = context.planned(plan), []
     with context.server(plan.database) as reader:
         for access in planned.accesses if planned.statement.per_call.blocks >= MIN_BLOCKS else ():
@@ -70,7 +75,7 @@ def weigh_indexes(context: ToolContext, plan: Artifact) -> IndexReads:
 
 @tool(ArtifactType.QUERY)
 def weigh_index_upkeep(context: ToolContext, query: Artifact) -> IndexReads:
-    """Finds a hash index on a column with one common value, whose whole chain each new row has to walk."""
+    """Finds a hash index on a column with one very common value, whose overflow pages each new row has to walk."""
     statement, heavy = context.statement(query), []
     with context.server(query.database) as reader:
         if written := written_relation(reader, statement.text):

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from diagnosis.tools.context import ToolContext, table_artifact
-from diagnosis.tools.indexes.trials import MIN_PAGES, IndexTrial, lead_to_tables
+from diagnosis.tools.indexes.trials import MIN_PAGES, IndexTrial, link_to_tables
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
@@ -22,6 +22,7 @@ from profiler.window import Window
 
 MAX_PARTS = 5
 REREAD_FACTOR = 10
+"""A plan that reads its tables' rows this many times over is looping over them."""
 SLOW_JOIN_SECONDS_PER_ROW = 0.000_003
 """Several times what it takes to read and join a row once, on a slow machine."""
 
@@ -45,7 +46,7 @@ class ScanCounts(Observation):
         found += [
             f"{one.table.relation.name} has changed since its last ANALYZE, and {one.waste}." for one in self.stale
         ]
-        return " ".join(found) or "The counters show no scan that an index or new statistics would spare."
+        return " ".join(found) or "The counters show no scan that an index or new statistics would avoid."
 
     @property
     def signs(self) -> frozenset[Sign]:
@@ -81,7 +82,7 @@ def count_scans(context: ToolContext, query: Artifact) -> ScanCounts:
     # With new statistics the indexes that are there may do.
     trials = [_as_guess(trial) if trial.table.relation.oid in stale else trial for trial in trials]
     context.saw(query)
-    lead_to_tables(context, query, trials)
+    link_to_tables(context, query, trials)
     for one in stale.values():
         context.link(query, Edge.READS, table_artifact(one.table.relation, query.database), Sign.WRONG_ESTIMATE)
     return ScanCounts(query, tuple(trials), tuple(stale.values()))

@@ -1,4 +1,5 @@
-"""Would an index spare a plan's scans? Asked of a sample of the rows, and of HypoPG where it is installed."""
+"""Would an index shorten a plan's scans? It is tested on a sample of the rows, and with HypoPG where that is
+installed."""
 
 from dataclasses import dataclass, replace
 
@@ -21,6 +22,7 @@ from profiler.plans.explain import adopt, explain
 from profiler.plans.index_design import IndexDesign, design_index
 
 MIN_COST_SHARE = 0.15
+"""Of a plan's cost. An index for a cheaper scan would hardly change the query."""
 MIN_PAGES = 30
 """A smaller table is read about as fast as an index is."""
 MAX_TRIALS = 3
@@ -75,15 +77,15 @@ class IndexTrials(Observation):
 
 @tool(ArtifactType.PLAN)
 def try_indexes(context: ToolContext, plan: Artifact) -> IndexTrials:
-    """For each costly scan of a plan, finds the index that would narrow it most, and counts the rows it would spare."""
+    """For each costly scan of a plan, finds the index that would narrow it most, and counts the rows it would skip."""
     planned = context.planned(plan)
     with context.server(plan.database) as reader:
         trials = index_trials(reader, planned)
-    lead_to_tables(context, plan, trials)
+    link_to_tables(context, plan, trials)
     return IndexTrials(plan, tuple(trials), planned.plan.settings["search_path"])
 
 
-def lead_to_tables(context: ToolContext, start: Artifact, trials: list[IndexTrial]) -> None:
+def link_to_tables(context: ToolContext, start: Artifact, trials: list[IndexTrial]) -> None:
     for trial in trials:
         table = table_artifact(trial.table.relation, start.database)
         context.saw(table, trial.summary)

@@ -1,4 +1,4 @@
-"""The indexes that a table has to keep up, and the state of one index."""
+"""The indexes that each write to a table has to update, and the state of one index."""
 
 from dataclasses import dataclass
 
@@ -19,6 +19,7 @@ from profiler.graph.artifact_graph import Edge
 from profiler.statements.named_objects import written_relation
 
 DUPLICATES_SECONDS = 2
+"""The timeout for looking for duplicate keys. After it, they are assumed to exist."""
 
 
 @dataclass(frozen=True)
@@ -66,12 +67,12 @@ class IndexReview(Observation):
         counts = {"duplicate another": len(self.copies), "have had no scan for a week or more": len(self.unused)}
         found = " and ".join(f"{count} {words}" for words, count in counts.items() if count)
         text = f"Of the {self.count} indexes of {self.table.relation.name}, {found or 'none is known to be needless'}."
-        doubt = f" Whether {self.undecided} of them are needed cannot be told, since {self.doubt}."
+        doubt = f" It is unknown whether {self.undecided} of them are needed, because {self.doubt}."
         return text + (doubt if self.undecided else "")
 
     @property
     def summary(self) -> str:
-        return f"{self.verdict} It takes {units.number(self.writes_per_second)} new row versions a second."
+        return f"{self.verdict} The table gets {units.number(self.writes_per_second)} new row versions a second."
 
     @property
     def signs(self) -> frozenset[Sign]:
@@ -114,7 +115,7 @@ def find_write_target(context: ToolContext, query: Artifact) -> WriteTarget:
 
 @tool(ArtifactType.TABLE)
 def review_indexes(context: ToolContext, artifact: Artifact) -> IndexReview:
-    """Finds a table's indexes that duplicate another, or that have served no scan for a week, and no key."""
+    """Finds a table's indexes that duplicate another, or that have had no scan for a week and support no key."""
     with context.server(artifact.database) as reader:
         table = existing_table(reader, artifact, whole=True)
         foreign_keys = [set(key.columns) for key in reader.rows(_FOREIGN_KEYS_QUERY, oid=table.relation.oid)]

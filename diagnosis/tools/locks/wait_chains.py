@@ -27,7 +27,10 @@ class WaitChains(Observation):
     def summary(self) -> str:
         if not self.holders:
             return f"{self.subject.id} waited for no lock."
-        return f"{self.subject.id} waits, in the end, for {', '.join(holder.id for holder in self.holders)}."
+        return (
+            f"{self.subject.id} is blocked, directly or through others, by "
+            f"{', '.join(holder.id for holder in self.holders)}."
+        )
 
     @property
     def signs(self) -> frozenset[Sign]:
@@ -36,7 +39,7 @@ class WaitChains(Observation):
 
 @dataclass(frozen=True)
 class LockHolder(Observation):
-    """A holder and its queue: as last seen while the queue stands, else at its worst."""
+    """A lock holder and its queue: as last seen if the queue is still there, or else at its longest."""
 
     session: Session | None
     """None for a prepared transaction."""
@@ -52,7 +55,7 @@ class LockHolder(Observation):
     @property
     def summary(self) -> str:
         if not self.waiters:
-            return f"{self.subject.id} held nobody up."
+            return f"{self.subject.id} blocked no session."
         waiting = units.counted(len(self.waiters), "session")
         return f"{self.subject.id} has kept {waiting} waiting for {units.duration(self.seconds)}."
 
@@ -63,7 +66,7 @@ class LockHolder(Observation):
 
 @tool(ArtifactType.SESSION)
 def follow_wait_chain(context: ToolContext, waiter: Artifact) -> WaitChains:
-    """Follows a session that waits for a lock, through the sessions ahead of it, to whoever holds them all up."""
+    """Follows a session that waits for a lock, through the sessions ahead of it, to the holder that blocks them all."""
     pid, holders = int(waiter.name), []
     for history in context.window.queues.values():
         if pid in history.worst.waiters:
@@ -138,8 +141,8 @@ def _contended_table(context: ToolContext, queue: LockQueue, sample: SessionSamp
     """A wait for a row names only a transaction. The waiter's tuple lock, or what it writes to, names the table."""
     first = sample.by_pid[queue.waiters[0]]
     own = [lock for lock in sample.locks if lock.pid == first.pid and lock.relation_oid]
-    telling = [lock for lock in own if not lock.granted or lock.type == "tuple"]
-    oids = {lock.relation_oid for lock in telling or own if lock.relation_oid}
+    locked = [lock for lock in own if not lock.granted or lock.type == "tuple"]
+    oids = {lock.relation_oid for lock in locked or own if lock.relation_oid}
     if oids:
         with suppress(CannotSee), context.server(first.database) as reader:
             names = set(table_names(reader, oids).values())

@@ -1,4 +1,4 @@
-"""Standbys and slots, and the server's own place among them."""
+"""Standbys, replication slots, recovery conflicts and promotion."""
 
 import re
 from collections import Counter
@@ -17,6 +17,7 @@ from profiler.description import shown_sql
 from profiler.graph.artifact_graph import Edge
 
 LONG_READ_SECONDS = 1
+"""A shorter query is over before replay has waited noticeably."""
 _HELD_BY_READERS = re.compile(r"RecoveryConflict|relation|BufferPin")
 
 
@@ -37,14 +38,18 @@ class ReplicationProgress(Observation):
     @property
     def summary(self) -> str:
         one, behind = self.follower, units.size(self.follower.behind_bytes)
-        moving = "moves" if self.is_moving else "does not move"
+        moving = "is advancing" if self.is_moving else "is not advancing"
         if self.subject.type is ArtifactType.SLOT:
             reader = f"its consumer (pid {one.pid}) is connected" if one.pid else "nothing is connected to it"
             budget = units.size(self.budget_bytes)
             kept = f"The {one.state} slot {one.name} keeps {behind} of WAL, where max_wal_size is {budget}."
             return f"{kept} It {moving}, and {reader}."
         unreplayed = (one.received or one.position) - one.position
-        stage = "has arrived and waits to be replayed" if unreplayed > one.behind_bytes / 2 else "has not arrived there"
+        stage = (
+            "has been received, and is waiting to be replayed"
+            if unreplayed > one.behind_bytes / 2
+            else "has not been received yet"
+        )
         lag = f"The standby {one.name} is {units.duration(one.delay)} and {behind} behind"
         return f"{lag}, and {moving} (state: {one.state}). Most of that {stage}."
 
@@ -70,9 +75,9 @@ class RecoveryConflicts(Observation):
     @property
     def summary(self) -> str:
         if self.holds_up_replay and not self.count:
-            return "Replay waits for a reader on this standby."
+            return "WAL replay is waiting for a query on this standby."
         times = f", {self.count} times" if self.count > 1 else ""
-        return f"Replay has cancelled readers on this standby{times}. {self.reason or ''}".strip()
+        return f"WAL replay has cancelled queries on this standby{times}. {self.reason or ''}".strip()
 
     @property
     def signs(self) -> frozenset[Sign]:
@@ -98,7 +103,7 @@ class Promotion(Observation):
 
 @tool(ArtifactType.STANDBY, ArtifactType.SLOT)
 def inspect_follower(context: ToolContext, artifact: Artifact) -> ReplicationProgress:
-    """Shows how far behind a standby or slot is, whether it moves, and whether sending or replay is what lags."""
+    """Shows how far behind a standby or slot is, whether it advances, and whether sending or replay lags."""
     seen = [(wal, one) for _, wal in context.window.recorded(WAL) for one in wal.followers if one.artifact == artifact]
     if not seen:
         raise CannotSee("it was not there in the window")

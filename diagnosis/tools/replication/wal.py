@@ -16,10 +16,14 @@ from monitor.signals import Metric, Sign
 from monitor.sql.redaction import without_values
 from profiler.graph.artifact_graph import Edge
 
+CHECKPOINT_METRICS = (Metric.FORCED_CHECKPOINTS, Metric.WAL_TURNOVER)
 RECENT_READINGS = 5
 UNCOUNTED_WAL_FACTOR = 3
 """Commits and vacuum write WAL that no statement is charged for."""
-DEFAULT_BUDGET_BYTES = 2**30
+NOTABLE_LOAD = 0.1
+"""In sessions. A statement this busy with no finished call may be writing WAL that is not counted yet."""
+MAX_WANTED_SECONDS = 900
+"""Checkpoints this far apart do no harm, however long checkpoint_timeout is."""
 
 
 @dataclass(frozen=True)
@@ -34,11 +38,16 @@ class Checkpoints(Observation):
     by_statement: Artifact | None
     """A CHECKPOINT that a client sends."""
     setting: SettingState
+    warning_seconds: float
+    """checkpoint_warning: the server itself calls closer checkpoints too frequent."""
+    wanted_seconds: float
+    """checkpoint_timeout, within a limit."""
+    completion_target: float
 
     @property
     def wal_between(self) -> float:
-        """Each comes at about half the budget."""
-        return self.budget_bytes / 1.9
+        """The WAL that forces a checkpoint, as the server calculates it."""
+        return self.budget_bytes / (1 + self.completion_target)
 
     @property
     def spacing(self) -> float:
@@ -47,7 +56,7 @@ class Checkpoints(Observation):
 
     @property
     def summary(self) -> str:
-        seen = f"{units.counted(self.forced, 'checkpoint')} began ahead of schedule."
+        seen = f"{units.counted(self.forced, 'checkpoint')} started ahead of schedule."
         return (
             f"{'The log warns of frequent checkpoints.' if self.warned > self.forced else seen} "
             f"{units.size(self.wal_per_second)} "
@@ -91,7 +100,7 @@ def inspect_checkpoints(context: ToolContext, metric: Artifact) -> Checkpoints:
     rates = [value for _, value in window.series(Metric.WAL_BYTES)][-RECENT_READINGS:]
     rate = statistics.fmean(rates or [0])
     # A forced switch skips the rest of its segment, which is no writing. The statements' own count leaves that out.
-    if window.workload and all(statement.calls for statement in window.workload if statement.load >= 0.1):
+    if window.workload and all(statement.calls for statement in window.workload if statement.load >= NOTABLE_LOAD):
         counted = [statement.wal_bytes / statement.seconds for statement in window.workload if statement.calls]
         rate = min(rate, UNCOUNTED_WAL_FACTOR * sum(counted)) if counted else rate
     found = Checkpoints(
@@ -99,15 +108,18 @@ def inspect_checkpoints(context: ToolContext, metric: Artifact) -> Checkpoints:
         sum(max(1, round(rate * pause)) for _, rate in window.series(Metric.FORCED_CHECKPOINTS) if rate),
         sum("checkpoints are occurring too frequently" in entry.message for entry in window.recent_log),
         rate,
-        int(context.setting("max_wal_size") or 0) * 2**20 or DEFAULT_BUDGET_BYTES,
+        context.size.max_wal_bytes,
         next((m.free_bytes for _, mounts in window.recorded(MOUNTS)[-1:] for m in mounts if "WAL" in m.holds), None),
         next((s.artifact for s in window.workload if s.command == "CHECKPOINT" and s.calls > 1), None),
         read_setting(context, setting_artifact("max_wal_size")),
+        int(context.setting("checkpoint_warning") or 0) or 30,
+        min(MAX_WANTED_SECONDS, int(context.setting("checkpoint_timeout") or 300)),
+        float(context.setting("checkpoint_completion_target") or 0.9),
     )
     context.saw(metric, found.summary)
-    governor = found.by_statement or setting_artifact("max_wal_size")
-    context.link(metric, Edge.GOVERNS, governor)
-    context.saw(governor)
+    governing = found.by_statement or setting_artifact("max_wal_size")
+    context.link(metric, Edge.GOVERNS, governing)
+    context.saw(governing)
     return found
 
 

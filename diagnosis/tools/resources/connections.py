@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 from diagnosis.tools.context import ToolContext
 from diagnosis.tools.registry import Observation, signs_if, tool
-from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.quotas import MIN_QUOTA, QUOTAS
 from monitor.db.connection import APPLICATION_NAME, address_of
@@ -16,8 +15,6 @@ from monitor.signals import Metric, Sign
 from monitor.workload.process_titles import connections_by_title
 from monitor.workload.sessions import ConnectionGroup
 from profiler.graph.artifact_graph import Edge
-
-YOUNG_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -49,21 +46,6 @@ class ConnectionUse(Observation):
         origin = f"role {self.groups[0].role}, database {self.groups[0].database}, from {self.groups[0].address}"
         share = f"{self.held()} of the {self.used} connections under {self.limit}"
         return f"{self.client.name} ({origin}) holds {share}: {doing}."
-
-    @property
-    def signs(self) -> frozenset[Sign]:
-        return signs_if({Sign.HOLDS_CONNECTIONS: self.client})
-
-
-@dataclass(frozen=True)
-class ConnectionChurn(Observation):
-    per_second: float
-    client: Artifact | None
-
-    @property
-    def summary(self) -> str:
-        whose = f", most of them by {self.client.name}" if self.client else ""
-        return f"{units.number(self.per_second)} connections are opened each second{whose}."
 
     @property
     def signs(self) -> frozenset[Sign]:
@@ -122,21 +104,3 @@ def _fullest(context: ToolContext, metric: Artifact) -> tuple[str, Sequence[Conn
         limit = f"the limit of {quota.allowed} for {quota.scope} {quota.name}"
         samples = [tuple(group for group in groups if getattr(group, quota.scope) == quota.name) for groups in samples]
     return limit, max(reversed(samples), key=lambda groups: sum(group.count for group in groups), default=())
-
-
-@tool(ArtifactType.METRIC)
-def find_reconnecting_client(context: ToolContext, metric: Artifact) -> ConnectionChurn:
-    """Finds the client whose sessions are only moments old whenever they are seen."""
-    young = Counter(
-        session.client
-        for at, sample in context.window.samples
-        for session in sample.sessions
-        if session.is_client and not session.is_own and at - (session.started_at or 0) <= YOUNG_SECONDS
-    )
-    client = next((Artifact(ArtifactType.CLIENT, name) for name, count in young.most_common(1) if count > 1), None)
-    churn = ConnectionChurn(metric, context.window.peak(Metric.NEW_SESSIONS), client)
-    context.saw(metric)
-    if client:
-        context.link(metric, Edge.RUNS, client)
-        context.saw(client, churn.summary)
-    return churn

@@ -16,6 +16,7 @@ from monitor.host.samples import Delay, Outsider
 from monitor.signals import Sign
 
 STEADY_SHARE = 0.5
+"""Of the readings in which a program must have delayed the server."""
 FOREIGN = "files that are not the server's"
 
 
@@ -30,7 +31,7 @@ _CONTENTS_QUERY = Query("disk_contents", _Content)
 
 @dataclass(frozen=True)
 class CompetingProcess(Observation):
-    outsider: Outsider
+    program: Outsider
     """As last seen, with its mean share and delay."""
     is_steady: bool
     """It delayed the server in most readings from its first to its last, and not in just one of many."""
@@ -39,11 +40,11 @@ class CompetingProcess(Observation):
 
     @property
     def summary(self) -> str:
-        outsider, delay = self.outsider, self.outsider.delay
-        more = f" and {len(outsider.pids) - 1} more like it" if len(outsider.pids) > 1 else ""
+        program, delay = self.program, self.program.delay
+        more = f" and {len(program.pids) - 1} more like it" if len(program.pids) > 1 else ""
         text = (
-            f"{outsider.name} (pid {self.subject.name}{more}), which is neither this server nor a client of it, "
-            f"{'took' if self.is_over else 'takes'} {units.percent(outsider.share)} of the host's {outsider.resource}."
+            f"{program.name} (pid {self.subject.name}{more}), which is neither this server nor a client of it, "
+            f"{'took' if self.is_over else 'takes'} {units.percent(program.share)} of the host's {program.resource}."
         )
         waits = (
             f" Each second, the server's sessions {'waited' if self.is_over else 'wait'} "
@@ -114,7 +115,7 @@ def inspect_process(context: ToolContext, process: Artifact) -> CompetingProcess
 
 @tool(ArtifactType.MOUNT)
 def inspect_mount(context: ToolContext, artifact: Artifact) -> MountState:
-    """Shows how full a file system is, how fast it fills, and what takes its room."""
+    """Shows how full a file system is, how fast it fills, and what uses its space."""
     seen = [(at, one) for at, mounts in context.window.recorded(MOUNTS) for one in mounts if one.artifact == artifact]
     if not seen:
         raise CannotSee("the server keeps nothing on it")

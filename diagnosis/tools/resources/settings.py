@@ -7,16 +7,17 @@ from diagnosis.tools.probe import PlannedStatement
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType, setting_artifact
-from monitor.collectors.base import SETTINGS
 from monitor.collectors.settings import SCOPED_QUERY, ScopedSetting, overrides_for, with_unit
 from monitor.db.connection import Query, Reader
 from monitor.errors import CannotSee
+from monitor.history.store import SETTINGS
 from monitor.signals import Sign
 from profiler.baselines.deviations import BASELINE_SECONDS
 from profiler.graph.artifact_graph import Edge
 from profiler.plans.explain import bears_on_plans, explain, steers_planner
 
 MIN_GAIN = 3
+"""Times fewer rows handled. Smaller differences are within the error of the planner's estimates."""
 COSTS_A_WORKER = 1000
 """parallel_setup_cost's default."""
 _TRUE = ("on", "true", "yes", "1", "regress")
@@ -88,7 +89,7 @@ class SettingState(Observation):
 @dataclass(frozen=True)
 class SettingTrial(Observation):
     settings: tuple[Artifact, ...] = ()
-    """Those that spoil the plan, the most telling first."""
+    """Those that make the plan worse, the most harmful first."""
     effect: str = "With every setting at its default, the plan would do as much work."
     shapes: tuple[tuple[str, ...], tuple[str, ...]] | None = None
     """Now, and at the defaults."""
@@ -166,13 +167,13 @@ def _replanned(reader: Reader, plan: Artifact, planned: PlannedStatement, tuned:
 def _overhead(
     plan: Artifact, planned: PlannedStatement, tuned: dict[str, str], defaults: dict[str, str]
 ) -> SettingTrial:
-    """What our own session cannot try out, since it never compiles, runs in parallel or prunes by a parameter."""
+    """What EXPLAIN cannot show, since it never compiles, runs in parallel or prunes by a parameter."""
     cost = planned.plan.root.cost
     for name, value in tuned.items():
         effect = None
         if name.startswith("jit_") and name.endswith("above_cost") and tuned.get("jit", "on") in _TRUE:
             if 0 <= float(value) <= cost < float(defaults[name]):
-                effect = f"Its plan is cheap, and is compiled anew for each call because {name} is so low."
+                effect = f"The plan is cheap, but is JIT-compiled for each call because {name} is so low."
         elif name in ("force_parallel_mode", "debug_parallel_query") and value in _TRUE and cost < COSTS_A_WORKER:
             effect = f"Its plan is cheap, and {name} starts a worker process for each call."
         elif name == "parallel_setup_cost" and float(value) < cost < COSTS_A_WORKER:

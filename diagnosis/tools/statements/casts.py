@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from diagnosis.tools.context import ToolContext, table_artifact
+from diagnosis.tools.indexes.trials import MIN_PAGES
 from diagnosis.tools.probe import PlannedStatement
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor.artifacts import Artifact, ArtifactType
@@ -19,7 +20,8 @@ from profiler.plans.accesses import Access
 from profiler.plans.conditions import index_key
 from profiler.plans.explain import PlanNode, explain
 
-MIN_COST_SHARE, MIN_PAGES = 0.3, 30
+MIN_COST_SHARE = 0.3
+"""Of a plan's cost. A cast in a cheaper scan is not why the query is slow."""
 SCANNED_SHARE = 0.5
 """Of a table's pages: a call that touches so many is not running the index lookup that we were shown."""
 
@@ -53,7 +55,7 @@ class Casts(Observation):
     def summary(self) -> str:
         found = [
             f"{cast.table.relation.name}.{cast.column} is {cast.table.columns[cast.column].type}, and is cast to "
-            f"{cast.type} in every row{' to meet the type that the driver sends' if cast.is_by_driver else ''}."
+            f"{cast.type} in every row{' to match the type that the driver sends' if cast.is_by_driver else ''}."
             for cast in self.casts
         ]
         return " ".join(found) or "No costly scan casts its column."

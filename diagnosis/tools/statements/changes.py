@@ -37,7 +37,7 @@ class StatementChanges(Observation):
     def listing(self) -> str:
         found = [f"{change.artifact.id} was {change.verb} by {_clock(change.at)}" for change in self.definitions]
         found += [f"{one.name} became {one.new or 'its default'} by {_clock(one.at)}" for one in self.settings]
-        return f"{'; '.join(found[-3:])}." if found else "No change of a definition or a setting was recorded."
+        return f"{'; '.join(found[-3:])}." if found else "No change to a definition or a setting was recorded."
 
     @property
     def summary(self) -> str:

@@ -1,7 +1,7 @@
 """What a statement cost in the window."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from diagnosis.tools.context import ToolContext
 from diagnosis.tools.registry import Observation, signs_if, tool
@@ -14,30 +14,51 @@ from profiler.baselines.usual_plans import usual_cost
 from profiler.description import shown_sql
 from profiler.graph.artifact_graph import Edge
 
-MIN_WORKING_LOAD = 0.03
-MIN_SHARE = 0.05
-"""Below these, even a wasteful statement explains no incident."""
+# Loads are in cores kept busy, before `ServerSize.load_scale`.
+MIN_WORKING_LOAD, MIN_SHARE = 0.03, 0.05
+"""Below this load, or this share of database time, even a wasteful query explains no incident."""
+NOTABLE_LOAD = 0.15
+"""Enough at any share: behind a lock queue, real work is a small share of database time."""
 HEAVY_LOAD = 0.2
-"""For work that may be just what was asked for, such as a report: it must keep this much of a core busy."""
-SPILLED_BLOCKS = 16
+"""For work that may be intended, such as a report."""
+SPILLED_BLOCKS, SPILL_WAIT_SHARE = 16, 0.1
+"""Temporary blocks per call or, while no call has finished, the share of its time in temporary file I/O."""
+QUOTED_LENGTH = 100
+
+
+def quoted(statement: StatementLoad) -> str:
+    """Short enough for a sentence, and with no literals."""
+    text = " ".join(shown_sql(statement.text).split())
+    start = text.upper().find(" FROM ")
+    if len(text) > QUOTED_LENGTH and text.upper().startswith("SELECT ") and start > QUOTED_LENGTH / 4:
+        text = f"SELECT …{text[start:]}"
+    return f"`{text}`" if len(text) <= QUOTED_LENGTH else f"`{text[:QUOTED_LENGTH]}…`"
 
 
 @dataclass(frozen=True)
 class StatementCost(Observation):
     statement: StatementLoad
     usual: CallCost | None = None
+    load_scale: float = 1
+    """The server's: see ServerSize."""
+
+    @property
+    def _scaled(self) -> StatementLoad:
+        """With its load relative to the server's size. A query that used to be faster matters on any server."""
+        return (
+            self.statement if self.has_slowed else replace(self.statement, load=self.statement.load / self.load_scale)
+        )
 
     @property
     def spends_time(self) -> bool:
-        """Slow by its own work, and heavy enough to matter. Behind a lock queue a real load is a small share."""
-        statement = self.statement
-        matters = statement.share >= MIN_SHARE or statement.working_load >= 5 * MIN_WORKING_LOAD
-        is_worth_a_look = statement.latency >= NOTICEABLE_SECONDS / 2 and statement.working_load >= HEAVY_LOAD
-        return is_worth_a_look or (statement.is_slow and statement.working_load >= MIN_WORKING_LOAD and matters)
+        """It is slow through its own work, and not by waiting, and it is heavy enough to matter."""
+        statement, load = self._scaled, self._scaled.working_load
+        matters = (statement.share >= MIN_SHARE and load >= MIN_WORKING_LOAD) or load >= NOTABLE_LOAD
+        return (statement.is_slow and matters) or (statement.latency >= NOTICEABLE_SECONDS / 2 and load >= HEAVY_LOAD)
 
     @property
     def is_heavy(self) -> bool:
-        return self.statement.is_slow and self.statement.working_load >= HEAVY_LOAD
+        return self._scaled.is_slow and self._scaled.working_load >= HEAVY_LOAD
 
     @property
     def has_plan(self) -> bool:
@@ -51,23 +72,26 @@ class StatementCost(Observation):
     def spills(self) -> bool:
         statement = self.statement
         is_counted = statement.temp_blocks >= SPILLED_BLOCKS * max(1, statement.calls)
-        return is_counted or statement.share_waiting("IO:BufFile", "IO:Buffile") >= 0.1
+        return is_counted or statement.share_waiting("IO:BufFile", "IO:Buffile") >= SPILL_WAIT_SHARE
 
     @property
-    def toll(self) -> str:
-        return f"The statement {self.pace} and has {units.percent(self.statement.share)} of the database's time."
+    def time_used(self) -> str:
+        return (
+            f"The query {quoted(self.statement)} {self.duration}, and uses {units.percent(self.statement.share)} of "
+            "database time."
+        )
 
     @property
-    def pace(self) -> str:
+    def duration(self) -> str:
         statement = self.statement
         if statement.calls or statement.finished_durations:
-            return f"takes {units.duration(statement.latency)} a call"
+            return f"takes {units.duration(statement.latency)} per call"
         return f"has been seen running for {units.duration(max(statement.running_ages, default=0))}"
 
     @property
     def figures(self) -> str:
         statement = self.statement
-        parts = [f"It {self.pace} and has {units.percent(statement.share)} of the database's time"]
+        parts = [f"It {self.duration}, and uses {units.percent(statement.share)} of database time"]
         if statement.calls:
             blocks, rows = (units.number(total / statement.calls) for total in (statement.blocks, statement.rows))
             parts.append(f"{units.counted(statement.calls, 'call')}, with {blocks} blocks and {rows} rows each")
@@ -99,9 +123,8 @@ class StatementCost(Observation):
 def inspect_statement(context: ToolContext, query: Artifact) -> StatementCost:
     """Shows a statement's text, calls, latency, blocks read, waits and share of the database's time in the window."""
     statement = context.statement(query)
-    cost = StatementCost(
-        query, statement, usual_cost(context.window, statement) if statement.working_load >= MIN_WORKING_LOAD else None
-    )
+    usual = usual_cost(context.window, statement) if statement.working_load >= MIN_WORKING_LOAD else None
+    cost = StatementCost(query, statement, usual, context.size.load_scale)
     clients = ", ".join(client for client, _ in statement.clients.most_common(3))
     sender = f"Role {statement.role}" + (f", sent by {clients}" if clients else "")
     text = statement.example.query if statement.example and not statement.example.is_query_cut else statement.text

@@ -1,10 +1,11 @@
-"""Patterns that a statement is part of: a crowd on rows or on commits, a flood, a loop, a stall, a churning cache."""
+"""Patterns of load that a query is part of: waits for rows or commits, heavy writes, loops and cache misses."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
 
 from diagnosis.tools.context import ToolContext
 from diagnosis.tools.registry import Observation, signs_if, tool
+from diagnosis.tools.statements.costs import quoted
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType, setting_artifact
 from monitor.db.catalog import table_names
@@ -13,10 +14,10 @@ from monitor.workload.pressure import ROW_WAITS, Pressure, Stall
 from monitor.workload.statements import LONG_SECONDS, StatementLoad
 from profiler.description import shown_sql
 from profiler.graph.artifact_graph import Edge
-from profiler.plans.dead_space import PAGE_BYTES
 from profiler.statements.named_objects import outline_of, resolve
 
 BULK_ROWS, BULK_BYTES = 50, 2**17
+"""Rows, or bytes of WAL, per call. A statement that writes this much is already batched."""
 
 _GOVERNORS = {"IPC:SyncRep": "synchronous_standby_names"}
 _FLUSH_GOVERNOR = "commit_delay"
@@ -31,8 +32,11 @@ class LoadPattern(Observation):
     @property
     def summary(self) -> str:
         if self.stall is None:
-            return "It passed within moments."
-        return f"On average {units.number(self.stall.sessions)} sessions are held by {self.stall.wait}."
+            return "It did not last."
+        return (
+            f"On average {units.number(self.stall.sessions)} sessions wait on {self.stall.wait}, most of them in "
+            f"{quoted(self.stall.statement)}."
+        )
 
     @property
     def signs(self) -> frozenset[Sign]:
@@ -48,6 +52,12 @@ class CommitWaits(LoadPattern):
 
 
 class WriteLoad(LoadPattern):
+    @property
+    def summary(self) -> str:
+        if self.stall is None:
+            return "Its writes do not slow down other work."
+        return f"Writes like it keep {units.number(self.stall.sessions)} sessions busy."
+
     @property
     def is_bulk(self) -> bool:
         """A statement that has not ended yet is one too."""
@@ -67,10 +77,13 @@ class BufferChurn(LoadPattern):
     @property
     def summary(self) -> str:
         if self.stall is None:
-            return "Its reads fit the buffers, or cost little."
+            return "Its reads fit in shared_buffers, or cost little."
         missed = units.percent(self.stall.statement.blocks_read / self.stall.statement.blocks)
         turnovers = units.number(self.stall.sessions)
-        return f"Small statements miss {missed} of their blocks, and refill the buffers {turnovers} times a second."
+        return (
+            f"Small queries such as {quoted(self.stall.statement)} find {missed} of their blocks missing from "
+            f"shared_buffers, and replace all of it {turnovers} times a second."
+        )
 
 
 @dataclass(frozen=True)
@@ -82,9 +95,13 @@ class QueryLoop(Observation):
     @property
     def summary(self) -> str:
         if self.statement is None:
-            return "It is sent in no loop."
-        each = f"for each row of {self.driver.artifact.id}" if self.driver else "again and again within one transaction"
-        return f"It is sent {each}: about {self.length:,.0f} calls a round, and {self.statement.rate:,.0f} a second."
+            return "It is not run in a loop."
+        sender = next((client for client, _ in self.statement.clients.most_common(1)), f"role {self.statement.role}")
+        each = f"once for each row of {quoted(self.driver)}" if self.driver else "repeatedly within one transaction"
+        return (
+            f"{sender} runs {quoted(self.statement)} {self.statement.rate:,.0f} times a second, {each} (about "
+            f"{self.length:,.0f} calls each time)."
+        )
 
     @property
     def signs(self) -> frozenset[Sign]:
@@ -100,14 +117,14 @@ def _pressure(context: ToolContext, metric: Metric, query: Artifact) -> Pressure
 
 def _contended_table(context: ToolContext, pressure: Pressure, query: Artifact, *waits: str) -> Artifact | None:
     """A waiter's tuple lock names the table, which a trigger or a foreign key may hide from its statement."""
-    telling: Counter[int] = Counter()
+    locked: Counter[int] = Counter()
     for sample in pressure.samples:
         waiters = {s.pid for s in sample.sessions if s.wait.startswith(waits) and s.database == query.database}
         locks = [lock for lock in sample.locks if lock.pid in waiters and (lock.type == "tuple" or not lock.granted)]
-        telling.update(lock.relation_oid for lock in locks if lock.relation_oid)
+        locked.update(lock.relation_oid for lock in locks if lock.relation_oid)
     with context.server(query.database) as reader:
         named = [relation.oid for relation in resolve(reader, outline_of(context.statement(query).text).relations)]
-        oids = [*(oid for oid, _ in telling.most_common(1)), *named]
+        oids = [*(oid for oid, _ in locked.most_common(1)), *named]
         names = table_names(reader, set(oids))
     return next((Artifact(ArtifactType.TABLE, names[oid], query.database) for oid in oids if oid in names), None)
 
@@ -138,7 +155,7 @@ def inspect_commits(context: ToolContext, query: Artifact) -> CommitWaits:
 
 @tool(ArtifactType.QUERY)
 def inspect_write_load(context: ToolContext, query: Artifact) -> WriteLoad:
-    """Shows whether the inserts or deletes that a statement stands for crowd out other work."""
+    """Shows whether this statement's inserts or deletes, with others like them, slow down other work."""
     floods = _pressure(context, Metric.WRITE_FLOOD, query).floods()
     flood = WriteLoad(query, next((stall for stall in floods if stall.statement.artifact == query), None))
     context.saw(query, flood.summary)
@@ -149,24 +166,23 @@ def inspect_write_load(context: ToolContext, query: Artifact) -> WriteLoad:
 def follow_dominant_wait(context: ToolContext, query: Artifact) -> DominantWait:
     """Finds the one wait that holds most sessions, and the setting or table that governs it."""
     pressure = _pressure(context, Metric.STALLED_SESSIONS, query)
-    governor = None
+    governing = None
     if (stall := pressure.stall()) and stall.wait in _GOVERNORS:
-        governor = setting_artifact(_GOVERNORS[stall.wait])
+        governing = setting_artifact(_GOVERNORS[stall.wait])
     elif stall and stall.wait in ("Lock:relation", "LWLock:LockManager"):
-        governor = _contended_table(context, pressure, query, stall.wait)
-    found = DominantWait(query, stall, governor)
+        governing = _contended_table(context, pressure, query, stall.wait)
+    found = DominantWait(query, stall, governing)
     context.saw(query, found.summary)
-    if governor:
-        context.link(query, Edge.GOVERNS, governor, Sign.GOVERNS)
+    if governing:
+        context.link(query, Edge.GOVERNS, governing, Sign.GOVERNS)
     return found
 
 
 @tool(ArtifactType.QUERY)
 def inspect_buffer_use(context: ToolContext, query: Artifact) -> BufferChurn:
     """Shows whether small statements keep missing shared_buffers, and how often they turn them over."""
-    buffers = int(context.setting("shared_buffers") or 0)
-    stall = _pressure(context, Metric.BUFFER_TURNOVER, query).buffer_churn(buffers)
-    churn = BufferChurn(query, stall, setting_artifact("shared_buffers") if stall else None, buffers * PAGE_BYTES)
+    stall = _pressure(context, Metric.BUFFER_TURNOVER, query).buffer_churn()
+    churn = BufferChurn(query, stall, setting_artifact("shared_buffers") if stall else None, context.size.buffer_bytes)
     context.saw(query, churn.summary)
     if churn.leads_to:
         context.link(query, Edge.GOVERNS, churn.leads_to, Sign.GOVERNS)

@@ -1,4 +1,4 @@
-"""Work that a statement sets off inside the server, and that its plan does not show."""
+"""The functions, triggers and policies that a statement invokes, which its plan does not show."""
 
 import re
 from contextlib import suppress
@@ -24,9 +24,12 @@ from profiler.statements.routines import names_called, statements_in
 
 SECONDS_PER_COST = 0.00002
 """The planner's unit on a slow machine."""
-OUTRUN_FACTOR = 3
+EXCESS_FACTOR = 3
+"""Times what its plan accounts for. The planner's costs are often out by less."""
 LEAST_SECONDS = 0.0002
+"""What even a trivial statement takes."""
 COSTLY = 500
+"""In the planner's units: about a scan of 20,000 rows."""
 MAX_ROUTINES = 8
 
 _EVENTS = {"INSERT": 4, "COPY FROM": 4, "DELETE": 8, "UPDATE": 16, "MERGE": 28}
@@ -34,10 +37,10 @@ _EVENTS = {"INSERT": 4, "COPY FROM": 4, "DELETE": 8, "UPDATE": 16, "MERGE": 28}
 _DOES_WORK = re.compile(
     r"\b(from|perform|execute|insert|update|call|crypt|regexp_\w+|repeat|to_tsvector)\b|~", re.IGNORECASE
 )
-_HABITS = {
+_SLOW_PATTERNS = {
     "sleeps": r"\bpg_sleep",
     "loops": r"\bloop\b|\bgenerate_series\b",
-    "calls out": r"\bdblink|\bhttp_?\w*\s*\(",
+    "calls another server": r"\bdblink|\bhttp_?\w*\s*\(",
     "rebuilds a whole relation": r"\b(refresh\s+materialized|analyze\s|truncate\s|create\s+(temp\w*\s+)?table)",
     "takes locks": r"\block\s+table|pg_advisory",
     "reads system views": r"\b(from|join)\s+(pg_|information_schema)",
@@ -80,22 +83,22 @@ class NestedCode(Observation):
     latency: float
 
     @property
-    def outruns_its_plan(self) -> bool:
-        return self.latency >= OUTRUN_FACTOR * (self.planned_seconds or 0)
+    def exceeds_its_plan(self) -> bool:
+        return self.latency >= EXCESS_FACTOR * (self.planned_seconds or 0)
 
     @property
-    def dwarfs_its_plan(self) -> bool:
-        return self.latency >= 10 * OUTRUN_FACTOR * max(self.planned_seconds or 0, LEAST_SECONDS)
+    def far_exceeds_its_plan(self) -> bool:
+        return self.latency >= 10 * EXCESS_FACTOR * max(self.planned_seconds or 0, LEAST_SECONDS)
 
     @property
     def summary(self) -> str:
         names = [artifact.id for routine in self.routines if (artifact := routine.hook or routine.function)]
         if not names:
-            return "It sets off no trigger, policy or function of a user's."
+            return "It invokes no trigger, policy or user-defined function."
         planned = (
             f" Its plan accounts for about {units.duration(self.planned_seconds)}." if self.planned_seconds else ""
         )
-        return f"It sets off {', '.join(names)}.{planned}"
+        return f"It invokes {', '.join(names)}.{planned}"
 
     @property
     def signs(self) -> frozenset[Sign]:
@@ -105,7 +108,7 @@ class NestedCode(Observation):
 @dataclass(frozen=True)
 class FunctionBody(Observation):
     language: str
-    habits: tuple[str, ...]
+    slow_patterns: tuple[str, ...]
     counted_seconds: float
     """Since the last reset, where track_functions is on."""
     inner_cost: float
@@ -117,21 +120,23 @@ class FunctionBody(Observation):
 
     @property
     def summary(self) -> str:
-        habits = [
-            *self.habits,
+        slow_patterns = [
+            *self.slow_patterns,
             *([f"runs a statement of cost {self.inner_cost:,.0f}"] if self.inner_cost >= COSTLY else []),
         ]
-        return f"A function in {self.language}" + (f" that {' and '.join(habits)}." if habits else ".")
+        return f"It is a {self.language} function" + (f" that {' and '.join(slow_patterns)}." if slow_patterns else ".")
 
     @property
     def signs(self) -> frozenset[Sign]:
         is_narrowed = any(trial.design.spares_most_rows for trial in self.trials)
-        return signs_if({Sign.RUNS_INSIDE: self.habits or self.inner_cost >= COSTLY, Sign.DISCARDS_ROWS: is_narrowed})
+        return signs_if(
+            {Sign.RUNS_INSIDE: self.slow_patterns or self.inner_cost >= COSTLY, Sign.DISCARDS_ROWS: is_narrowed}
+        )
 
 
 @tool(ArtifactType.QUERY)
 def find_nested_work(context: ToolContext, query: Artifact) -> NestedCode:
-    """Lists the triggers, checks, policies and functions that a statement sets off, which its plan does not show."""
+    """Lists the triggers, checks, policies and functions that a statement invokes, which its plan does not show."""
     statement, database = context.statement(query), query.database
     with context.server(database) as reader:
         written = written_relation(reader, statement.text)
@@ -185,10 +190,10 @@ def inspect_function(context: ToolContext, artifact: Artifact) -> FunctionBody:
         costly = [planned for planned in plans[:1] if planned.plan.root.cost >= COSTLY]
         trials = [trial for planned in costly for trial in index_trials(reader, planned)]
     text = without_comments("\n".join(one.body for one in family))
-    habits = tuple(habit for habit, pattern in _HABITS.items() if re.search(pattern, text, re.IGNORECASE))
-    is_trivial = bool(text) and not habits and not _DOES_WORK.search(text)
+    slow_patterns = tuple(name for name, pattern in _SLOW_PATTERNS.items() if re.search(pattern, text, re.IGNORECASE))
+    is_trivial = bool(text) and not slow_patterns and not _DOES_WORK.search(text)
     counted = sum(one.counted_seconds for one in family)
-    body = FunctionBody(artifact, function.language, habits, counted, 0, tuple(trials), "", is_trivial)
+    body = FunctionBody(artifact, function.language, slow_patterns, counted, 0, tuple(trials), "", is_trivial)
     if plans:
         body = replace(body, inner_cost=plans[0].plan.root.cost, search_path=plans[0].plan.settings["search_path"])
     context.saw(artifact, body.summary)

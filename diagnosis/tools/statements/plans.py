@@ -71,6 +71,8 @@ def explain_statement(context: ToolContext, plan: Artifact) -> PlanShape:
     shape = PlanShape(plan, planned.plan, tuple(planned.accesses), tuple(joins), is_tuned)
     context.saw(plan, shape.summary)
     for access in planned.accesses:
-        table, is_hollow = table_artifact(access.table.relation, plan.database), may_be_hollow(access.table)
-        context.link(plan, Edge.READS, table, *signs_if({Sign.HOLDS_DEAD_SPACE: is_hollow}), share=access.cost_share)
+        table, is_mostly_empty = table_artifact(access.table.relation, plan.database), may_be_hollow(access.table)
+        context.link(
+            plan, Edge.READS, table, *signs_if({Sign.HOLDS_DEAD_SPACE: is_mostly_empty}), share=access.cost_share
+        )
     return shape

@@ -7,11 +7,12 @@ from diagnosis.tools.registry import Observation, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType, setting_artifact
 from monitor.collectors.settings import overrides_for
+from monitor.host.server_size import PAGE_BYTES
 from monitor.signals import Sign
 from profiler.graph.artifact_graph import Edge
 
-BLOCK_BYTES = 8192
 DEFAULT_WORK_MEM_BYTES = 4 * 2**20
+"""PostgreSQL's default. A lower value was set by somebody, and is too low on any server."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def inspect_spill(context: ToolContext, query: Artifact) -> Spill:
         )
         # A setting can be spelled in ways that pg_size_bytes refuses, so the server spells it anew.
         ((work_mem,),) = reader.run("SELECT pg_size_bytes(set_config('work_mem', %s, true))", (own,))
-    spill = Spill(query, BLOCK_BYTES * statement.temp_blocks / max(1, statement.calls), work_mem)
+    spill = Spill(query, PAGE_BYTES * statement.temp_blocks / max(1, statement.calls), work_mem)
     context.saw(query, spill.summary)
     context.link(query, Edge.GOVERNS, setting_artifact("work_mem"), Sign.GOVERNS)
     return spill

@@ -1,4 +1,4 @@
-"""Dead rows, old ids, and whatever keeps vacuum from dealing with them."""
+"""Dead rows, old transaction ids, and what keeps vacuum from removing or freezing them."""
 
 import math
 import time
@@ -9,12 +9,12 @@ from diagnosis.tools.registry import Observation, signs_if, tool
 from diagnosis.tools.vacuum.tables import existing_table
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
-from monitor.collectors.base import SETTINGS
 from monitor.collectors.horizon import FEEDBACK_SECONDS, HORIZON, Holder, holders_of
 from monitor.collectors.limits import LIMITS, WRAPAROUND_AGE, FreezeAge
 from monitor.collectors.relations import NOTABLE_DEAD_SHARE, RELATIONS, RelationCollector, is_left_by_autovacuum
 from monitor.db.catalog import Relation
 from monitor.errors import CannotSee
+from monitor.history.store import SETTINGS
 from monitor.signals import Metric, Sign
 from monitor.workload.sessions import Session
 from profiler.graph.artifact_graph import Edge
@@ -24,9 +24,11 @@ from profiler.plans.table_access import access_to
 from profiler.window import Window
 
 HELD_SHARE = 0.3
-"""Of the dead rows: with fewer behind it, a holder is a bystander."""
-HOLLOW_FILL = 0.35
+"""Of the dead rows. A snapshot that keeps fewer is not the cause."""
+MOSTLY_EMPTY_FILL = 0.35
+"""Of a table's size that its live rows fill. A low fillfactor alone leaves more."""
 LAST_READ_SECONDS = 600
+"""The longest pause between two reads of the table counters."""
 LOOK_BACK_SECONDS = 6 * 3600
 """How much recorded history is read, to see when rows died."""
 
@@ -37,7 +39,7 @@ class DeadSpace(Observation):
     """The partition with the most dead rows, or the table itself."""
     filled_share: float | None
     is_left_by_autovacuum: bool
-    deaths_per_second: float
+    dead_rows_per_second: float
     holder: Holder | None
     """The oldest, unless these rows are known to have died before it began."""
     is_holder_proved: bool = True
@@ -48,8 +50,8 @@ class DeadSpace(Observation):
         return self.part.dead_rows >= MIN_DEAD_ROWS and dead_share(self.part) >= NOTABLE_DEAD_SHARE
 
     @property
-    def is_hollow(self) -> bool:
-        return self.filled_share is not None and self.filled_share <= HOLLOW_FILL
+    def is_mostly_empty(self) -> bool:
+        return self.filled_share is not None and self.filled_share <= MOSTLY_EMPTY_FILL
 
     @property
     def summary(self) -> str:
@@ -62,7 +64,7 @@ class DeadSpace(Observation):
 
     @property
     def signs(self) -> frozenset[Sign]:
-        return signs_if({Sign.HOLDS_DEAD_SPACE: self.has_dead_rows or self.is_hollow})
+        return signs_if({Sign.HOLDS_DEAD_SPACE: self.has_dead_rows or self.is_mostly_empty})
 
 
 @dataclass(frozen=True)
@@ -111,7 +113,7 @@ def _holders(context: ToolContext) -> list[Holder]:
 
 @tool(ArtifactType.TABLE)
 def measure_dead_space(context: ToolContext, artifact: Artifact) -> DeadSpace:
-    """Shows how much of a table is dead rows or empty room, whether autovacuum will come, and what holds it back."""
+    """Shows how much of a table is dead rows or empty space, whether autovacuum will run, and what holds it back."""
     window = context.window
     # With no transaction after it, nothing has died behind it.
     candidates = holders_of(_holders(context), artifact.database)
@@ -141,14 +143,14 @@ def measure_dead_space(context: ToolContext, artifact: Artifact) -> DeadSpace:
 
 
 def _counted_behind(
-    holder: Holder, part: Relation, deaths_per_second: float, window: Window, database: str | None
+    holder: Holder, part: Relation, dead_rows_per_second: float, window: Window, database: str | None
 ) -> bool | None:
     """Whether the counters show that the rows died after the holder began. None where they do not tell."""
     enough, now = HELD_SHARE * part.dead_rows, window.until
     if holder.is_routine_feedback(now):
         return None
     vacuumed_at = part.vacuumed_at or 0
-    if vacuumed_at > holder.since and part.dead_rows - deaths_per_second * (now - vacuumed_at) >= enough:
+    if vacuumed_at > holder.since and part.dead_rows - dead_rows_per_second * (now - vacuumed_at) >= enough:
         return True
     since = max(holder.since, now - LOOK_BACK_SECONDS)
     slices = [(at, one) for at, one in window.history.read(RELATIONS, since, now) if one.database == database]
@@ -161,7 +163,7 @@ def _counted_behind(
     ]
     if sum(count for is_after, count in counts if is_after) >= enough:
         return True
-    if deaths_per_second * (now - holder.since) >= enough:
+    if dead_rows_per_second * (now - holder.since) >= enough:
         return True
     # Rows that were dead before it began are not its doing.
     earlier = window.history.read(RelationCollector.stream(), since - LAST_READ_SECONDS, since)[-1:]
@@ -174,20 +176,20 @@ def _counted_behind(
 
 
 def _sampled_behind(
-    holder: Holder, part: Relation, deaths_per_second: float, newer_share: float | None, deleted: int, now: float
+    holder: Holder, part: Relation, dead_rows_per_second: float, newer_share: float | None, deleted: int, now: float
 ) -> bool | None:
     """By the share of live rows that are newer than the holder, where rows may be read."""
     enough = HELD_SHARE * part.dead_rows
     if holder.is_routine_feedback(now):
         # Unless a few huge transactions did it all, with nothing written since.
-        return (newer_share or 0) >= HELD_SHARE and deaths_per_second * FEEDBACK_SECONDS < enough
+        return (newer_share or 0) >= HELD_SHARE and dead_rows_per_second * FEEDBACK_SECONDS < enough
     if newer_share is None:
         return None
     if newer_share < HELD_SHARE and newer_share * part.live_rows < enough:
         # A deleted row leaves no newer one.
         return None if deleted >= enough else False
     # The usual updates of a small, busy table renew all its rows too.
-    is_usual = holder.began_at and deaths_per_second * (now - holder.since) >= newer_share * part.live_rows / 2
+    is_usual = holder.began_at and dead_rows_per_second * (now - holder.since) >= newer_share * part.live_rows / 2
     return None if is_usual else True
 
 

@@ -1,30 +1,33 @@
-"""The time goes into a trigger, a policy, a check or a function that the statement sets off."""
+"""A query spends its time in a function, trigger, row security policy or check constraint."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
-from diagnosis.causes.findings import CauseKind, Finding, Specificity
+from diagnosis.causes.findings import Finding, Specificity, cause
 from diagnosis.causes.findings.statements import slow_statement
 from diagnosis.fixes.fix import by_hand
-from diagnosis.knowledge.chunks import FIND_THE_TIME, Chunk, Step
+from diagnosis.knowledge.chunks import FIND_THE_TIME, Step
 from diagnosis.tools.observations import Observations
 from diagnosis.tools.statements.costs import StatementCost
 from diagnosis.tools.statements.nested import FunctionBody, NestedCode, Routine
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.signals import Metric, Sign
 
-CHUNK = Chunk(
-    name="nested work",
-    content="A statement that takes far longer than its plan can account for spends the time in code that it sets off.",
-    metrics=(Metric.SLOW_STATEMENT_LOAD,),
+
+@cause(
+    knowledge=("A query that takes far longer than its plan accounts for spends the time in code that it invokes."),
+    signals=(Metric.SLOW_STATEMENT_LOAD,),
     steps=(
         *FIND_THE_TIME,
-        Step("find_nested_work", ArtifactType.QUERY, "List the code that it sets off.", Sign.SPENDS_TIME),
+        Step(
+            "find_nested_work",
+            ArtifactType.QUERY,
+            "List the functions, triggers and policies that it invokes.",
+            Sign.SPENDS_TIME,
+        ),
         Step("inspect_function", ArtifactType.FUNCTION, "See what in it is slow.", Sign.RUNS_INSIDE),
     ),
 )
-
-
 def find_slow_code(observations: Observations) -> Iterator[Finding]:
     changed = {change.artifact for change in observations.description.changed_definitions}
     for code in (code for code in observations.all(NestedCode) if code.routines):
@@ -36,27 +39,25 @@ def find_slow_code(observations: Observations) -> Iterator[Finding]:
         routine = max(ranks, key=ranks.__getitem__)
         culprit, body, has_reason = routine.hook or routine.function, bodies[routine], any(ranks[routine][:-1])
         # All that time has to go somewhere, and this is the only code that does any work.
-        has_reason |= code.dwarfs_its_plan and ranks[routine][-1] > 0 and code.planned_seconds is not None
-        if culprit is None or not (code.outruns_its_plan or has_reason):
+        has_reason |= code.far_exceeds_its_plan and ranks[routine][-1] > 0 and code.planned_seconds is not None
+        if culprit is None or not (code.exceeds_its_plan or has_reason):
             continue
         if body and body.is_trivial and not has_reason and routine.hook and routine.hook.type is ArtifactType.TRIGGER:
             continue
         calls = f", which calls {routine.function.name}" if routine.hook and routine.function else ""
-        reason = f"The statement sets off {culprit.type} {culprit.name}{calls}. {body.summary if body else ''}".strip()
-        title = f"make {culprit.name} cheaper, or take its work out of the statement"
-        fix = by_hand(title, "a change by its owner.", "the statement is as fast as its plan.")
+        reason = f"The query invokes {culprit.type} {culprit.name}{calls}. {body.summary if body else ''}".strip()
+        title = f"make {culprit.name} faster, or move its work out of the query"
+        fix = by_hand(title, "a change by its owner.", "the query is as fast as its plan suggests.")
         # With its plan unseen, the time may as well be the statement's own.
         is_unplanned = observations.shows(code.subject, Sign.UNPLANNED) and cost.has_plan
         is_measured = not is_unplanned or bool(body and body.counted_seconds)
         is_alone = list(ranks.values()).count(ranks[routine]) == 1
         yield replace(
-            slow_statement(cost, f"The {culprit.type} {culprit.name} makes a statement slow", reason, fix),
+            slow_statement(cost, f"The {culprit.type} {culprit.name} makes a query slow", reason, fix),
             culprit=culprit,
-            is_confirmed=code.outruns_its_plan and has_reason and is_alone and is_measured,
-            specificity=Specificity.SPECIFIC if code.outruns_its_plan and has_reason else Specificity.CIRCUMSTANTIAL,
-            explains=("many_inserts", "large_insert", "many_deletes", "large_fetch", "small_buffers", "temp_spill")
-            if code.dwarfs_its_plan
-            else (),
+            is_confirmed=code.exceeds_its_plan and has_reason and is_alone and is_measured,
+            specificity=Specificity.SPECIFIC if code.exceeds_its_plan and has_reason else Specificity.CIRCUMSTANTIAL,
+            variant="dominant" if code.far_exceeds_its_plan else "",
             avoid="drop or disable it before you know what it protects.",
         )
 
@@ -67,6 +68,3 @@ def _suspicion(routine: Routine, body: FunctionBody | None, changed: set[Artifac
     if body is None:
         return 0, is_new, routine.function is None, 0, 1
     return body.counted_seconds, is_new, bool(body.signs), body.inner_cost if body.signs else 0, not body.is_trivial
-
-
-KIND = CauseKind("other", CHUNK, (StatementCost, NestedCode), find_slow_code)

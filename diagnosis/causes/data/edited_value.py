@@ -1,0 +1,17 @@
+"""A few values in a seed or look-up table were edited."""
+
+from diagnosis.causes.findings.data import EXAMINE_COLUMNS, data_cause
+from monitor.signals import Flaw
+from profiler.data.corrections.suspicions import Suspicion
+
+
+@data_cause(
+    knowledge=(
+        "The rows are compared with the last healthy snapshot. The edit may have been intended, so it stays suspected."
+    ),
+    flaws=(Flaw.EDITED,),
+    steps=EXAMINE_COLUMNS,
+    avoid="loosen the check to match.",
+)
+def advice(found: Suspicion) -> str:
+    return f"ask who edited {found.culprit.name}, and restore the old values if it was a mistake"

@@ -1,0 +1,200 @@
+"""Which cause explains which. A finding that a confirmed one explains is left out of the report.
+
+A name is a kind, `kind:variant` for only those of its findings that have that `variant`, or `topic/*` for every kind
+in a folder. A kind needs no row: with none, it explains no other kind and none explains it, so both are reported.
+Whatever the table says, of two findings about one query only the more specific stays (see `Specificity`).
+"""
+
+from dataclasses import dataclass
+from enum import Enum
+from functools import cache
+
+from diagnosis.causes.findings import cause_kinds
+
+
+class Scope(Enum):
+    SAME_OBJECT = "on the same query or object"
+    ANYWHERE = "anywhere on the server"
+
+
+@dataclass(frozen=True)
+class Row:
+    causes: str
+    scope: Scope
+    effects: str
+    reason: str
+
+
+SAME, ANY = Scope.SAME_OBJECT, Scope.ANYWHERE
+
+_WRITE_LOAD = "large_insert many_inserts many_deletes"
+_SLOW_OR_BLOCKED = "blocking_session row_contention missing_index stale_statistics plan_regression"
+_STALLS = "slow_function inefficient_index wasted_space lock_contention sync_replication_wait"
+
+# fmt: off
+TABLE = (
+    # These causes,                                      there,
+    #   explain these effects,
+    #   because:
+    Row("bad_setting invalid_index stale_statistics type_mismatch", SAME,
+        "missing_index plan_regression poor_join correlated_subquery temp_spill",
+        "They make the planner choose the bad plan."),
+    Row("plan_regression:proved", SAME,
+        "missing_index poor_join correlated_subquery temp_spill large_fetch",
+        "The query was fast with the same indexes and the same text."),
+    Row("correlated_subquery", SAME,
+        "missing_index poor_join large_fetch temp_spill",
+        "The subquery multiplies the work of everything inside it."),
+    Row("poor_join", SAME,
+        "missing_index large_fetch temp_spill",
+        "The join produces the rows that are scanned, sorted and returned."),
+    Row("missing_index", SAME,
+        "large_fetch temp_spill many_deletes",
+        "With the index, there is little left to read or sort."),
+    Row("large_fetch", SAME,
+        "temp_spill",
+        "A smaller result would be sorted in memory."),
+    Row("temp_spill:low_work_mem", SAME,
+        "large_fetch poor_join plan_regression bad_setting",
+        "A work_mem below the default also changes plans, and this kind finds the value to use."),
+    Row("unindexed_foreign_key", SAME,
+        "many_deletes plan_regression",
+        "The time goes into the foreign key's checks."),
+    Row("inefficient_index wasted_space", SAME,
+        "plan_regression type_mismatch",
+        "The extra blocks are read inside the index."),
+    Row("redundant_indexes", SAME,
+        "large_insert many_inserts commit_contention plan_regression",
+        "Each write also updates the needless indexes."),
+    Row("slow_function:dominant", SAME,
+        f"{_WRITE_LOAD} large_fetch temp_spill",
+        "Nearly all of the statement's time goes into the function."),
+    Row("bad_setting invalid_index missing_index unindexed_foreign_key stale_statistics table_bloat "
+        "plan_regression:proved type_mismatch:proved recovery_conflict", SAME,
+        "slow_function lock_contention sync_replication_wait",
+        "They say why the function is slow, or why the wait is long."),
+    Row("indexes/* vacuum/* stale_statistics type_mismatch plan_regression poor_join correlated_subquery large_fetch "
+        f"temp_spill chatty_queries slow_function:dominant bad_setting checkpoint_storm {_WRITE_LOAD}", SAME,
+        "small_buffers",
+        "Needless reads and writes overflow a cache of any size."),
+
+    Row("xmin_holder", SAME,
+        "table_bloat wraparound_risk missing_index plan_regression stale_statistics",
+        "Vacuum can neither remove nor freeze rows until the holder ends."),
+    Row("table_bloat", SAME,
+        "missing_index plan_regression large_fetch",
+        "The scan is slow because of the dead rows."),
+    Row("many_deletes", SAME,
+        "table_bloat stale_statistics plan_regression",
+        "The delete left the dead rows and the outdated statistics."),
+    Row("stale_statistics", SAME,
+        "table_bloat",
+        "The plan reads the dead rows only because it is the wrong plan."),
+
+    Row("blocking_session deadlock", SAME,
+        "row_contention",
+        "The rows are held by one session or a cycle, and do not change hands."),
+    Row("row_contention", SAME,
+        "commit_contention many_inserts",
+        "The writers queue for the rows first."),
+    Row("chatty_queries bad_setting", SAME,
+        "commit_contention",
+        "The loop makes the many commits, or commit_delay makes them slow."),
+    Row("commit_contention", SAME,
+        "many_inserts many_deletes",
+        "The writers spend their time committing."),
+    Row("checkpoint_storm", SAME,
+        f"{_WRITE_LOAD} commit_contention",
+        "Full-page writes after each checkpoint slow every writer."),
+    Row("blocking_session deadlock", ANY,
+        "lock_contention other:lock_wait",
+        "They name the holder of the lock."),
+    Row("recovery_conflict", ANY,
+        "sync_replication_wait other:wait",
+        "Sessions on a standby wait while replay does."),
+    Row("recovery_conflict wal_retention", SAME,
+        "replication_lag",
+        "They say why the standby is behind."),
+
+    Row("redundant_indexes", ANY,
+        "checkpoint_storm",
+        "The needless indexes write the WAL."),
+    Row(_WRITE_LOAD, ANY,
+        "checkpoint_storm:ample_max_wal_size",
+        "max_wal_size would be enough for the usual load."),
+    Row("many_inserts many_deletes commit_contention", ANY,
+        "connection_exhaustion",
+        "The same clients hold the connections, and fewer of them is the fix for both."),
+    Row(f"{_SLOW_OR_BLOCKED} large_insert {_STALLS}", ANY,
+        "connection_exhaustion:busy",
+        "A pool grows when its queries are slow or blocked."),
+    Row("error_storm connection_exhaustion", ANY,
+        "connection_churn",
+        "Clients reconnect after each error or refusal."),
+    Row("wal_retention archive_failure", ANY,
+        "disk_full:wal",
+        "They keep the WAL that fills the disk."),
+    Row("disk_full", ANY,
+        "server_down:no_space",
+        "The server stopped because it could not write."),
+    Row(f"{_SLOW_OR_BLOCKED} poor_join", ANY,
+        "bad_setting:timeout",
+        "A timeout is doing its job when queries really are slow or blocked."),
+    Row(f"{_WRITE_LOAD} external_load checkpoint_storm small_buffers commit_contention row_contention "
+        "recovery_conflict", ANY,
+        "other:costly_statement",
+        "They slow every query on the server."),
+
+    Row("data/* failover sequence_out_of_sync bad_setting", SAME,
+        "error_storm",
+        "They say why the statements fail."),
+    Row(f"{_SLOW_OR_BLOCKED} {_STALLS} poor_join correlated_subquery type_mismatch unindexed_foreign_key "
+        "invalid_index bad_setting external_load", ANY,
+        "error_storm:statement_timeout",
+        "Slow or blocked queries time out."),
+    Row("locks/* bad_setting", ANY,
+        "error_storm:lock_timeout",
+        "Waits for a lock time out."),
+    Row("deadlock", ANY,
+        "error_storm:deadlock_detected",
+        "The errors are the deadlocks."),
+    Row("row_contention", ANY,
+        "error_storm:serialization_failure",
+        "Concurrent updates of one row cannot be serialized."),
+    Row("connection_exhaustion blocking_session", ANY,
+        "error_storm:too_many_connections",
+        "They use up the connections."),
+    Row("recovery_conflict", ANY,
+        "error_storm:conflict_with_recovery",
+        "The errors are the cancelled queries."),
+    Row("sequence_exhaustion", ANY,
+        "error_storm:out_of_range",
+        "The sequence has no values left."),
+    Row("disk_full wal_retention archive_failure server_down", ANY,
+        "error_storm:no_space",
+        "Writes fail on a full disk."),
+    Row("server_down failover replication_lag", ANY,
+        "error_storm:unavailable",
+        "Connections fail while a server is down or changes its role."),
+)
+# fmt: on
+
+RANKS_LAST = ("external_load",)
+"""Listed after every other cause. It explains only general slowness, so any other cause that is left is a real one."""
+
+
+@cache
+def names_for(kind: str, variant: str = "") -> frozenset[str]:
+    """The names in the table that stand for such a finding."""
+    topics = {f"{one.topic}/*" for one in cause_kinds() if one.name == kind and not one.is_last_resort}
+    return frozenset([kind, f"{kind}:{variant}", *topics])
+
+
+@cache
+def explains(cause: frozenset[str], effect: frozenset[str], *, on_same_object: bool) -> bool:
+    """Each is given by `names_for`."""
+    return any(
+        not cause.isdisjoint(row.causes.split()) and not effect.isdisjoint(row.effects.split())
+        for row in TABLE
+        if on_same_object or row.scope is ANY
+    )
