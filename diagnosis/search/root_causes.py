@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import permutations
+
+import networkx as nx
 
 from diagnosis.causes.findings import CauseKind, Finding, Specificity
 from diagnosis.causes.precedence import RANKS_LAST, explains, names_for
@@ -17,6 +20,8 @@ class Cause:
     evidence: tuple[Artifact, ...]
     is_current: bool = True
     """The readings that led to it had not stopped by the window's end."""
+    accounts_for: frozenset[Artifact] = frozenset()
+    """Its evidence after the alert, and its victims. A root also has those of every finding that it explains."""
 
 
 def supported(kind: str, finding: Finding, observations: Observations) -> Cause | None:
@@ -28,13 +33,21 @@ def supported(kind: str, finding: Finding, observations: Observations) -> Cause 
         s for s in (*description.symptoms, *description.hints) if (s.subject or metric_artifact(s.metric)) in path
     ]
     is_current = not finding.is_over and (not behind or any(s.is_current for s in behind))
-    return Cause(kind, with_certainty(finding, path, observations), tuple(path), is_current)
+    finding = with_certainty(finding, path, observations)
+    return Cause(kind, finding, tuple(path), is_current, frozenset([*path[1:], *finding.victims]))
 
 
 def judge(kinds: Sequence[CauseKind], observations: Observations) -> list[Cause]:
     """Runs every kind's test on the observations so far."""
-    findings = ((kind.name, finding) for kind in kinds for finding in kind.test(observations))
-    return [cause for kind, finding in findings if (cause := supported(kind, finding, observations))]
+    graph, causes = observations.scene.graph, []
+    for kind in kinds:
+        for finding in kind.test(observations):
+            if cause := supported(kind.name, finding, observations):
+                # Several of its kind's metrics may lead to it, and its evidence path passes only one.
+                metrics = (metric for metric in map(metric_artifact, kind.chunk.signals) if metric in graph)
+                more = {metric for metric in metrics if not cause.accounts_for.isdisjoint(graph.leads(metric))}
+                causes.append(replace(cause, accounts_for=cause.accounts_for | more))
+    return causes
 
 
 def advice_of(causes: Sequence[Cause]) -> list[Cause]:
@@ -48,28 +61,35 @@ def advice_of(causes: Sequence[Cause]) -> list[Cause]:
 def roots_of(causes: Sequence[Cause]) -> list[Cause]:
     """Worst first, one for each kind and object, and none that another explains."""
     causes = [cause for cause in causes if cause.finding.specificity < Specificity.ADVICE]
-
-    def accounts_for(root: Cause, effect: Cause) -> bool:
-        statements = {step for step in root.evidence if step.type is ArtifactType.QUERY}
-        meets = not {root.finding.via, *root.finding.victims, *statements}.isdisjoint(effect.evidence)
-        if not meets and root.finding.is_over and effect.is_current:
-            return False
-        if meets and root.finding.specificity != effect.finding.specificity:
-            return root.finding.specificity < effect.finding.specificity
-        names = (names_for(one.kind, one.finding.variant) for one in (root, effect))
-        return root.finding.is_confirmed and explains(*names, on_same_object=meets)
-
-    def is_explained(effect: Cause) -> bool:
-        return any(accounts_for(root, effect) and not accounts_for(effect, root) for root in causes)
+    graph: nx.DiGraph[int] = nx.DiGraph()
+    graph.add_nodes_from(range(len(causes)))
+    for (one, root), (other, effect) in permutations(enumerate(causes), 2):
+        if _outranks(root, effect) and not _outranks(effect, root):
+            graph.add_edge(one, other)
 
     merged: dict[tuple[str, Artifact], Cause] = {}
-    for cause in sorted((cause for cause in causes if not is_explained(cause)), key=_rank):
-        first = merged.setdefault((cause.kind, cause.finding.culprit), cause)
-        if first is not cause:
-            more = cause.finding.impact if cause.finding.via != first.finding.via else 0
-            finding = replace(first.finding, impact=first.finding.impact + more)
-            merged[cause.kind, cause.finding.culprit] = replace(first, finding=finding)
+    for place in sorted((place for place in graph if not graph.in_degree(place)), key=lambda at: _rank(causes[at])):
+        cause = causes[place]
+        first = merged.get((cause.kind, cause.finding.culprit), cause)
+        more = cause.finding.impact if cause.finding.via != first.finding.via else 0
+        explained = (causes[other].accounts_for for other in (place, *nx.descendants(graph, place)))
+        merged[cause.kind, cause.finding.culprit] = replace(
+            first,
+            finding=replace(first.finding, impact=first.finding.impact + more),
+            accounts_for=first.accounts_for.union(*explained),
+        )
     return sorted(merged.values(), key=_rank)
+
+
+def _outranks(root: Cause, effect: Cause) -> bool:
+    queries = {step for step in root.evidence if step.type is ArtifactType.QUERY}
+    on_same_object = not {root.finding.via, *root.finding.victims, *queries}.isdisjoint(effect.evidence)
+    if not on_same_object and root.finding.is_over and effect.is_current:
+        return False
+    if on_same_object and root.finding.specificity != effect.finding.specificity:
+        return root.finding.specificity < effect.finding.specificity
+    names = (names_for(one.kind, one.finding.variant) for one in (root, effect))
+    return root.finding.is_confirmed and explains(*names, on_same_object=on_same_object)
 
 
 def _rank(cause: Cause) -> tuple[bool, bool, float]:
