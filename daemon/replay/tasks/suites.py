@@ -32,7 +32,7 @@ _QUICK = (
     "core/xmin_holder/idle_with_a_snapshot",
     "core/replication_lag/replay_paused_on_one_of_two",
     "core/server_down/stopped_by_an_administrator",
-    "core/other/trigger_signs_every_change",
+    "core/slow_function/trigger_signs_every_change",
     "core/healthy/plain_pgbench",
     "warehouse/unit_drift/batch_in_another_unit/warm",
     "retailer/wrong_join_key/part_of_the_key/cold",

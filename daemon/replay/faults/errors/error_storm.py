@@ -45,23 +45,6 @@ def grant_lost(stage: Stage) -> Play:
     yield _storm(stage, errors.InsufficientPrivilege, writers, f"table:{ledger.table}")
 
 
-@fault("error_storm", "other", cores=0.3)
-def sequence_left_behind_by_an_import(stage: Stage) -> Play:
-    table, sequence, constraint = stage.relation(), stage.relation(), stage.names.identifier()
-    key, amount = stage.columns(2)
-    stage.run(f"""
-        CREATE SEQUENCE {sequence};
-        CREATE TABLE {table} (
-            {key} bigint DEFAULT nextval('{sequence}') CONSTRAINT {constraint} PRIMARY KEY, {amount} int)""")
-    insert = f"INSERT INTO {table} ({amount}) VALUES (%s)"
-    writers = stage.load(insert, lambda chance: [chance.randrange(1000)], clients=CLIENTS, pause=0.05)
-    yield None
-
-    stage.run(f"INSERT INTO {table} SELECT generate_series(1, {stage.about(40_000)}), 0 ON CONFLICT DO NOTHING")
-    named = f"constraint:{table}.{constraint}", f"index:{stage.schema}.{constraint}", f"table:{table}"
-    yield _storm(stage, errors.UniqueViolation, writers, *named, f"sequence:{sequence}")
-
-
 @fault("error_storm", cores=0.3)
 def function_given_a_new_signature(stage: Stage) -> Play:
     ledger, function = Ledger(stage), stage.relation()

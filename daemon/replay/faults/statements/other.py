@@ -2,7 +2,7 @@
 
 from daemon.replay.fault import Play, Truth, fault
 from daemon.replay.props.harms import ANY_NEW_INDEX
-from daemon.replay.props.sample_tables import AMOUNT, Table, long_ago, one_of, parent_and_child
+from daemon.replay.props.sample_tables import AMOUNT, Table, long_ago, one_of
 from daemon.replay.props.traffic import CLEAR_SLOWDOWN, Traffic
 from daemon.replay.stage import Stage
 
@@ -23,21 +23,3 @@ def documents_grown_to_megabytes(stage: Stage) -> Play:
         (f"column:{runs}.{runs.steps}", query, runs.artifact),
         harms=(ANY_NEW_INDEX,),
     )
-
-
-@fault("other", cores=1.5, batch="blind_3")
-def function_makes_a_table_each_call(stage: Stage) -> Play:
-    """A function ported from another engine stages ten rows in a temporary table, and churns the system catalogs."""
-    customers, orders = parent_and_child(stage, 4000, 10)
-    function, scratch = stage.relation(), stage.names.identifier()
-    head = f"CREATE OR REPLACE FUNCTION {function}(int) RETURNS bigint LANGUAGE plpgsql AS"
-    owned = f"{orders} WHERE {orders.owner} = $1"
-    long_ago(stage, f"{head} $$BEGIN RETURN (SELECT sum({orders.amount}) FROM {owned}); END$$")
-    traffic = Traffic(stage, f"SELECT {function}(%s)", one_of(customers.rows), clients=4, pause=0.005)
-    yield None
-    body = f"""
-        CREATE TEMP TABLE {scratch} (LIKE {orders} INCLUDING ALL) ON COMMIT DROP;
-        INSERT INTO {scratch} SELECT * FROM {owned};
-        RETURN (SELECT sum({orders.amount}) FROM {scratch});"""
-    long_ago(stage, f"{head} $$BEGIN {body} END$$")
-    yield Truth(traffic.slowed(CLEAR_SLOWDOWN), (f"function:{function}", traffic.query()), harms=(ANY_NEW_INDEX,))

@@ -55,7 +55,7 @@ def view_no_longer_takes_the_filter(stage: Stage) -> Play:
     yield regressed(traffic, traffic.query(), f"view:{view}")
 
 
-@fault("plan_regression", "other", cores=1, needs_history=True)
+@fault("plan_regression", "slow_function", "other", cores=1, needs_history=True)
 def function_lost_its_volatility_mark(stage: Stage) -> Play:
     table, function = Table(stage, 200_000, note=NOTE), stage.relation()
     definition = f"""

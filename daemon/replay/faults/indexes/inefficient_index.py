@@ -1,4 +1,4 @@
-"""An index has become slow to search or to update."""
+"""A GIN or hash index that costs far more than its rows account for."""
 
 from psycopg.types.numeric import Int4
 
@@ -9,7 +9,7 @@ from daemon.replay.props.traffic import CLEAR_SLOWDOWN, Meter, Traffic, reads_ov
 from daemon.replay.stage import Stage, through_plan
 
 
-@fault("other", batch="blind_1")
+@fault("inefficient_index", batch="blind_1")
 def gin_pending_list_never_merged(stage: Stage) -> Play:
     """Its limit was raised to speed up an import. Every search now reads the whole unsorted list."""
     articles = Table(stage, 120_000, tags="int[] = ARRAY[n % 30000]", note="text = repeat(md5(n::text), 5)")
@@ -35,7 +35,7 @@ def gin_pending_list_never_merged(stage: Stage) -> Play:
     )
 
 
-@fault("other", settings={"random_page_cost": "1.1"}, batch="blind_2")
+@fault("inefficient_index", settings={"random_page_cost": "1.1"}, batch="blind_2")
 def tag_searches_wade_through_the_pending_list(stage: Stage) -> Play:
     """The list's limit was raised to speed up enrollment, so nothing merges it, and every search reads all of it."""
     tags = "int[] = ARRAY[n % 30000, 30000 + n % 20011]"
@@ -57,7 +57,7 @@ def tag_searches_wade_through_the_pending_list(stage: Stage) -> Play:
     )
 
 
-@fault("other", cores=0.7, batch="blind_3")
+@fault("inefficient_index", cores=0.7, batch="blind_3")
 def hash_index_on_one_common_value(stage: Stage) -> Play:
     """Nearly every row has the same state, so each insert walks one bucket's whole chain of overflow pages."""
     messages = Table(stage, 35_000, state="text = CASE WHEN n % 500 = 0 THEN 'held' ELSE 'sent' END", amount=AMOUNT)

@@ -1,4 +1,4 @@
-"""A client opens a new connection for every request."""
+"""A client opens a new connection for each request."""
 
 from random import Random
 
@@ -11,7 +11,7 @@ from daemon.replay.props.traffic import CLEAR_SLOWDOWN, Connection, Traffic
 from daemon.replay.stage import Stage
 
 
-@fault("other")
+@fault("connection_churn")
 def a_connection_for_every_request(stage: Stage) -> Play:
     ledger, application = Ledger(stage), stage.names.plain()
     lookup = ledger.read % 1
@@ -24,7 +24,7 @@ def a_connection_for_every_request(stage: Stage) -> Play:
     )
 
 
-@fault("other", settings={"log_connections": "on"}, batch="blind_3")
+@fault("connection_churn", settings={"log_connections": "on"}, batch="blind_3")
 def service_connects_for_every_request(stage: Stage) -> Play:
     """A service lost its pool. It holds few connections, but pays for a new backend and a handshake each time."""
     profiles = Table(stage, 20_000, note=NOTE)

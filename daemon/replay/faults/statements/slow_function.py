@@ -1,4 +1,4 @@
-"""A trigger, policy, constraint or function makes a simple statement slow."""
+"""Code inside the database makes a plain statement slow."""
 
 from itertools import count
 from random import Random
@@ -16,6 +16,7 @@ from daemon.replay.props.sample_tables import (
     grouped,
     long_ago,
     one_of,
+    parent_and_child,
     scattered,
     span_of,
     view_of,
@@ -26,7 +27,7 @@ from daemon.replay.stage import Stage, wait_for
 SLOWDOWN = 20
 
 
-@fault("other", cores=1)
+@fault("slow_function", cores=1)
 def costly_trigger_on_every_insert(stage: Stage) -> Play:
     ledger, function, trigger = Ledger(stage), stage.relation(), stage.names.identifier()
     writers = ledger.traffic(ledger.insert, clients=1, pause=0.02)
@@ -68,7 +69,7 @@ def slowed_by(traffic: Traffic, table: Table, *objects: str) -> Truth:
     )
 
 
-@fault("other", cores=1)
+@fault("slow_function", cores=1)
 def trigger_signs_every_change(stage: Stage) -> Play:
     table, trigger = Table(stage, 100_000, amount=AMOUNT, seal=NOTE), stage.names.identifier()
     update = f"UPDATE {table} SET {table.amount} = {table.amount} + 1 WHERE {table.key} = %s"
@@ -81,7 +82,7 @@ def trigger_signs_every_change(stage: Stage) -> Play:
     yield slowed_by(traffic, table, f"trigger:{table}.{trigger}", f"function:{function}")
 
 
-@fault("other", cores=0.1)
+@fault("slow_function", cores=0.1)
 def function_waits_for_each_row(stage: Stage) -> Play:
     """As one that calls out to another service does."""
     table, price = Table(stage, 50_000, amount=AMOUNT), stage.names.identifier()
@@ -97,7 +98,7 @@ def function_waits_for_each_row(stage: Stage) -> Play:
     yield slowed_by(traffic, table, f"function:{function}")
 
 
-@fault("other", cores=1)
+@fault("slow_function", cores=1)
 def policy_checks_each_row(stage: Stage) -> Play:
     table, policy = Table(stage, 100_000, owner=grouped(200), amount=AMOUNT), stage.names.identifier()
     table.index_on(table.owner)
@@ -113,7 +114,7 @@ def policy_checks_each_row(stage: Stage) -> Play:
     yield slowed_by(traffic, table, f"policy:{table}.{policy}", f"function:{function}")
 
 
-@fault("other", cores=1)
+@fault("slow_function", cores=1)
 def check_lists_all_time_zones(stage: Stage) -> Play:
     """pg_timezone_names reads every zone's file, each time that it is asked."""
     table, constraint = Table(stage, 20_000, zone="text = 'UTC'"), stage.names.identifier()
@@ -127,7 +128,7 @@ def check_lists_all_time_zones(stage: Stage) -> Play:
     yield slowed_by(traffic, table, f"constraint:{table}.{constraint}", f"function:{function}")
 
 
-@fault("other", batch="blind_1")
+@fault("slow_function", batch="blind_1")
 def policy_calls_function_for_each_row(stage: Stage) -> Play:
     """Row security used to be a condition that the index could serve. Now it is a procedure, run on every row."""
     tenants = 1500
@@ -167,7 +168,7 @@ def policy_calls_function_for_each_row(stage: Stage) -> Play:
     )
 
 
-@fault("other", batch="blind_1")
+@fault("slow_function", batch="blind_1")
 def trigger_refreshes_summary(stage: Stage) -> Play:
     """To keep a dashboard fresh, somebody rebuilt its materialized view after every write."""
     sales = Table(stage, 120_000, shop=scattered(400), amount=AMOUNT, note=NOTE)
@@ -196,7 +197,7 @@ def trigger_refreshes_summary(stage: Stage) -> Play:
     )
 
 
-@fault("other", batch="blind_2")
+@fault("slow_function", batch="blind_2")
 def tenant_policy_calls_a_volatile_function(stage: Stage) -> Play:
     """The function is run for each row, and keeps the tenant's index from being used."""
     documents = Table(stage, 60_000, tenant=scattered(3000), title=NOTE, edited=MOMENT)
@@ -230,7 +231,7 @@ def _doubled(text: str) -> str:
     return text.replace("'", "''")
 
 
-@fault("other", batch="blind_2")
+@fault("slow_function", batch="blind_2")
 def trigger_recomputes_the_history_for_each_reading(stage: Stage) -> Play:
     gateways = Table(stage, 400, mean=AMOUNT)
     history = Table(stage, 200_000, gateway=scattered(12), value=AMOUNT)
@@ -254,3 +255,21 @@ def trigger_recomputes_the_history_for_each_reading(stage: Stage) -> Play:
         (f"trigger:{history}.{trigger}", f"function:{function}"),
         (stage.query("INSERT INTO", "nextval"), history.artifact),
     )
+
+
+@fault("slow_function", "other", cores=1.5, batch="blind_3")
+def function_makes_a_table_each_call(stage: Stage) -> Play:
+    """A function ported from another engine stages ten rows in a temporary table, and churns the system catalogs."""
+    customers, orders = parent_and_child(stage, 4000, 10)
+    function, scratch = stage.relation(), stage.names.identifier()
+    head = f"CREATE OR REPLACE FUNCTION {function}(int) RETURNS bigint LANGUAGE plpgsql AS"
+    owned = f"{orders} WHERE {orders.owner} = $1"
+    long_ago(stage, f"{head} $$BEGIN RETURN (SELECT sum({orders.amount}) FROM {owned}); END$$")
+    traffic = Traffic(stage, f"SELECT {function}(%s)", one_of(customers.rows), clients=4, pause=0.005)
+    yield None
+    body = f"""
+        CREATE TEMP TABLE {scratch} (LIKE {orders} INCLUDING ALL) ON COMMIT DROP;
+        INSERT INTO {scratch} SELECT * FROM {owned};
+        RETURN (SELECT sum({orders.amount}) FROM {scratch});"""
+    long_ago(stage, f"{head} $$BEGIN {body} END$$")
+    yield Truth(traffic.slowed(CLEAR_SLOWDOWN), (f"function:{function}", traffic.query()), harms=(ANY_NEW_INDEX,))

@@ -1,4 +1,4 @@
-"""Replication problems that no kind describes."""
+"""Commits wait for a synchronous standby."""
 
 from daemon.replay.fault import Play, Truth, fault
 from daemon.replay.props.administration import configure
@@ -9,7 +9,7 @@ from daemon.replay.props.replicas import sender_of, streaming
 from daemon.replay.stage import Stage, wait_for
 
 
-@fault("other")
+@fault("sync_replication_wait")
 def commits_wait_for_a_standby_that_is_gone(stage: Stage) -> Play:
     ledger = Ledger(stage)
     name, standby = streaming(stage)
