@@ -1,8 +1,9 @@
 """Names for the things that a diagnosis can read or blame."""
 
-import re
 from dataclasses import dataclass
 from enum import StrEnum
+
+from monitor.sql.tokens import text_of, tokens_of
 
 
 class ArtifactType(StrEnum):
@@ -56,8 +57,8 @@ class Artifact:
 
 
 def relation_of(name: str) -> str:
-    """schema.relation, of schema.relation.name."""
-    return ".".join(re.findall(r'(?:"[^"]*")+|[^."]+', name)[:2])
+    """The schema.relation part of schema.relation.name."""
+    return text_of(name, tokens_of(name)[:3])
 
 
 def setting_artifact(name: str) -> Artifact:

@@ -11,8 +11,11 @@ from monitor.collectors.settings import TUNED_SETTINGS
 from monitor.config import SEVERITY_ORDER, Severity
 from monitor.db.facts import ServerFacts
 from monitor.history.store import Change
+from monitor.logs.parse import LogEntry
 from monitor.signals import DATA_METRICS, Metric, alert_signal, error_signal, wait_signal
-from monitor.sql.redaction import without_literals
+from monitor.sql.identity import fingerprint
+from monitor.sql.redaction import logged_sql
+from monitor.sql.redaction import shown_sql as shown_sql
 from monitor.watcher import Watcher
 from profiler.baselines.deviations import BASELINE_SECONDS, Deviation, find_deviations
 from profiler.data.profiles.snapshots import Snapshots
@@ -187,11 +190,6 @@ def describe(
     )
 
 
-def shown_sql(text: str) -> str:
-    shown = without_literals(text)
-    return shown if len(shown) <= TEXT_LENGTH else f"{shown[:TEXT_LENGTH]}…"
-
-
 def _top_waits(window: Window) -> tuple[TopWait, ...]:
     waits = Counter(
         session.wait
@@ -206,12 +204,16 @@ def _top_waits(window: Window) -> tuple[TopWait, ...]:
 
 
 def _log_lines(window: Window) -> tuple[LogLine, ...]:
-    """Errors first, and lines that differ only in their values as one."""
-    counts = Counter(
-        (not entry.is_error, entry.severity, entry.sqlstate, entry.shown_message[:TEXT_LENGTH]) for entry in window.log
+    """Errors first. Lines that differ only in their values count as one, as do a statement's slow-statement lines."""
+    groups: dict[tuple[str, str | None, str], list[LogEntry]] = defaultdict(list)
+    for entry in window.log:
+        key = fingerprint(sql) if (sql := logged_sql(entry.message)) else entry.shown_message[:TEXT_LENGTH]
+        groups[entry.severity, entry.sqlstate, key].append(entry)
+    ordered = sorted(groups.values(), key=lambda entries: (not entries[0].is_error, -len(entries)))[:LOG_LINES]
+    return tuple(
+        LogLine(last.severity, last.sqlstate, last.shown_message[:TEXT_LENGTH], len(earlier) + 1)
+        for *earlier, last in ordered
     )
-    ordered = sorted(counts.items(), key=lambda item: (item[0][0], -item[1]))[:LOG_LINES]
-    return tuple(LogLine(severity, sqlstate, message, count) for (_, severity, sqlstate, message), count in ordered)
 
 
 def _host_facts(window: Window) -> HostFacts | None:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from urllib.parse import unquote
 
 from monitor.artifacts import Artifact, ArtifactType
-from monitor.sql.redaction import comments_in
+from monitor.sql.redaction import shown_sql, without_passwords
+from monitor.sql.tokens import comments_in
 from monitor.workload.sessions import Session
 from monitor.workload.statements import StatementLoad
-from profiler.description import shown_sql
 from profiler.window import Window
 
 MAX_NAMES = 3
@@ -57,7 +57,7 @@ def _session_owner(artifact: Artifact, session: Session) -> Owner:
 def _tags(text: str) -> dict[str, str]:
     """A comment with no keys is kept whole, as `comment`."""
     tags: dict[str, str] = {}
-    for comment in comments_in(text):
+    for comment in map(without_passwords, comments_in(text)):
         pairs = {key: unquote("".join(values)) for key, *values in _TAG.findall(comment)}
         tags |= pairs or {"comment": comment}
     return {key: value[:200] for key, value in tags.items()}

@@ -2,14 +2,14 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import pairwise
+from itertools import chain, pairwise
 from statistics import fmean
 
 from monitor.alerting.rules import Rule
-from monitor.artifacts import Artifact, ArtifactType
+from monitor.artifacts import Artifact
 from monitor.collectors.base import Target
 from monitor.collectors.definitions import definition_changes
 from monitor.collectors.prometheus import PrometheusCollector
@@ -17,9 +17,9 @@ from monitor.collectors.sessions import SessionCollector
 from monitor.collectors.settings import TUNED_SETTINGS
 from monitor.history.store import History
 from monitor.signals import Metric
-from monitor.workload.sessions import SESSIONS
-from monitor.workload.statements import STATEMENTS
-from profiler.description import shown_sql
+from monitor.sql.redaction import shown_sql
+from monitor.workload.sessions import SESSIONS, Session
+from monitor.workload.statements import STATEMENTS, counted_seconds, identify_statements
 from profiler.owners import Owner, owner_of
 from profiler.symptoms.detection import Symptom, find_symptoms
 from profiler.window import MAX_READINGS, Window, read_metrics
@@ -100,21 +100,17 @@ def _moment(at: float) -> datetime:
     return datetime.fromtimestamp(at, UTC)
 
 
-def _larger_of(one: dict[str, float], other: dict[str, float]) -> dict[str, float]:
-    return {name: max(one.get(name, 0), other.get(name, 0)) for name in one | other}
-
-
 def review_window(target: Target, since: float, until: float) -> Review:
     history = target.history
-    now, before = _tally(target, since, until), _tally(target, since - DAY_SECONDS, until - DAY_SECONDS)
+    now, before = _tallies(target, since, until)
 
     def top(field: str) -> tuple[Load, ...]:
-        """What has gone since the day before is listed too."""
+        """Includes what ran only the day before."""
         if now is None:
             return ()
         own, earlier = getattr(now, field), getattr(before, field, None)
         texts = (before.texts if before else {}) | now.texts
-        larger = _larger_of(own, earlier or {})
+        larger = {name: max(own.get(name, 0), (earlier or {}).get(name, 0)) for name in own | (earlier or {})}
         return tuple(
             Load(
                 name,
@@ -150,26 +146,33 @@ def _levels(history: History, since: float, until: float) -> tuple[Level, ...]:
     )
 
 
-def _tally(target: Target, since: float, until: float) -> _Tally | None:
+def _tallies(target: Target, since: float, until: float) -> list[_Tally | None]:
+    """For the window and for the day before. All figures come from the same samples, so the parts add up."""
     history, home = target.history, target.home_database
-    if not (samples := history.read(SESSIONS, since, until, at_most=MAX_SAMPLES)):
-        return None
-    active = [s for _, sample in samples for s in sample.sessions if s.is_active and s.is_client and not s.is_own]
+    spans = (since, until), (since - DAY_SECONDS, until - DAY_SECONDS)
+    samples = [[one for _, one in history.read(SESSIONS, *span, at_most=MAX_SAMPLES)] for span in spans]
+    slices = [[one for _, one in history.read(STATEMENTS, *span, at_most=MAX_READINGS)] for span in spans]
+    active = [
+        [s for one in day for s in one.sessions if s.is_active and s.is_client and not s.is_own] for day in samples
+    ]
+    statements = identify_statements(history, chain(*active), [*chain(*slices)], since)
 
-    def mean(names: Sequence[str]) -> dict[str, float]:
-        return {name: count / len(samples) for name, count in Counter(names).items()}
+    def tally(sessions: list[Session], count: int, counted: Iterable[Artifact]) -> _Tally:
+        def mean(names: Iterable[str]) -> dict[str, float]:
+            return {name: seen / count for name, seen in Counter(names).items()}
 
-    slices = [one for _, one in history.read(STATEMENTS, since, until, at_most=MAX_READINGS)]
-    counted: dict[Artifact, float] = defaultdict(float)
-    for delta in (delta for one in slices for delta in one.deltas):
-        counted[Artifact(ArtifactType.QUERY, delta.key, delta.database)] += delta.seconds
-    seconds, stored = sum(one.seconds for one in slices), history.texts({query.name for query in counted})
-    # The counters see the short statements that sampling misses, and sampling those that never ended.
-    queries = mean([s.statement.id_from(home) for s in active if s.query_key])
-    queries = _larger_of(queries, {query.id_from(home): spent / seconds for query, spent in counted.items()})
-    texts = {s.statement.id_from(home): s.query for s in active}
-    texts |= {query.id_from(home): stored[query.name] for query in counted if query.name in stored}
-    return _Tally(mean([s.wait for s in active]), mean([s.client for s in active]), queries, texts)
+        ran = [(statements.of(session), session.query) for session in sessions if session.query_key]
+        # A statement too brief to be sampled is listed after the others, in the order of its counted time.
+        texts = dict.fromkeys(counted, "") | dict(ran)
+        stored = history.texts({query.name for query in texts})
+        shown = {query.id_from(home): stored.get(query.name, text) for query, text in texts.items()}
+        queries = dict.fromkeys(shown, 0.0) | mean(query.id_from(home) for query, _ in ran)
+        return _Tally(mean(s.wait for s in sessions), mean(s.client for s in sessions), queries, shown)
+
+    return [
+        tally(sessions, len(day), counted_seconds(counters)) if day else None
+        for sessions, day, counters in zip(active, samples, slices, strict=True)
+    ]
 
 
 def _blockers(history: History, since: float, until: float) -> tuple[Blocker, ...]:

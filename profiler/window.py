@@ -15,7 +15,9 @@ from monitor.history.store import History, Sample, Stream
 from monitor.host.samples import HOST, HostSample
 from monitor.logs.parse import LogEntry
 from monitor.signals import Metric, Reading
+from monitor.sql.tokens import may_be_cut
 from monitor.watcher import COLLECTORS
+from monitor.workload.identities import StatementIndex
 from monitor.workload.pressure import Pressure
 from monitor.workload.sessions import SESSIONS, LockQueue, SessionSample
 from monitor.workload.statements import MAX_SESSION_SAMPLES, StatementLoad, workload_of
@@ -60,7 +62,22 @@ class Window:
         return workload_of(self.history, [sample for _, sample in self.samples], self.since, self.until)
 
     def statement(self, query: Artifact) -> StatementLoad | None:
-        return next((s for s in self.workload if query in (s.artifact, *s.aliases)), None)
+        return next((s for s in self.workload if s.is_known_as(query)), None)
+
+    def statement_with_text(self, text: str, database: str | None) -> StatementLoad | None:
+        """The statement that the log quotes. With no database, it looks in all of them."""
+        found = self._statements_by_text.find(text, database, is_cut=may_be_cut(text))
+        return self.statement(found) if found else None
+
+    @cached_property
+    def _statements_by_text(self) -> StatementIndex:
+        index = StatementIndex()
+        for one in self.workload:
+            if one.text and not (one.example and one.text == one.example.query):
+                index.add(one.artifact, one.text)
+            if one.example and (not one.example.is_query_cut or one.text == one.example.query):
+                index.add(one.artifact, one.example.query, is_cut=one.example.is_query_cut)
+        return index
 
     @cached_property
     def readings(self) -> list[tuple[float, Reading]]:

@@ -15,11 +15,11 @@ from monitor.logs.follow import LogFollower
 from monitor.logs.parse import parse_log
 from monitor.sql import redaction
 from monitor.sql.classification import command_of
+from monitor.sql.identity import fingerprint
+from monitor.sql.names import names_called, outline_of
 from monitor.units import parse_duration
 from profiler.plans.conditions import conjuncts
-from profiler.statements.named_objects import outline_of
 from profiler.statements.reading_form import NotPlannable, reading_form
-from profiler.statements.routines import names_called
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 
@@ -63,7 +63,7 @@ def test_no_literal_or_comment_survives_wherever_a_statement_is_cut(statement, c
 @given(names, literals, literals)
 def test_names_survive_and_values_do_not_change_a_statements_hash(name, one, other):
     assert redaction.without_literals(f"SELECT {one}, {name}") == " ".join(f"SELECT ?, {name}".split())
-    assert redaction.text_hash(f"SELECT {name} IN ({one})") == redaction.text_hash(f"SELECT {name} IN ({other}, $1);")
+    assert fingerprint(f"SELECT {name} IN ({one})") == fingerprint(f"SELECT {name} IN ({other}, $1);")
 
 
 @seeded

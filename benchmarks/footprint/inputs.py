@@ -16,8 +16,8 @@ from diagnosis.knowledge.learning.sections import section_tree
 from monitor.alerting.alerts import parse_body
 from monitor.logs.parse import parse_log
 from monitor.sql import redaction
+from monitor.sql.names import names_called
 from profiler.statements.reading_form import reading_form
-from profiler.statements.routines import names_called
 
 _LOGGED = "2026-01-31 03:02:11.500 UTC [7] ERROR:  "
 # Each has made a pattern of ours backtrack.

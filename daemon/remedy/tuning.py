@@ -10,10 +10,10 @@ from monitor import units
 from monitor.db.connection import Reader
 from monitor.db.guard.rules import Guard, Purpose
 from monitor.errors import CannotSee, Refused
-from monitor.sql.redaction import parameter_numbers
+from monitor.sql.names import outline_of
+from monitor.sql.tokens import parameter_numbers
 from monitor.watcher import Watcher
 from profiler.plans.explain import Plan, adopt, plan_statement
-from profiler.statements.named_objects import outline_of
 from profiler.window import Window
 
 RECENT_SECONDS = 900

@@ -7,7 +7,8 @@ from monitor.collectors.base import Collector, Target
 from monitor.db.connection import APPLICATION_NAME, Query
 from monitor.errors import BlindSpot
 from monitor.signals import Metric, Reading
-from monitor.sql.redaction import sql_without_passwords, text_hash
+from monitor.sql.identity import fingerprint
+from monitor.sql.redaction import sql_without_passwords
 from monitor.workload.sessions import (
     LOCKS_QUERY,
     SESSIONS,
@@ -131,5 +132,8 @@ class SessionCollector(Collector):
 
 
 def _fit_to_store(session: Session) -> Session:
-    key = session.query_key or (text_hash(session.query) if session.query else "")
-    return replace(session, query=sql_without_passwords(session.query), query_key=key)
+    query = sql_without_passwords(session.query)
+    key = session.query_key or (query and fingerprint(query))
+    return (
+        session if (query, key) == (session.query, session.query_key) else replace(session, query=query, query_key=key)
+    )

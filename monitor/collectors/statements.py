@@ -13,6 +13,7 @@ from monitor.db.connection import OWN_MARK, Query, Reader
 from monitor.db.facts import find_extension
 from monitor.errors import BlindSpot, CannotSee, QueryFailed
 from monitor.signals import Metric, Reading
+from monitor.sql.classification import TRANSACTION_CONTROL, command_of
 from monitor.sql.redaction import sql_without_passwords
 from monitor.workload.statements import STATEMENTS, StatementCounters, StatementSlice
 
@@ -22,7 +23,7 @@ TEXT_PAUSE_SECONDS = 60
 URGENT_TEXT_LOAD = 0.01
 """Reading text makes the server load its whole text file, so only a statement that matters may ask for it at once."""
 
-_TRANSACTION_CONTROL = ("BEGIN", "COMMIT", "SAVEPOINT", "RELEASE", "ROLLBACK", "DEALLOCATE")
+_SENT_BY_DRIVER = (*TRANSACTION_CONTROL, "DEALLOCATE")
 _SWITCHES = {"pg_stat_statements.track": "none", "compute_query_id": "off"}
 _NOT_CONVERTIBLE = ("22021", "22P05", "42883")
 _UNSEEN = "Statements are only sampled, since pg_stat_statements is"
@@ -86,8 +87,8 @@ class StatementCollector(Collector):
     def _is_own(self, row: StatementCounters, text: str) -> bool:
         # A marked COMMIT would be no use: from PostgreSQL 16 on it shares its id with everybody else's.
         is_our_role = row.role == self.target.known_facts().bare_role
-        is_unknown_or_control = text.upper().startswith(_TRANSACTION_CONTROL) or (not text and self._is_text_refused)
-        return OWN_MARK in text or (is_our_role and is_unknown_or_control)
+        is_unknown = not text and self._is_text_refused
+        return OWN_MARK in text or (is_our_role and (is_unknown or command_of(text) in _SENT_BY_DRIVER))
 
     def _texts(
         self, reader: Reader, home: StatementsHome, rows: list[StatementCounters], now: float, seconds: float

@@ -8,7 +8,7 @@ from monitor.artifacts import Artifact, ArtifactType
 from monitor.data.reader import DataReader
 from monitor.db.guard.references import query_references
 from monitor.errors import BlindSpot, CannotSee, NotAllowed, QueryFailed
-from monitor.sql.redaction import without_comments
+from monitor.sql.tokens import as_subquery
 
 MAX_FAILING_ROWS = 100_000
 MARKS = 200
@@ -42,7 +42,7 @@ class Check:
 
     @property
     def query(self) -> str:
-        return without_comments(self.sql).strip().rstrip("; \t\r\n")
+        return as_subquery(self.sql)
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class CheckResult:
 
 def only_running(query: str) -> str:
     """A check that works out every value of a query and returns no row, so that it can only pass or break."""
-    return f"SELECT 1 FROM ({without_comments(query).strip().rstrip(';')}) AS run WHERE length(ROW(run.*)::text) < 0"
+    return f"SELECT 1 FROM ({as_subquery(query)}) AS run WHERE length(ROW(run.*)::text) < 0"
 
 
 def run_check(reader: DataReader, check: Check, query: str | None = None) -> CheckResult:

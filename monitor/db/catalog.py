@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from monitor.db.connection import Query, Reader
+from monitor.sql.index_definitions import built_on_partitions, index_body
 
 
 @dataclass(frozen=True)
@@ -60,12 +61,12 @@ class Index:
 
     @property
     def is_partitioned(self) -> bool:
-        return " ON ONLY " in self.definition
+        return built_on_partitions(self.definition) != self.definition
 
     def is_copy_of(self, other: "Index") -> bool:
         """Whether the other is valid, and the same in all but its name and its uniqueness."""
-        is_alike = self.definition.partition(" USING ")[2] == other.definition.partition(" USING ")[2]
-        return other.is_valid and self.table_oid == other.table_oid and is_alike
+        is_candidate = other.is_valid and self.table_oid == other.table_oid
+        return is_candidate and index_body(self.definition) == index_body(other.definition)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,9 @@ from monitor.db.connection import APPLICATION_NAME, OWN_MARK
 from monitor.db.encodings import codec_of
 from monitor.logs.follow import Sought
 from monitor.logs.languages import CONTINUATIONS, ENGLISH_LABEL, has_labels, labels_in, language_of
-from monitor.sql.redaction import text_hash, without_literals, without_values
+from monitor.sql.classification import fills_from_query
+from monitor.sql.identity import fingerprint
+from monitor.sql.redaction import logged_sql, without_values
 from monitor.workload.sessions import FIX_APPLICATION_NAME
 
 DEFAULT_PREFIX = "%m [%p] "
@@ -45,7 +47,7 @@ _ABOUT_DATA = re.compile(
     r"|violates (?:not-null|unique|foreign key|check) constraint|contains duplicate rows|^could not create unique index"
     r"|cannot affect row a second time|^value too long|field overflow"
 )
-_LOAD = re.compile(r"^(?>.*?\binsert\s+into\b)(?>.*?\bselect\b).*?\bfrom\b|^refresh\s", re.IGNORECASE)
+_DEADLOCKED = re.compile(r"^Process \d+: ", re.MULTILINE)
 _CSV_COLUMNS = {
     "timestamp": 0, "user": 1, "dbname": 2, "pid": 3, "error_severity": 11, "state_code": 12,
     "message": 13, "detail": 14, "context": 18, "statement": 19, "application_name": 22,
@@ -99,12 +101,19 @@ class LogEntry:
 
     @property
     def is_failed_load(self) -> bool:
-        return self.is_about_data and bool(_LOAD.search(without_literals(self.statement[:5000])))
+        return self.is_about_data and fills_from_query(self.statement)
 
     @property
     def statement_artifact(self) -> Artifact:
-        """A statement that failed has no queryid."""
-        return Artifact(ArtifactType.LOG, text_hash(self.statement))
+        """Names a failed load. The log has no query id."""
+        return Artifact(ArtifactType.LOG, fingerprint(self.statement))
+
+    @property
+    def quoted_statements(self) -> list[str]:
+        """The statements of a deadlock, or else the one that failed or was slow."""
+        if self.message == "deadlock detected" and (deadlocked := _DEADLOCKED.split(self.detail)[1:]):
+            return [text.strip() for text in deadlocked]
+        return [text] if (text := self.statement or logged_sql(self.message)) else []
 
     @property
     def is_own(self) -> bool:

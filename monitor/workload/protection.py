@@ -2,17 +2,11 @@
 
 import re
 
-from monitor.sql.redaction import without_literals
+from monitor.sql.classification import is_backup_statement
 from monitor.workload.sessions import Session
 
 _BACKUP_APPLICATION = re.compile(
     r"pg_dump|pg_basebackup|pgbackrest|barman|wal-[ge]|probackup|pgcopydb|backup", re.IGNORECASE
-)
-# pg_dump can be given any application_name, but its statements give it away.
-_BACKUP_STATEMENT = re.compile(
-    r"^copy .* to stdout|\bpg_(?:backup_start|backup_stop|start_backup|stop_backup|export_snapshot)\b"
-    r"|^lock table .* in access share mode$",
-    re.IGNORECASE,
 )
 _GUARDING_SETTING = re.compile(
     r"fsync|synchronous_|full_page_writes|wal_(?!buffers)|data_sync_retry|zero_damaged_pages|ignore_"
@@ -35,7 +29,8 @@ def protected_as(session: Session) -> str | None:
         return "replication"
     if not session.is_client:
         return "one of the server's own processes"
-    if _BACKUP_APPLICATION.search(session.application) or _BACKUP_STATEMENT.search(without_literals(session.query)):
+    # pg_dump can be given any application_name, so its statements are checked too.
+    if _BACKUP_APPLICATION.search(session.application) or is_backup_statement(session.query):
         return "a backup"
     return None
 

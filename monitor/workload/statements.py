@@ -2,18 +2,21 @@
 
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.history.store import History, Stream
 from monitor.sql.classification import FETCHES, LOADS, WRITES, command_of
-from monitor.sql.redaction import text_hash
+from monitor.sql.names import names_called
+from monitor.workload.identities import SessionStatements
 from monitor.workload.protection import protected_as
 from monitor.workload.sessions import SESSIONS, Session, SessionSample
 
 MAX_SESSION_SAMPLES = 300
+EARLIER_SECONDS, EARLIER_SLICES = 600, 4
+"""How far back, and in how many reads of the counters, to look for the query id of a statement that has stalled."""
 LONG_SECONDS = 1.0
 """From here on, sampling sees a statement better than the counters, which wait for it to end."""
 SLOW_SECONDS = 0.25
@@ -77,7 +80,7 @@ class StatementLoad:
     text: str = ""
     """As pg_stat_statements has it, or else as a session ran it."""
     aliases: set[Artifact] = field(default_factory=set)
-    """What sessions called it before they knew its queryid."""
+    """The other keys that its sessions were recorded under, when they did not have its query id."""
     role: str | None = None
     """The one that it runs as, which a SET ROLE changes."""
     login_role: str | None = None
@@ -109,6 +112,9 @@ class StatementLoad:
     @property
     def command(self) -> str:
         return command_of(self.text)
+
+    def is_known_as(self, query: Artifact) -> bool:
+        return query == self.artifact or query in self.aliases
 
     @property
     def settings_role(self) -> str | None:
@@ -142,7 +148,9 @@ class StatementLoad:
         """How much of its time is its own work, and not a wait for somebody else."""
         if self.calls and self.latency < NOTICEABLE_SECONDS and self.waits.total() < MIN_SIGHTINGS:
             return 1
-        sleeps_inside = 0 if "pg_sleep" in self.text.lower() else self.share_waiting("Timeout:PgSleep")
+        sleeps_inside = self.share_waiting("Timeout:PgSleep")
+        if sleeps_inside and any(name.startswith("pg_sleep") for name in names_called(self.text)):
+            sleeps_inside = 0
         return 1 - self.share_waiting(*_NOT_WORKING) + sleeps_inside
 
     @property
@@ -213,14 +221,21 @@ def workload_of(history: History, samples: Sequence[SessionSample], since: float
     for place, counted in enumerate(slices):
         for delta in counted.deltas:
             deltas[Artifact(ArtifactType.QUERY, delta.key, delta.database)].append((place, delta))
-    for place, sample in enumerate(samples):
-        for session in sample.sessions:
-            ran_just_now = session.is_active or session.state_seconds <= sample.seconds
-            if session.is_client and session.query_key and ran_just_now and not session.is_own:
-                sightings[session.statement].append((place, session))
+    running = [
+        (place, session)
+        for place, sample in enumerate(samples)
+        for session in sample.sessions
+        if session.is_client and session.query_key and not session.is_own
+        if session.is_active or session.state_seconds <= sample.seconds
+    ]
+    statements = identify_statements(history, (session for _, session in running), slices, since)
+    aliases: dict[Artifact, set[Artifact]] = defaultdict(set)
+    for place, session in running:
+        sightings[artifact := statements.of(session)].append((place, session))
+        if artifact.name != session.query_key:
+            aliases[artifact].add(session.statement)
 
     texts = history.texts({artifact.name for artifact in {*deltas, *sightings}})
-    aliases = _merge_unidentified(sightings, {artifact: texts.get(artifact.name, "") for artifact in deltas})
     loads = [StatementLoad(artifact, aliases=aliases[artifact]) for artifact in {*deltas, *sightings}]
     logins = {(group.role, group.database) for sample in samples for group in sample.connections}
     for statement in loads:
@@ -254,21 +269,30 @@ def _login_role(
     return statement.role if (statement.role, statement.artifact.database) in logins else None
 
 
-def _merge_unidentified(
-    sightings: dict[Artifact, list[tuple[int, Session]]], counted_texts: dict[Artifact, str]
-) -> dict[Artifact, set[Artifact]]:
-    """A session has no queryid while its statement is parsed, or waits for a lock there. Returns each one's aliases."""
-    aliases: dict[Artifact, set[Artifact]] = defaultdict(set)
-    unidentified = {artifact for artifact, seen in sightings.items() if artifact.name == text_hash(seen[0][1].query)}
-    if unidentified:
-        seen_texts = {artifact: seen[0][1].query for artifact, seen in sightings.items()}
-        for artifact, text in (counted_texts | seen_texts).items():
-            alias = Artifact(ArtifactType.QUERY, text_hash(text), artifact.database)
-            if alias != artifact and alias in unidentified:
-                unidentified.remove(alias)
-                aliases[artifact].add(alias)
-                sightings[artifact] = sorted([*sightings[artifact], *sightings.pop(alias)], key=lambda seen: seen[0])
-    return aliases
+def identify_statements(
+    history: History, sessions: Iterable[Session], slices: Sequence[StatementSlice], since: float
+) -> SessionStatements:
+    """`slices` are the counters of the window that begins at `since`."""
+
+    def texts_of(slices: Iterable[StatementSlice]) -> dict[Artifact, str]:
+        counted = counted_seconds(slices)
+        texts = history.texts({statement.name for statement in counted})
+        return {statement: texts.get(statement.name, "") for statement in counted}
+
+    def earlier() -> dict[Artifact, str]:
+        return texts_of(
+            one for _, one in history.read(STATEMENTS, since - EARLIER_SECONDS, since, at_most=EARLIER_SLICES)
+        )
+
+    return SessionStatements(sessions, texts_of(slices), earlier)
+
+
+def counted_seconds(slices: Iterable[StatementSlice]) -> dict[Artifact, float]:
+    """Each statement's time by pg_stat_statements, heaviest first."""
+    spent: dict[tuple[str, str], float] = defaultdict(float)
+    for delta in (delta for one in slices for delta in one.deltas):
+        spent[delta.key, delta.database] += delta.seconds
+    return {Artifact(ArtifactType.QUERY, *key): spent[key] for key in sorted(spent, key=lambda key: -spent[key])}
 
 
 def _since_it_slowed(deltas: list[tuple[int, StatementCounters]]) -> list[tuple[int, StatementCounters]]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from monitor.db.catalog import Relation, Table, read_whole_table
 from monitor.db.connection import Reader
-from profiler.plans.conditions import Condition, Test, conjuncts, localised, read_condition
+from profiler.plans.conditions import Condition, Test, argument_of, conjuncts, localised, read_condition
 from profiler.plans.explain import PlanNode
 
 _SCANS = ("Seq Scan", "Index Scan", "Index Only Scan", "Bitmap Heap Scan")
@@ -113,8 +113,7 @@ def _wanted_order(scan: PlanNode, aliases: set[str]) -> tuple[str, ...]:
     if above and above.type == "Sort" and above.parent and above.parent.type == "Limit":
         keys = [localised(key, aliases) for key in above.fields["Sort Key"]]
     elif above and above.type == "Aggregate" and above.fields["Strategy"] == "Plain":
-        extremes = [re.fullmatch(r"(?:min|max)\((.*)\)", output) for output in above.fields.get("Output", ())]
-        keys = [localised(found[1] if found else "", aliases) for found in extremes]
+        keys = [localised(argument_of(one, "min", "max") or "", aliases) for one in above.fields.get("Output", ())]
         keys = keys[:1] if len(set(keys)) == 1 else []
     else:
         return ()

@@ -1,24 +1,18 @@
 """Reads the conditions that EXPLAIN prints.
 
-The server brackets every operation, so splitting at the top level is enough. Unlike a parser's round trip, that
-keeps the server's own spelling, which an expression index has to match.
+They are read as tokens, since they are not always valid SQL (`hashed SubPlan 1`). The server brackets every operation,
+so the outermost tokens give the structure. Each part keeps the server's spelling, which an expression index must match.
 """
 
-import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
-from monitor.sql.redaction import parameter_numbers
+from monitor.sql.parser import Kind
+from monitor.sql.tokens import VALUE, Token, find_phrase, spliced, split_at, text_of, tokens_of, words_of
 
-_NAME = r'(?:"(?:[^"]|"")+"|[^\W\d][\w$]*)'
-_QUOTED = re.compile(r"""'(?:[^']|'')*'|"(?:[^"]|"")*\"""")
-_REFERENCE = re.compile(
-    rf"'(?:[^']|'')*'|::{_NAME}(?:\.{_NAME})?|(?P<alias>{_NAME})\.(?P<column>(?>{_NAME}))(?!\()|{_NAME}"
-)
-_OPERATOR = re.compile(r" (?:OPERATOR\(_*\)|[-+*/<>=~!@#%^&|`?]+)(?: ANY| ALL)? ")
-_RELABELLED = re.compile(rf"\(({_NAME})\)::text")
-_PREFIX_PATTERN = re.compile(r"'[^%_'][^%_]*%'::\w+")
+_PUNCTUATION = ("(", ")", "[", "]", ".", ",", "::")
+_FLAG_TESTS: tuple[list[str], ...] = ([], ["is", "null"], ["is", "true"], ["is", "false"])
 
 
 class Test(StrEnum):
@@ -61,90 +55,154 @@ class Condition:
         """The column, and the type that it is cast to before it is compared."""
         if self.test not in (Test.EQUAL, Test.RANGE):
             return None
-        if self.column and f"({self.column})::text" in self.text:
+        if self.column and self.is_compared_as_text:
             return self.column, "text"
-        cast = re.fullmatch(rf"\(({_NAME})\)::(.+)", self.key)
-        return (cast[1], cast[2]) if cast and cast[1] in self.columns else None
+        cast = cast_of(self.key)
+        return cast if cast and cast[0] in self.columns else None
+
+    @property
+    def is_compared_as_text(self) -> bool:
+        tokens = tokens_of(self.text)
+        casts = (cast_of(text_of(self.text, tokens[place : place + 5])) for place in range(len(tokens)))
+        return (self.key, "text") in casts
+
+    @property
+    def is_join(self) -> bool:
+        """Whether it compares with a column of another table."""
+        return bool(aliases_in(self.operand))
+
+    @property
+    def parameter(self) -> int | None:
+        """The number of the first $n that it compares with."""
+        return next((int(token.text[1:]) for token in tokens_of(self.operand) if token.kind is Kind.PARAMETER), None)
+
+    @property
+    def is_operand_a_parameter(self) -> bool:
+        """Alone, or with a cast."""
+        cast = cast_of(self.operand)
+        return self.parameter is not None and (cast[0] if cast else self.operand) == f"${self.parameter}"
 
 
-def masked(text: str) -> str:
-    """The same length, with _ for all that is quoted or inside brackets."""
-    depth, characters = 0, []
-    for character in _QUOTED.sub(lambda quoted: "_" * len(quoted[0]), text):
-        depth -= character in ")]"
-        characters.append("_" if depth else character)
-        depth += character in "(["
-    return "".join(characters)
+def _unbracketed(tokens: list[Token]) -> list[Token]:
+    while len(tokens) > 2 and tokens[0].word == "(" and all(one.depth > tokens[0].depth for one in tokens[1:-1]):
+        tokens = tokens[1:-1]
+    return tokens
 
 
-def unbracketed(text: str) -> str:
-    while re.fullmatch(r"\(_*\)", masked(text)):
-        text = text[1:-1]
-    return text
-
-
-def split(text: str, separator: str) -> list[str]:
-    text, parts = unbracketed(text), []
-    for part in masked(text).split(separator):
-        parts.append(text[: len(part)])
-        text = text[len(part) + len(separator) :]
-    return parts
+def _split(text: str, word: str) -> list[str]:
+    tokens = _unbracketed(tokens_of(text))
+    return [text_of(text, part) for part in split_at(tokens, word, tokens[0].depth)] if tokens else [""]
 
 
 def conjuncts(text: str) -> list[str]:
-    parts = split(text, " AND ")
+    parts = _split(text, "and")
     return parts if len(parts) == 1 else [conjunct for part in parts for conjunct in conjuncts(part)]
 
 
-def _bare(name: str) -> str:
-    return name[1:-1].replace('""', '"') if name.startswith('"') else name
+def cast_of(expression: str) -> tuple[str, str] | None:
+    """The value and the type, if the expression is a cast."""
+    parts = split_at(tokens_of(expression), "::", 0)
+    return (text_of(expression, _unbracketed(parts[0])), text_of(expression, parts[1])) if len(parts) == 2 else None
+
+
+def argument_of(expression: str, *functions: str) -> str | None:
+    """What is between the brackets, if the expression is a call of one of these functions."""
+    tokens = tokens_of(expression)
+    is_call = len(tokens) > 3 and tokens[0].word in functions and all(token.depth for token in tokens[2:-1])
+    return text_of(expression, tokens[2:-1]) if is_call else None
+
+
+def _column_references(tokens: list[Token]) -> Iterator[tuple[Token, Token]]:
+    """Each alias.column. A type, function or collation with its schema is not one."""
+    words = ["", *(token.word for token in tokens), ""]
+    for before, alias, dot, column, after in zip(words, tokens, tokens[1:], tokens[2:], words[4:], strict=False):
+        if alias.is_name and dot.word == "." and column.is_name and before not in ("::", "collate") and after != "(":
+            yield alias, column
+
+
+def aliases_in(text: str) -> set[str]:
+    return {alias.name for alias, _ in _column_references(tokens_of(text))}
 
 
 def localised(text: str, aliases: Collection[str]) -> tuple[str, tuple[str, ...], bool]:
-    """The text without our aliases, our columns in it, and whether it needs anything else."""
-    columns: list[str] = []
-    foreign: list[str] = []
-
-    def replace(reference: re.Match[str]) -> str:
-        if not reference["alias"]:
-            foreign.extend([reference[0]] if reference[0] in ("SubPlan", "InitPlan") else [])
-            return reference[0]
-        is_ours = _bare(reference["alias"]) in aliases
-        (columns if is_ours else foreign).append(reference["column"])
-        return reference["column"] if is_ours else reference[0]
-
-    local = _REFERENCE.sub(replace, text)
-    return local, tuple(dict.fromkeys(columns)), bool(foreign or parameter_numbers(text))
+    """The text without these aliases, their columns in it, and whether it needs a parameter, subplan or other table."""
+    tokens = tokens_of(text)
+    references = list(_column_references(tokens))
+    own = [(alias, column) for alias, column in references if alias.name in aliases]
+    needs_more = len(own) < len(references) or any(
+        token.kind is Kind.PARAMETER or token.text in ("SubPlan", "InitPlan") for token in tokens
+    )
+    local = spliced(text, ((alias.start, column.start, "") for alias, column in own))
+    return local, tuple(dict.fromkeys(column.text for _, column in own)), needs_more
 
 
 def index_key(expression: str) -> str:
     """Spelled one way, whether it comes from a plan or from an index's definition."""
-    expression = unbracketed(expression)
-    return relabelled[1] if (relabelled := _RELABELLED.fullmatch(expression)) else expression
+    tokens = _unbracketed(tokens_of(expression))
+    match tokens:
+        case [Token(word="("), column, Token(word=")"), Token(word="::"), Token(word="text")] if column.is_name:
+            return column.text
+    return text_of(expression, tokens)
+
+
+def _comparison(text: str) -> tuple[str, str, str] | None:
+    """The left side, the operator and the right side of the outermost operation."""
+    tokens = _unbracketed(tokens_of(text))
+    for place, token in enumerate(tokens):
+        if not place or token.depth > tokens[0].depth:
+            continue
+        if token.text == "OPERATOR":  # An extension's operator, such as citext's, prints as OPERATOR(public.=).
+            end = place + (find_phrase(tokens[place:], ")") or 0)
+        elif token.kind is Kind.SYMBOL and token.word not in _PUNCTUATION:
+            end = place
+        else:
+            continue
+        operator, right = tokens[end - (end > place)].text, tokens[end + 1 :]
+        if right and right[0].word in ("any", "all"):
+            operator, right = f"{operator} {right[0].text}", right[1:]
+        return text_of(text, tokens[:place]), operator, text_of(text, right)
+    return None
+
+
+def is_equality(conjunct: str) -> bool:
+    comparison = _comparison(conjunct) if len(_split(conjunct, "or")) == 1 else None
+    return comparison is not None and comparison[1] in ("=", "= ANY")
+
+
+def _flag_in(text: str) -> str | None:
+    """The column in `flag`, `NOT flag` or `flag IS NULL`."""
+    tokens = tokens_of(text)
+    tokens = tokens[1:] if tokens and tokens[0].word == "not" else tokens
+    return tokens[0].text if tokens and [token.word for token in tokens[1:]] in _FLAG_TESTS else None
+
+
+def _is_prefix_pattern(operand: str) -> bool:
+    if words_of(operand)[:2] != [VALUE, "::"]:
+        return False
+    pattern = tokens_of(operand)[0].text[1:-1]
+    return len(pattern) > 1 and pattern.endswith("%") and {"%", "_"}.isdisjoint(pattern[:-1])
 
 
 def read_condition(conjunct: str, aliases: Collection[str], lookups: float = 1) -> Condition:
-    conjunct = unbracketed(conjunct)
+    conjunct = text_of(conjunct, _unbracketed(tokens_of(conjunct)))
     text, columns, needs_more = localised(conjunct, aliases)
 
     def condition(test: Test = Test.OTHER, key: str = "", operator: str = "", operand: str = "") -> Condition:
         return Condition(text, columns, test, key, operator, operand, not needs_more, lookups)
 
-    if len(arms := split(conjunct, " OR ")) > 1:
+    if len(arms := _split(conjunct, "or")) > 1:
         (test, key), *others = dict.fromkeys((arm.test, arm.key) for arm in (read_condition(a, aliases) for a in arms))
         return condition(test, key, "OR") if test is Test.EQUAL and not others else condition()
-    if flag := re.fullmatch(rf"(?:NOT )?({_NAME})(?: IS (?:NULL|TRUE|FALSE))?", text):
-        return condition(Test.EQUAL, flag[1], "IS") if flag[1] in columns else condition()
-    if not (found := _OPERATOR.search(masked(conjunct))):
+    if flag := _flag_in(text):
+        return condition(Test.EQUAL, flag, "IS") if flag in columns else condition()
+    if not (found := _comparison(conjunct)):
         return condition()
 
-    # A schema's own operator, such as citext's, prints as OPERATOR(public.=).
-    operator = re.sub(r"OPERATOR\(.*\.(.*?)\)", r"\1", conjunct[found.start() : found.end()].strip())
-    left, right = localised(conjunct[: found.start()], aliases), localised(conjunct[found.end() :], aliases)
+    left, operator, right = localised(found[0], aliases), found[1], localised(found[2], aliases)
     if right[1] and not left[1]:
         left, right, operator = right, left, MIRRORED.get(operator, "")
     (key, key_columns, key_needs_more), (operand, operand_columns, _) = left, right
     if not key_columns or key_needs_more or operand_columns:
         return condition()
-    is_prefix = operator == "~~" and _PREFIX_PATTERN.fullmatch(operand)
+    is_prefix = operator == "~~" and _is_prefix_pattern(operand)
     return condition(Test.PREFIX if is_prefix else TESTS.get(operator, Test.OTHER), index_key(key), operator, operand)

@@ -13,7 +13,7 @@ from monitor.db.catalog import relations_named
 from monitor.db.connection import Reader
 from monitor.db.guard.rules import Guard, Purpose
 from monitor.errors import CannotSee, NotAllowed, QueryFailed
-from monitor.sql.redaction import parameter_numbers
+from monitor.sql.tokens import parameter_numbers
 from monitor.workload.statements import StatementLoad
 from profiler.statements.reading_form import NotPlannable, ReadingForm, reading_form, typed_variants
 

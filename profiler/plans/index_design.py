@@ -1,17 +1,17 @@
 """The narrowest index that would serve one access to a table."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from monitor.db.catalog import Index, Relation, Table
 from monitor.db.connection import Reader
+from monitor.sql.names import names_called
+from monitor.sql.tokens import VALUE, has_phrase, words_of
 from monitor.workload.statements import StatementLoad
 from profiler.plans.accesses import Access
-from profiler.plans.conditions import Condition, Test, index_key
+from profiler.plans.conditions import Condition, Test, cast_of, index_key
 from profiler.plans.explain import Plan
 from profiler.plans.sampling import TableSample
-from profiler.statements.routines import names_called
 
 MAX_KEYS = 4
 MIN_GAIN = 2
@@ -23,6 +23,8 @@ SPARED_SHARE = 0.95
 GUESSED_SHARES = {Test.EQUAL: 0.005, Test.RANGE: 0.1, Test.PREFIX: 0.005, Test.CONTAINS: 0.005}
 """For a value that a driver sent apart from the text, where the sample cannot help."""
 
+_COMPARISON_CASTS = ("numeric", "double precision", "bigint", "integer", "bpchar")
+"""The server casts a column to these to match a value of the wrong type. The fix is in the query, not an index."""
 _GIN_TYPES = ("jsonb", "tsvector")
 _TEXT_TYPES = ("text", "character varying", "character")
 
@@ -126,16 +128,16 @@ def can_be_indexed(reader: Reader, condition: Condition, table: Table) -> bool:
     if len(types) == 0:  # A system column.
         return False
     if condition.test is Test.CONTAINS:
-        return condition.key.startswith("to_tsvector('") or (
+        return words_of(condition.key)[:3] == ["to_tsvector", "(", VALUE] or (
             bool(condition.column) and all(type in _GIN_TYPES or type.endswith("[]") for type in types)
         )
     if condition.column:
         # A number compared as text is the query's mistake: no index on the column would be used.
-        return f"({condition.column})::text" not in condition.text or types <= set(_TEXT_TYPES)
-    if re.fullmatch(r"\([^()]*\)::(?:numeric|double precision|bigint|integer|bpchar)", condition.key):
+        return not condition.is_compared_as_text or types <= set(_TEXT_TYPES)
+    if (cast := cast_of(condition.key)) and cast[0] in condition.columns and cast[1] in _COMPARISON_CASTS:
         return False
     # What is computed from a timestamptz depends on the session's time zone, so the server will not index it.
-    zoned = "timestamp with time zone" in types and "AT TIME ZONE" not in condition.key
+    zoned = "timestamp with time zone" in types and not has_phrase(condition.key, "at time zone")
     never_immutable = """SELECT FROM pg_proc WHERE proname = ANY (%s::name[])
                          GROUP BY proname HAVING NOT bool_or(provolatile = 'i')"""
     return not zoned and not reader.run(never_immutable, (names_called(condition.key),))

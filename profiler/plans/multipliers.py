@@ -1,11 +1,11 @@
 """The parts of a plan that multiply its work: joins that pair too much, and subqueries that run for each row."""
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from profiler.plans.conditions import conjuncts, masked, split, unbracketed
+from monitor.sql.tokens import tokens_of
+from profiler.plans.conditions import aliases_in, conjuncts, is_equality
 from profiler.plans.explain import PlanNode
 
 MANY_PAIRS = 100_000
@@ -68,8 +68,12 @@ def _per_row(root: PlanNode) -> Iterator[PerRow]:
 
 
 def _is_hashed(subplan: PlanNode) -> bool:
-    name, above = subplan.fields.get("Subplan Name", ""), subplan.parent
-    return above is not None and any(re.search(rf"hashed {re.escape(name)}\b", text) for text in above.expressions())
+    """The expression that uses it says so: `hashed SubPlan 1`."""
+    wanted = ["hashed", *subplan.fields.get("Subplan Name", "").split()[:2]]
+    texts = (
+        ([token.text for token in tokens_of(text)] for text in subplan.parent.expressions()) if subplan.parent else ()
+    )
+    return any(words[place : place + 3] == wanted for words in texts for place in range(len(words)))
 
 
 def _is_lateral(inner: PlanNode) -> bool:
@@ -90,20 +94,15 @@ def wide_joins(root: PlanNode) -> list[WideJoin]:
         if node.type == "Nested Loop" and pairs >= MANY_PAIRS and not _depends_on(inner, outer):
             tests = conjuncts(node.fields["Join Filter"]) if "Join Filter" in node.fields else []
             flaw: Literal["no condition", "no equality", "nested loop"] = "no equality" if tests else "no condition"
-            found.append(WideJoin(node, "nested loop" if any(map(_is_equality, tests)) else flaw, pairs))
+            found.append(WideJoin(node, "nested loop" if any(map(is_equality, tests)) else flaw, pairs))
         elif node.rows * wanted >= MANY_PAIRS and node.rows >= FAN_OUT * _widest_scan(node):
             found.append(WideJoin(node, "fan-out", node.rows))
     return sorted(found, key=lambda join: -join.pairs)
 
 
-def _is_equality(test: str) -> bool:
-    return len(split(test, " OR ")) == 1 and " = " in masked(unbracketed(test))
-
-
 def _depends_on(inner: PlanNode, outer: PlanNode) -> bool:
-    aliases = [re.escape(node.fields["Alias"]) for node in outer.walk() if "Alias" in node.fields]
-    named = re.compile(rf'(?<![\w.])"?(?:{"|".join(aliases)})"?\.')
-    return bool(aliases) and any(named.search(text) for node in inner.walk() for text in node.expressions())
+    aliases = {node.fields["Alias"] for node in outer.walk() if "Alias" in node.fields}
+    return any(aliases & aliases_in(text) for node in inner.walk() for text in node.expressions())
 
 
 def _widest_scan(join: PlanNode) -> float:

@@ -1,6 +1,5 @@
 """What the counters and the statistics say of one table that a statement reads, where no plan can be had."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,6 +8,7 @@ from math import prod
 from monitor.db.catalog import Relation
 from monitor.db.connection import Reader
 from monitor.db.role_functions import ColumnShape
+from monitor.sql.tokens import tokens_of
 from monitor.workload.statements import StatementLoad
 from profiler.plans.conditions import Condition, Test, index_key
 from profiler.plans.index_design import (
@@ -155,8 +155,12 @@ def _with_joins(counted: CountedLookup, others: Sequence[CountedLookup], passed:
 def _as_indexed(condition: Condition, counted: CountedLookup) -> Condition:
     """The server spells an expression with casts and brackets of its own."""
 
-    def bare(key: str) -> str:
-        return re.sub(r"::[a-z ]+|[()\s]", "", key)
+    def bare(key: str) -> list[str]:
+        kept, is_type = [], False
+        for token in tokens_of(key):
+            is_type = token.word == "::" or (is_type and token.is_name)
+            kept += [] if is_type or token.word in ("(", ")") else [token.text]
+        return kept
 
     keys = (index_key(key) for index in counted.lookup.table.indexes for key in index.keys)
     return replace(condition, key=next((key for key in keys if bare(key) == bare(condition.key)), condition.key))

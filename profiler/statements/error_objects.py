@@ -13,7 +13,8 @@ from monitor.db.connection import Query, Reader
 from monitor.db.guard.rules import Guard, Purpose
 from monitor.errors import NotAllowed, QueryFailed
 from monitor.logs.parse import LogEntry
-from profiler.statements.named_objects import Name, outline_of, resolve
+from monitor.sql.names import Name, outline_of
+from profiler.statements.named_objects import resolve
 
 _SETTINGS = {
     "due to statement timeout": "statement_timeout",

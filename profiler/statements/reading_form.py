@@ -1,6 +1,5 @@
 """Turns a recorded statement into one that a read-only role can plan."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, product
@@ -8,22 +7,30 @@ from itertools import islice, product
 from sqlglot import exp
 
 from monitor.errors import CannotSee
-from monitor.sql.redaction import parameter_numbers, replace_parameters, without_literals
+from monitor.sql.classification import wrapper_length
+from monitor.sql.parser import Kind
+from monitor.sql.tokens import (
+    VALUE,
+    Token,
+    parameter_number,
+    parameter_numbers,
+    replace_parameters,
+    spliced,
+    text_of,
+    tokens_of,
+    words_of,
+)
 from profiler.statements.syntax import MAX_SQL_LENGTH, Unparsed, parse_statements
 
 DEEP_OFFSET = 1000
 MAX_TYPE_GUESSES = 12
 """Each wrong one is an error in the server's log."""
 
-_WRAPPER = re.compile(r"^\s*(?:prepare\s.*?\bas|declare\s(?>.*?\bcursor\b).*?\bfor)\s+", re.IGNORECASE | re.DOTALL)
-# pg_stat_statements writes $n even where the grammar wants a literal.
-_TYPED_PARAMETER = re.compile(
-    r"\b(interval|date|timestamptz|timestamp(?: with(?:out)? time zone)?|uuid|jsonb)\s+(\$\d+)", re.IGNORECASE
-)
-_EXTRACT_PARAMETER = re.compile(r"\bextract\s*\(\s*(\$\d+)\s+from\b", re.IGNORECASE)
-_ANCHORED = re.compile(
-    r"(?:[=<>]|\b(?:limit|offset|like|between|and|any\s*\())\s*\$(\d+)\b(?!\s*(?:[-+*/]|is\b))|\$(\d+)::", re.IGNORECASE
-)
+_KEYWORD_TYPES = (
+    "timestamp with time zone", "timestamp without time zone", "timestamp", "time", "interval", "numeric", "json",
+    "text",
+)  # fmt: skip
+_GIVE_TYPE = ("=", "<", ">", "<=", ">=", "<>", "!=", "@>", "limit", "offset", "like", "between", "and")
 _COMMON_TYPES = ("integer", "text", "bigint", "timestamptz")
 _WRITES = (exp.Insert, exp.Update, exp.Delete, exp.Merge)
 
@@ -41,8 +48,28 @@ class ReadingForm:
 
 
 def parseable(text: str) -> str:
-    text = _EXTRACT_PARAMETER.sub(r"date_part(\1,", _TYPED_PARAMETER.sub(r"(\2::\1)", _WRAPPER.sub("", text)))
-    return text.strip().rstrip(";")
+    """Without PREPARE or DECLARE, and valid where pg_stat_statements wrote $n for what must be a literal."""
+    tokens = tokens_of(text)
+    words = [token.word for token in tokens]
+    first = wrapper_length(words)
+    edits = [(0, tokens[first - 1].end, "")] if first else []
+    for place, token in enumerate(tokens):
+        if place <= first or token.kind is not Kind.PARAMETER:
+            continue
+        if words[place - 2 : place + 2] == ["extract", "(", VALUE, "from"]:
+            edits.append((tokens[place - 2].start, tokens[place + 1].end, f"date_part({token.text},"))
+        elif type := _type_at_end(tokens[max(0, place - 4) : place]):
+            edits.append((type[0].start, token.end, f"({token.text}::{text_of(text, type)})"))
+    return spliced(text, edits).strip().rstrip(";")
+
+
+def _type_at_end(tokens: list[Token]) -> list[Token]:
+    """The type name that these tokens end with, if any. Nothing else puts a name directly before a value."""
+    words = [token.word for token in tokens]
+    if tokens[-1].kind is Kind.NAME:
+        return tokens[-3:] if words[-2:-1] == ["."] else tokens[-1:]
+    types = (type.split() for type in _KEYWORD_TYPES)
+    return next((tokens[-len(type) :] for type in types if words[-len(type) :] == type), [])
 
 
 def reading_form(text: str) -> ReadingForm:
@@ -53,7 +80,7 @@ def reading_form(text: str) -> ReadingForm:
     try:
         parsed = parse_statements(text)
     except Unparsed as failure:
-        if without_literals(text).lower().startswith(("select", "with")):
+        if words_of(text)[:1] in (["select"], ["with"]):
             return ReadingForm(renumbered(text), frozenset())
         raise NotPlannable(str(failure)) from None
     if len(parsed) != 1:
@@ -107,12 +134,22 @@ def _rows_to_change(write: exp.Update | exp.Delete) -> exp.Select:
 
 def typed_variants(sql: str) -> Iterator[str]:
     """Guesses at the types of the parameters that nothing beside them gives one: all alike, and then one at a time."""
-    loose = sorted(
-        parameter_numbers(sql) - {int(number) for found in _ANCHORED.findall(sql) for number in found if number}
-    )
+    loose = sorted(parameter_numbers(sql) - set(_typed_parameters(sql)))
     groups = [loose, *([number] for number in loose if len(loose) > 1)] if loose else []
     for group, type in islice(product(groups, _COMMON_TYPES), MAX_TYPE_GUESSES):
         yield replace_parameters(sql, {number: f"(${number}::{type})" for number in group})
+
+
+def _typed_parameters(sql: str) -> Iterator[int]:
+    """Those that are cast, or that take their type from what they are compared with."""
+    tokens = tokens_of(sql)
+    words = ["", "", *(token.word for token in tokens), ""]
+    for token, earlier, before, after in zip(tokens, words, words[1:], words[3:], strict=False):
+        is_compared = before in _GIVE_TYPE or (earlier, before) == ("any", "(")
+        if token.kind is Kind.PARAMETER and (
+            after == "::" or (is_compared and after not in ("+", "-", "*", "/", "is"))
+        ):
+            yield parameter_number(token)
 
 
 def renumbered(sql: str) -> str:

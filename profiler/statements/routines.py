@@ -1,51 +1,58 @@
-"""What a function's body calls, and its statements in a form that can be planned."""
+"""The statements in a function's body, in a form that can be planned."""
 
-import re
+from collections.abc import Iterator
 from itertools import count
 
-from monitor.sql.redaction import without_comments, without_literals
+from monitor.sql.names import names_called as names_called
+from monitor.sql.tokens import Token, find_phrase, spliced, split_at, tokens_of
 
 MAX_STATEMENTS = 8
 _FIRST_VARIABLE = 100
-"""Clear of the function's own $n."""
-
-_NAME = r'(?:"(?:[^"]|"")+"|[^\W\d][\w$]*)'
-_WORD = re.compile(r'(?:"((?:[^"]|"")*+)"?|([^\W\d][\w$]*))(\s*\()?')
-_START = re.compile(r"\(\s*SELECT\b|\b(?:SELECT|PERFORM|UPDATE|DELETE\s+FROM|WITH)\b", re.IGNORECASE)
-_INTO = re.compile(rf"\bINTO\s+(?:STRICT\s+)?{_NAME}(?:\.{_NAME})?(?:\s*,\s*{_NAME}(?:\.{_NAME})?)*", re.IGNORECASE)
-_DECLARATIONS = re.compile(r"\bDECLARE\b(.*?)\bBEGIN\b", re.IGNORECASE | re.DOTALL)
-
-
-def names_called(text: str) -> list[str]:
-    """In any language, and in text that is cut off. A word such as ANY is in no catalog, and drops out there."""
-    names = _WORD.findall(without_literals(text))
-    return sorted({quoted.replace('""', '"') or bare.lower() for quoted, bare, bracket in names if bracket})
+"""The first $n for variables, well above the function's own parameters."""
 
 
 def statements_in(body: str, arguments: list[str]) -> list[str]:
-    """Each variable becomes a parameter. What this gets wrong simply fails to plan."""
-    body = without_comments(body)
-    declared = [part.split()[0] for block in _DECLARATIONS.findall(body) for part in block.split(";") if part.strip()]
-    names = "|".join(map(re.escape, ["NEW", "OLD", *filter(None, arguments), *declared]))
-    variable, numbers = (
-        re.compile(rf"""(?<![\w."'])(?:{names})\b(?:\.{_NAME})?""", re.IGNORECASE),
-        count(_FIRST_VARIABLE),
-    )
-    found = []
-    for part in body.split(";"):
-        if start := _START.search(part):
-            text = _bracketed(part[start.start() :]) if start[0].startswith("(") else part[start.start() :]
-            text = re.sub(
-                r"^PERFORM\b", "SELECT", re.split(r"(?i)\bLOOP\b", _INTO.sub("", text))[0], flags=re.IGNORECASE
-            )
-            found.append(variable.sub(lambda _: f"${next(numbers)}", text))
-    return found[:MAX_STATEMENTS]
+    """Each variable becomes a parameter. A statement that this gets wrong simply fails to plan."""
+    parts = split_at(tokens_of(body), ";")
+    variables, numbers = {"new", "old", *filter(None, arguments), *_declared(parts)}, count(_FIRST_VARIABLE)
+    queries = [query for part in parts if (query := _query_in(part))][:MAX_STATEMENTS]
+    return [
+        spliced(body[: query[-1].end], [(0, query[0].start, ""), *_edits(query, variables, numbers)]).strip()
+        for query in queries
+    ]
 
 
-def _bracketed(text: str) -> str:
-    depth = 0
-    for place, character in enumerate(text):
-        depth += (character == "(") - (character == ")")
-        if not depth:
-            return text[1:place]
-    return text
+def _declared(parts: list[list[Token]]) -> Iterator[str]:
+    is_declaring = False
+    for part in parts:
+        if (declare := find_phrase(part, "declare")) is not None:
+            is_declaring, part = True, part[declare + 1 :]
+        is_declaring = is_declaring and bool(part) and part[0].word != "begin"
+        if is_declaring:
+            yield part[0].name
+
+
+def _query_in(tokens: list[Token]) -> list[Token]:
+    """From its first word to the bracket that closes it, or to the LOOP that it feeds."""
+    if (start := find_phrase(tokens, "select", "perform", "update", "delete from", "with")) is None:
+        return []
+    query = tokens[start:]
+    ends = (place for place, token in enumerate(query) if token.depth < query[0].depth or token.word == "loop")
+    return query[: next(ends, None)]
+
+
+def _edits(query: list[Token], variables: set[str], numbers: Iterator[int]) -> Iterator[tuple[int, int, str]]:
+    words, place = [*(token.word for token in query), "", "", ""], 0
+    while place < len(query):
+        token, last = query[place], place
+        if token.word == "perform" and not place:
+            yield token.start, token.end, "SELECT"
+        elif token.word == "into" and words[place - 1] != "insert":
+            last += 1 + (words[place + 1] == "strict")
+            while words[last + 1] in (".", ","):
+                last += 2
+            yield token.start, query[min(last, len(query) - 1)].end, ""
+        elif token.is_name and token.name in variables and words[place - 1] != ".":
+            last += 2 * (words[place + 1] == "." and place + 2 < len(query))
+            yield token.start, query[last].end, f"${next(numbers)}"
+        place = last + 1

@@ -1,9 +1,7 @@
-"""Parses SQL within limits, since parsing holds the interpreter, and with it the webhook."""
+"""Parses SQL with sqlglot, for lineage and rewriting. It has limits, since parsing blocks the webhook's threads."""
 
 import logging
-import re
 import sys
-from itertools import accumulate
 from typing import Any, TypeVar
 
 import sqlglot
@@ -11,7 +9,7 @@ from sqlglot import exp
 from sqlglot.parsers.postgres import PostgresParser
 
 from monitor.errors import CannotSee
-from monitor.sql.redaction import without_literals
+from monitor.sql.tokens import tokens_of
 
 Node = TypeVar("Node", bound=exp.Expr)
 
@@ -29,15 +27,13 @@ class Unparsed(CannotSee):
     pass
 
 
-def parse_statements(text: str, *, is_lenient: bool = False) -> list[exp.Expr]:
+def parse_statements(text: str) -> list[exp.Expr]:
     if len(text) > MAX_SQL_LENGTH:
         raise Unparsed(f"its SQL is over {MAX_SQL_LENGTH:,} characters long")
-    brackets = re.findall(r"[][()]", without_literals(text))
-    if max(accumulate(1 if bracket in "([" else -1 for bracket in brackets), default=0) > MAX_SQL_DEPTH:
+    if any(token.depth > MAX_SQL_DEPTH for token in tokens_of(text)):
         raise Unparsed(f"its SQL is nested over {MAX_SQL_DEPTH} deep")
-    level = sqlglot.ErrorLevel.IGNORE if is_lenient else sqlglot.ErrorLevel.IMMEDIATE
     try:
-        trees = _Bounded(_LEAST_NODES + _NODES_PER_CHARACTER * len(text), level).parse(
+        trees = _Bounded(_LEAST_NODES + _NODES_PER_CHARACTER * len(text)).parse(
             sqlglot.tokenize(text, "postgres"), text
         )
     except (
@@ -46,7 +42,7 @@ def parse_statements(text: str, *, is_lenient: bool = False) -> list[exp.Expr]:
         AttributeError,
         IndexError,
         TypeError,
-    ):  # It trips on nonsense.
+    ):  # sqlglot raises all of these on invalid SQL.
         raise Unparsed("its SQL could not be parsed") from None
     return [tree for tree in trees if tree and not isinstance(tree, exp.Semicolon)]
 
@@ -54,8 +50,8 @@ def parse_statements(text: str, *, is_lenient: bool = False) -> list[exp.Expr]:
 class _Bounded(PostgresParser):
     """Its own max_nodes raises an error that its backtracking catches."""
 
-    def __init__(self, nodes: int, level: sqlglot.ErrorLevel) -> None:
-        super().__init__(error_level=level, dialect="postgres")
+    def __init__(self, nodes: int) -> None:
+        super().__init__(error_level=sqlglot.ErrorLevel.IMMEDIATE, dialect="postgres")
         self._nodes_left = nodes
 
     def validate_expression(self, expression: Node, args: list[Any] | None = None) -> Node:

@@ -1,9 +1,9 @@
 import pytest
 
+from monitor.sql.identity import fingerprint
 from monitor.sql.redaction import (
     document_without_secrets,
     sql_without_passwords,
-    text_hash,
     without_literals,
     without_passwords,
     without_values,
@@ -51,8 +51,8 @@ def test_a_message_keeps_its_objects_and_loses_its_values(message, shown):
 
 
 def test_statements_that_differ_only_in_values_hash_alike():
-    assert text_hash("SELECT a FROM t WHERE b IN (1, 2)") == text_hash("SELECT a FROM t\nWHERE b IN ($1, $2, $3);")
-    assert text_hash("SELECT a FROM t") != text_hash("SELECT b FROM t")
+    assert fingerprint("SELECT a FROM t WHERE b IN (1, 2)") == fingerprint("SELECT a FROM t\nWHERE b IN ($1, $2, $3);")
+    assert fingerprint("SELECT a FROM t") != fingerprint("SELECT b FROM t")
 
 
 @pytest.mark.parametrize(

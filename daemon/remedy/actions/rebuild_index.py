@@ -11,6 +11,7 @@ from diagnosis.fixes.actions.indexes import RebuildIndex
 from monitor.collectors.limits import INVALID_QUERY
 from monitor.db.connection import Reader
 from monitor.errors import Refused
+from monitor.sql.index_definitions import index_body
 
 _TRANSIENT = re.compile(r"_cc(?:new|old)\d*$")
 
@@ -37,7 +38,7 @@ class RebuildIndexRunner(Runner[RebuildIndex]):
         action = self.action
         table = table_named(self.admin.reader, action.table)
         for index in table.indexes if table else ():
-            is_twin = index.definition.partition(" USING ")[2] == action.definition.partition(" USING ")[2]
+            is_twin = index_body(index.definition) == index_body(action.definition)
             is_new = index.name not in (action.index, *action.invalid_beside)
             if is_twin and is_new and not index.is_valid and _TRANSIENT.search(index.bare_name):
                 drop_concurrently(self.admin, index.name)

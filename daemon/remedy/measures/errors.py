@@ -12,7 +12,7 @@ from monitor.collectors.statements import StatementCollector
 from monitor.errors import CannotSee, Refused
 from monitor.logs.parse import LogEntry
 from monitor.signals import Metric
-from monitor.sql.redaction import text_hash
+from monitor.sql.identity import fingerprint
 from monitor.workload.statements import StatementLoad
 from profiler.window import Window
 
@@ -81,7 +81,7 @@ class ErrorMeter(Meter[ErrorsStop]):
 
     def _is_its_work(self, statement: StatementLoad) -> bool:
         if self.measure.statement_hash:
-            return text_hash(statement.text) == self.measure.statement_hash
+            return fingerprint(statement.text) == self.measure.statement_hash
         return self.measure.role in (None, statement.settings_role)
 
 

@@ -5,7 +5,7 @@ from daemon.remedy.measures.old_sessions import OldSessions
 from diagnosis.fixes.measures import QueueClears
 from monitor import units
 from monitor.artifacts import Artifact
-from monitor.sql.redaction import text_hash
+from monitor.sql.identity import fingerprint
 from monitor.workload.sessions import LockQueue, SessionSample
 from profiler.window import Window
 
@@ -57,4 +57,4 @@ class QueueMeter(Meter[QueueClears]):
 def _statements_in(queue: LockQueue, sample: SessionSample) -> frozenset[tuple[str | None, str]]:
     """By their text: one that waits to be parsed has no query id yet, and the same one, once prepared, has."""
     waiters = (sample.by_pid[pid] for pid in queue.waiters if pid in sample.by_pid)
-    return frozenset((waiter.database, text_hash(waiter.query)) for waiter in waiters)
+    return frozenset((waiter.database, fingerprint(waiter.query)) for waiter in waiters)

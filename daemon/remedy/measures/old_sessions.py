@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from diagnosis.fixes.actions.base import ActionData
-from monitor.sql.redaction import parameter_numbers
+from monitor.sql.tokens import parameter_numbers
 from monitor.watcher import Watcher
 from monitor.workload.sessions import Session, read_sessions
 

@@ -1,6 +1,5 @@
 """A fault that is given as one statement. Nothing that its author says of it is believed: its object is measured."""
 
-import re
 from collections.abc import Iterator
 from functools import partial
 
@@ -12,11 +11,12 @@ from daemon.replay.pipelines.damage import Damage, Site
 from daemon.replay.pipelines.environment import Environment, Role
 from daemon.replay.pipelines.plays import fixed_environment, play_damage
 from daemon.replay.stage import DidNotHold
+from monitor.sql.tokens import find_phrase, tokens_of
 
 PROPOSED = "proposed"
 NOT_ALLOWED = "begins with no UPDATE, DELETE, INSERT, ALTER TABLE or CREATE OR REPLACE VIEW"
 
-_ALLOWED = re.compile(r"\s*(UPDATE|DELETE|INSERT|ALTER\s+TABLE|CREATE\s+OR\s+REPLACE\s+VIEW)\s", re.IGNORECASE)
+_ALLOWED = ("update", "delete", "insert", "alter table", "create or replace view")
 _RELATIONS = """
     SELECT format('%I.%I', nspname, relname), relkind,
            ARRAY(SELECT quote_ident(attname) FROM pg_attribute
@@ -33,7 +33,7 @@ State = dict[tuple[str, str | None], object]
 
 
 def is_allowed(sql: str) -> bool:
-    return bool(_ALLOWED.match(sql))
+    return find_phrase(tokens_of(sql), *_ALLOWED) == 0
 
 
 def proposed_fault(name: str, sql: str) -> Fault | None:

@@ -3,14 +3,13 @@
 import re
 from collections.abc import Iterator
 
-from sqlglot import exp
-
 from diagnosis.knowledge.learning.sections import Block
 from monitor.db.guard.known import reaches_into_the_server
 from monitor.db.guard.references import query_references
 from monitor.errors import CannotSee
-from monitor.sql.redaction import without_comments
-from profiler.data.lineage.parsing import parse
+from monitor.sql import parser
+from monitor.sql.names import relations_in
+from monitor.sql.tokens import parameter_numbers, without_comments
 
 # At a statement's start: of the block, after another, after psql's prompt, or as psql's argument.
 _IN_CODE = re.compile(
@@ -34,11 +33,14 @@ def queries_in(block: Block) -> Iterator[str]:
 
 def reads_the_catalog(query: str) -> bool:
     """Whether it reads only the catalog, and names no particular object as an example query would."""
-    tree = parse(query)
-    tables = [table.name for table in tree.find_all(exp.Table)]
+    (tree,) = parser.parse(query)
+    tables = [table.name for table in relations_in(tree)]
     has_a_name = any(
-        one.is_string and isinstance(one.parent, exp.EQ) and "name" in one.parent.sql()
-        for one in tree.find_all(exp.Literal)
+        parser.words(test.name) == ["="]
+        and parser.enum_name(test, "kind") == "AEXPR_OP"
+        and any(side.a_const.HasField("sval") for side in (test.lexpr, test.rexpr))
+        and any("name" in word.sval for word in parser.find_all(test, "String"))
+        for test in parser.find_all(tree, "A_Expr")
     )
     return bool(tables) and all(name.startswith("pg_") for name in tables) and not has_a_name
 
@@ -46,10 +48,10 @@ def reads_the_catalog(query: str) -> bool:
 def _only_reads(query: str) -> bool:
     """Judged by the text alone. The SQL guard checks each function in the catalog before the query runs."""
     try:
-        calls = query_references(query).of_sort("function")
-        tree = parse(query)
+        references = query_references(query)
     except CannotSee:
         return False
-    has_blanks = tree.find(exp.Placeholder, exp.Parameter) or re.search(r"'<[^']*>'|\{\{|\$\{|\.\.\.", query)
-    is_of_the_server = tree.find(exp.Table) or any(name.startswith("pg_") for name in calls)
+    calls = references.of_sort("function")
+    has_blanks = parameter_numbers(query) or re.search(r"'<[^']*>'|\{\{|\$\{|\.\.\.", query)
+    is_of_the_server = references.of_sort("relation") or any(name.startswith("pg_") for name in calls)
     return bool(is_of_the_server) and not has_blanks and not any(map(reaches_into_the_server, calls))
