@@ -1,6 +1,5 @@
 """One session or prepared transaction holds a lock that others wait for."""
 
-import re
 from collections.abc import Iterator
 from typing import Literal
 
@@ -17,7 +16,7 @@ from diagnosis.tools.observations import Observations
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.signals import Metric, Sign, error_signal, wait_signal
-from monitor.sql.redaction import without_literals
+from monitor.sql.classification import command_title
 from monitor.workload.protection import spared_as
 from monitor.workload.sessions import Session
 
@@ -103,10 +102,7 @@ def _named(session: Session) -> str:
 
 
 def _command(session: Session) -> str:
-    words = re.match(
-        r"(?:create|alter|drop|refresh)(?: unique)? \w+|\w+", without_literals(session.query), re.IGNORECASE
-    )
-    return f"{words[0].upper() if words else 'statement'} (pid {session.pid})"
+    return f"{command_title(session.query) or 'statement'} (pid {session.pid})"
 
 
 def _summary(holding: LockHolder, gate: Session | None) -> str:

@@ -17,7 +17,7 @@ from diagnosis.tools.statements.load_patterns import CommitWaits, DominantWait
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.signals import Metric, Sign
-from monitor.sql.redaction import text_hash
+from monitor.sql.identity import fingerprint
 
 SLOW_COMMIT_MICROSECONDS = 1000
 """A commit_delay this long exceeds the WAL flush that it is meant to share, on any SSD."""
@@ -122,7 +122,7 @@ def _errors(observations: Observations, state: SettingState) -> Iterator[Finding
 
 
 def _errors_stop(error: RepeatedError, role: str | None) -> ErrorsStop:
-    statement = text_hash(error.entry.statement) if error.entry.statement else None
+    statement = fingerprint(error.entry.statement) if error.entry.statement else None
     return ErrorsStop(
         message=error.entry.shown_message, statement_hash=statement, role=role, diagnosed_rate=error.per_second
     )

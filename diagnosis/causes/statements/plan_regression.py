@@ -20,7 +20,7 @@ from diagnosis.tools.statements.plans import PlanShape
 from monitor import units
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric, Sign
-from monitor.sql.redaction import parameter_numbers
+from monitor.sql.tokens import parameter_numbers
 from profiler.plans.accesses import Access
 
 MORE_BLOCKS, MORE_ROWS = 5, 3

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from diagnosis.fixes.actions.base import ActionData, Reach
+from monitor.sql.index_definitions import built_concurrently, built_on_partitions
 
 
 class NewIndex(BaseModel, frozen=True):
@@ -97,9 +98,9 @@ class KeptIndex(BaseModel, frozen=True):
     def builds(self) -> dict[str, str]:
         """By name. A partitioned index comes last, when it only has to adopt its partitions' own."""
         stored = {self.name: self.definition} if self.partitions is None else self.partitions
-        builds = {name: text.replace("CREATE INDEX", "CREATE INDEX CONCURRENTLY", 1) for name, text in stored.items()}
+        builds = {name: built_concurrently(text) for name, text in stored.items()}
         if self.partitions is not None:
-            builds[self.name] = self.definition.replace(" ON ONLY ", " ON ", 1)
+            builds[self.name] = built_on_partitions(self.definition)
         return builds
 
 

@@ -13,8 +13,8 @@ from monitor.artifacts import Artifact, ArtifactType, relation_of, setting_artif
 from monitor.errors import CannotSee, QueryFailed
 from monitor.logs.parse import LogEntry
 from monitor.signals import Metric, Sign
-from monitor.sql.redaction import text_hash
-from profiler.description import shown_sql
+from monitor.sql.identity import fingerprint
+from monitor.sql.redaction import shown_sql
 from profiler.graph.artifact_graph import Edge
 from profiler.plans.explain import plan_statement
 from profiler.statements.error_objects import Named, object_named, setting_behind
@@ -77,9 +77,8 @@ def group_errors(context: ToolContext, metric: Artifact) -> RepeatedErrors:
     """Finds the errors that repeat, the object that each names, and the setting or sequence behind it."""
     errors = []
     for entry, rate in (_logged(context) or _unlogged(context))[:MAX_GROUPS]:
-        shape = text_hash(entry.statement)
-        ran = (s for s in context.window.workload if entry.statement and text_hash(s.text) == shape)
-        query = next((statement.artifact for statement in ran), None)
+        statement = context.window.statement_with_text(entry.statement, entry.database)
+        query = statement.artifact if statement else None
         setting = setting_behind(entry.message, context.description.tuned_settings)
         named = _named(context, entry, entry.database or (query.database if query else None), query)
         is_to_blame = setting and (setting != "search_path" or named.is_off_the_path)
@@ -111,7 +110,7 @@ def _logged(context: ToolContext) -> list[tuple[LogEntry, float]]:
     for entry in window.log:
         if entry.is_error and not _FOLLOW_ON_ERRORS.match(entry.message):
             # A translated message is not shown, so its statement tells it from the others.
-            sender = text_hash(entry.statement) if entry.is_translated else None
+            sender = fingerprint(entry.statement) if entry.is_translated else None
             groups[re.sub(r"\b\d+\b", "?", entry.shown_message), sender].append(entry)
     # Only so many entries of each read are kept, but all are counted.
     kept = sum(map(len, groups.values()))

@@ -11,9 +11,10 @@ from monitor.artifacts import Artifact, ArtifactType
 from monitor.db.catalog import Relation, Table, read_table
 from monitor.db.connection import Query, Reader
 from monitor.signals import Sign
+from monitor.sql.names import outline_of
 from profiler.graph.artifact_graph import Edge
 from profiler.plans.conditions import index_key
-from profiler.statements.named_objects import outline_of, written_relation
+from profiler.statements.named_objects import written_relation
 
 MAX_DEPTH = 4
 """Cascades that are followed, to bound the catalog reads."""

@@ -15,6 +15,7 @@ from monitor.db.catalog import Index, Table, table_names
 from monitor.db.connection import Query
 from monitor.errors import CannotSee
 from monitor.signals import Sign
+from monitor.sql.tokens import has_phrase
 from profiler.graph.artifact_graph import Edge
 from profiler.statements.named_objects import written_relation
 
@@ -170,7 +171,7 @@ def inspect_index(context: ToolContext, artifact: Artifact) -> IndexState:
 
 def _may_repeat(reader: DataReader, table: Table, index: Index) -> bool:
     keys = ", ".join(index.keys)
-    counted = "true" if "NULLS NOT DISTINCT" in index.definition else f"ROW({keys}) IS NOT NULL"
+    counted = "true" if has_phrase(index.definition, "nulls not distinct") else f"ROW({keys}) IS NOT NULL"
     rows = f"{table.relation.name} WHERE {counted} AND ({index.predicate or 'true'})"
     try:
         return bool(

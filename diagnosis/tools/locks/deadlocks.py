@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import starmap
 
 from diagnosis.tools.context import ToolContext
 from diagnosis.tools.registry import Observation, signs_if, tool
@@ -14,13 +15,14 @@ from monitor.db.connection import Reader
 from monitor.errors import CannotSee
 from monitor.logs.parse import LogEntry
 from monitor.signals import Metric, Sign
-from profiler.description import shown_sql
+from monitor.sql.identity import fingerprint
+from monitor.sql.names import Name, outline_of
+from monitor.sql.redaction import shown_sql
 from profiler.graph.artifact_graph import Edge
-from profiler.statements.named_objects import Name, outline_of, resolve
+from profiler.statements.named_objects import resolve
 
 ENTRIES_READ = 20
 
-_STATEMENT = re.compile(r"^Process \d+: (.*?)(?=^Process \d+: |\Z)", re.MULTILINE | re.DOTALL)
 _RELATION_LOCK = re.compile(r"(?:on|of) relation (\d+) of database")
 _ROW_OF = re.compile(r'in relation "(.*)"')
 
@@ -56,8 +58,8 @@ def read_deadlocks(context: ToolContext, metric: Artifact) -> Deadlocks:
     window = context.window
     logged = [entry for entry in window.recent_log if entry.message == "deadlock detected"]
     cycles = [(sample, session) for _, sample in window.samples for session in sample.in_cycles()]
-    texts = [text for entry in logged[-ENTRIES_READ:] for text in _STATEMENT.findall(entry.detail)]
-    texts = texts or [session.query for _, session in cycles[-ENTRIES_READ:]]
+    quoted = [(text, entry.database) for entry in logged[-ENTRIES_READ:] for text in entry.quoted_statements]
+    texts = [text for text, _ in quoted] or [session.query for _, session in cycles[-ENTRIES_READ:]]
     oids = [int(oid) for entry in logged[-ENTRIES_READ:] for oid in _RELATION_LOCK.findall(entry.detail)]
     for sample, session in cycles[-ENTRIES_READ:]:
         own = [lock for lock in sample.locks if lock.pid == session.pid and (lock.type == "tuple" or not lock.granted)]
@@ -73,9 +75,10 @@ def read_deadlocks(context: ToolContext, metric: Artifact) -> Deadlocks:
             break
     counted = sum(value for _, value in window.series(Metric.DEADLOCKS)) > 0
     count = len(logged) or len({frozenset(s.pid for s in sample.in_cycles()) for sample, _ in cycles}) or counted
-    shown = tuple(dict.fromkeys(map(shown_sql, texts)))[:4]
+    shown = tuple({fingerprint(text): shown_sql(text) for text in texts}.values())[:4]
     is_one_and_past = len(logged) == 1 and not cycles and logged[0].at < window.recorded_since
-    waiting = frozenset(session.statement for _, session in cycles)
+    sampled = (window.statement(query) for query in {session.statement for _, session in cycles})
+    waiting = frozenset(one.artifact for one in (*sampled, *starmap(window.statement_with_text, quoted)) if one)
     found = Deadlocks(metric, count, tuple(tables), shown, waiting, is_one_and_past)
     context.saw(metric, found.summary)
     for table in tables:

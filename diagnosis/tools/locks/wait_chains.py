@@ -11,8 +11,8 @@ from monitor.artifacts import Artifact, ArtifactType, session_artifact
 from monitor.db.catalog import table_names
 from monitor.errors import CannotSee
 from monitor.signals import Sign
+from monitor.sql.redaction import shown_sql
 from monitor.workload.sessions import SESSIONS, LockQueue, Session, SessionSample
-from profiler.description import shown_sql
 from profiler.graph.artifact_graph import Edge
 
 STILL_THERE_SECONDS = 5

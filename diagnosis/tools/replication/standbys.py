@@ -12,8 +12,8 @@ from monitor.artifacts import Artifact, ArtifactType, setting_artifact
 from monitor.collectors.wal import WAL, Follower
 from monitor.errors import CannotSee
 from monitor.signals import Metric, Sign
-from monitor.sql.redaction import text_hash
-from profiler.description import shown_sql
+from monitor.sql.identity import fingerprint
+from monitor.sql.redaction import shown_sql
 from profiler.graph.artifact_graph import Edge
 
 LONG_READ_SECONDS = 1
@@ -129,11 +129,13 @@ def read_recovery_conflicts(context: ToolContext, artifact: Artifact) -> Recover
     if not count and not holds_up_replay:
         return RecoveryConflicts(artifact, 0, None, None, False)
 
-    cancelled = {text_hash(entry.statement) for entry in logged if entry.statement}
+    cancelled = {fingerprint(entry.statement) for entry in logged if entry.statement}
     readers = [s for _, sample in window.samples for s in sample.sessions if s.is_client and s.query_key]
     ages = Counter[Artifact]()
     for reader in readers:
-        if text_hash(reader.query) in cancelled or (not cancelled and reader.transaction_seconds >= LONG_READ_SECONDS):
+        if fingerprint(reader.query) in cancelled or (
+            not cancelled and reader.transaction_seconds >= LONG_READ_SECONDS
+        ):
             ages[reader.statement] += 1
     statement = next(filter(None, (window.statement(query) for query, _ in ages.most_common())), None)
     reason = logged[-1].detail if logged else None

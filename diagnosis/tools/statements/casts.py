@@ -1,6 +1,5 @@
 """Is a column cast before it is compared, so that its index cannot be used?"""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from monitor.db.catalog import Table
 from monitor.db.connection import Reader
 from monitor.errors import QueryFailed
 from monitor.signals import Sign
-from monitor.sql.redaction import parameter_numbers
+from monitor.sql.tokens import parameter_numbers
 from profiler.graph.artifact_graph import Edge
 from profiler.plans.accesses import Access
 from profiler.plans.conditions import index_key
@@ -100,13 +99,13 @@ def _driver_cast(reader: Reader, planned: PlannedStatement, access: Access) -> C
         return None
     count, guess = len(parameter_numbers(planned.plan.form.sql)), None
     for condition in access.costliest.by_index:
-        parameter = re.search(r"\$(\d+)", condition.operand)
+        parameter = condition.parameter
         if not parameter or condition.column not in table.columns:
             continue
         for type in _WIDER_TYPES.get(table.columns[condition.column].type.rpartition(".")[2], ()):
             guess = guess or Cast(table, condition.column, type, True, is_by_driver=True, is_proved=False)
             for others in (type, *_OTHERS_SENT_AS) if count > 1 else (type,):
-                types = [type if number == int(parameter[1]) else others for number in range(1, count + 1)]
+                types = [type if number == parameter else others for number in range(1, count + 1)]
                 with suppress(QueryFailed):
                     if _is_same(explain(reader, planned.plan.form.sql, planned.plan.settings, types), planned):
                         return Cast(table, condition.column, type, True, is_by_driver=True)

@@ -9,6 +9,8 @@ from monitor.artifacts import Artifact, ArtifactType, setting_artifact
 from monitor.collectors.definitions import DefinitionChange
 from monitor.history.store import Change
 from monitor.signals import Sign
+from monitor.sql.names import names_in
+from monitor.sql.tokens import tokens_of
 from profiler.baselines.usual_plans import KeptPlan, usual_plan
 from profiler.graph.artifact_graph import Edge
 
@@ -61,8 +63,8 @@ def compare_with_past(context: ToolContext, query: Artifact) -> StatementChanges
     tables = {relation.name for access in accesses for relation in (access.table.relation, *access.table.parts)}
 
     def concerns_it(change: DefinitionChange) -> bool:
-        bare_name = (change.relation or change.artifact.name).rpartition(".")[2].strip('"')
-        is_named = change.relation in tables or bare_name.lower() in statement.text.lower()
+        bare_name = tokens_of(change.relation or change.artifact.name)[-1].name
+        is_named = change.relation in tables or bare_name in names_in(statement.text)
         return change.artifact.database == query.database and is_named
 
     usable = {index.bare_name for access in accesses for index in access.table.indexes if index.is_valid}

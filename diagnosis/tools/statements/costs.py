@@ -1,6 +1,5 @@
 """What a statement cost in the window."""
 
-import re
 from dataclasses import dataclass, replace
 
 from diagnosis.tools.context import ToolContext
@@ -9,9 +8,10 @@ from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.signals import Sign
 from monitor.sql.classification import LOADS, WRITES
+from monitor.sql.redaction import shown_sql
+from monitor.sql.tokens import has_phrase
 from monitor.workload.statements import NOTICEABLE_SECONDS, SLOWDOWN, CallCost, StatementLoad
 from profiler.baselines.usual_plans import usual_cost
-from profiler.description import shown_sql
 from profiler.graph.artifact_graph import Edge
 
 # Loads are in cores kept busy, before `ServerSize.load_scale`.
@@ -62,7 +62,7 @@ class StatementCost(Observation):
 
     @property
     def has_plan(self) -> bool:
-        return re.search(r"\b(select|update|delete|table)\b", self.statement.text, re.IGNORECASE) is not None
+        return has_phrase(self.statement.text, "select", "update", "delete", "table")
 
     @property
     def has_slowed(self) -> bool:

@@ -1,6 +1,5 @@
 """Does the planner know how many rows it is dealing with?"""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -15,7 +14,7 @@ from monitor.db.catalog import Relation, Table, column_statistics
 from monitor.db.connection import Reader
 from monitor.errors import QueryFailed
 from monitor.signals import Sign
-from monitor.sql.redaction import replace_parameters
+from monitor.sql.tokens import replace_parameters
 from profiler.graph.artifact_graph import Edge
 from profiler.plans.accesses import Access, Scan, read_accesses
 from profiler.plans.conditions import Condition, Test, index_key
@@ -29,8 +28,6 @@ WRONG_ROWS = 200
 MAX_TABLES = 8
 MAX_PARTS = 3
 FREQUENT_VALUES = 300
-
-_PARAMETER = re.compile(r"\(?\$(\d+)\)?(?:::[\w ]+)?")
 
 
 @dataclass(frozen=True)
@@ -124,19 +121,17 @@ def _estimates(reader: Reader, planned: PlannedStatement, access: Access, scan: 
             yield _with_consequence(estimate(column, own), scan)
             continue
         for condition in own:
-            parameter = _PARAMETER.fullmatch(condition.operand)
+            parameter = condition.parameter if condition.is_operand_a_parameter else None
             if parameter and (value := _value_missed(reader, sample, table, part, condition)):
-                text = replace_parameters(condition.text, {int(parameter[1]): value})
+                text = replace_parameters(condition.text, {parameter: value})
                 supposed = estimate(column, [replace(condition, text=text)])
-                if supposed.factor >= WRONG_FACTOR and (
-                    again := _replanned(reader, planned, part, int(parameter[1]), value)
-                ):
+                if supposed.factor >= WRONG_FACTOR and (again := _replanned(reader, planned, part, parameter, value)):
                     yield _with_consequence(replace(supposed, is_value_assumed=True), again)
 
 
 def _joint_estimate(reader: Reader, planned: PlannedStatement, access: Access, scan: Scan) -> list[Estimate]:
     """The planner takes columns as independent, and knows nothing of an expression."""
-    conditions = [c for c in (*scan.by_index, *scan.by_filter) if c.columns and "." not in c.operand]
+    conditions = [c for c in (*scan.by_index, *scan.by_filter) if c.columns and not c.is_join]
     columns = tuple(dict.fromkeys(name for c in conditions for name in c.columns if name in access.table.columns))
     if not columns or (len(columns) == 1 and all(c.column for c in conditions)) or scan.node.runs() > 1:
         return []
@@ -183,7 +178,7 @@ def _with_consequence(estimate: Estimate, scan: Scan) -> Estimate:
     passed_over = {condition.key for condition in scan.by_filter} & leading_keys
     choice = None
     if estimate.expected < estimate.actual:
-        is_looked_up = any(not condition.is_self_contained and "." in condition.operand for condition in scan.by_index)
+        is_looked_up = any(condition.is_join for condition in scan.by_index)
         if not is_looked_up and any(node.type == "Nested Loop" for node in scan.node.upward()):
             choice = "a nested loop"
         elif estimate.column in entered_by and passed_over:

@@ -10,11 +10,12 @@ from monitor import units
 from monitor.artifacts import Artifact, ArtifactType, setting_artifact
 from monitor.db.catalog import table_names
 from monitor.signals import Metric, Sign
+from monitor.sql.names import outline_of
+from monitor.sql.redaction import shown_sql
 from monitor.workload.pressure import ROW_WAITS, Pressure, Stall
 from monitor.workload.statements import LONG_SECONDS, StatementLoad
-from profiler.description import shown_sql
 from profiler.graph.artifact_graph import Edge
-from profiler.statements.named_objects import outline_of, resolve
+from profiler.statements.named_objects import resolve
 
 BULK_ROWS, BULK_BYTES = 50, 2**17
 """Rows, or bytes of WAL, per call. A statement that writes this much is already batched."""

@@ -1,8 +1,8 @@
 """The functions, triggers and policies that a statement invokes, which its plan does not show."""
 
-import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from diagnosis.tools.context import ToolContext, table_artifact
 from diagnosis.tools.indexes.trials import IndexTrial, index_trials
@@ -14,13 +14,15 @@ from monitor.db.catalog import split_name
 from monitor.db.connection import Query, Reader
 from monitor.errors import CannotSee
 from monitor.signals import Sign
-from monitor.sql.redaction import without_comments
+from monitor.sql.names import names_called, outline_of
+from monitor.sql.parser import Kind
+from monitor.sql.tokens import has_phrase, tokens_of, words_of
 from monitor.workload.statements import StatementLoad
 from profiler.graph.artifact_graph import Edge
 from profiler.plans.accesses import read_accesses
 from profiler.plans.explain import plan_statement
-from profiler.statements.named_objects import outline_of, resolve, written_relation
-from profiler.statements.routines import names_called, statements_in
+from profiler.statements.named_objects import resolve, written_relation
+from profiler.statements.routines import statements_in
 
 SECONDS_PER_COST = 0.00002
 """The planner's unit on a slow machine."""
@@ -34,16 +36,21 @@ MAX_ROUTINES = 8
 
 _EVENTS = {"INSERT": 4, "COPY FROM": 4, "DELETE": 8, "UPDATE": 16, "MERGE": 28}
 """As pg_trigger.tgtype has them."""
-_DOES_WORK = re.compile(
-    r"\b(from|perform|execute|insert|update|call|crypt|regexp_\w+|repeat|to_tsvector)\b|~", re.IGNORECASE
-)
+_WORK_WORDS = ("from", "perform", "execute", "insert", "update", "call", "~", "~*", "!~", "!~*")
+_COSTLY_CALLS = ("crypt", "regexp_", "repeat", "to_tsvector")
 _SLOW_PATTERNS = {
-    "sleeps": r"\bpg_sleep",
-    "loops": r"\bloop\b|\bgenerate_series\b",
-    "calls another server": r"\bdblink|\bhttp_?\w*\s*\(",
-    "rebuilds a whole relation": r"\b(refresh\s+materialized|analyze\s|truncate\s|create\s+(temp\w*\s+)?table)",
-    "takes locks": r"\block\s+table|pg_advisory",
-    "reads system views": r"\b(from|join)\s+(pg_|information_schema)",
+    "sleeps": ("pg_sleep", "pg_sleep_for", "pg_sleep_until"),
+    "loops": ("loop", "generate_series"),
+    "calls another server": ("dblink", "dblink_exec", "dblink_connect", "http (", "http_get", "http_post", "http_put"),
+    "rebuilds a whole relation": (
+        "refresh materialized",
+        "analyze",
+        "truncate",
+        "create table",
+        "temp table",
+        "temporary table",
+    ),
+    "takes locks": ("lock table", "pg_advisory_lock", "pg_advisory_xact_lock"),
 }
 
 
@@ -141,7 +148,7 @@ def find_nested_work(context: ToolContext, query: Artifact) -> NestedCode:
     with context.server(database) as reader:
         written = written_relation(reader, statement.text)
         oids = [relation.oid for relation in resolve(reader, outline_of(statement.text).relations)]
-        events = _EVENTS.get(statement.command, 0) | _EVENTS["UPDATE"] * ("DO UPDATE" in statement.text.upper())
+        events = _EVENTS.get(statement.command, 0) | _EVENTS["UPDATE"] * has_phrase(statement.text, "do update")
         attached = reader.rows(_ATTACHED_QUERY, oids=oids, written=written.oid if written else 0, events=events)
         called = reader.rows(_FUNCTIONS_QUERY, names=names_called(statement.text))
     context.saw(query)
@@ -189,9 +196,10 @@ def inspect_function(context: ToolContext, artifact: Artifact) -> FunctionBody:
         plans = sorted(inner, key=lambda planned: -planned.plan.root.cost)
         costly = [planned for planned in plans[:1] if planned.plan.root.cost >= COSTLY]
         trials = [trial for planned in costly for trial in index_trials(reader, planned)]
-    text = without_comments("\n".join(one.body for one in family))
-    slow_patterns = tuple(name for name, pattern in _SLOW_PATTERNS.items() if re.search(pattern, text, re.IGNORECASE))
-    is_trivial = bool(text) and not slow_patterns and not _DOES_WORK.search(text)
+    text = "\n".join(one.body for one in family)
+    slow_patterns = _slow_patterns_in(text)
+    does_work = has_phrase(text, *_WORK_WORDS) or any(name.startswith(_COSTLY_CALLS) for name in names_called(text))
+    is_trivial = bool(text) and not slow_patterns and not does_work
     counted = sum(one.counted_seconds for one in family)
     body = FunctionBody(artifact, function.language, slow_patterns, counted, 0, tuple(trials), "", is_trivial)
     if plans:
@@ -202,6 +210,18 @@ def inspect_function(context: ToolContext, artifact: Artifact) -> FunctionBody:
         context.saw(table, trial.summary)
         context.link(artifact, Edge.READS, table, Sign.DISCARDS_ROWS)
     return body
+
+
+def _slow_patterns_in(body: str) -> tuple[str, ...]:
+    # EXECUTE takes its statement as a string.
+    strings = [token.text.strip("'$") for token in tokens_of(body) if token.kind is Kind.LITERAL]
+    texts = [body, *(strings if has_phrase(body, "execute") else ())]
+    slow_patterns = [
+        name for name, phrases in _SLOW_PATTERNS.items() if any(has_phrase(text, *phrases) for text in texts)
+    ]
+    sources = (name for text in texts for word, name in pairwise(words_of(text)) if word in ("from", "join"))
+    reads_catalog = any(name.startswith(("pg_", "information_schema")) for name in sources)
+    return (*slow_patterns, *(["reads system views"] if reads_catalog else []))
 
 
 def _inner_plans(reader: Reader, artifact: Artifact, function: _Function) -> list[PlannedStatement]:

@@ -51,7 +51,7 @@ class PlanShape(Observation):
                 ),
                 Sign.JOINS: self.joins,
                 Sign.RUNS_PER_ROW: per_row_parts(self.plan.root),
-                Sign.CASTS_KEY: any(c.cast_column or "$" in c.operand for a in self.accesses for c in a.conditions),
+                Sign.CASTS_KEY: any(c.cast_column or c.parameter for a in self.accesses for c in a.conditions),
                 Sign.UNDER_TUNED_SETTINGS: self.is_tuned,
             }
         )
