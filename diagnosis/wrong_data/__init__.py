@@ -1,1 +1,1 @@
-"""What the pipeline causes share: trials, the choice among them, and the repair that each one earns."""
+"""Tests suspected causes of wrong data, measures their harm, and prepares their fixes."""

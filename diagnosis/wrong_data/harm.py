@@ -11,17 +11,15 @@ from monitor.errors import CannotSee
 from profiler.data.case import Concern, Pipeline
 from profiler.data.corrections.substitution import Substitution
 from profiler.data.corrections.suspicions import Method, Rebuilding, RowChange
-from profiler.data.lineage.datasets import Dataset, Field
+from profiler.data.lineage.datasets import Dataset, Field, literal
 from profiler.data.lineage.naming import looks_like_a_batch, looks_like_a_key
 
 SECONDS = 8
 
 
 def seen_in(pipeline: Pipeline, concern: Concern, trial: Trial) -> Dataset:
-    """Of the relations that the symptom reads and the trial changes, the one that the fault reaches by the longest way.
-
-    A reference table may once have been filled from the faulty view, and still be right.
-    """
+    """The relation in which the symptom shows: of those that it reads and the trial changes, the furthest from the
+    fault. A reference table may have been filled from the faulty view earlier, and still be right."""
     direct = pipeline.lineage.parse(concern.check.query).datasets
     reached = [name for name in concern.upstream.carrying(trial.suspicion.relation) if name in direct]
     as_stored = replace(trial.substitution, rebuilt=trial.variant.substitution.rebuilt if trial.variant else ())
@@ -30,13 +28,13 @@ def seen_in(pipeline: Pipeline, concern: Concern, trial: Trial) -> Dataset:
 
 
 def count_bad_rows(pipeline: Pipeline, trial: Trial) -> tuple[int, str | None] | None:
-    """With the earliest of them, by the table's own time."""
+    """Returns the number of bad rows, and the earliest value of the table's time column among them."""
     suspicion, table = trial.suspicion, pipeline.lineage.dataset(trial.suspicion.relation)
     times = [field for field in table.fields if field.family == "time"]
     time = min(
         times, key=lambda field: (not looks_like_a_batch(field.name), field.name == suspicion.column), default=None
     )
-    earliest = f"min(t.{time.quoted})::text || ' by {time.quoted.replace(chr(39), chr(39) * 2)}'" if time else "NULL"
+    earliest = f"min(t.{time.quoted})::text || {literal(f' in {time.quoted}')}" if time else "NULL"
     with suppress(CannotSee):
         if suspicion.where:
             query = f"SELECT count(*), {earliest} FROM {table.name} AS t WHERE {suspicion.where}"
@@ -84,7 +82,7 @@ def _affected(concern: Concern, trial: Trial, output: Dataset) -> list[Field]:
 
 
 def _figures(pipeline: Pipeline, trial: Trial, output: Dataset, fields: list[Field]) -> list[str]:
-    """Only from a real repair: a stand-in's figures would be made up."""
+    """Compares the totals with those after a real repair. Placeholder values would give invented figures."""
     if trial.variant is None or trial.variant.method is not Method.REPAIR:
         return []
     summed = [field for field in fields if field.is_numeric and not looks_like_a_key(field.name)][:2]
@@ -98,12 +96,12 @@ def _figures(pipeline: Pipeline, trial: Trial, output: Dataset, fields: list[Fie
     if now[0] != right[0]:
         said.insert(0, f"{output.name} has {units.counted(now[0], 'row')}, and should have {right[0]:,}.")
     if summed and not said:
-        return [f"The totals of {output.name} are right, and its rows are not."]
+        return [f"The totals of {output.name} are right, but some of its rows are wrong."]
     return said
 
 
 def _source_figures(pipeline: Pipeline, trial: Trial) -> list[str]:
-    """Of the damaged rows alone."""
+    """Compares the totals of the bad rows only."""
     change = trial.variant.correction if trial.variant else None
     if not isinstance(change, RowChange):
         return []
@@ -113,13 +111,13 @@ def _source_figures(pipeline: Pipeline, trial: Trial) -> list[str]:
     totals = f"sum(t.{field.quoted})::float8, sum(({value})::{field.type})::float8"
     query = f"SELECT {totals} FROM {change.source} WHERE {change.where}"
     ((seen, meant),) = pipeline.lineage.reader.own(query, seconds=SECONDS)
-    return [f"In them, {text}" for text in _total_is_off(field, seen, meant)]
+    return [f"In those rows, {text}" for text in _total_is_off(field, seen, meant)]
 
 
 def _total_is_off(field: Field, seen: float | None, meant: float | None) -> list[str]:
     if not meant or abs(off := ((seen or 0) - meant) / abs(meant)) <= 1e-9:
         return []
-    return [f"{field.quoted} adds up to {seen or 0:,.2f} in place of {meant:,.2f} ({off:+.1%})."]
+    return [f"{field.quoted} adds up to {seen or 0:,.2f} instead of {meant:,.2f} ({off:+.1%})."]
 
 
 def _since(pipeline: Pipeline, trial: Trial, bad_rows: tuple[int, str | None] | None) -> str:
@@ -127,7 +125,7 @@ def _since(pipeline: Pipeline, trial: Trial, bad_rows: tuple[int, str | None] | 
     first = (
         correction.first if isinstance(correction, Rebuilding) else bad_rows[1] if bad_rows else trial.suspicion.since
     )
-    said = [f"the data of {first}."] if first else []
+    said = [f"the rows dated {first}."] if first else []
     if (healthy := pipeline.healthy(trial.suspicion.relation)) and pipeline.passed_checks_before(
         trial.suspicion.relation
     ):
@@ -135,4 +133,4 @@ def _since(pipeline: Pipeline, trial: Trial, bad_rows: tuple[int, str | None] | 
         said.append(
             f"It was last seen healthy at {moment}." if first else f"after {moment}, when it was last seen healthy."
         )
-    return " ".join(said) or "not known, since no healthy state is on record."
+    return " ".join(said) or "not known, because pgmedic has no snapshot from when the data was right."

@@ -1,4 +1,4 @@
-"""What a trial loses on its way to a passing check, and whether there is evidence that it was right to go."""
+"""Finds the rows and values that a trial loses, and whether there is evidence that they should go."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from profiler.data.lineage.naming import looks_like_a_key
 from profiler.data.profiles.table_profile import has_grown
 
 SHRINKAGE = 0.02
-"""Of a relation's rows, which may go in the ordinary way between a snapshot and a trial."""
+"""The share of a relation's rows that ordinary deletes may remove between a snapshot and a trial."""
 
 
 @dataclass(frozen=True)
@@ -23,11 +23,11 @@ class CountedLosses:
     before: Census
     after: Census
     losses: tuple[Loss, ...]
-    """Those that nothing justifies."""
+    """The losses that no evidence justifies."""
 
 
 def nudged(value: str, field: Field, sign: str) -> str | None:
-    """Wrong by so little that only a check which knows the right value would notice."""
+    """SQL for a value so slightly wrong that only a check of the exact value would notice."""
     if field.family == "time":
         return f"({value}) {sign} interval '{'1 day' if field.type == 'date' else '15 minutes'}'"
     if field.family == "integer":
@@ -36,7 +36,7 @@ def nudged(value: str, field: Field, sign: str) -> str | None:
 
 
 def all_pass(pipeline: Pipeline, checks: list[Check], substitution: Substitution) -> bool:
-    """A check that cannot run has noticed nothing."""
+    """A check that cannot run counts as passing, since it has detected nothing."""
     reader = pipeline.lineage.reader
     with suppress(CannotSee), pipeline.planning():
         queries = {check: pipeline.substituter.rewritten(check.query, substitution) for check in checks}
@@ -45,7 +45,7 @@ def all_pass(pipeline: Pipeline, checks: list[Check], substitution: Substitution
 
 
 class LossChecker:
-    """For one variant of one suspicion."""
+    """Checks the losses of one variant of one suspicion."""
 
     def __init__(
         self, pipeline: Pipeline, suspicion: Suspicion, variant: Variant, change: Substitution, cleared: list[Concern]
@@ -68,7 +68,7 @@ class LossChecker:
         return CountedLosses(before, after, tuple(losses))
 
     def _is_as_when_healthy(self, loss: Loss, after: Census) -> bool:
-        """Taking back what is new may also take away what came with it. That a guess lands there proves nothing."""
+        """Reverting a change may remove the rows that came with it. That excuses a known repair, but not a guess."""
         variant = self._variant
         if variant.method is not Method.REPAIR or not variant.is_known or self._suspicion.grade is not Evidence.NEW:
             return False
@@ -91,13 +91,13 @@ class LossChecker:
             return variant.is_proved or (variant.is_known and self.checks_miss_rows())
         if variant.method is not Method.REPAIR:
             return False
-        # What a stored result holds beyond its inputs is weighed when the suspicion is raised.
+        # A stored result's extra rows were already judged when the suspicion was raised.
         if isinstance(variant.correction, Rebuilding):
             return True
         return (suspicion.flaw is Flaw.JOIN and self._keeps_every_key()) or self.checks_miss_rows()
 
     def _keeps_every_key(self) -> bool:
-        """A join that no longer multiplies rows still gives each of them once."""
+        """Whether the corrected join, which no longer multiplies rows, still returns every key."""
         relation = self._lineage.dataset(self._suspicion.relation)
         plain = [field for field in relation.fields if field.family in ("integer", "text", "time")]
         if not (keys := [field for field in plain if looks_like_a_key(field.name)] or plain):
@@ -113,7 +113,7 @@ class LossChecker:
         return bool(after[before.index(max(before))] >= max(before))
 
     def _passes_with(self, columns: str, where: str) -> bool:
-        """With the corrected relation as `t`."""
+        """Whether the checks pass on this projection of the corrected relation, whose alias is `t`."""
         relation, change = self._suspicion.relation, self._change
         if relation in change.definitions:
             spoiled = f"SELECT {columns} FROM ({change.definitions[relation]}) AS t WHERE {where}"
@@ -122,11 +122,12 @@ class LossChecker:
         return all_pass(self._pipeline, self._cleared, change | Substitution({relation: spoiled}))
 
     def checks_miss_rows(self) -> bool:
-        """They would notice if rows were missing, so their passing says that those which went were too many."""
+        """Whether the checks would fail if rows were missing. If so, their passing shows that the dropped rows were
+        surplus."""
         return not all(self._passes_with("*", kept) for kept in ("false", "hashtext(ROW(t.*)::text) % 5 <> 0"))
 
     def checks_know_the_figures(self) -> bool:
-        """For a changed definition. Otherwise they only hold its figures within bounds, as many a wrong one would."""
+        """Whether the checks need the exact figures from a changed definition, and not just figures within bounds."""
         step = self._lineage.step(self._suspicion.relation)
         if (misses_rows := self.checks_miss_rows()) or step is None or step.parsed is None:
             return misses_rows

@@ -36,7 +36,7 @@ def _plain(token: re.Match[str]) -> str:
 
 
 def carried_over(old: str, new: str, raw: str) -> str | None:
-    """`raw` with the change from `old` to `new`. None where that is not plain to see in it, as inside a macro."""
+    """Applies the change from `old` to `new` to `raw`. None if it cannot be located there, as inside a macro."""
     before, after, source = _tokens(old), _tokens(new), _tokens(raw)
     words = [list(map(_plain, tokens)) for tokens in (before, after, source)]
     places = {
@@ -74,6 +74,6 @@ def _is_added_by_server(words: list[str], place: int) -> bool:
 
 
 def _word_before(words: list[str], places: dict[int, int], place: int) -> int:
-    """The nearest that is not just the server's spelling, or -1."""
+    """The position of the nearest earlier token that the server did not add, or -1."""
     earlier = reversed(range(place))
     return next((other for other in earlier if other in places or not _is_added_by_server(words, other)), -1)

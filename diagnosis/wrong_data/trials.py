@@ -1,4 +1,4 @@
-"""Tests a suspicion: would the symptom go if this were put right?"""
+"""Tests a suspicion: does the symptom go away when the suspect is corrected?"""
 
 import time
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ class Effect(IntEnum):
 
 
 class Proof(IntEnum):
-    """How far a trial and the evidence before it go together."""
+    """How strongly a trial and the earlier evidence together support a suspicion."""
 
     NONE = 0
     ON_THE_PATH = 1
@@ -39,7 +39,7 @@ class Proof(IntEnum):
     COVERS = 3
     CLEARS = 4
     BACKED_AND_ISOLATED = 5
-    """The check passes without the unusual rows."""
+    """The check passes without the anomalous rows."""
     BACKED_AND_CLEARS = 6
 
 
@@ -58,7 +58,7 @@ class Trial:
     is_unchanged: bool = False
     """What it corrects was the same in the last healthy snapshot."""
     only_fits_bounds: bool = False
-    """It changes every row for the sake of a few, and the checks would pass with wrong figures too."""
+    """It changes every row to correct a few, and the checks would also pass with wrong figures."""
     rests_on_guesses: bool = False
     """It went through a load with unproved guesses in it, so even the right correction may not clear a check."""
 
@@ -72,17 +72,17 @@ class Trial:
 
     @property
     def doubt(self) -> str | None:
-        """Why it has not passed, whatever the checks say. Only a trial with no doubt confirms a cause."""
+        """Why the trial proves nothing, even if the checks pass. Only a trial with no doubt confirms a cause."""
         if self.losses:
             return str(self.losses[0])
         if self.variant and self.variant.method is Method.EXCLUSION:
-            return "leaving rows out only shows where they are"
+            return "leaving rows out locates them, but does not show what is wrong with them"
         if self.is_unchanged:
-            return "it was the same while all was well"
+            return "it was the same when the checks last passed"
         if self.only_fits_bounds:
             return "the check would pass with wrong figures too"
         is_guess = self.suspicion.grade < Evidence.STRONG or self.is_guessed_edit
-        return "what else it changes could not be counted" if is_guess and self.counted is None else None
+        return "its effect on other rows could not be measured" if is_guess and self.counted is None else None
 
     @property
     def is_guessed_edit(self) -> bool:
@@ -91,7 +91,7 @@ class Trial:
 
     @property
     def _only_hides_the_symptom(self) -> bool:
-        """Then it is no reason even to suspect its object."""
+        """Such a trial is no reason even to suspect its object."""
         losses, is_exclusion = self.losses, self.variant and self.variant.method is Method.EXCLUSION
         if any(loss.what == "comparisons" and loss.is_total for loss in losses):
             return True
@@ -195,7 +195,7 @@ class TrialRunner:
                     break
             effects[concern], way = max(found, key=lambda one: one[0])
             rebuilt += way.rebuilt if effects[concern] > Effect.UNTESTED else ()
-            # One guess among many is worth no second check, unless it has cleared the first.
+            # A guess is tried on a second check only if it has cleared the first.
             if suspicion.grade is Evidence.GUESS and Effect.CLEARS not in effects.values():
                 break
         whole = variant.substitution | Substitution(rebuilt=tuple(rebuilt))
@@ -209,14 +209,14 @@ class TrialRunner:
         return replace(trial, broken=tuple(self._broken_by(trial.substitution)))
 
     def _assessed(self, trial: Trial, variant: Variant) -> Trial:
-        """With what else it changes, and how it compares with the last healthy snapshot."""
+        """Adds what else the trial changes, and how that compares with the last healthy snapshot."""
         suspicion, counted, only_fits_bounds = trial.suspicion, None, False
         checker = LossChecker(self._pipeline, suspicion, variant, trial.substitution, trial.cleared)
         if not isinstance(variant.correction, Renaming):  # That moves no value.
             with suppress(CannotSee):
                 counted = checker.counted([one for one, effect in trial.effects.items() if effect > Effect.UNTESTED])
         is_unchanged = suspicion.was_there
-        if suspicion.flaw is Flaw.STALENESS:  # A silence grows, though it had begun by then.
+        if suspicion.flaw is Flaw.STALENESS:  # The gap keeps growing, even if it began before the snapshot.
             is_unchanged &= bool(counted and counted.losses) and not suspicion.is_stopped_feed
         compared = counted.before.comparisons if counted else {}
         are_few = bool(trial.cleared) and all(
@@ -231,7 +231,7 @@ class TrialRunner:
         return replace(trial, counted=counted, is_unchanged=is_unchanged, only_fits_bounds=only_fits_bounds)
 
     def _ways_to(self, concern: Concern, suspicion: Suspicion, change: Substitution) -> Iterator[Substitution]:
-        """With what is stored on the way left as it is, and then with that built afresh."""
+        """Yields the change with the stored relations in between as they are, and then with those rebuilt."""
         lineage, between = self._pipeline.lineage, concern.upstream.carrying(suspicion.relation)[:-1]
         stored = tuple(name for name in between if lineage.dataset(name).kind != "v")
         if not stored or self._pipeline.substituter.reaches(concern.check.query, change):
@@ -260,7 +260,8 @@ class TrialRunner:
         return Effect.COVERS if is_fewer or (is_most and after.rows <= before.rows) else Effect.TOUCHES
 
     def _control(self, concern: Concern, variant: Variant, substitution: Substitution) -> CheckResult:
-        """A rebuild alone may change the result. What the suspicion adds to that is what counts."""
+        """The result to compare a trial with. A rebuild alone may change it, and that must not count for the
+        suspicion."""
         lineage = self._pipeline.lineage
         redefined = (name for name in substitution.definitions if lineage.dataset(name).kind != "v")
         rebuilt = tuple(

@@ -1,1 +1,1 @@
-"""Where data comes from, what it looked like while it was right, and what is unusual about it now."""
+"""Where data comes from, what it looked like while it was right, and its anomalies now."""

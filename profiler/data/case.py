@@ -1,4 +1,4 @@
-"""The wrong-data side of one incident: its symptoms, and what has been worked out about them so far."""
+"""An incident's symptoms of wrong data, and what is known about them so far."""
 
 import time
 from collections.abc import Collection, Sequence
@@ -64,7 +64,7 @@ class Concern:
         return upstream_of(self.lineage, self.lineage.parse(self.check.query), with_outputs=is_about_values)
 
     def names_an_empty_column(self, table: str, found: Suspicion | Anomaly) -> bool:
-        """A column with no value at all stands out only if the user's complaint is about that very column."""
+        """A column that is entirely NULL is an anomaly only if the user's report names it."""
         is_empty = found.flaw is Flaw.NULLS and found.share == 1
         return is_empty and any(self.lineage.origins(ref)[-1] == (table, found.column) for ref in self.named)
 
@@ -75,12 +75,12 @@ def _is_fresh(result: CheckResult) -> bool:
 
 @dataclass
 class Pipeline:
-    """One database's part of it."""
+    """The symptoms in one database, with their lineage."""
 
     lineage: Lineage
     concerns: list[Concern] = field(default_factory=list)
     suspicions: dict[Artifact, list[Suspicion]] = field(default_factory=dict)
-    """Raised by one tool about the artifact that it looked at, for another to test."""
+    """By artifact: the suspicions that one tool raised, for another to test."""
     editables: dict[str, EditableQuery | None] = field(default_factory=dict)
     counts: dict[str, tuple[int, ...]] = field(default_factory=dict)
     """By query, so that each trial need not count the unchanged data again."""
@@ -96,17 +96,18 @@ class Pipeline:
 
     @cached_property
     def is_small(self) -> bool:
-        """All that the symptoms depend on."""
+        """Whether the relations that the symptoms depend on are small in total."""
         return (
             self.lineage.pages_in(name for one in self.concerns_of() for name in one.upstream.relations) <= SMALL_PAGES
         )
 
     def planning(self) -> AbstractContextManager[None]:
-        """A stand-in has no statistics, and the planner may take it for one row. On small tables, hashing is safe."""
+        """A substituted query has no statistics, so the planner may expect one row. On small tables, hash joins are
+        safe."""
         return self.lineage.reader.without_nested_loops() if self.is_small else nullcontext()
 
     def concerns_of(self, relation: str | None = None) -> list[Concern]:
-        """Those that hold, can be traced, and depend on it."""
+        """The symptoms that are still present, can be traced, and depend on the relation."""
         found = []
         for concern in self.concerns:
             with suppress(CannotSee):
@@ -120,18 +121,18 @@ class Pipeline:
         )
 
     def healthy(self, relation: str) -> Snapshot | None:
-        """Not one from a time when the checks that now fail were already failing."""
+        """The last healthy snapshot, unless the checks that fail now were already failing then."""
         snapshot = self.snapshots.get("healthy", relation)
         concerns = self.concerns_of(relation)
         is_valid = snapshot and any(one.sort != "check" or one.check.name in snapshot.checks for one in concerns)
         return snapshot if is_valid else None
 
     def passed_checks_before(self, relation: str) -> bool:
-        """Whether what its healthy snapshot already had can be taken as harmless."""
+        """Whether the failing checks passed on its healthy snapshot, so that anomalies already in it are harmless."""
         return bool(self.healthy(relation)) and all(one.sort == "check" for one in self.concerns_of(relation))
 
     def editable(self, relation: str) -> EditableQuery | None:
-        """Of a stored relation, the query that builds all of it."""
+        """The relation's query. For a stored relation, that is the query that builds all of it."""
         if relation not in self.editables:
             step, wanted = self.lineage.step(relation), self.wanted(relation)
             self.editables[relation] = None
@@ -144,7 +145,7 @@ class Pipeline:
         return self.editables[relation]
 
     def anomalies(self, relation: str) -> list[Suspicion]:
-        """From a fresh sample."""
+        """Finds them in a new sample."""
         if relation not in self._anomalies:
             lineage, last = self.lineage, self.healthy(relation)
             expected = expectations_of(
@@ -161,7 +162,7 @@ class Pipeline:
         return self._anomalies[relation]
 
     def _in_context(self, found: Suspicion) -> Suspicion:
-        """What a table's own rows cannot say about it."""
+        """Adjusts a suspicion by what the user's report and the joins downstream say."""
         lineage = self.lineage
         if any(concern.names_an_empty_column(found.relation, found) for concern in self.concerns_of()):
             return replace(found, grade=max(found.grade, Evidence.STRONG))
@@ -205,7 +206,7 @@ class Case:
         gaps = [gap for pipeline in self.pipelines.values() for gap in pipeline.lineage.gaps.values()]
         if self.untraced:
             unseen = f"Only {MAX_CHECKS} failing checks were traced, and not {', '.join(self.untraced)}"
-            gaps.append(str(BlindSpot(unseen, "diagnose again once these causes are mended.")))
+            gaps.append(str(BlindSpot(unseen, "diagnose again after you have fixed these causes.")))
         return gaps
 
     def add(self, artifact: Artifact, check: Check, sort: Sort, named: tuple[Ref, ...] = ()) -> None:

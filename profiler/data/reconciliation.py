@@ -17,7 +17,7 @@ SECONDS = 5
 MAX_DAYS = 93
 MIN_PERIOD_ROWS = 5
 UNEVEN = 0.5
-"""Of the usual ratio of output to input, by which a period must be off."""
+"""A period is unusual if its ratio of output to input is off by this share of the median ratio."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def _grouped(keyed: KeyedJoin, columns: list[exp.Column]) -> str:
 
 
 def balance_of(lineage: Lineage, step: Step, wanted: Collection[str]) -> Balance | None:
-    """Against the input that gives it its first time column."""
+    """Compares the step's output with the input that its first time column comes from."""
     output = step.output
     times = (
         (field, ref)

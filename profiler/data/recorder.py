@@ -1,4 +1,4 @@
-"""Takes snapshots of all that the checks depend on, and keeps those that the checks then pass as healthy."""
+"""Takes snapshots of all that the checks depend on. A snapshot becomes healthy if the checks then pass."""
 
 import math
 import time
@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from monitor import units
 from monitor.collectors.base import Collector, Target
 from monitor.collectors.definitions import relation_digests
 from monitor.data.checks import Check
@@ -27,7 +28,7 @@ COUNTED_PAGES, COUNTING_SECONDS = 2048, 0.5
 
 
 class DataRecorder(Collector):
-    """A snapshot comes before the checks that vouch for it, so that a fault between the two cannot pass as healthy."""
+    """A snapshot is taken before the checks run, so that a fault between the two is never recorded as healthy."""
 
     name = "profiles"
     cadence = "data"
@@ -41,10 +42,8 @@ class DataRecorder(Collector):
         self._taken_at: dict[tuple[str, str], float] = {}
 
     def urge(self, report: str | None = None) -> None:
-        """Has the next read take a snapshot, also of what a user's report mentions.
-
-        A routine round that is under way may have begun before the fault, so it makes way.
-        """
+        """Makes the next collection take snapshots, including of what a user's report mentions. A routine round in
+        progress may have begun before the fault, so it stops early."""
         self._report, self._is_requested = report or self._report, True
 
     def collect(self, now: float) -> None:
@@ -102,7 +101,8 @@ class DataRecorder(Collector):
                 snapshot.at,
             )
         if left:
-            unseen = f"{left[0]} and {len(left) - 1} more wait for the next round of profiling"
+            more = f" and {units.counted(len(left) - 1, 'other relation')}" if left[1:] else ""
+            unseen = f"{left[0]}{more} will not be profiled until the next round"
             gaps.append(str(BlindSpot(unseen, "raise data.profile_budget.")))
         return gaps
 

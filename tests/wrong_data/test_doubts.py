@@ -26,7 +26,7 @@ def confirmed(incident):
         (
             f"""CREATE TABLE orders_backup AS SELECT * FROM {TABLE};
                 UPDATE orders_backup SET "Amount %" = 1 WHERE id = 999""",
-            "differ from the column in some undamaged rows",
+            "differ from the column in some correct rows",
         ),
         (
             f"""ALTER TABLE {TABLE} ADD billed numeric, ADD settled numeric;
@@ -111,7 +111,7 @@ def test_rows_are_not_repaired_by_a_key_that_does_not_tell_them_apart(db, open_r
 
     (cause,) = look(runtime, apply="all").causes
 
-    assert (cause.fix.risk, "does not tell the table's rows apart" in cause.fix.cost) == ("manual", True)
+    assert (cause.fix.risk, "does not identify the table's rows" in cause.fix.cost) == ("manual", True)
 
 
 def test_an_undo_does_not_set_off_a_new_trigger(db, open_runtime):

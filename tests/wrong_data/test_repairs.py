@@ -44,7 +44,7 @@ def test_a_repair_gives_the_clean_rows_and_its_undo_the_damaged_ones(db, open_ru
     ("damage", "kind", "reason"),
     [
         (NULLS, "null_flood", "no column or table here still holds"),
-        (IN_CENTS.replace("*", "/"), "unit_drift", "last digits no longer exist"),
+        (IN_CENTS.replace("*", "/"), "unit_drift", "last digits are lost"),
         (
             f'{COPIES}; UPDATE {TABLE} SET "Amount %" = 1 WHERE xmin::text = txid_current()::text',
             "duplicate_keys",

@@ -68,7 +68,7 @@ def test_a_load_that_meets_stored_keys_is_not_said_to_work_by_now(db, open_runti
 
     incident = wait_for(lambda: (found := look(runtime)).alerts and found)
 
-    assert "3 rows would make it fail again." in [node.observation for node in incident.search]
+    assert "3 rows would make the statement fail again." in [node.observation for node in incident.search]
 
 
 def test_a_load_with_many_hidden_constants_is_blamed_for_the_late_rows_that_it_skipped(db, open_runtime):

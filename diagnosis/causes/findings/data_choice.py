@@ -1,4 +1,4 @@
-"""Chooses, for each symptom, among the explanations that held. The choice knows flaws and proofs, and no cause kind."""
+"""Chooses each symptom's cause among the explanations that passed their trials. It knows no cause kinds."""
 
 from dataclasses import dataclass
 
@@ -23,9 +23,9 @@ class Choice:
 
 
 def choose(explanations: list[Explanation], concern: Concern) -> list[Choice]:
-    """Several stand only where none clears the symptom alone."""
+    """Returns several only if no single explanation clears the symptom."""
     held = [one for one in explanations if one.trial.proof(concern) > Proof.NONE]
-    # Parents that were lost are told as the orphans that they left.
+    # Lost parent rows are reported as the orphans that they leave.
     parents = {parent[0] for one in explanations if (parent := one.trial.suspicion.parent)}
     held = [
         one
@@ -57,7 +57,7 @@ def settles(one: Explanation, concern: Concern) -> bool:
 
 
 def _partial_causes(ranked: list[Explanation], concern: Concern) -> list[Choice]:
-    """Each changes the symptom. What is new since the checks passed comes before what may always have been."""
+    """Each only changes the symptom. Prefers what is new since the checks last passed."""
     best_of_each = list({one.trial.suspicion.culprit: one for one in reversed(ranked)}.values())
     best_of_each = [one for one in best_of_each if not _is_slight(one, concern)] or best_of_each
     if any(map(_is_new, best_of_each)):
@@ -66,7 +66,7 @@ def _partial_causes(ranked: list[Explanation], concern: Concern) -> list[Choice]
     def is_confirmed(one: Explanation) -> bool:
         if one.trial.doubt or one.trial.suspicion.alternative or _is_slight(one, concern):
             return False
-        # Any edit changes the figures, and with no check, nothing says which of several was the mistake.
+        # Any edit changes the figures, and without a check we cannot tell which one was the mistake.
         if concern.sort == "report" and one.trial.is_redefinition:
             suspicion = one.trial.suspicion
             is_measured = suspicion.flaw in (Flaw.JOIN, Flaw.FILTER) or suspicion.set_aside
@@ -81,14 +81,14 @@ def _partial_causes(ranked: list[Explanation], concern: Concern) -> list[Choice]
 
 
 def _is_slight(one: Explanation, concern: Concern) -> bool:
-    """A stand-in for one stray row changes a report's figures too, but by less than anybody would notice."""
+    """Replacing one stray value changes a report's figures too, but by too little for a user to notice."""
     is_stand_in = bool(one.trial.variant and one.trial.variant.method is Method.STAND_IN)
     is_gap = one.trial.suspicion.flaw in (Flaw.NULLS, Flaw.ORPHANS)
     return concern.sort == "report" and is_stand_in and is_gap and one.trial.suspicion.share < SLIGHT_SHARE
 
 
 def _is_contested(best: Explanation, equals: list[Explanation], proof: Proof) -> bool:
-    """A correction to another object does as well, and has as much to speak for it."""
+    """Whether a correction to another object works as well, and has as much evidence."""
     own = best.trial.suspicion
     rests_on_its_trial = proof is Proof.CLEARS or (best.trial.is_redefinition and not _is_new(best))
     others = (one.trial.suspicion for one in equals if one.trial.suspicion.culprit != own.culprit)
@@ -159,7 +159,7 @@ def _rank(one: Explanation, concern: Concern) -> tuple[float, ...]:
 
 
 def _is_needless(one: Explanation, other: Explanation, concern: Concern) -> bool:
-    """No second cause is guessed for a check that the likelier or fuller cause of another check also moves."""
+    """Whether `one` is a weak guess, for a check that is also changed by the better cause of another check."""
     own, theirs = one.trial.suspicion, other.trial.suspicion
     is_likelier = (theirs.grade, theirs.prior) > (own.grade, own.prior)
     is_fuller = theirs.grade >= own.grade and set(other.trial.cleared) > set(one.trial.cleared) > set()
@@ -169,7 +169,7 @@ def _is_needless(one: Explanation, other: Explanation, concern: Concern) -> bool
 
 
 def _only_shows(one: Explanation, other: Explanation, concern: Concern) -> bool:
-    """Whether `one` is just where the damage that `other` found comes to light."""
+    """Whether `one` is only a downstream effect of the fault that `other` found."""
     own, source = one.trial.suspicion, other.trial.suspicion
     is_upstream = own.relation != source.relation and own.relation in concern.upstream.carrying(source.relation)
     if _is_rebuild(one) and is_upstream and other.trial.is_redefinition and concern in other.trial.cleared:

@@ -1,1 +1,1 @@
-"""DataTrace's typed actions: from a failing check, up its lineage, to a tested suspect."""
+"""Tools for wrong data: they follow a failing check up its lineage, and test the suspects."""

@@ -1,4 +1,4 @@
-"""Runs a symptom's own query, or a model's."""
+"""Runs a failing check or statement, or a query that a language model wrote."""
 
 from dataclasses import dataclass
 
@@ -24,17 +24,17 @@ class QueryRun(Observation):
     def summary(self) -> str:
         result, sort = self.result, self.concern.sort
         if sort == "report":
-            return "The user's report mentions it."
+            return "The user's report mentions this relation."
         if result.verdict == "broken":
-            reason = result.problem.partition(" could not run (")[2].rpartition("). To cure")[0]
+            reason = result.problem.partition(" could not run (")[2].rpartition("). To ")[0]
             # The server's message can quote a value, in more ways than redaction knows.
             is_about_a_name = result.sqlstate in ("", "42703")
-            return f"It cannot run: {reason if is_about_a_name else f'SQLSTATE {result.sqlstate}'}."
+            return f"The query cannot run: {reason if is_about_a_name else f'SQLSTATE {result.sqlstate}'}."
         if sort in ("load", "statement"):
             return (
-                f"{units.counted(result.rows, 'row')} would make it fail again."
+                f"{units.counted(result.rows, 'row')} would make the statement fail again."
                 if result.rows
-                else "It would not fail now."
+                else "The statement would not fail now."
             )
         return f"It returns {units.counted(result.rows, 'row')}."
 
@@ -46,7 +46,7 @@ class QueryRun(Observation):
 def concern_of(pipeline: Pipeline, artifact: Artifact) -> Concern:
     if concern := next((concern for concern in pipeline.concerns if concern.artifact == artifact), None):
         return concern
-    raise CannotSee("it has no query of its own")
+    raise CannotSee("it is not a check, a failed statement or a relation that the user reported")
 
 
 @tool(*SYMPTOMS, ArtifactType.DATABASE, needs=Sign.IN_PIPELINE, takes_sql=True)

@@ -18,7 +18,7 @@ from profiler.graph.artifact_graph import Edge
 
 NAMES_SHOWN = 12
 GUESS_SHARE = 0.1
-"""A column in which nothing was seen waits for the definitions."""
+"""The priority of a column with no anomaly, so that the definitions are examined first."""
 _ABOUT_THE_PRESENT = re.compile(r"\b(?:now\s*\(|current_date|current_timestamp|localtimestamp)", re.IGNORECASE)
 
 
@@ -31,12 +31,10 @@ class Trace(Observation):
     @property
     def summary(self) -> str:
         if self.is_wide:
-            return (
-                f"Nothing that stood out explains it. It depends on {units.counted(len(self.relations), 'relation')}."
-            )
+            return f"No recorded anomaly explains it. It depends on {units.counted(len(self.relations), 'relation')}."
         named = ", ".join([*self.relations[:NAMES_SHOWN], *(["…"] if len(self.relations) > NAMES_SHOWN else [])])
-        unusual = ", ".join(artifact.id for artifact in self.marked[:NAMES_SHOWN]) or "nothing"
-        return f"It depends on {named}. What stands out in the snapshots: {unusual}."
+        unusual = ", ".join(artifact.id for artifact in self.marked[:NAMES_SHOWN]) or "none"
+        return f"It depends on {named}. Anomalies and changes in the snapshots: {unusual}."
 
     @property
     def signs(self) -> frozenset[Sign]:
@@ -44,7 +42,7 @@ class Trace(Observation):
 
 
 def link_upstream(context: ToolContext, pipeline: Pipeline, concern: Concern, relations: Iterable[str]) -> None:
-    """Puts those of the symptom's relations in the graph, with the models and statements between them."""
+    """Adds these relations to the graph, with the models and statements between them."""
     lineage, among = pipeline.lineage, list(relations)
     for name in among:
         own = lineage.artifact(name)
@@ -59,7 +57,7 @@ def link_upstream(context: ToolContext, pipeline: Pipeline, concern: Concern, re
 
 
 def _recorded(pipeline: Pipeline, concern: Concern, relation: str) -> list[Anomaly] | None:
-    """Those that can bear on the symptom. None for a table that has no profile."""
+    """The recorded anomalies that can affect the symptom. None if the table has no profile."""
     snapshot = pipeline.snapshots.get("newest", relation)
     columns, table = concern.upstream.columns_of(relation), pipeline.lineage.dataset(relation)
     if snapshot is None or snapshot.profile is None or not set(columns) <= set(snapshot.profile.looked_at):
@@ -84,14 +82,14 @@ def _stands_out(pipeline: Pipeline, concern: Concern, relation: str, anomaly: An
 
 
 def _is_worth_a_look(concern: Concern, relation: str, anomaly: Anomaly) -> bool:
-    """Of any column, it can be guessed that it is in another unit or time."""
+    """Any column could be in another unit or time zone, so that guess counts only if its values reach the symptom."""
     is_general = anomaly.grade < Evidence.STRONG and anomaly.flaw in (Flaw.SCALE, Flaw.SHIFT)
     return not is_general or (relation, anomaly.column) in concern.upstream.values
 
 
 @tool(*SYMPTOMS, needs=Sign.DOUBTED)
 def trace_lineage(context: ToolContext, artifact: Artifact) -> Trace:
-    """Lists every view, model, load and table upstream, by column, and what has changed or looks unusual among them."""
+    """Lists every view, model, load and table upstream, by column, with their changes and anomalies."""
     with context.pipeline(artifact) as pipeline:
         concern, lineage, marked = concern_of(pipeline, artifact), pipeline.lineage, []
         link_upstream(context, pipeline, concern, concern.upstream.relations)
@@ -122,7 +120,7 @@ def trace_lineage(context: ToolContext, artifact: Artifact) -> Trace:
 
 @tool(*SYMPTOMS, needs=Sign.TRACED)
 def widen_trace(context: ToolContext, artifact: Artifact) -> Trace:
-    """Opens everything upstream to examination. It is costly: use it only once all that stood out has been tested."""
+    """Marks everything upstream for examination. It is costly: use it only after testing every known anomaly."""
     with context.pipeline(artifact) as pipeline:
         concern, lineage = concern_of(pipeline, artifact), pipeline.lineage
         for name in concern.upstream.relations:

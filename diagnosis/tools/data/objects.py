@@ -1,4 +1,4 @@
-"""Looks closely at one column or one definition, and raises suspicions for a trial."""
+"""Examines one column or one definition, and lists the suspicions to test."""
 
 from dataclasses import dataclass, replace
 
@@ -23,7 +23,7 @@ class Examination(Observation):
     def summary(self) -> str:
         return (
             " ".join(one.summary for one in self.suspicions if one.grade > Evidence.GUESS)
-            or "Nothing in it stands out."
+            or "No anomaly was found in it."
         )
 
     @property
@@ -32,7 +32,7 @@ class Examination(Observation):
 
 
 def saw_relation(context: ToolContext, lineage: Lineage, relation: str, columns: list[str]) -> None:
-    """With what it does to those of its columns."""
+    """Records the relation as inspected, with the sources of these columns."""
     own, step = lineage.artifact(relation), lineage.step(relation)
     context.saw(own)
     for one in lineage.steps(relation):
@@ -67,8 +67,8 @@ def profile(context: ToolContext, column: Artifact) -> Examination:
 
 @tool(ArtifactType.VIEW, ArtifactType.TABLE, needs=Sign.IN_PIPELINE)
 def inspect(context: ToolContext, relation: Artifact) -> Examination:
-    """Reads a definition, or a table's model or load: what has changed in it, and what its own names and keys
-    contradict."""
+    """Reads a view's definition, or a table's model or load: what has changed in it, and where it contradicts its
+    column names or keys."""
     with context.pipeline(relation) as pipeline:
         lineage, name = pipeline.lineage, relation.name
         dataset, found = lineage.dataset(name), changes_in(pipeline, name)

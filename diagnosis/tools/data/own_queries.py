@@ -1,4 +1,4 @@
-"""Runs a query that a model or a document wrote."""
+"""Runs a query that came from a language model or a runbook."""
 
 import json
 import re
@@ -33,7 +33,7 @@ Row = dict[str, object]
 class OwnQuery(Observation):
     count: str
     rows: tuple[Row, ...] = ()
-    """The first few."""
+    """The first few rows."""
     is_about_the_server: bool = False
     """It reads the catalog and the statistics, and none of the users' data."""
     plain_outputs: frozenset[str] | None = None
@@ -138,7 +138,7 @@ def _first_rows(reader: DataReader, query: str) -> tuple[int, tuple[Row, ...]]:
 def _relations_among(
     reader: DataReader, rows: tuple[Row, ...], plain: frozenset[str] | None
 ) -> list[tuple[NamedRelation, str]]:
-    """Those that the rows name, each with its row."""
+    """The relations named in the rows, each with its row."""
     cells = {cell: row for row in reversed(rows) for cell in row.values() if isinstance(cell, str)}
     with reader.connected() as connection:
         known = relations_named(connection, {cell.rpartition(".")[2].strip('"') for cell in cells})

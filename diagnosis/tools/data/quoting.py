@@ -1,4 +1,4 @@
-"""Which outputs of a query on the catalog may hold a piece of somebody's statement, or of a row."""
+"""Finds the outputs of a catalog query that may contain part of a statement or of a user's row."""
 
 from sqlglot import exp
 
@@ -7,7 +7,7 @@ _QUOTING = {"query", "indexdef", "definition", "prosrc", "conninfo", "most_commo
 
 
 def plain_outputs(query: exp.Expr) -> frozenset[str] | None:
-    """The names of those that cannot. None stands for all: whole texts are redacted as they are shown."""
+    """The names of the outputs that cannot. None means all of them, since whole texts are redacted when shown."""
     rows = {source.alias_or_name.lower() for source in query.find_all(exp.Table, exp.Subquery, exp.CTE)}
     pieces = [
         column

@@ -1,4 +1,4 @@
-"""Reconciles a relation with what it is made from."""
+"""Compares a relation with its inputs."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -41,15 +41,19 @@ class Reconciliation(Observation):
             sum_in, sum_out = (
                 sum(getattr(period, name) or 0 for period in balance.periods) for name in ("sum_in", "sum_out")
             )
-            ratio = f", and {units.percent(sum_out / sum_in)} of their sum as {balance.measure}" if sum_in else ""
-            said.append(f"{units.counted(rows_in, 'row')} of {balance.source} give {rows_out:,}{ratio}.")
-            said.append(f"{len(balance.uneven)} of {units.counted(len(balance.periods), 'period')} are out of line.")
+            ratio = f", and {units.percent(sum_out / sum_in)} of their sum reaches {balance.measure}" if sum_in else ""
+            said.append(
+                f"{units.counted(rows_in, 'row')} of {balance.source} produce {units.counted(rows_out, 'row')}{ratio}."
+            )
+            said.append(
+                f"That ratio is unusual in {len(balance.uneven)} of {units.counted(len(balance.periods), 'period')}."
+            )
         for facts in self.joins:
-            many = ", and some meet several rows on both sides" if facts.is_many_to_many else ""
+            many = ", and some keys match several rows on both sides" if facts.is_many_to_many else ""
             said.append(
                 f"{units.percent(facts.unmatched)} of rows find no match in {facts.keyed.join.alias_or_name}{many}."
             )
-        return " ".join(said) or "It has no join, and no period to compare by."
+        return " ".join(said) or "It has no join to measure, and no date column to compare its input by."
 
     @property
     def signs(self) -> frozenset[Sign]:
@@ -88,8 +92,8 @@ def try_corrections(context: ToolContext, relation: Artifact) -> Trials:
 
 @tool(*_RELATIONS, needs=Sign.STORES_A_RESULT)
 def recompute(context: ToolContext, relation: Artifact) -> Trials:
-    """Compares a materialized view or a loaded table with what its inputs give now, and tests whether building it
-    afresh would make the checks pass."""
+    """Compares a materialized view or a loaded table with what its inputs give now, and tests whether a rebuild would
+    make the checks pass."""
     with context.pipeline(relation) as pipeline:
         lineage, rebuild = pipeline.lineage, pipeline.substituter.rebuild_of(relation.name)
         saw_relation(context, lineage, relation.name, pipeline.wanted(relation.name))
@@ -110,21 +114,22 @@ def _drift(lineage: Lineage, rebuild: Rebuild, difference: Difference) -> Suspic
     flaw, culprit = Flaw.LOAD_GAP, step.artifact
     if difference.repeated:
         duplicating = _duplicating_step(step, lineage.steps(name), difference.repeated)
-        who = name_of(step) if duplicating is step else f"A statement that loads {name} beside the routine one"
-        culprit, summary = duplicating.artifact, f"{who} has put {rows} into it more than once."
+        who = name_of(step) if duplicating is step else f"A second statement that loads {name}"
+        culprit, summary = duplicating.artifact, f"{who} has inserted {rows} more than once."
     elif rebuild.is_incremental and not (is_behind and difference.is_past_the_end):
-        summary = f"{name_of(step)} takes only new rows, and has left {rows} missing or out of date."
+        summary = f"{name_of(step)} is incremental, and has left {rows} missing or out of date."
     else:
         flaw, culprit = Flaw.STALENESS, own
-        summary = f"{name} is behind its inputs: {rows} would change if it were built now."
+        summary = f"{name} is out of date: {rows} would change if it were rebuilt now."
     period = Rebuilding(difference.first, difference.last, only_lags=is_behind or not difference.foreign)
-    variant = Variant(f"{name} built afresh", Method.REPAIR, Substitution(rebuilt=(name,)), period, is_known=True)
+    variant = Variant(f"{name} rebuilt", Method.REPAIR, Substitution(rebuilt=(name,)), period, is_known=True)
     alternative = _other_explanation(rebuild, difference)
     return Suspicion(flaw, Evidence.STRONG, culprit, name, None, summary, (variant,), alternative=alternative)
 
 
 def _duplicating_step(routine: Step, steps: list[Step], repeated: int) -> Step:
-    """One that looks at what its table holds is less likely to have repeated rows than a backfill of that size."""
+    """Picks the load that repeated the rows. A backfill of that size is likelier than a load that reads its own
+    table."""
 
     def is_guarded(step: Step) -> bool:
         return bool(step.parsed and step.output.name in step.parsed.datasets)
@@ -138,9 +143,11 @@ def _duplicating_step(routine: Step, steps: list[Step], repeated: int) -> Step:
 def _other_explanation(rebuild: Rebuild, difference: Difference) -> str | None:
     if rebuild.has_guesses and difference.match < SURE_MATCH:
         return (
-            f"The load's constants had to be guessed, and give only {units.percent(difference.match)} "
-            "of the stored rows, so the difference may lie in the guess."
+            f"pgmedic had to guess the load's constants. Its guess reproduces only {units.percent(difference.match)} "
+            "of the stored rows, so the guess may be what is wrong."
         )
     if difference.foreign > difference.missing:
-        return "It holds rows that its inputs no longer give: if they were lost there, this may be their last copy."
+        return (
+            "It holds rows that are no longer in its inputs. If they were lost upstream, this may be their last copy."
+        )
     return None

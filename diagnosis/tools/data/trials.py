@@ -1,4 +1,4 @@
-"""Substitutes suspects in the failing checks."""
+"""Tests suspects by correcting them inside the failing checks."""
 
 from dataclasses import dataclass, replace
 
@@ -10,6 +10,7 @@ from diagnosis.tools.registry import Observation, signs_if, tool
 from diagnosis.wrong_data.fixes import Offer, offer_for
 from diagnosis.wrong_data.harm import count_bad_rows, harm_of, seen_in
 from diagnosis.wrong_data.trials import Effect, Proof, Trial, TrialRunner
+from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.signals import Flaw, Sign
 from profiler.data.case import Pipeline
@@ -18,20 +19,20 @@ from profiler.data.corrections.suspicions import Evidence, Method, Suspicion, ch
 from profiler.graph.artifact_graph import Edge
 
 SECONDS = 8
-"""After which no further trial begins in one call."""
+"""No further trial starts after this long in one call."""
 _HAS_RIGHT_VALUES = (Flaw.NULLS, Flaw.ORPHANS, Flaw.SCALE, Flaw.SHIFT)
 _OUTCOMES = {
     Effect.CLEARS: "passes",
-    Effect.COVERS: "still fails, and its failing rows change",
+    Effect.COVERS: "still fails, with different rows",
     Effect.TOUCHES: "changes a little",
-    Effect.UNTESTED: "could not be tried",
-    Effect.NONE: "is no better",
+    Effect.UNTESTED: "could not be run",
+    Effect.NONE: "does not improve",
 }
 
 
 @dataclass(frozen=True, eq=False)
 class Explanation:
-    """A trial that held."""
+    """A trial that supports its suspicion."""
 
     trial: Trial
     output: str
@@ -44,7 +45,7 @@ class Explanation:
 def outcome_of(trial: Trial) -> str:
     concern = max(trial.effects, key=lambda concern: (trial.proof(concern), trial.effects[concern]), default=None)
     if concern is None or trial.variant is None:
-        return "No trial of that could be made."
+        return "pgmedic could not test a correction for this."
     if concern.sort == "report":
         result = f"{concern.check.name} {'changes' if trial.effects[concern] > Effect.UNTESTED else 'stays the same'}"
     else:
@@ -52,7 +53,9 @@ def outcome_of(trial: Trial) -> str:
         runs_again = concern.result.verdict == "broken" and trial.effects[concern] is Effect.COVERS
         result = f"{what} {'can run again' if runs_again else _OUTCOMES[trial.effects[concern]]}"
     doubt = (
-        f" That is no proof, since {trial.doubt}." if trial.doubt and trial.effects[concern] > Effect.UNTESTED else ""
+        f" That does not prove the cause, because {trial.doubt}."
+        if trial.doubt and trial.effects[concern] > Effect.UNTESTED
+        else ""
     )
     return f"With {trial.variant.words}, {result}.{doubt}"
 
@@ -65,7 +68,7 @@ class Trials(Observation):
 
     @property
     def summary(self) -> str:
-        left = f" Time ran out with {self.untried} more to try." if self.untried else ""
+        left = f" Time ran out with {units.counted(self.untried, 'possible cause')} untested." if self.untried else ""
         if self.explanations:
             return (
                 " ".join(f"{one.trial.suspicion.summary} {outcome_of(one.trial)}" for one in self.explanations) + left
@@ -73,7 +76,9 @@ class Trials(Observation):
         if len(self.tried) == 1:
             return f"{self.tried[0].suspicion.summary} {outcome_of(self.tried[0])}"
         return (
-            f"None of {len(self.tried)} suspicions explains the symptom." if self.tried else "There is nothing to try."
+            f"None of {len(self.tried)} possible causes explains the symptom."
+            if self.tried
+            else "There is no possible cause to test."
         ) + left
 
     @property
@@ -83,7 +88,7 @@ class Trials(Observation):
 
 @tool(ArtifactType.COLUMN, ArtifactType.VIEW, ArtifactType.TABLE, needs=Sign.SUSPECTED)
 def substitute(context: ToolContext, artifact: Artifact) -> Trials:
-    """Runs the failing checks again with the suspect put right, and sees whether they pass. Nothing is written."""
+    """Runs the failing checks again with the suspect corrected, and sees whether they pass. Nothing is written."""
     with context.pipeline(artifact) as pipeline:
         return run_trials(context, pipeline, artifact, pipeline.suspicions.get(artifact, []))
 
@@ -118,7 +123,7 @@ def run_trials(context: ToolContext, pipeline: Pipeline, subject: Artifact, susp
 
 
 def _with_intact_copies(context: ToolContext, pipeline: Pipeline, runner: TrialRunner, trial: Trial) -> Trial:
-    """Where the right values may still stand elsewhere, they make a better trial than any stand-in."""
+    """If another column or table still has the right values, they make a better trial than placeholders do."""
     suspicion, variant = trial.suspicion, trial.variant
     is_settled = (
         trial.cleared and variant and variant.method is Method.REPAIR and not (variant.doubt or trial.equal_repairs)

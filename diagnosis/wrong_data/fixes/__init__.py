@@ -1,4 +1,4 @@
-"""From a trial that held to the repair on offer. It runs only if its result is known to be right; else it is advice."""
+"""Builds the fix for a successful trial. pgmedic runs it only if its result is known to be right."""
 
 from dataclasses import dataclass, replace
 
@@ -25,11 +25,11 @@ from profiler.data.corrections.suspicions import (
 )
 
 _FULL_REFRESH_LOSES = (
-    "A full refresh loses whatever incremental models hold that their sources no longer do: copy them first."
+    "A full refresh loses the rows of incremental models that are no longer in their sources. Copy those models first."
 )
 _KEPT_IN_THE_SESSION = (
-    "A new table would stop the subscribers of {}, so this SQL keeps the originals in a temporary one: "
-    "copy that to a file before you end the session."
+    "A new table would stop the subscribers of {}, so this SQL saves the original rows in a temporary table. "
+    "Copy it to a file before you end the session."
 )
 
 
@@ -52,21 +52,21 @@ def offer_for(pipeline: Pipeline, trial: Trial) -> Offer:
     if trial.doubt:
         plan.doubt(trial.doubt)
     is_renaming = trial.variant and isinstance(trial.variant.correction, Renaming)
-    plan.doubt("what else it changes could not be counted", when=trial.counted is None and not is_renaming)
+    plan.doubt("its effect on other rows could not be measured", when=trial.counted is None and not is_renaming)
     plan.doubt("no check says what the right figures are", when=outputs and not trial.cleared)
-    plan.doubt("alone it does not make the check pass", when=not trial.cleared)
+    plan.doubt("this fix alone does not make the check pass", when=not trial.cleared)
     is_guessed = trial.suspicion.grade < Evidence.STRONG and not (trial.variant and trial.variant.is_known)
-    plan.doubt("nothing but the check speaks for it", when=is_guessed)
+    plan.doubt("the passing check is the only evidence for it", when=is_guessed)
     try:
         fix = _fix(plan)
     except CannotSee as failure:
-        fix = by_hand(f"put it right by hand, since no repair could be prepared ({failure})", "none.", EXPECT)
+        fix = by_hand(f"correct the data by hand, because no repair could be prepared ({failure})", "none.", EXPECT)
     if fix and plan.refreshes_in_full:
         fix = replace(fix, cost=f"{fix.cost} {_FULL_REFRESH_LOSES}")
     if fix and plan.publication and fix.action.statements():
         fix = replace(fix, cost=f"{fix.cost} {_KEPT_IN_THE_SESSION.format(plan.publication)}")
     checks = tuple(concern.check for concern in trial.cleared or proven if concern.sort != "report")
-    # A stand-in's SQL can hold rows' keys, and nothing is rehearsed where there is no repair.
+    # The SQL for placeholder values can contain rows' keys, so it is not stored unless there is a repair.
     rehearsal = plan.rehearsal if fix else Substitution()
     counts = None
     if fix and fix.risk != "manual" and not is_renaming:
@@ -85,7 +85,8 @@ def offer_for(pipeline: Pipeline, trial: Trial) -> Offer:
 def _with_other_readers(
     plan: RepairPlan, fix: Fix, checks: tuple[Check, ...]
 ) -> tuple[Fix, tuple[Census, Census] | None]:
-    """The trial counted the way to the checks. A view beside it may rely on what the repair takes away."""
+    """The trial counted only the relations that the checks read. Another view may need the rows that the repair
+    removes."""
     pipeline, trial = plan.pipeline, plan.trial
     assert trial.counted and trial.variant, "a repair that was not counted is advice"
     try:
@@ -93,7 +94,7 @@ def _with_other_readers(
         with pipeline.planning():
             before, after = (taker.count(is_changed=is_so, known=pipeline.counts) for is_so in (False, True))
     except CannotSee:
-        return fix.as_advice("not all that reads it could be counted"), None
+        return fix.as_advice("its effect on some downstream relations could not be measured"), None
     on_the_way = taker.losses(trial.counted.before, trial.counted.after)
     losses = [loss for loss in taker.losses(before, after) if loss not in on_the_way]
     drops_surplus_rows = any(loss.what == "rows" for loss in on_the_way)

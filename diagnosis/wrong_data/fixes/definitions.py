@@ -1,4 +1,4 @@
-"""Offers that change a definition. A view is replaced; a model or a loading statement gets a patch."""
+"""Fixes that change a definition. A view is replaced; a dbt model or a loading statement gets a patch."""
 
 from collections.abc import Iterator
 
@@ -25,17 +25,17 @@ _WHOLE_NUMBERS = ("smallint", "integer", "bigint")
 
 def redefine(plan: RepairPlan, texts: dict[str, tuple[str, str]], verb: str, *, is_restoring: bool = False) -> Fix:
     steps = {name: plan.step_of(name) for name in texts}
-    caution = " Whoever changed it may have meant to: ask them." if is_restoring else ""
+    caution = " The change may have been intended, so ask whoever made it." if is_restoring else ""
     if any(step.model or step.output.kind != "v" for step in steps.values()):
         patches = [_patch(plan, steps[name], *pair, is_restoring=is_restoring) for name, pair in texts.items()]
-        caution += "".join(f" Check it first, since {doubt}." for doubt in plan.doubts[:1])
+        caution += "".join(f" Check it first, because {doubt}." for doubt in plan.doubts[:1])
         return by_hand(
             "; ".join(patches), f"a change that its owner must make.{caution}", "the checks pass once it is built."
         )
     views = []
     for name, (old, new) in texts.items():
         if is_restoring:
-            plan.exhibits.append(Exhibit(f"The change to {name}, which the fix takes back", diff(new, old, name)))
+            plan.exhibits.append(Exhibit(f"The change to {name}, which the fix reverts", diff(new, old, name)))
         else:
             plan.exhibits.append(Exhibit(f"The proposed correction of {name}", diff(old, new, name)))
         views.append(_view_change(plan, steps[name], old, new, is_restoring=is_restoring))
@@ -52,7 +52,7 @@ def _view_change(plan: RepairPlan, step: Step, old: str, new: str, *, is_restori
         read = (plan.lineage.dataset_if_any(name) for name, _ in meant.depends_on)
         has_own_types = any("." in field.type for dataset in read if dataset for field in dataset.fields)
         is_unknown = has_own_types and hides_operators(new) and not view.operator_schemas
-        plan.doubt("the record of its earlier definition does not say which operators that used", when=is_unknown)
+        plan.doubt("pgmedic did not record which operators its earlier definition used", when=is_unknown)
     return ViewChange(
         name=view.name,
         options=view.options,
@@ -66,10 +66,10 @@ def _view_change(plan: RepairPlan, step: Step, old: str, new: str, *, is_restori
 
 
 def _fitted(plan: RepairPlan, step: Step, text: str) -> str:
-    """A view cannot be replaced by one with other columns or types."""
+    """Casts the outputs to the view's current types, which CREATE OR REPLACE VIEW cannot change."""
     view, parsed, columns = step.output, plan.lineage.parse(text), plan.lineage.reader.columns_of(text)
     if [name for name, _ in columns[: len(view.fields)]] != list(view.columns):
-        plan.doubt("its columns differ, so the view and those that read it must be dropped and made again")
+        plan.doubt("its columns differ, so the view and those that read it must be dropped and recreated")
         return text
     editable, casts = EditableQuery(plan.lineage, step, parsed, ()), []
     for field, (_, type), parts in zip(view.fields, columns, parsed.outputs, strict=False):
@@ -99,9 +99,9 @@ def _patch(plan: RepairPlan, step: Step, old: str, new: str, *, is_restoring: bo
     if raw == model.raw_code:
         plan.lineage.gaps[name] = (
             f"{name} has changed and {path} has not: "
-            "the dbt manifest is stale, or a macro, a variable or a person changed it."
+            "the dbt manifest is stale, or the change came from a macro, a variable or a manual edit."
         )
-        return f"see that {path} compiles as it used to, and run {command}"
+        return f"make {path} compile to its earlier SQL, and run {command}"
     if raw is not None:
         plan.exhibits.append(Exhibit(f"The patch to {path}", diff(model.raw_code, raw, path)))
     return f"patch {path} as shown under Root cause, and run {command}"
@@ -132,7 +132,7 @@ def _first_spelled(editable: EditableQuery, uses: list[exp.Column]) -> list[exp.
 
 
 def map_labels(plan: RepairPlan, change: Relabelling) -> Fix:
-    """In each view that reads the column. The source keeps what it was sent."""
+    """Maps the labels in each view that reads the column. The source table stays as it was sent."""
     table, trial, texts = plan.dataset, plan.trial, {}
     for editable, uses in _uses(plan, change.column):
         step, field = editable.step, table.columns[change.column]
@@ -147,9 +147,9 @@ def map_labels(plan: RepairPlan, change: Relabelling) -> Fix:
         if edit and (step.model or step.output.kind == "v" or step.output.name in plan.rehearsal.rebuilt):
             texts[step.output.name] = step.text, replaced(step.text, edit)
     pairs = tuple(f"{new} → {old}" for new, old in change.labels.items() if new != old)
-    plan.exhibits.append(Exhibit("Each new label, and what it seems to stand for", pairs))
+    plan.exhibits.append(Exhibit("Each new label, and the old label that it seems to replace", pairs))
     if not texts:
-        title = f"have the sender of {table.name} use the old labels, or map them where they are read"
+        title = f"have the system that fills {table.name} use the old labels, or map them where they are read"
         return by_hand(title, "a change that its owner must make.", EXPECT)
     runner, rebuilt = TrialRunner(plan.pipeline, SECONDS), plan.rehearsal.rebuilt
     if trial.variant and not trial.variant.is_known:
@@ -159,7 +159,7 @@ def map_labels(plan: RepairPlan, change: Relabelling) -> Fix:
     plan.rehearsal = Substitution(definitions={name: new for name, (_, new) in texts.items()}, rebuilt=rebuilt)
     for concern in trial.cleared if all(plan.lineage.dataset(name).kind == "v" for name in texts) else ():
         is_unmoved = runner.run(concern.check, plan.rehearsal).verdict != "passed"
-        plan.doubt(f"check {concern.check.name} reads the source itself, and would go on failing", when=is_unmoved)
+        plan.doubt(f"check {concern.check.name} reads the source itself, and would still fail", when=is_unmoved)
     return redefine(plan, texts, "map the new labels in")
 
 
@@ -183,7 +183,9 @@ def rename(plan: RepairPlan, names: dict[str, str]) -> Fix:
         plan.doubt(f"{users[0]} already uses the new name")
     if plan.doubts:
         return by_hand(
-            f"ask for {new} in place of {old}, or rename it back", f"check it first, since {plan.doubts[0]}.", EXPECT
+            f"change the queries to use {new} instead of {old}, or rename the column back",
+            f"check it first, because {plan.doubts[0]}.",
+            EXPECT,
         )
     action = RenameColumns(
         database=lineage.database,
@@ -193,6 +195,6 @@ def rename(plan: RepairPlan, names: dict[str, str]) -> Fix:
         numbers={dataset.columns[name].quoted: dataset.columns[name].number for name in names},
     )
     cost = (
-        "a moment's lock. Whatever already uses the new name will fail; to keep that name, change the reader instead."
+        "a brief lock. Queries that already use the new name will fail. To keep it, change the failing query instead."
     )
     return Fix(action, "approval", f"rename {dataset.name}.{dataset.columns[new].quoted} back", cost, EXPECT)

@@ -1,4 +1,4 @@
-"""A repair in the making: the doubts about it, and what must be built again after it."""
+"""A repair being prepared: the reasons not to run it, and what must be rebuilt after it."""
 
 import hashlib
 from contextlib import suppress
@@ -37,7 +37,7 @@ class RepairPlan:
         self.exhibits: list[Exhibit] = []
         self.refreshes_in_full = False
         self.publication: str | None = None
-        """One that would send a table of originals to subscribers."""
+        """A publication that would send a new table of saved rows to its subscribers."""
 
     def doubt(self, reason: str, *, when: object = True) -> None:
         if when:
@@ -50,14 +50,14 @@ class RepairPlan:
         return step
 
     def finish(self, action: DataRepair, title: str, cost: str) -> Fix:
-        """Adds what must be built again, and makes it advice where there is any doubt."""
+        """Adds the refreshes that must follow, and makes the fix manual if there is any doubt."""
         stored = self.take_on_downstream(list(action.oids))
         refreshes = (*action.refreshes, *(statement for one in stored for statement in self.rebuilding(one)))
         oids = action.oids | {one.name: one.oid for one in stored}
         action = action.model_copy(update={"refreshes": refreshes, "oids": oids})
         views = (dataset for dataset in map(self.lineage.dataset, oids) if dataset.kind == "m")
         if blocking := [view.name for view in views if not view.unique_keys]:
-            cost += f" Readers of {', '.join(blocking)} wait for the refresh, for want of a unique index."
+            cost += f" Readers of {', '.join(blocking)} wait for the refresh, because a unique index is missing."
         title += f", and then {'; '.join(dict.fromkeys(self.afterwards))}" if self.afterwards else ""
         fix = Fix(action, "approval", title, cost, EXPECT)
         return fix.as_advice(self.doubts[0]) if self.doubts else fix
@@ -70,7 +70,8 @@ class RepairPlan:
         lineage, reached, stored = self.lineage, set(changed), []
         graph = nx.compose_all([lineage.downstream(name) for name in changed])
         self.doubt(
-            "too many relations read it to find all that store its rows", when=len(graph) > lineage.max_relations
+            "it has too many downstream relations to find all that need a refresh",
+            when=len(graph) > lineage.max_relations,
         )
         for name in nx.topological_sort(graph) if nx.is_directed_acyclic_graph(graph) else list(graph):
             dataset, step, is_needed = lineage.dataset(name), lineage.step(name), name in self.rehearsal.rebuilt
@@ -85,11 +86,13 @@ class RepairPlan:
                 reached.add(name)
                 stored.append(dataset)
                 self.doubt(
-                    f"all of {name} must be loaded again, by a statement whose constants it cannot see",
+                    f"all of {name} must be loaded again, and pg_stat_statements hides the constants of its load",
                     when=dataset.is_table,
                 )
             elif dataset.kind == "m" or step.calls > 1:
-                self.afterwards.append(f"{'reload' if dataset.is_table else 'refresh'} {name} if it should follow")
+                self.afterwards.append(
+                    f"{'reload' if dataset.is_table else 'refresh'} {name} if it should include the change"
+                )
         self.rehearsal |= Substitution(rebuilt=tuple(one.name for one in stored))
         return stored
 

@@ -1,4 +1,4 @@
-"""Whether a repair's values are known to be right. To look right, or to be within bounds, is not enough."""
+"""Decides whether a repair's values are proven. Values that are only plausible, or within bounds, are not."""
 
 from dataclasses import replace
 
@@ -11,7 +11,7 @@ from profiler.data.sampling.samples import identity_sql, plain_value
 
 
 def values_are_proved(plan: RepairPlan, change: RowChange) -> bool:
-    """By another column or table, by the healthy snapshot, or by a check that no slightly different value passes."""
+    """Proof is another column or table, the healthy snapshot, or a check that fails with slightly different values."""
     variant, healthy = plan.trial.variant, plan.pipeline.healthy(change.table.name)
     if variant and variant.is_proved:
         return True
@@ -21,7 +21,7 @@ def values_are_proved(plan: RepairPlan, change: RowChange) -> bool:
 
 
 def _matches_snapshot(plan: RepairPlan, change: RowChange, profile: TableProfile) -> bool:
-    """A snapshot keeps only some rows. They speak for the others that the same transaction wrote."""
+    """A snapshot keeps only some rows. They count as proof for the other rows that the same transaction wrote."""
     table, hasher = change.table, plan.lineage.target.history.hasher
     fields = [table.columns[name] for name in change.values if name in profile.kept and name not in profile.hashed]
     if not fields or not profile.identities:

@@ -1,4 +1,4 @@
-"""Offers that change stored rows."""
+"""Fixes that change stored rows."""
 
 from dataclasses import replace
 
@@ -22,12 +22,13 @@ def _counted(plan: RepairPlan, source: str, where: str) -> tuple[int, str]:
     rows, saved = plan.originals_of(table, source, where)
     plan.doubt(f"{rows:,} rows are more than data.max_repair_rows", when=rows > lineage.target.data.max_repair_rows)
     plan.doubt(
-        f"{table.name} has triggers, rules or children, whose effects cannot be rehearsed", when=table.has_side_effects
+        f"{table.name} has triggers, rules or child tables, whose effects cannot be tested in advance",
+        when=table.has_side_effects,
     )
     with lineage.reader.connected() as reader:
         for call in application_code(reader, [table.oid])[:1]:
             plan.doubt(f"{call}, which must not run with the fixing role's rights")
-    plan.doubt(f"{table.name} belongs to dbt", when=node and node.resource_type != "source")
+    plan.doubt(f"dbt manages {table.name}", when=node and node.resource_type != "source")
     return rows, saved
 
 
@@ -37,15 +38,17 @@ def change_rows(plan: RepairPlan, change: RowChange) -> Fix:
     how = plan.trial.variant.words if plan.trial.variant else ""
     title = f"repair {units.counted(rows, 'row')} of {table.name}, with {how}"
     if not key or not set(key).isdisjoint(change.values):
-        return by_hand(title, "work by hand, since the table has no key by which a repair could be undone.", EXPECT)
+        return by_hand(title, "manual work, because the table has no key with which to undo a repair.", EXPECT)
     listed = table.listed(key)
     repeated = (
         f"SELECT FROM {table.name} GROUP BY {listed} HAVING count(*) > 1 OR NOT ROW({listed}) IS NOT NULL LIMIT 1"
     )
     if key not in table.unique_keys and plan.lineage.reader.own(repeated, seconds=SECONDS):
-        return by_hand(title, f"work by hand, since {listed} does not tell the table's rows apart.", EXPECT)
+        return by_hand(title, f"manual work, because {listed} does not identify the table's rows.", EXPECT)
     if not plan.doubts and not values_are_proved(plan, change):
-        plan.doubt("the new values are only plausible: no snapshot, other column or exact check shows them to be right")
+        plan.doubt(
+            "the new values are only plausible: no snapshot, other column or exact check shows that they are right"
+        )
     plan.doubt("a foreign key refers to that column", when=set(table.referenced) & set(change.values))
     fields = {table.columns[name]: value for name, value in change.values.items()}
     action = RepairRows(
@@ -70,7 +73,7 @@ def set_aside(plan: RepairPlan, found: Deduplication) -> Fix:
     rows, saved = _counted(plan, f"{table.name} AS t", f"(t.tableoid, t.ctid) IN ({exact})")
     title, cost = f"move {units.counted(rows, 'exact duplicate')} out of {table.name}", f"they are kept in {saved}."
     if dropped is None:
-        cost += f" With no unique key on {table.listed(found.key)}, it can happen again."
+        cost += f" With no unique key on {table.listed(found.key)}, duplicates can come back."
     elif plan.lineage.reader.own(f"SELECT count(*) FROM ({every}) AS later", seconds=SECONDS)[0][0] > rows:
         plan.afterwards.append(f"choose among the rows that differ, and restore {dropped.name}")
     else:
@@ -106,16 +109,16 @@ def rebuild(plan: RepairPlan, period: Rebuilding) -> Fix:
         title = f"run {plan.build_command(found.step.model)}"
         return by_hand(title + f", to rebuild {stored.name}{span}", "the time of a full build.", EXPECT)
     if stored.kind == "m":
-        plan.doubt("it may hold the last copy of what its inputs have lost", when=not period.only_lags)
+        plan.doubt("it may hold the last copy of rows that its inputs have lost", when=not period.only_lags)
         action = RefreshViews(
             database=plan.lineage.database, oids={stored.name: stored.oid}, refreshes=tuple(plan.rebuilding(stored))
         )
-        return plan.finish(action, f"refresh {stored.name}", "one run of its query. What it holds now is not kept.")
+        return plan.finish(action, f"refresh {stored.name}", "one run of its query. Its current rows are not saved.")
     if found.period is None or not span:
-        return by_hand(f"rebuild {stored.name}", "it has no period to limit that to: keep a copy of it first.", EXPECT)
+        return by_hand(f"rebuild {stored.name}", "all its rows are replaced, so copy it first.", EXPECT)
     last, warning = period.last, ""
     if found.windowed:
-        # Where they agree up to the gap, they are meant to follow the inputs, and the gap has moved the later ones.
+        # If the window columns are right up to the gap, the gap has made the later ones wrong too.
         wider = compare(plan.lineage, replace(found, compared=(*found.compared, *found.windowed)), SECONDS)
         if wider.first == period.first:
             last = wider.last
@@ -124,7 +127,7 @@ def rebuild(plan: RepairPlan, period: Rebuilding) -> Fix:
     where = f"{found.period.quoted} BETWEEN '{period.first}' AND '{last}'"
     return by_hand(
         f"rebuild {stored.name} from {period.first} to {last}",
-        "the rows of that period are copied aside and replaced. "
+        "the rows of that period are backed up and replaced. "
         f"pg_stat_statements hides the load's constants: check them in the SQL.{warning}",
         EXPECT,
         "BEGIN",

@@ -1,4 +1,4 @@
-"""One module for each way in which a table's rows can be unusual."""
+"""One module for each type of anomaly in a table's rows."""
 
 from dataclasses import replace
 
@@ -59,7 +59,7 @@ def _dated(examined: ExaminedTable, found: Suspicion) -> Suspicion:
 
 
 def _was_linked(examined: ExaminedTable, column: str, parent: tuple[str, str]) -> bool:
-    """Under a join that is new, old rows are orphans that never were."""
+    """A new join can make old rows look like orphans."""
     keys = examined.defined_before.keys if examined.defined_before else ()
     was_declared = any(
         (key.columns, key.parent, key.parent_columns) == ((column,), parent[0], parent[1:]) for key in keys

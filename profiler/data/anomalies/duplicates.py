@@ -1,4 +1,4 @@
-"""Rows that are there more than once."""
+"""Duplicate rows."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,14 +16,14 @@ from profiler.data.sampling.batches import MIN_ROWS, find_run
 from profiler.data.sampling.samples import RowSample
 
 MIN_DISTINCT = 0.45
-"""Of the rows: a key of a table that was loaded twice over still reaches it."""
+"""The share of rows with a distinct key. A table that was loaded twice still reaches it."""
 MOSTLY_DISTINCT = 0.8
 MIN_AGREEMENT = 0.7
 MIN_CONTENT_COLUMNS = 2
 
 
 def later_copies(table: Dataset, key: tuple[str, ...], *, only_exact: bool) -> str:
-    """The places of all but the first row with each key."""
+    """SQL for the tableoid and ctid of every row but the first with each key."""
     same = f"{table.listed(key, 'c.')}{', ROW(c.*)::text' if only_exact else ''}"
     repeated = f"SELECT {table.listed(key)} FROM {table.name} GROUP BY {table.listed(key)} HAVING count(*) > 1"
     return (
@@ -50,12 +50,12 @@ def find_copies(examined: ExaminedTable) -> Iterator[Suspicion]:
 
 
 def _is_bookkeeping(sample: RowSample, column: str) -> bool:
-    """It tells a second copy of a row from the first."""
+    """Whether the column differs between two loads of one row, as a serial number or a batch id does."""
     return (column,) in sample.table.unique_keys or looks_like_a_batch(column)
 
 
 def _resent_contents(examined: ExaminedTable) -> tuple[str, ...]:
-    """The columns that a batch repeats under new serial numbers. Repeats that lie all over the table are chance."""
+    """The columns that a batch repeats under new serial numbers. Repeats all over the table are coincidence."""
     sample = examined.sample
     columns = tuple(f.name for f in examined.table.fields if sample.has(f.name) and not _is_bookkeeping(sample, f.name))
     if not sample.table.unique_keys or len(columns) < MIN_CONTENT_COLUMNS:
@@ -102,7 +102,7 @@ def _natural_keys(examined: ExaminedTable) -> list[tuple[str, ...]]:
 
 
 def _is_declared(examined: ExaminedTable, columns: tuple[str, ...]) -> bool:
-    """A former key, or a check, says that they are unique."""
+    """Whether a dropped key or a check says that these columns are unique."""
     return set(columns) in map(set, (*(key.columns for key in examined.former_keys), *examined.expected_unique))
 
 
@@ -175,7 +175,7 @@ def _suspicion(examined: ExaminedTable, key: tuple[str, ...], grade: Evidence, d
     exact, every = later_copies(table, key, only_exact=True), later_copies(table, key, only_exact=False)
     variants = [
         Variant(
-            "the exact copies left out",
+            "the exact duplicates left out",
             Method.REPAIR,
             without(exact),
             Deduplication(key, dropped),
@@ -201,7 +201,7 @@ def _suspicion(examined: ExaminedTable, key: tuple[str, ...], grade: Evidence, d
         return replace(found, shared_key=key)
     if dropped is None:
         return found
-    summary = f"{summary} {dropped.name}, which forbade that, has been dropped."
+    summary = f"{summary} {dropped.name}, which prevented that, has been dropped."
     if dropped.kind == "i":
         return replace(found, summary=summary)
     constraint = Artifact(ArtifactType.CONSTRAINT, f"{table.name}.{dropped.name}", examined.database)

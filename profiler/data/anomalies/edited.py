@@ -1,4 +1,4 @@
-"""A few values that are not what the same rows held in the last healthy snapshot."""
+"""A few values that were edited after the last healthy snapshot."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,7 +11,7 @@ from profiler.data.lineage.datasets import Field, literal
 from profiler.data.sampling.batches import spelled
 
 MAX_EDITS = 20
-"""With more, it is a table whose rows change in the ordinary course of things."""
+"""With more edits, updates are normal for this table."""
 
 
 def find_edited_values(examined: ExaminedTable, field: Field) -> Iterator[Suspicion]:
@@ -32,4 +32,6 @@ def find_edited_values(examined: ExaminedTable, field: Field) -> Iterator[Suspic
     rows = units.counted(len(edited), "row")
     summary = f"{examined.name_of(field)} has been changed in {rows} since its checks last passed."
     found = examined.suspicion(Flaw.EDITED, Evidence.NEW, field, summary, [variant], where, len(edited) / len(sample))
-    yield replace(found, alternative="The change may have been meant, and what it is compared with may be out of date.")
+    yield replace(
+        found, alternative="The change may have been intended, and the check's reference data may be out of date."
+    )

@@ -1,4 +1,4 @@
-"""A table under examination."""
+"""A sample of a table, with all that the anomaly detectors need to know about it."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -25,9 +25,9 @@ class ExaminedTable:
     joined_on: tuple[tuple[str, ...], ...] = ()
     """The columns by which the SQL downstream looks its rows up."""
     expected_unique: tuple[tuple[str, ...], ...] = ()
-    """Those in which a check looks for duplicates."""
+    """The columns in which a check looks for duplicates."""
     former_keys: tuple[Key, ...] = ()
-    """Those of all its recorded definitions, the newest first."""
+    """The keys of all its recorded definitions, the newest first."""
     other_sources: tuple[Dataset, ...] = ()
     """The other sources that the same checks depend on."""
     needs_recent_rows: bool = True

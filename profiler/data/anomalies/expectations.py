@@ -1,4 +1,4 @@
-"""Puts a table under examination, with what the SQL downstream expects of it."""
+"""Works out what the SQL downstream expects of a table, and samples it."""
 
 import time
 from collections import defaultdict
@@ -34,7 +34,7 @@ class Expectations:
     joined_on: dict[str, set[tuple[str, ...]]] = field(default_factory=lambda: defaultdict(set))
     unique: dict[str, set[tuple[str, ...]]] = field(default_factory=lambda: defaultdict(set))
     needs_recent_rows: bool = False
-    """One of them asks what time it is, or a check asks for the latest of something."""
+    """A query uses the current time, or a check takes a maximum."""
     _seen: set[str] = field(default_factory=set)
 
     def add(self, lineage: Lineage, query: ParsedQuery, upstream: Upstream) -> None:
@@ -80,7 +80,7 @@ class Expectations:
                 note_key(self.unique, group.expressions)
 
     def _links(self, lineage: Lineage, table: Dataset, before: Dataset | None) -> list[Link]:
-        """Where no valid foreign key vouches for them."""
+        """The references to other tables that no valid foreign key enforces."""
         foreign = [
             key for key in (*table.keys, *(before.keys if before else ())) if key.parent and len(key.columns) == 1
         ]
@@ -130,7 +130,7 @@ def _finds_repeats(condition: exp.Expr) -> bool:
 
 
 def _refers(lineage: Lineage, child: Ref, parent: Ref) -> bool:
-    """Of two columns that a query equates: whether the first is the one that refers."""
+    """Whether `child` refers to `parent`, given that a query equates the two."""
     table, other = lineage.dataset(child[0]), lineage.dataset(parent[0])
     if child == parent or not table.columns[child[1]].is_comparable_with(other.columns[parent[1]]):
         return False

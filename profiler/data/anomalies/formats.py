@@ -33,7 +33,9 @@ def find_bad_formats(examined: ExaminedTable, field: Field) -> Iterator[Suspicio
         fitting = f"t.{field.quoted}::text ~ {literal(pattern)}"
         grade, where, words = extent_of(examined, field, malformed, f"NOT ({fitting})")
         usual = f"(SELECT t.{field.quoted} FROM {table.name} AS t WHERE {fitting} LIMIT 1)"
-        filled = changing("a usual value in their place", Method.STAND_IN, RowChange(table, {field.name: usual}, where))
+        filled = changing(
+            "a typical value in their place", Method.STAND_IN, RowChange(table, {field.name: usual}, where)
+        )
         summary, variants = f"{examined.name_of(field)} is not {form} {words}.", [filled, without_rows(table, where)]
         yield examined.suspicion(
             Flaw.FORMAT, grade, field, summary, variants, where, sample.share(malformed), prior=0.7

@@ -1,4 +1,4 @@
-"""A column of a few recurring texts that has begun to use others."""
+"""New labels in a column that has a few recurring texts."""
 
 import re
 from collections import Counter
@@ -27,7 +27,7 @@ from profiler.data.sampling.samples import Mask
 MAX_MAPPINGS = 12
 MIN_SIMILARITY = 0.7
 MIN_EXPECTED_ROWS = 8
-"""A label that was not to be expected this often outside its batch may be missing there by chance."""
+"""A label that is expected in fewer rows outside its batch may be absent there by chance."""
 
 
 def relabelled(value: str, field: Field, labels: dict[str, str]) -> str:
@@ -67,8 +67,8 @@ def find_new_labels(examined: ExaminedTable, field: Field) -> Iterator[Suspicion
     for choice in islice(product(*options.values()), MAX_MAPPINGS):
         labels = dict(zip(new, choice, strict=True))
         change = RowChange(table, {field.name: relabelled(f"t.{field.quoted}", field, labels)}, where)
-        words = "each read as the label that it replaces"
-        # A mapping names its labels, and the offer of it is stored. That is no place for keys.
+        words = "each new label mapped to the old one"
+        # A mapping is stored with its fix, so it must not contain keys.
         if field.name in sample.key_columns:
             variants.append(Variant(words, Method.STAND_IN, change.substitution, is_known=is_known))
         else:
@@ -113,7 +113,7 @@ def _new_labels(examined: ExaminedTable, field: Field, rows: dict[str, Mask]) ->
 
 
 def _late_run(examined: ExaminedTable, flags: Mask) -> Run | None:
-    """The batch outside which a label is all but unknown."""
+    """The batch outside which a label almost never occurs."""
     run = find_run(examined.sample, flags.astype(float), only_up=True)
     if run is None or flags[~run.batch.rows].sum() > 0.1 * flags.sum():
         return None
@@ -133,7 +133,7 @@ def _meanings(examined: ExaminedTable, field: Field, label: str, known: list[str
         return alike[:1]
 
     def has_made_way(other: str) -> bool:
-        """It is gone from where the new one is."""
+        """Whether the old label has disappeared from the rows that have the new one."""
         if other not in rows:
             return True
         inside = run.batch.rows if run else np.zeros(len(sample), bool)

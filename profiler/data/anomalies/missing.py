@@ -1,4 +1,4 @@
-"""What is not there: values, the rows that keys refer to, and rows."""
+"""Missing values, missing parent rows and lost rows."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,23 +17,23 @@ from profiler.data.sampling.batches import MIN_ROWS, find_run
 from profiler.data.sampling.samples import Link, Mask, RowSample
 
 MIN_CONCENTRATION = 4
-"""Times as common in the batch as in the rest."""
+"""How many times as common an anomaly must be in a batch as in the other rows."""
 STAND_IN_KEYS = 100
 MIN_LOSS = 0.02
 MIN_SAMPLED_LOSS = 0.3
 
 
 def extent_of(examined: ExaminedTable, field: Field, flags: Mask, where: str) -> tuple[Evidence, str, str]:
-    """The grade, the bad rows, and words for how they lie."""
+    """Returns the evidence, a condition for the bad rows, and a phrase that says where they are."""
     if not flags.any():
         return Evidence.GUESS, where, "in rows that the sample missed"
     if flags.all():
         return Evidence.WEAK, where, "in every row"
     run = find_run(examined.sample, flags.astype(float), [field.name], only_up=True)
     if run is None or run.inside < MIN_CONCENTRATION * run.outside:
-        return Evidence.WEAK, where, f"in {units.percent(examined.sample.share(flags))} of its rows, old and new alike"
+        return Evidence.WEAK, where, f"in {units.percent(examined.sample.share(flags))} of its rows, both old and new"
     words = f"in {units.percent(run.inside)} of {run.batch.words}, and in {units.percent(run.outside)} of the rest"
-    # The unusual one outside the batch may be right as it is.
+    # A flagged row outside the batch may be correct.
     has_background = run.outside * (~run.batch.rows).sum() > 0.05 * flags.sum()
     return Evidence.STRONG, f"{where} AND {run.batch.where}" if has_background else where, words
 
@@ -51,7 +51,7 @@ def find_nulls(examined: ExaminedTable, field: Field) -> Iterator[Suspicion]:
     usual = f"(SELECT {field.quoted} FROM {table.name} WHERE {field.quoted} IS NOT NULL LIMIT 1)"
     if nulls.all():
         usual = {"integer": "1", "number": "1", "time": "now()", "flag": "false"}.get(field.family, "'?'")
-    filled = changing("a usual value in their place", Method.STAND_IN, RowChange(table, {field.name: usual}, where))
+    filled = changing("a typical value in their place", Method.STAND_IN, RowChange(table, {field.name: usual}, where))
     variants = [filled, without_rows(table, where)]
     if grade >= Evidence.STRONG and looks_like_a_key(field.name) and not nulls.all():
         variants.insert(1, _with_many_keys(table, field, where))
@@ -82,8 +82,10 @@ def find_successor(examined: ExaminedTable, field: Field) -> Iterator[Suspicion]
         where = f"t.{field.quoted} IS NULL AND t.{successor.quoted} IS NOT NULL"
         doubt = None if _are_alike(sample, field, successor) else "the new column's values are not like the old one's"
         change = RowChange(table, {field.name: f"t.{successor.quoted}"}, where)
-        moved = changing(f"its gaps filled from {successor.quoted}", Method.REPAIR, change, is_known=True, doubt=doubt)
-        summary = f"{examined.name_of(field)} is NULL in {run.batch.words}, which fill {successor.quoted} in its place."
+        moved = changing(f"its NULLs filled from {successor.quoted}", Method.REPAIR, change, is_known=True, doubt=doubt)
+        summary = (
+            f"{examined.name_of(field)} is NULL in {run.batch.words}, which have a value in {successor.quoted} instead."
+        )
         yield examined.suspicion(Flaw.NAMES, Evidence.STRONG, field, summary, [moved], where, sample.share(filled), 0.9)
 
 
@@ -105,10 +107,12 @@ def find_placeholders(examined: ExaminedTable, field: Field) -> Iterator[Suspici
         return
     value = f"t.{field.quoted}::text" if field.family == "text" else f"t.{field.quoted}"
     grade, where, extent = extent_of(examined, field, flags, f"{value} = {empty}")
-    # Zeros are at home in many a column, so only a batch of them counts.
+    # Zeros are normal in many columns, so only a batch of them counts.
     if grade is Evidence.STRONG:
         usual = f"(SELECT t.{field.quoted} FROM {table.name} AS t WHERE {value} <> {empty} LIMIT 1)"
-        filled = changing("a usual value in their place", Method.STAND_IN, RowChange(table, {field.name: usual}, where))
+        filled = changing(
+            "a typical value in their place", Method.STAND_IN, RowChange(table, {field.name: usual}, where)
+        )
         summary, variants = f"{examined.name_of(field)} is {words} {extent}.", [filled, without_rows(table, where)]
         yield examined.suspicion(Flaw.NULLS, grade, field, summary, variants, where, sample.share(flags), prior=0.3)
 
@@ -119,14 +123,14 @@ def find_orphans(examined: ExaminedTable, field: Field) -> Iterator[Suspicion]:
         if link.column != field.name or (sample.is_whole and not orphans.any()):
             continue
         grade, where, words = extent_of(examined, field, orphans, link.is_orphan(table))
-        # A key that mostly finds nothing says more about the join that uses it than about the data.
+        # If most keys have no match, the join is more likely wrong than the data.
         doubts_the_join = examined.before is None and orphans.mean() > (0.5 if grade is Evidence.WEAK else 0.9)
         grade, prior = (Evidence.GUESS, 0.4) if doubts_the_join else (grade, 0.6)
         real = f"(SELECT {link.parent.columns[link.parent_column].quoted} FROM {link.parent.name} LIMIT 1)"
         adopted = changing(
             "a key that exists in their place", Method.STAND_IN, RowChange(table, {field.name: real}, where)
         )
-        summary = f"{examined.name_of(field)} refers to no row of {link.parent.name} {words}."
+        summary = f"{examined.name_of(field)} has no matching row in {link.parent.name}, {words}."
         variants = [adopted, *_made_up_parents(table, link, where), without_rows(table, where)]
         found = examined.suspicion(Flaw.ORPHANS, grade, field, summary, variants, where, sample.share(orphans), prior)
         yield replace(found, parent=(link.parent.name, link.parent_column))
@@ -143,7 +147,11 @@ def _made_up_parents(table: Dataset, link: Link, where: str) -> Iterator[Variant
         usual = f"SELECT * FROM {parent.name} LIMIT 1"
         made_up = f"SELECT {', '.join(columns)} FROM ({lost}) AS lost, ({usual}) AS usual"
         rows = f"SELECT * FROM {parent.name} UNION ALL {made_up}"
-        yield Variant(f"a made-up row of {parent.name} for each", Method.STAND_IN, Substitution({parent.name: rows}))
+        yield Variant(
+            f"a placeholder row in {parent.name} for each missing key",
+            Method.STAND_IN,
+            Substitution({parent.name: rows}),
+        )
 
 
 def find_lost_rows(examined: ExaminedTable) -> Iterator[Suspicion]:

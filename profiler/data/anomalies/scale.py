@@ -24,7 +24,7 @@ FACTORS = (
 )  # fmt: skip
 GUESSED_FACTORS = ("100", "1000", "10", "60", "1000000")
 MIN_STEP = np.log10(1.4)
-"""Prices rise and baskets grow by less."""
+"""Ordinary growth, as of prices, is smaller."""
 MIN_GAP = np.log10(2)
 EXACT = 0.01
 """In powers of ten: what rounding may leave between a value and its earlier self."""
@@ -46,7 +46,7 @@ def find_rescaling(examined: ExaminedTable, field: Field) -> Iterator[Suspicion]
         grade, batch, step, error = found
         near = sorted(FACTORS, key=lambda factor: abs(np.log10(float(factor)) - abs(step)))
         fitting = [f for f in near if abs(np.log10(float(f)) - abs(step)) <= max(4 * error, EXACT)][:4]
-        # No mean tells 1000 from 1024, but the last digits do.
+        # The mean cannot tell 1000 from 1024, but the last digits can.
         fitting.sort(key=lambda factor: not _keeps_its_digits(examined, field, batch, factor, step > 0))
         is_known = len(fitting) == 1 and not batch.near
         variants = [
@@ -74,7 +74,7 @@ def find_rescaling(examined: ExaminedTable, field: Field) -> Iterator[Suspicion]
 
 
 def _divides(field: Field, values: Numbers, factor: str) -> bool:
-    """With nothing rounded away. Enough rounding makes any two totals agree."""
+    """Whether the values divide without rounding. Enough rounding makes any two totals agree."""
     scale = re.fullmatch(r"numeric\(\d+,(\d+)\)", field.type)
     if field.family != "integer" and not scale:
         return True
@@ -82,7 +82,7 @@ def _divides(field: Field, values: Numbers, factor: str) -> bool:
 
 
 _Finding = tuple[Evidence, Batch, float, float]
-"""With the step in powers of ten, and its standard error."""
+"""The two floats are the step, in powers of ten, and its standard error."""
 
 
 def _changed_in_place(examined: ExaminedTable, field: Field, sizes: Numbers) -> _Finding | None:
@@ -120,7 +120,7 @@ def _split(examined: ExaminedTable, field: Field, sizes: Numbers) -> _Finding | 
     low, high, line = ordered[:cut], ordered[cut:], 10 ** ((ordered[cut - 1] + ordered[cut]) / 2)
     is_high = len(high) <= len(low)
     where = f"abs(t.{field.quoted}) {'>' if is_high else '<'} {line:.3g}"
-    batch = Batch(where, (sizes > np.log10(line)) == is_high, "a cluster of rows that stands apart from the rest")
+    batch = Batch(where, (sizes > np.log10(line)) == is_high, "a group of rows whose values are far from the rest")
     step, error = high.mean() - low.mean(), np.sqrt(high.var() / len(high) + low.var() / len(low))
     return Evidence.WEAK, batch, float(step if is_high else -step), max(float(error), 0.01)
 
@@ -131,7 +131,7 @@ def _undoing(
     value = f"t.{field.quoted} / {factor}::numeric" if is_high else f"t.{field.quoted} * {factor}::numeric"
     doubt = batch.doubt
     if not _keeps_its_digits(examined, field, batch, factor, is_high):
-        doubt = "the values were rounded on the way, so their last digits no longer exist"
+        doubt = "the values were rounded, so their last digits are lost"
     words = f"those values {'divided' if is_high else 'multiplied'} by {factor}"
     change = RowChange(examined.table, {field.name: value}, batch.where)
     return changing(words, Method.REPAIR, change, is_known=is_known, doubt=doubt)

@@ -14,7 +14,7 @@ from profiler.data.sampling.batches import MIN_ROWS, spelled
 
 DAY = 86400
 STALE_AFTER_GAPS = 3
-"""Times the longest pause that is usual between its rows."""
+"""A table is stale after this many of its longest usual gaps between rows."""
 
 
 def find_staleness(examined: ExaminedTable) -> Iterator[Suspicion]:
@@ -30,9 +30,9 @@ def find_staleness(examined: ExaminedTable) -> Iterator[Suspicion]:
         lag = f"(now() - (SELECT max({field.quoted}) FROM {table.name})::timestamptz)"
         caught_up = RowChange(table, {one.name: f"t.{one.quoted} + {lag}" for one in fields}, "TRUE")
         newest = spelled(field, float(times[-1]))
-        # Moved into the present, the rows meet no others, and any comparison by period passes for want of rows.
+        # Rows moved to the present match no others, so a comparison by period would pass on nothing.
         variants = [
-            changing("its times brought up to the present", Method.STAND_IN, caught_up)
+            changing("its timestamps moved up to the present", Method.STAND_IN, caught_up)
         ] * examined.needs_recent_rows
         if others := {other.name: cut for other in examined.other_sources if (cut := _cut_at(other, newest))}:
             others[table.name] = f"SELECT * FROM {table.name} WHERE {field.quoted} < {newest}::date"
@@ -42,10 +42,10 @@ def find_staleness(examined: ExaminedTable) -> Iterator[Suspicion]:
         )
         summary = (
             f"{table.name} has had no new {field.quoted} for {units.duration(silence)}. "
-            f"Its rows used to come at least every {units.duration(usual)}."
+            f"Rows used to arrive at least every {units.duration(usual)}."
         )
         grade, own = Evidence.STRONG if has_gone_back else Evidence.WEAK, table.artifact(examined.database)
-        since = f"{newest[1:-1]} by {field.quoted}"
+        since = f"{newest[1:-1]} in {field.quoted}"
         has_stopped = usual <= 1.5 * DAY and usual + 2 * DAY < silence < (times[-1] - times[0]) / 2
         prior = STOPPED_FEED if has_stopped else 0.55
         yield Suspicion(

@@ -21,7 +21,7 @@ MIN_SHIFT = 25 * MINUTE
 AGREEMENT = 0.1
 MAX_CANDIDATES, MAX_SHIFTS = 9, 2
 MIN_STEP_OVER_SCATTER = 2
-_PACE = "the pace of"
+_PACE = "the order of"
 # One for each widespread rule of daylight saving.
 ZONES = (
     "America/New_York", "America/Chicago", "America/Denver", "America/Los_Angeles", "America/Halifax", "Europe/London",
@@ -73,7 +73,7 @@ def _suspicion_of(examined: ExaminedTable, field: Field, shift: _Shift) -> Suspi
     variants += [changing("those times moved back", Method.STAND_IN, back)]
     variants += [without_rows(examined.table, batch.where)] if not batch.rows.all() else []
     amount = f"{units.duration(abs(shift.seconds))} too {'late' if shift.seconds > 0 else 'early'}"
-    summary = f"{examined.name_of(field)} is about {amount} in {batch.words}, going by {shift.reference}."
+    summary = f"{examined.name_of(field)} is about {amount} in {batch.words}, judging by {shift.reference}."
     return examined.suspicion(
         Flaw.SHIFT, shift.grade, field, summary, variants, batch.where, examined.sample.share(batch.rows)
     )
@@ -102,7 +102,7 @@ def _moved_in_place(examined: ExaminedTable, field: Field) -> _Shift | None:
 
 
 def _references(examined: ExaminedTable, field: Field) -> Iterator[tuple[str, Numbers, list[str]]]:
-    """Each with the columns along which the difference would step anyway, since they share in it."""
+    """Yields the values to compare the times with, and the columns along which the difference would step anyway."""
     sample, times = examined.sample, examined.sample.numbers[field.name]
     for name, values in sample.numbers.items():
         other = sample.table.columns[name]
@@ -118,8 +118,8 @@ def _references(examined: ExaminedTable, field: Field) -> Iterator[tuple[str, Nu
 
 
 def _pace(keys: Numbers, times: Numbers) -> float:
-    """Days and hours make the paces coarse, so their median would be off. The batch's edge makes some wild, or just
-    a little slow: the mean is taken with and without those, and the one that leaves most rows nearer wins."""
+    """Seconds per key. Coarse times distort the median, and the batch's edge gives outliers. So this takes the mean
+    with two cut-offs for outliers, and keeps the one that fits the rows better."""
     order, stride = np.argsort(keys), len(keys) // 12
     keys, times = keys[order], times[order]
     paces = (times[stride:] - times[:-stride]) / np.maximum(keys[stride:] - keys[:-stride], 1)
@@ -141,7 +141,7 @@ def _moved_against_others(examined: ExaminedTable, field: Field) -> list[_Shift]
         run = find_run(examined.sample, times - reference, involved)
         run = run and narrowed(examined.sample, times - reference, involved, run)
         if run and abs(run.step) >= MIN_SHIFT:
-            # A counter's pace wanders whenever business is slow, and by more than a day's own rhythm hides.
+            # The rate of new keys varies with business, so a small step against it is weak evidence.
             scatter = np.nanstd((times - reference)[~run.batch.rows])
             is_wandering = name.startswith(_PACE) and abs(run.step) < MIN_STEP_OVER_SCATTER * scatter
             found.append(
@@ -200,7 +200,7 @@ def _undoing(
     )
     doubt = batch.doubt
     values = {
-        f"those times moved {'back' if count > 0 else 'on'} by {units.counted(abs(count), unit)}": _minus(
+        f"those times moved {'back' if count > 0 else 'forward'} by {units.counted(abs(count), unit)}": _minus(
             field, f"{count} {unit}s"
         ),
         **_by_zones(field, examined.sample.numbers[field.name][batch.rows], seconds),
@@ -218,7 +218,7 @@ def _undoing(
 
 
 def _by_zones(field: Field, times: Numbers, seconds: float) -> dict[str, str]:
-    """Where a zone with that offset changes its clocks during the batch, no one amount fits all of it."""
+    """Corrections by time zone, for a batch that spans a daylight-saving change, where no fixed offset fits."""
     known, found = times[np.abs(np.nan_to_num(times, nan=np.inf)) < 4e9], {}
     if field.type == "date" or abs(seconds) > 14 * HOUR or not len(known):
         return {}

@@ -16,11 +16,11 @@ from profiler.statements.syntax import Unparsed
 
 _WORDS = {
     Flaw.JOIN: "its joins",
-    Flaw.FILTER: "its conditions",
-    Flaw.SHIFT: "the time that it gives",
+    Flaw.FILTER: "its filter conditions",
+    Flaw.SHIFT: "a time offset or time zone",
     Flaw.SCALE: "the scale of a number",
     Flaw.AGGREGATE: "how it aggregates",
-    Flaw.NAMES: "which column or table a name stands for",
+    Flaw.NAMES: "which column or table it reads",
     Flaw.EXPRESSION: "an expression",
 }
 
@@ -48,7 +48,7 @@ def _names(parsed: ParsedQuery) -> list[str]:
 
 
 def _with_added_columns(before: ParsedQuery, after: ParsedQuery) -> str:
-    """A view cannot lose a column, and one that was added since may be in use."""
+    """The old text plus the columns added since, because CREATE OR REPLACE VIEW cannot drop a column."""
     added = [parts[0] for parts in after.outputs[len(before.outputs) :]]
     texts = [after.text_of(one) or after.text_of(one.this) for one in added]
     last = before.outputs[-1][0]
@@ -88,7 +88,7 @@ def _nodes(parsed: ParsedQuery, outputs: Collection[str]) -> Iterator[exp.Expr]:
 
 
 def _shape(parsed: ParsedQuery, node: exp.Expr) -> tuple[object, ...]:
-    """The same whatever the aliases, brackets and casts are."""
+    """An expression's structure, ignoring aliases, brackets and casts."""
     parts = (
         part
         for part in node.walk(bfs=False)
@@ -113,7 +113,7 @@ def _join_keys(parsed: ParsedQuery, node: exp.Expr) -> Iterator[object]:
 
 
 def _spans_tables(condition: exp.Expr) -> bool:
-    """As a period of validity does, which is part of the key."""
+    """Whether it compares two tables other than by equality, as a validity period in a join does."""
     return not equated_columns(condition) and len({column.table for column in condition.find_all(exp.Column)}) > 1
 
 

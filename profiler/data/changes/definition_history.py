@@ -15,11 +15,11 @@ from profiler.data.lineage.columns import Step
 from profiler.data.profiles.snapshots import Definition
 
 RECENT_SECONDS = 14 * 86400
-"""A definition that nobody has complained of for longer was probably meant."""
+"""A change that is older, and caused no complaint, was probably intended."""
 
 
 def has_suspect_definition(pipeline: Pipeline, relation: str) -> bool:
-    """By what was recorded alone."""
+    """Uses only the snapshots, and reads no rows."""
     lineage, healthy = pipeline.lineage, pipeline.healthy(relation)
     newest, earlier = pipeline.snapshots.get("newest", relation), earlier_definition(pipeline, relation)
     is_renamed = healthy and renamed_since(lineage.dataset(relation), healthy.definition.dataset)
@@ -40,7 +40,7 @@ def _differs(step: Step, old: Definition) -> bool:
 
 
 def earlier_definition(pipeline: Pipeline, relation: str) -> tuple[Definition, Evidence] | None:
-    """The last version that said something else."""
+    """The last version with a different query."""
     step = pipeline.lineage.step(relation)
     if step is None or not (step.model or step.output.definition):
         return None
@@ -75,7 +75,7 @@ def _redefined(pipeline: Pipeline, relation: str) -> Iterator[Suspicion]:
             then = replace(step, text=old, parsed=lineage.parse(old))
             whole = find_rebuild(lineage, then, lineage.target.data.check_timeout)
             old = whole.text if whole else old
-    when = "since its checks last passed" if grade is Evidence.NEW else "lately"
+    when = "since its checks last passed" if grade is Evidence.NEW else "recently"
     yield changed_definition(lineage, step, editable.parsed.text if editable else step.text, old, when, grade)
 
 
@@ -88,7 +88,7 @@ def _loaded_otherwise(pipeline: Pipeline, relation: str) -> Iterator[Suspicion]:
         rebuild = find_rebuild(lineage, other, lineage.target.data.check_timeout, min_match=-1)
         if rebuild and rebuild.text != editable.parsed.text:
             grade = Evidence.NEW if healthy and healthy.definition.author == other.artifact.id else Evidence.WEAK
-            when = f"from {other.artifact.id}"
+            when = f"compared with {other.artifact.id}"
             yield changed_definition(lineage, editable.step, editable.parsed.text, rebuild.text, when, grade)
 
 

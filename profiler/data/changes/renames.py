@@ -71,7 +71,7 @@ def _suspicion(
 def find_missing_column(
     lineage: Lineage, dataset: Dataset, missing: str, earlier: list[Definition]
 ) -> Iterator[Suspicion]:
-    """A view keeps the name under which it first knew a column, so it remembers one that history does not."""
+    """A view keeps a column's original name as its alias, so it can show a rename that history missed."""
     if missing in dataset.columns:
         return
     recorded = [new for one in earlier for new, old in renamed_since(dataset, one.dataset).items() if old == missing]
@@ -87,7 +87,7 @@ def find_missing_column(
     grade, how = (
         (Evidence.NEW, "was")
         if recorded
-        else (Evidence.STRONG, "was, going by a view of it,")
+        else (Evidence.STRONG, "was, judging by a view that reads it,")
         if remembered
         else (Evidence.WEAK, "may have been")
     )
@@ -96,20 +96,16 @@ def find_missing_column(
         both = Substitution(
             {dataset.name: f"SELECT t.*, t.{field.quoted} AS {quoted(missing)} FROM {dataset.name} AS t"}
         )
-        doubt = (
-            "only the similarity of the names says so, and the reader may simply have a slip"
-            if grade is Evidence.WEAK
-            else None
-        )
+        doubt = "the names are only similar, and the failing query may have a typo" if grade is Evidence.WEAK else None
         variant = Variant("its old name", Method.REPAIR, both, Renaming({name: missing}), grade > Evidence.WEAK, doubt)
-        summary = f"{dataset.name}.{field.quoted} {how} renamed from {quoted(missing)}, which a reader still asks for."
+        summary = f"{dataset.name}.{field.quoted} {how} renamed from {quoted(missing)}, which a query still uses."
         yield _suspicion(lineage, dataset, name, grade, summary, [variant])
 
 
 def find_reused_names(
     lineage: Lineage, dataset: Dataset, before: Dataset, earlier_texts: dict[str, str]
 ) -> Iterator[Suspicion]:
-    """Views follow a column through a rename, and statements follow its name, so the two part ways."""
+    """After a rename, views keep the same column while statements use the name, so they read different columns."""
     renamed = renamed_since(dataset, before)
     for name, old in renamed.items():
         if old not in dataset.columns:
@@ -123,7 +119,7 @@ def find_reused_names(
         else:
             where = f"t.{field.quoted} IS NULL AND t.{successor.quoted} IS NOT NULL"
             change = RowChange(dataset, {name: f"t.{successor.quoted}"}, where)
-            variant = changing(f"its gaps filled from {successor.quoted}", Method.REPAIR, change, is_known=True)
+            variant = changing(f"its NULLs filled from {successor.quoted}", Method.REPAIR, change, is_known=True)
             summary = (
                 f"{dataset.name}.{field.quoted} was renamed from {successor.quoted}. "
                 "Views still read it, while new rows fill the column that took that name."

@@ -1,4 +1,4 @@
-"""Finds where the right values of a damaged column still stand: in the same row, or in another table."""
+"""Finds an intact copy of a damaged column's values: in the same row, or in another table."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,7 +17,7 @@ MIN_AGREEING = 10
 MAX_LOOKUP_TABLES = 4
 MAX_TERMS = 5
 SECONDS = 5
-_UNPROVED = "no undamaged row shows that the other table agrees"
+_UNPROVED = "no correct row shows that the other table agrees with this one"
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class IntactCopy:
     words: str
     change: RowChange
     doubt: str | None
-    """None where it agrees with the column in every undamaged row."""
+    """None where it agrees with the column in every correct row."""
 
 
 def find_intact_copies(lineage: Lineage, table: Dataset, column: str, where: str) -> tuple[list[IntactCopy], list[str]]:
@@ -41,7 +41,7 @@ def find_intact_copies(lineage: Lineage, table: Dataset, column: str, where: str
 
 
 def _from_like_rows(lineage: Lineage, table: Dataset, field: Field, where: str) -> Iterator[IntactCopy]:
-    """Another text of the row may fix its value, as a queue's name does its language, in every undamaged row."""
+    """Another text column may determine the value in every correct row, as a city determines its country."""
     if field.family != "text" and not looks_like_a_key(field.name):
         return
     sound = f"FROM {table.name} AS t WHERE ({where}) IS NOT TRUE AND t.{field.quoted} IS NOT NULL"
@@ -63,7 +63,7 @@ def _from_like_rows(lineage: Lineage, table: Dataset, field: Field, where: str) 
 
 
 def _checked_on_all_rows(lineage: Lineage, field: Field, where: str, found: list[IntactCopy]) -> list[IntactCopy]:
-    """They were chosen on a few rows. A repair needs all of them, and no second copy that says otherwise."""
+    """The copies were chosen on a sample. For a repair, they must agree with all correct rows and with each other."""
     copies = [replace(one, doubt=one.doubt or _disagreement(lineage, field, where, one.change)) for one in found]
     sound = [one for one in copies if one.doubt is None]
     if len({_digest_of_values(lineage, field, one.change) for one in sound if len(sound) > 1}) > 1:
@@ -75,9 +75,9 @@ def _disagreement(lineage: Lineage, field: Field, where: str, change: RowChange)
     differs = f"({where}) IS NOT TRUE AND NOT ({_same(field, change.values[field.name])})"
     try:
         if lineage.reader.own(f"SELECT FROM {change.source} WHERE {differs} LIMIT 1", seconds=SECONDS):
-            return "those values differ from the column in some undamaged rows"
+            return "those values differ from the column in some correct rows"
     except QueryFailed:
-        return "those values could not be compared with every undamaged row"
+        return "those values could not be compared with every correct row"
     return None
 
 
@@ -90,7 +90,7 @@ def _digest_of_values(lineage: Lineage, field: Field, change: RowChange) -> obje
 
 
 def _in_the_row(table: Dataset, field: Field) -> dict[str, str]:
-    """SQL, with words for it."""
+    """Expressions that could give the column's value, each with a description."""
     others = [other for other in table.fields if other != field]
     found = {f"t.{other.quoted}": other.quoted for other in others if other.is_comparable_with(field)}
     found |= {
@@ -116,7 +116,7 @@ def _in_the_row(table: Dataset, field: Field) -> dict[str, str]:
 
 
 def _lookup_tables(lineage: Lineage, table: Dataset, field: Field) -> Iterator[tuple[Dataset, Field, Field]]:
-    """Each with its own column and the table's that link the two. Copies of the table come first."""
+    """Yields each other table, its linking column, and this table's. Copies of this table come first."""
     identity = identity_of(table)
     keys = [f for f in table.fields if f != field and (looks_like_a_key(f.name) or (f.name,) == identity)]
     found = []
@@ -196,7 +196,7 @@ def _same(field: Field, value: str) -> str:
 def _agreeing(
     lineage: Lineage, table: Dataset, field: Field, where: str, candidates: dict[str, str], lookup: ValueLookup | None
 ) -> list[IntactCopy]:
-    """Compares on a few hundred rows of each sort."""
+    """Compares the candidates with a few hundred bad rows and as many correct ones."""
     own = f"t.{field.quoted}"
 
     def counts(value: str) -> str:

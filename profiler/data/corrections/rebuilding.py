@@ -1,4 +1,4 @@
-"""What a stored relation would hold if it were built afresh from its inputs, and how it differs from that."""
+"""What a stored relation would hold if it were rebuilt from its inputs, and how it differs now."""
 
 import math
 import time
@@ -19,7 +19,7 @@ from profiler.data.sampling.constants import guesses_for
 MAX_GUESSES, PASSES = 60, 2
 EXACT_MATCH = 0.99
 MIN_MATCH = 0.5
-"""Below it, the statement is not how the table came to be."""
+"""A statement that reproduces a smaller share of the rows did not build the table."""
 
 _NEVER_THE_SAME = (*NOW, exp.Rand, exp.Uuid)
 
@@ -39,7 +39,7 @@ class Difference:
     is_only_behind: bool
     """Nothing differs before the newest stored period."""
     is_past_the_end: bool
-    """Nor in it."""
+    """Nothing differs in the newest stored period either."""
 
     @property
     def match(self) -> float:
@@ -57,9 +57,9 @@ class Rebuild:
     """The step's query, without what makes it incremental."""
     is_incremental: bool
     compared: tuple[str, ...]
-    """The columns whose values it can give again."""
+    """The columns whose values it can reproduce."""
     match: float = 1.0
-    """How well it gives the stored rows, where that had to be measured."""
+    """The share of the stored rows that it reproduces, if that had to be measured."""
     has_guesses: bool = False
     is_unproved: bool = False
     """The table is empty, and so any guess matches it."""
@@ -72,7 +72,7 @@ class Rebuild:
         return next((columns[name] for name in self.compared if columns[name].family == "time"), None)
 
     def shaped(self, query: str) -> str:
-        """With the relation's own columns and types."""
+        """Wraps the query so that it has the relation's columns and types."""
         places = {name: f"c{place}" for place, name in enumerate(self.step.columns)}
         columns = (f"{places.get(f.name, 'NULL')}::{f.type} AS {f.quoted}" for f in self.step.output.fields)
         return f"SELECT {', '.join(columns)} FROM ({query}) AS rebuilt ({', '.join(places.values())})"
@@ -116,7 +116,7 @@ def find_rebuild(lineage: Lineage, step: Step, seconds: float, min_match: float 
 def _rebuild_without(
     lineage: Lineage, step: Step, watermarks: tuple[Replacement, ...] | None, seconds: float
 ) -> Rebuild | None:
-    """With None, the relation is always built whole."""
+    """`watermarks` is None for a relation that is always built in full."""
     parsed = lineage.parse(replaced(step.text, watermarks or ()))
     guesses = {int(one.name): guesses_for(lineage, parsed, one) for one in parsed.tree.find_all(exp.Parameter)}
     made_from = {

@@ -17,7 +17,7 @@ from profiler.data.lineage.parsing import DIALECT, parse
 class Tally:
     rows: int
     values: dict[str, int]
-    """By quoted column: those that are not NULL."""
+    """By quoted column: the number of values that are not NULL."""
 
     def nulls(self, column: str) -> int:
         return self.rows - self.values[column]
@@ -40,7 +40,7 @@ class Loss:
     is_total: bool = field(default=False, compare=False)
 
     def __str__(self) -> str:
-        """With no figure in it, since those come from rows."""
+        """It has no figures, since those are derived from users' rows."""
         if self.what == "values":
             return f"{'all' if self.is_total else 'some'} values of {self.place}.{self.column} become NULL"
         if self.what == "rows":
@@ -84,7 +84,7 @@ class CensusTaker:
     def count(
         self, *, is_changed: bool, is_strict: bool = False, known: dict[str, tuple[int, ...]] | None = None
     ) -> Census:
-        """What fails on its own data is left out, since that may be the symptom. `known` holds earlier answers."""
+        """Skips a relation that fails on its own data, since that may be the symptom. `known` caches the counts."""
         change, known = self._change if is_changed else Substitution(), {} if known is None else known
 
         def ask(query: str) -> tuple[int, ...]:

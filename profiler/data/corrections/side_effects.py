@@ -1,4 +1,4 @@
-"""What else a repair would set off: functions that it would call, and publications that would send its originals."""
+"""A repair's side effects: the functions that it would call, and publications that would send its saved rows."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -41,7 +41,7 @@ def application_code(reader: Reader, relations: Iterable[int], types: Iterable[i
 
 
 def publication_of_new_tables(reader: Reader, beside: int) -> str | None:
-    """One that would take in a new table in that table's schema. Its subscribers lack the table, and would stop."""
+    """A publication that would include a new table in that schema. Its subscribers lack the table, and would stop."""
     listing = "SELECT quote_ident(pubname) FROM pg_publication WHERE puballtables"
     if not reader.run("SELECT to_regclass('pg_catalog.pg_publication_namespace') IS NOT NULL")[0][0]:
         found = reader.run(listing)

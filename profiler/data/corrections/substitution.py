@@ -18,7 +18,7 @@ class Substitution:
     definitions: dict[str, str] = field(default_factory=dict)
     """By relation: the query to build it from."""
     rebuilt: tuple[str, ...] = ()
-    """Stored relations to take as built afresh from their inputs."""
+    """Stored relations to treat as rebuilt from their inputs."""
 
     @property
     def changed(self) -> list[str]:
@@ -79,7 +79,7 @@ class Substituter:
             return
         for schema in (one for one in view.operator_schemas if one not in self.lineage.search_path):
             if text.count(f"OPERATOR({schema}.=)") < sum(one.startswith(f"{schema}.=(") for one in view.bindings or ()):
-                unseen = f"No trial can pass through {view.name}, which compares with operators from {schema}"
+                unseen = f"Corrections cannot be tested through {view.name}, which uses operators from {schema}"
                 self.lineage.gaps[view.name] = str(BlindSpot(unseen, f"add {schema} to the role's search_path."))
                 raise CannotSee(unseen)
 

@@ -1,4 +1,4 @@
-"""What may be wrong with one object, and the ways of putting it right that would test the idea."""
+"""A suspicion about one object, and the corrections that would test it."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -9,11 +9,11 @@ from profiler.data.corrections.substitution import Substitution
 from profiler.data.lineage.datasets import Dataset, Key
 
 STOPPED_FEED = 0.75
-"""The prior of a table that grew every day until lately."""
+"""The prior for a table that got rows every day until recently."""
 
 
 class Evidence(IntEnum):
-    """How much speaks for it before any trial."""
+    """How much evidence there is for a suspicion before any trial."""
 
     GUESS = 0
     WEAK = 1
@@ -26,9 +26,9 @@ class Evidence(IntEnum):
 
 class Method(IntEnum):
     EXCLUSION = 0
-    """Leaves rows out. That quietens many a check, whatever is wrong."""
+    """Leaves rows out. That makes many checks pass, whatever is wrong."""
     STAND_IN = 1
-    """Puts in made-up values, for the trial alone."""
+    """Puts in placeholder values, for the trial only."""
     REPAIR = 2
 
 
@@ -73,7 +73,7 @@ class RowChange:
 class Relabelling:
     column: str
     labels: dict[str, str]
-    """From what has come in to what the pipeline knows."""
+    """From each new label to the one that the pipeline expects."""
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ class Variant:
     doubt: str | None = None
     """Why the result may not be exactly right, even if every check passes."""
     is_proved: bool = False
-    """Its values stand in another column or table that agrees in every undamaged row, or a key forbids the copies."""
+    """Another column or table has these values, and agrees in every correct row; or a key forbids the duplicates."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,11 +132,11 @@ class Suspicion:
     """No row value is in it."""
     variants: tuple[Variant, ...]
     where: str | None = None
-    """Of the row `t`: whether it is one of the bad ones."""
+    """A condition on the row `t` that is true for the bad rows."""
     share: float = 0
-    """Of the table's rows."""
+    """The share of the table's rows that are bad."""
     prior: float = 0.5
-    """Among suspicions of one grade that explain as much."""
+    """Ranks suspicions that have equal evidence and explain equally much."""
     since: str | None = None
     was_there: bool = False
     """It was much the same in the last healthy snapshot."""
@@ -145,7 +145,7 @@ class Suspicion:
     set_aside: str | None = None
     """The table that a definition should no longer read, so that nothing about it is a fault."""
     alternative: str | None = None
-    """Another story that fits the same facts, and that no trial can rule out. The cause then stays suspected."""
+    """Another explanation that fits the facts, and that no trial can rule out. The cause then stays suspected."""
     shared_key: tuple[str, ...] = ()
     """Rows that differ, and may all be valid, share these columns. What expects only one of them is at fault."""
 

@@ -1,4 +1,4 @@
-"""Small changes to a definition that might be what it was meant to say, for when no earlier version is known."""
+"""Guesses small corrections to a definition, for when no earlier version is known."""
 
 from collections.abc import Iterable
 
@@ -14,7 +14,7 @@ _FROM_THE_TEXT = (swapped_out_tables, alias_edits, join_edits, scale_edits, time
 
 
 def contradictions(editable: EditableQuery) -> list[Suspicion]:
-    """What the definition's own names and the catalog's keys speak against. No row is read."""
+    """Finds where a definition contradicts its own column names or the catalog's keys. No row is read."""
     return _distinct(one for find in _FROM_THE_TEXT for one in find(editable, Evidence.STRONG))
 
 

@@ -41,7 +41,7 @@ def _call_edits(editable: EditableQuery, call: exp.AggFunc, grade: Evidence) -> 
     def calling(text: str) -> tuple[str, Edit]:
         return f"{text.partition('(')[0]}() in its place" if not text.startswith(
             own
-        ) else "what it takes changed", editable.swap(call, text)
+        ) else "its argument changed", editable.swap(call, text)
 
     said = set(words_of(name)) - {word for column in value.find_all(exp.Column) for word in words_of(column.name)}
     meant = next((function for function, words in _WORDS.items() if words & set(words_of(name))), None)
@@ -52,7 +52,7 @@ def _call_edits(editable: EditableQuery, call: exp.AggFunc, grade: Evidence) -> 
         and not is_rolled_up
         and not isinstance(value, exp.Star)
     )
-    what = f"makes {name} with {own}({'DISTINCT …' if is_distinct else ''})"
+    what = f"computes {name} with {own}({'DISTINCT …' if is_distinct else ''})"
     if grade is Evidence.STRONG:
         if is_distinct and own in ("sum", "avg"):
             edit = ("DISTINCT left out", editable.swap(call, f"{own}({argument})"))
@@ -100,7 +100,7 @@ def _grouping_edits(editable: EditableQuery) -> Iterator[Suspicion]:
                     else [c for c in commas if c.end < span[0]][-1]
                 )
                 edit = [Replacement(span[0], comma.end + 1, "") if is_first else Replacement(comma.start, span[1], "")]
-                what = f"also groups by {editable.shown(key)}, which it does not show"
+                what = f"also groups by {editable.shown(key)}, which it does not select"
                 yield editable.suspicion(
                     Flaw.AGGREGATE, Evidence.WEAK, what, [("that grouping left out", edit)], prior=0.65
                 )
@@ -123,7 +123,9 @@ def _window_edits(editable: EditableQuery) -> Iterator[Suspicion]:
         name, call = output_name(window), window.this
         if name and isinstance(call, exp.Sum | exp.Avg) and not _ACROSS_ROWS & set(words_of(name)):
             edits = [("each row's own value", editable.swap(window, editable.parsed.text_of(call.this)))]
-            yield editable.suspicion(Flaw.AGGREGATE, Evidence.WEAK, f"adds up other rows into {name}", edits, prior=0.7)
+            yield editable.suspicion(
+                Flaw.AGGREGATE, Evidence.WEAK, f"computes {name} over a window of several rows", edits, prior=0.7
+            )
 
 
 def _sign_edits(editable: EditableQuery) -> Iterator[Suspicion]:
@@ -133,4 +135,4 @@ def _sign_edits(editable: EditableQuery) -> Iterator[Suspicion]:
             is_sum = isinstance(total, exp.Add)
             edit = editable.swap(total, f"{parts[0]} {'-' if is_sum else '+'} {parts[1]}")
             what = f"{'adds' if is_sum else 'subtracts'} {editable.shown(total.expression)} in {name}"
-            yield editable.suspicion(Flaw.AGGREGATE, Evidence.WEAK, what, [("the sign turned", edit)], prior=0.35)
+            yield editable.suspicion(Flaw.AGGREGATE, Evidence.WEAK, what, [("the sign reversed", edit)], prior=0.35)

@@ -1,4 +1,4 @@
-"""A definition that is open to changes."""
+"""A view's, model's or load's query, with the means to edit its text."""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ from profiler.data.lineage.parsing import ParsedQuery, Ref, Replacement, replace
 
 Kind = TypeVar("Kind", bound=exp.Expr)
 Edit = list[Replacement] | None
-"""None when a part of it has no place in the text."""
+"""None if a part of the edit cannot be located in the text."""
 
 
 @dataclass(frozen=True)
@@ -27,12 +27,12 @@ class EditableQuery:
     wanted: Collection[str]
     """The output columns that the symptom depends on."""
     multiplying: set[int] = field(default_factory=set)
-    """By id, the joins that were measured to meet several rows on both sides."""
+    """The ids of the joins that were measured to match several rows on both sides."""
     is_uneven: bool = False
     """It was measured to lose some periods' rows, and not others'."""
 
     def find(self, *kinds: type[Kind]) -> Iterator[Kind]:
-        """Those that can bear on the symptom, each once."""
+        """The nodes of these types that can affect the symptom, each once."""
         unwanted = {
             id(node)
             for name, parts in zip(self.step.columns, self.parsed.outputs, strict=False)
@@ -75,7 +75,7 @@ class EditableQuery:
         return without_literals(self.parsed.text_of(node) or node.sql("postgres"))
 
     def twins(self, node: exp.Expr) -> list[exp.Expr]:
-        """It, and the same expression in the same place in the other branches of a union."""
+        """The node, and the same expression at the same place in the other branches of a union."""
         select = node.parent_select
         union = select.parent if select else None
         while isinstance(union, exp.Union) and isinstance(union.parent, exp.Union):
@@ -100,7 +100,7 @@ class EditableQuery:
         return changes
 
     def rename(self, column: exp.Column, name: str) -> Edit:
-        """With a table before it only if it had one."""
+        """Qualifies the new name only if the old one was qualified."""
         written = self.parsed.written(column)
         is_qualified = isinstance(written, exp.Column) and written.table
         return self.swap(column, self.spelled(column.table, name) if is_qualified else self.quote(name))
@@ -157,7 +157,7 @@ def joined(*edits: Edit) -> Edit:
 
 
 def output_name(node: exp.Expr) -> str:
-    """Of the selected column that an expression is part of. Empty for one in any other clause."""
+    """The name of the output column that contains an expression. Empty for one in any other clause."""
     while node.parent is not None and not isinstance(node.parent, exp.Select):
         node = node.parent
     return node.alias_or_name if node.arg_key == "expressions" else ""

@@ -71,7 +71,7 @@ def _near_conditions(editable: EditableQuery, condition: exp.Expr) -> list[tuple
             rest = ", ".join(literal(name) for name in named if name != text.name)
             edits.append(
                 (
-                    "one label less in it",
+                    "one label fewer in it",
                     editable.swap(
                         condition, f"{column} {'NOT IN' if is_exclusion else 'IN'} ({rest})", everywhere=False
                     ),

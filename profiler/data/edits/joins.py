@@ -47,7 +47,7 @@ def keyed_joins(parsed: ParsedQuery) -> Iterator[KeyedJoin]:
 
 
 def _affinity(editable: EditableQuery, one: Ref | None, other: Ref | None) -> int:
-    """How much speaks for joining two columns."""
+    """How strong the evidence is that two columns belong in one join condition."""
     lineage, fields = editable.lineage, (editable.field_at(one), editable.field_at(other))
     if not (one and other and fields[0] and fields[1] and fields[0].is_comparable_with(fields[1])):
         return 0
@@ -120,9 +120,9 @@ def _other_keys(
         is_measured = id(keyed.join) in editable.multiplying
         what = f"joins on {editable.spelled(left.table, left.name)} = {editable.spelled(right.table, right.name)}"
         if is_measured:
-            what += ", which meets several rows on both sides"
+            what += ", which matches several rows on both sides"
         elif not own:
-            what += ", which belong together by neither name nor key"
+            what += ", although neither their names nor a foreign key relate these columns"
         is_known = grade is Evidence.STRONG
         found = Evidence.STRONG if is_measured else grade
         yield editable.suspicion(Flaw.JOIN, found, what, edits, prior=0.8 if is_known else 0.45, is_known=is_known)
@@ -195,7 +195,7 @@ def _extended(editable: EditableQuery, keyed: KeyedJoin, more: list[_Pair]) -> E
 
 
 def _bounded(editable: EditableQuery, keyed: KeyedJoin) -> Suspicion:
-    """The joined rows each hold for a period, and the join minds only one end of it."""
+    """For joined rows that are valid for a period, where the join tests only one end of it."""
     alias, on, edits = keyed.join.alias_or_name, keyed.join.args.get("on"), []
     used = {column.name for column in on.find_all(exp.Column) if column.table == alias} if on else set()
     for bound in (one for one in conjuncts(on) if isinstance(one, exp.GT | exp.GTE | exp.LT | exp.LTE)):
@@ -212,7 +212,7 @@ def _bounded(editable: EditableQuery, keyed: KeyedJoin) -> Suspicion:
                     edits.append(
                         (f"{other} as its other bound", [Replacement(span[1], span[1], added)] if span else None)
                     )
-    what = f"joins {alias} by only one end of its period, so that rows are multiplied"
+    what = f"joins {alias} on only one end of its validity period, so that rows are multiplied"
     return editable.suspicion(Flaw.JOIN, Evidence.STRONG, what, edits, prior=0.85)
 
 

@@ -83,7 +83,7 @@ def _guessed_edits(editable: EditableQuery, outputs: dict[str, exp.Column], rele
         fields = editable.field_of(first), editable.field_of(second)
         if {id(first), id(second)} & relevant and fields[0] and fields[1] and fields[0].is_comparable_with(fields[1]):
             edit = joined(put(first, second), put(second, first))
-            what = f"seems to have {one} and {other} crossed"
+            what = f"seems to have {one} and {other} swapped"
             yield editable.suspicion(Flaw.NAMES, Evidence.WEAK, what, [("the two swapped", edit)], prior=0.55)
     for name, column in renamed.items():
         if id(column) in relevant and similarity(name, column.name) < MIN_SIMILARITY:
@@ -94,7 +94,9 @@ def _guessed_edits(editable: EditableQuery, outputs: dict[str, exp.Column], rele
                 (f"{other} in its place", editable.swap(column, editable.spelled(column.table, other)))
                 for other in others
             ]
-            yield editable.suspicion(Flaw.NAMES, Evidence.WEAK, f"makes {name} from {column.name}", edits, prior=0.25)
+            yield editable.suspicion(
+                Flaw.NAMES, Evidence.WEAK, f"computes {name} from {column.name}", edits, prior=0.25
+            )
 
 
 def swapped_out_tables(editable: EditableQuery, grade: Evidence) -> Iterator[Suspicion]:
@@ -115,7 +117,7 @@ def swapped_out_tables(editable: EditableQuery, grade: Evidence) -> Iterator[Sus
                 start, name = written.parts[0].meta["start"], written.this.meta
                 alias = "" if written.alias else f" {editable.parsed.text[name['start'] : name['end'] + 1]}"
                 edit = (f"{other.name} in its place", [Replacement(start, name["end"] + 1, other.name + alias)])
-                what = f"reads {dataset.name}{', which was set aside,' if is_set_aside else ''} and not {other.name}"
+                what = f"reads {dataset.name}{', an old copy,' if is_set_aside else ''} instead of {other.name}"
                 doubt = None if is_set_aside else "the other table may be a copy, and not its successor"
                 prior = 0.9 if is_set_aside else 0.3
                 found = editable.suspicion(

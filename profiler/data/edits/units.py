@@ -71,7 +71,7 @@ def scale_edits(editable: EditableQuery, grade: Evidence) -> Iterator[Suspicion]
             and not column.find_ancestor(exp.Mul, exp.Div)
         ):
             edit = editable.swap(column, f"({editable.spelled(column.table, column.name)} / {unit}.0)")
-            what = f"gives {column.name} as {name} without converting it"
+            what = f"returns {column.name} as {name} without converting it"
             yield editable.suspicion(Flaw.SCALE, grade, what, [(f"{name} divided by {unit}", edit)], prior=0.7)
 
 
@@ -92,7 +92,7 @@ def time_edits(editable: EditableQuery, grade: Evidence) -> Iterator[Suspicion]:
 
 
 def _zone_edits(editable: EditableQuery, grade: Evidence) -> Iterator[Suspicion]:
-    """A pipeline keeps to one clock: that of its other definitions, or else UTC."""
+    """A pipeline should use one time zone: that of its other definitions, or else UTC."""
     others = Counter(
         zone for step in editable.lineage.known_steps() if step.output != editable.step.output for zone in _zones(step)
     )
@@ -107,7 +107,7 @@ def _zone_edits(editable: EditableQuery, grade: Evidence) -> Iterator[Suspicion]
             edits = [
                 (f"{one} in its place", editable.swap(zone, literal(one))) for one in {*usual, "UTC"} - {zone.name}
             ]
-            what = f"takes {name} in the time zone {zone.name}"
+            what = f"computes {name} in the time zone {zone.name}"
             yield editable.suspicion(Flaw.SHIFT, grade, what, sorted(edits, key=lambda edit: edit[0]), prior=0.45)
     for cut in editable.find(exp.Cast, exp.TimestampTrunc) if grade is Evidence.WEAK and others else ():
         field, name = editable.field_of(cut.this) if isinstance(cut.this, exp.Column) else None, output_name(cut)
@@ -116,7 +116,7 @@ def _zone_edits(editable: EditableQuery, grade: Evidence) -> Iterator[Suspicion]
                 (f"{one} in its place", editable.swap(cut.this, f"({text} AT TIME ZONE {literal(one)})"))
                 for one in usual
             ]
-            yield editable.suspicion(Flaw.SHIFT, grade, f"takes {name} in the session's time zone", edits, prior=0.6)
+            yield editable.suspicion(Flaw.SHIFT, grade, f"computes {name} in the session's time zone", edits, prior=0.6)
 
 
 def _zones(step: Step) -> list[str]:

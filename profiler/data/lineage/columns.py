@@ -31,12 +31,12 @@ class Step:
     output: Dataset
     text: str
     columns: tuple[str, ...]
-    """Those that the query's outputs fill, in order."""
+    """The columns that the query's outputs fill, in order."""
     parsed: ParsedQuery | None
     model: Node | None = None
     calls: int = 0
     rows: int = 0
-    """Both of a loading statement, since the statistics were reset."""
+    """`calls` and `rows` are a loading statement's, since the statistics were reset."""
 
     @cached_property
     def sources(self) -> dict[str, set[Ref]]:
@@ -48,7 +48,7 @@ class Step:
 
     @cached_property
     def shaping(self) -> set[Ref]:
-        """Whatever the catalog knows of, and the parser did not place, counts here."""
+        """The columns that decide which rows there are, plus those in pg_depend that the parser did not find."""
         if self.parsed is None:
             return set(self._catalog_refs)
         placed = {ref for column in self.parsed.tree.find_all(exp.Column) for ref in self.parsed.refs(column)}
@@ -80,7 +80,7 @@ class Upstream:
     roots: list[Ref]
     graph: "nx.DiGraph[Ref]" = field(default_factory=nx.DiGraph)
     values: set[Ref] = field(default_factory=set)
-    """Those whose values reach the roots, and that do not only filter, join or group."""
+    """The columns whose values reach the roots, as opposed to those that only filter, join or group."""
 
     @cached_property
     def relations(self) -> list[str]:
@@ -175,13 +175,13 @@ class Lineage:
         return next(iter(self.steps(relation)), None)
 
     def steps(self, relation: str) -> list[Step]:
-        """None for a source. Only a table can have several, and its recurring load comes first."""
+        """Empty for a source. Only a table can have several steps, and its recurring load comes first."""
         if relation not in self._steps:
             self._steps[relation] = list(self._read_steps(self.dataset(relation)))
         return self._steps[relation]
 
     def known_steps(self) -> list[Step]:
-        """Those that have been read so far, which are those upstream of the symptoms."""
+        """The steps read so far, which are those upstream of the symptoms."""
         return [step for steps in self._steps.values() for step in steps]
 
     def _read_steps(self, dataset: Dataset) -> Iterator[Step]:
@@ -189,11 +189,13 @@ class Lineage:
         model = node if node and node.resource_type == "model" else None
         artifact = Artifact(ArtifactType.MODEL, model.name, self.database) if model else dataset.artifact(self.database)
         if dataset.definition:
-            parsed = self._parsed_for(dataset, dataset.definition, "pg_depend, which cannot tell its columns apart")
+            parsed = self._parsed_for(
+                dataset, dataset.definition, "comes from pg_depend, which has no detail by column"
+            )
             yield Step(artifact, dataset, dataset.definition, tuple(dataset.columns), parsed, model)
         elif model and model.compiled_code:
             text = without_comments(model.compiled_code).strip().rstrip(";")
-            if parsed := self._parsed_for(dataset, text, "nothing"):
+            if parsed := self._parsed_for(dataset, text, "is unknown"):
                 columns = tuple(parts[0].alias_or_name for parts in parsed.outputs)
                 if unknown := set(columns) - set(dataset.columns):
                     stale = f"The dbt manifest is stale, or was not built: {dataset.name} has no column {min(unknown)}"
@@ -206,20 +208,20 @@ class Lineage:
     def _loading_steps(self, table: Dataset) -> Iterator[Step]:
         for load, insertion in self._insertions:
             is_its_own = insertion.table == table.bare_name and self.find(insertion.schema, insertion.table) == table
-            if is_its_own and (parsed := self._parsed_for(table, insertion.query, "nothing")):
+            if is_its_own and (parsed := self._parsed_for(table, insertion.query, "is unknown")):
                 artifact = Artifact(ArtifactType.QUERY, load.key, self.database)
                 columns = (insertion.columns or tuple(table.columns))[: len(parsed.outputs)]
                 yield Step(artifact, table, insertion.query, columns, parsed, calls=load.calls, rows=load.rows)
 
-    def _parsed_for(self, dataset: Dataset, text: str, instead: str) -> ParsedQuery | None:
+    def _parsed_for(self, dataset: Dataset, text: str, outcome: str) -> ParsedQuery | None:
         try:
             return self.parse(text)
         except Unparsed as failure:
-            self.gaps[dataset.name] = f"The lineage of {dataset.name} comes from {instead}: {failure}."
+            self.gaps[dataset.name] = f"The lineage of {dataset.name} {outcome}: {failure}."
             return None
 
     def upstream(self, values: Iterable[Ref], relations: Iterable[str]) -> Upstream:
-        """Of those columns, and of which rows those relations have."""
+        """Returns all that these columns, and the rows of these relations, depend on."""
         found = Upstream([*sorted(values), *((relation, ROWS) for relation in relations)])
         found.graph.add_nodes_from(found.roots)
         queue = [(ref, True) for ref in found.roots]
@@ -280,7 +282,7 @@ class Lineage:
         return graph
 
     def pages_in(self, relations: Iterable[str]) -> int:
-        """With their partitions, as the planner last saw them."""
+        """Their size with their partitions, from pg_class.relpages."""
         oids = [self.dataset(name).oid for name in relations]
         ((pages,),) = self.reader.own(
             """SELECT sum(relpages) FROM pg_class WHERE oid = ANY (%s::oid[])

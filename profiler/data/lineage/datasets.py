@@ -64,9 +64,9 @@ class Dataset:
     keys: tuple[Key, ...]
     depends_on: tuple[tuple[str, str | None], ...]
     bindings: tuple[str, ...] | None = None
-    """The operators, once for each use, and the functions that a view's text stood for. None in an older record."""
+    """The operators, once for each use, and the functions that a view's text resolved to. None in an older record."""
     operator_schemas: tuple[str, ...] = ()
-    """Quoted: those of its operators that are not built in."""
+    """The quoted schemas of its operators that are not built in."""
 
     @property
     def is_table(self) -> bool:

@@ -33,7 +33,7 @@ def is_worth_tracing(entry: LogEntry) -> bool:
 def check_for(lineage: Lineage, entry: LogEntry) -> str | None:
     statement = without_comments(entry.statement)
     if (parameters := parameter_numbers(statement)) and not MISSING_COLUMN.match(entry.message):
-        lineage.gaps[entry.statement_artifact.id] = "A load failed, and cannot be tried again without its parameters."
+        lineage.gaps[entry.statement_artifact.id] = "A load failed, and cannot be tested without its parameters."
         return None
     statement = replace_parameters(statement, dict.fromkeys(parameters, "NULL"))
     with suppress(CannotSee):

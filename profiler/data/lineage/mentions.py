@@ -1,4 +1,4 @@
-"""From a user's words to the relations, columns and period that they are about. None of the words becomes SQL."""
+"""Finds the relations, columns and period that a user's report mentions. None of its text becomes SQL."""
 
 import calendar
 import re
@@ -32,7 +32,7 @@ class ReportedOutput:
     named: tuple[str, ...]
     """The columns that the report names."""
     check: Check
-    """Its rows and sums by period. It is no test, only something to see a difference in."""
+    """A query for its row counts and sums by period. It cannot fail; a trial only looks for a difference in it."""
 
 
 def reported_outputs(lineage: Lineage, report: str) -> list[ReportedOutput]:

@@ -1,4 +1,4 @@
-"""What names say about columns."""
+"""What can be inferred from the names of columns and tables."""
 
 import re
 
@@ -55,7 +55,7 @@ def name_the_same_thing(one: tuple[str, str], other: tuple[str, str]) -> bool:
 
 
 def own_key(dataset: Dataset) -> str | None:
-    """The column that its name marks as the identity of a row."""
+    """The column whose name marks it as the row's identifier."""
     named = (field.name for field in dataset.fields if looks_like_a_key(field.name))
     table = (dataset.bare_name, "id")
     return next((name for name in named if name_the_same_thing((dataset.bare_name, name), table)), None)

@@ -51,7 +51,7 @@ def parse(text: str) -> exp.Expr:
 
 
 def bare(node: exp.Expr) -> exp.Expr:
-    """Without its alias, brackets and casts."""
+    """The expression without its alias, brackets and casts."""
     while isinstance(node, exp.Alias | exp.Paren | exp.Cast):
         node = node.this
     return node
@@ -67,7 +67,7 @@ def conjuncts(condition: exp.Expr | None) -> list[exp.Expr]:
 
 
 def stored_tables(tree: exp.Expr) -> list[exp.Table]:
-    """The names that are no CTE and no function."""
+    """The tables in the query that are neither CTEs nor functions."""
     try:
         sources = [source for scope in traverse_scope(tree) for _, source in scope.selected_sources.values()]
     except _PARSE_ERRORS:

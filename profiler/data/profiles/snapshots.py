@@ -37,7 +37,7 @@ class Snapshot:
     at: float
     definition: Definition
     checks: tuple[str, ...]
-    """Those that depend on it. In a healthy snapshot, those of them that then passed."""
+    """The checks that depend on it. In a healthy snapshot, only those that then passed."""
     profile: TableProfile | None = None
     contradicts_itself: bool = False
     tally: Tally | None = None
@@ -49,7 +49,7 @@ _DEFINITION, _SNAPSHOT = TypeAdapter(Definition), TypeAdapter(Snapshot)
 
 @dataclass(frozen=True)
 class Snapshots:
-    """Each slot is a kind of version, of which retention always spares the newest."""
+    """Each slot is stored as a kind of version in history, and retention always keeps the newest of each."""
 
     history: History
     database: str
@@ -72,7 +72,7 @@ class Snapshots:
         return [(at, _DEFINITION.validate_json(stored)) for at, stored in versions]
 
     def was_only_rebuilt(self, relation: str, since: float) -> bool:
-        """Dropped and made again just as it was, as dbt does in every run."""
+        """Whether it was dropped and recreated unchanged, as dbt does in every run."""
         versions = self.definitions(relation)
         relevant = versions[: sum(at > since for at, _ in versions) + 1]
         shapes = {

@@ -50,7 +50,7 @@ class TableProfile:
     hashed_under: str | None = None
 
     def beside(self, sample: RowSample, hasher: KeyHasher, named: Mapping[str, Collection[str]]) -> "TableProfile":
-        """For memory alone: with each hash replaced by the key that a later sample, or the SQL, has for it."""
+        """A copy, never to be stored, with each hash replaced by its key from a later sample or from the SQL."""
         labels = {column: texts for column, texts in self.labels.items() if column not in self.hashed}
         if self.hashed_under != hasher.id:
             return replace(self, labels=labels, identities=(), kept={})
@@ -64,7 +64,7 @@ class TableProfile:
         return replace(self, labels=labels, kept=kept, identities=tuple(keys.get(one, one) for one in self.identities))
 
     def as_they_were(self, sample: RowSample, column: str) -> list[float | str | None]:
-        """For each row of a later sample. None where it was not kept."""
+        """The earlier value of each row of a later sample, or None if it was not kept."""
         known = dict(zip(self.identities, self.kept.get(column, ()), strict=False))
         return [known.get(identity) for identity in sample.identities]
 
@@ -79,7 +79,7 @@ class TableProfile:
 
 
 def has_grown(share: float, earlier: float) -> bool:
-    """By more than sampling and ordinary new rows would make it."""
+    """Whether it grew by more than sampling and ordinary new rows explain."""
     return share > GROWTH * earlier + LEAST_GROWTH
 
 
@@ -119,7 +119,7 @@ def profile_of(sample: RowSample, columns: list[str], oddities: tuple[Anomaly, .
 
 
 def _rows_to_keep(sample: RowSample, hasher: KeyHasher) -> dict[int, str]:
-    """By their place in the sample, with their hashed keys."""
+    """The hashed keys of the rows to keep, by their position in the sample."""
     if not sample.identity or len(set(sample.identities)) < len(sample):
         return {}
     by_lot = sorted(range(len(sample)), key=lambda place: zlib.crc32(sample.identities[place].encode()))

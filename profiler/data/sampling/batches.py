@@ -1,4 +1,4 @@
-"""Finds the stretch of a table's rows in which some quantity steps away from the rest."""
+"""Finds the batch of rows in which some quantity differs sharply from the rest of the table."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
@@ -11,13 +11,13 @@ from profiler.data.lineage.naming import looks_like_a_batch
 from profiler.data.sampling.samples import Mask, Numbers, RowSample
 
 MIN_SIGNIFICANCE = 7.0
-"""Standard errors. The best of thousands of stretches reaches 5 by chance."""
+"""In standard errors. The best of thousands of ranges reaches 5 by chance."""
 MIN_ROWS = 3
 MIN_SHARPNESS = 0.5
-"""Of the step, which must show right at its edge. A trend or a season has no edge."""
+"""The share of the step that must show right at the batch's edge. A trend or a season has no edge."""
 MIN_EDGE_SIGNIFICANCE = 4.0
 MIN_NOVELTY = 1.5
-"""Times the furthest that as many rows of the rest stray. Cycles and busy days have edges too."""
+"""A step must be this many times the largest swing in the other rows. Cycles and busy days have edges too."""
 EDGE_ROWS = 100
 WHOLE_GROUP_ROWS = 5
 NEAR_ROWS = 3
@@ -30,14 +30,14 @@ _SAFE_INTEGER = 2**53
 @dataclass(frozen=True, eq=False)
 class Batch:
     where: str
-    """Of the row `t`."""
+    """SQL on the row `t`."""
     rows: Mask
     words: str
-    """With no row value in them."""
+    """A description, with no row value in it."""
     is_exact: bool = True
     """No row at its edge could as well lie on the other side."""
     near: tuple["Batch", ...] = ()
-    """Where it is not exact and every row was seen: the same with its edge a few rows either way."""
+    """If it is not exact and every row was read: the same batch with its edge moved a few rows either way."""
 
     @property
     def options(self) -> tuple["Batch", ...]:
@@ -47,12 +47,14 @@ class Batch:
         rows = sample.labels[field.name][label]
         where = f"{self.where} AND t.{field.quoted}::text = {label_sql(sample, field, label)}"
         near = tuple(one.among(sample, field, label) for one in self.near)
-        return Batch(where, self.rows & rows, f"{self.words} that have one {field.quoted}", self.is_exact, near)
+        return Batch(
+            where, self.rows & rows, f"{self.words} that share one value of {field.quoted}", self.is_exact, near
+        )
 
     @property
     def doubt(self) -> str | None:
-        """Among near ones, a trial that only one passes settles the edge."""
-        return None if self.is_exact or self.near else "the edge of the batch is not certain"
+        """With `near` batches there is no doubt, since a trial that only one of them passes finds the edge."""
+        return None if self.is_exact or self.near else "it is not certain where the bad rows begin and end"
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,9 +91,10 @@ class _Axis:
         elif low == high or (self.field and high == np.nanmax(self.places)):
             where = f"{name} {'=' if low == high else '>='} {self._edge(low)}"
         if self.field:
-            words = f"the rows with the {'highest' if high == np.nanmax(self.places) else 'middle'} {self.field.quoted}"
+            which = "with the highest" if high == np.nanmax(self.places) else "in one range of"
+            words = f"the rows {which} {self.field.quoted}"
         else:
-            words = f"the rows that {'one transaction' if low == high else 'a run of transactions'} wrote"
+            words = f"the rows written by {'one transaction' if low == high else 'consecutive transactions'}"
         return Batch(where, (self.places >= low) & (self.places <= high), words, is_exact)
 
 
@@ -121,7 +124,7 @@ def newest_write(sample: RowSample) -> Batch | None:
 
 
 def _axes(sample: RowSample, without: Collection[str]) -> Iterator[_Axis]:
-    """Those along which rows arrive. Along any other, a step is just how the data is."""
+    """The orders in which rows arrive. A step along any other column is a normal property of the data."""
     for name, places in sample.numbers.items():
         field = sample.table.columns[name]
         is_counter = field.family == "integer" and (name in sample.identity[:1] or looks_like_a_batch(name))
@@ -132,14 +135,14 @@ def _axes(sample: RowSample, without: Collection[str]) -> Iterator[_Axis]:
 
 
 def find_run(sample: RowSample, values: Numbers, without: Collection[str] = (), *, only_up: bool = False) -> Run | None:
-    """Rows whose value is NaN say nothing. Of axes that fit as well, the coarsest wins, and then a real column."""
+    """Ignores NaN. Among axes that fit equally well, prefers the coarsest, and then a real column."""
     runs = (_run_along(sample, axis, values, sign) for axis in _axes(sample, without) for sign in (1, -1))
     found = [run for run in runs if run and (run.step > 0 or not only_up)]
     return max(found, key=lambda run: run.score, default=None)
 
 
 def narrowed(sample: RowSample, values: Numbers, without: Collection[str], run: Run) -> Run:
-    """Where only the rows with one label have stepped, as when one sender among several goes wrong."""
+    """Narrows a batch to the rows with one label, if only those changed, as when one of several senders goes wrong."""
     inside = run.batch.rows & ~np.isnan(values)
     for column, labels in sample.labels.items():
         for label, rows in labels.items() if len(labels) <= MAX_SENDERS else ():

@@ -35,7 +35,7 @@ class Link:
     parent_column: str
 
     def is_orphan(self, table: Dataset) -> str:
-        """Of the row `t`."""
+        """SQL on the row `t`."""
         own, theirs = table.columns[self.column], self.parent.columns[self.parent_column]
         cast = "" if own.is_numeric or own.type == theirs.type else "::text"
         found = f"SELECT FROM {self.parent.name} AS parent WHERE parent.{theirs.quoted}{cast} = t.{own.quoted}{cast}"
@@ -90,13 +90,13 @@ class RowSample:
 
     @cached_property
     def key_columns(self) -> set[str]:
-        """Those whose values identify a row, of this table or of another."""
+        """The columns whose values identify a row, of this table or of another."""
         addresses = (name for name, texts in self.texts.items() if any("@" in text for text in texts if text))
         linked = (link.column for link in self.orphans)
         return {*self.identity, *linked, *addresses, *(f.name for f in self.table.fields if holds_keys(self.table, f))}
 
     def share(self, mask: Mask) -> float:
-        """Of the whole table, of which the tail is no fair sample."""
+        """The share in the whole table. The tail is left out, since it is not a random sample."""
         return float(mask[~self.is_tail].mean()) if not self.is_tail.all() else 0.0
 
     @cached_property
@@ -125,7 +125,7 @@ def holds_keys(table: Dataset, field: Field) -> bool:
 
 
 def identity_sql(table: Dataset) -> str:
-    """Of the row `t`."""
+    """SQL on the row `t`."""
     identity = identity_of(table)
     return f"concat_ws(chr(31), {table.listed(identity, 't.')})" if identity else "''"
 
@@ -196,7 +196,7 @@ def read_sample(
 
 
 def _pages_of(reader: DataReader, table: Dataset) -> tuple[int, str, int]:
-    """In all. Then its last partition that has any, and that one's."""
+    """Returns the table's pages, its last partition that is not empty, and that partition's pages."""
     pages, last_part, last_pages = reader.own(
         """SELECT sum(pages) OVER ()::bigint, part::regclass::text, pages FROM (
                SELECT part, pg_relation_size(part) / current_setting('block_size')::int AS pages
