@@ -1,0 +1,83 @@
+"""Every fault, replayed from its recording through the real search and causes."""
+
+import tomllib
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pytest
+
+from daemon.replay.episodes.scoring import GROUNDED_RECALL
+from daemon.replay.fault import all_faults
+from diagnosis.causes.findings import cause_kinds
+from monitor.alerting.rules import DEFAULT_RULES
+from tests.harness import assert_grounded
+from tests.recordings.files import Recording, faults_to_record, path_of, recorded_names
+
+EXPECTED_FAILURES = tomllib.loads(Path(__file__).with_name("expected_failures.toml").read_text())
+
+
+def for_each(names):
+    """With the test's expected failures, each of which must be one of the names."""
+
+    def parametrize(test):
+        reasons = EXPECTED_FAILURES[test.__name__.removeprefix("test_")]
+        assert set(reasons) <= set(names), f"{test.__name__} has no case {set(reasons) - set(names)}"
+        marks = {
+            name: pytest.mark.xfail(reason=why, raises=AssertionError, strict=True) for name, why in reasons.items()
+        }
+        return pytest.mark.parametrize("name", [pytest.param(name, marks=marks.get(name, ())) for name in names])(test)
+
+    return parametrize
+
+
+def assert_right_answer(name, agent):
+    recording = Recording.read(name)
+    with TemporaryDirectory() as folder:
+        incident = recording.diagnose(agent, Path(folder))
+
+    assert (answer := recording.answer_in(incident)) == recording.right_answer, f"It answers {answer}."
+    assert_grounded(incident, recording.observed["home_database"])
+    if recording.fault.is_harmless:
+        # The alert's name says nothing that could be measured, so with no symptom it is "unexplained".
+        assert incident.status == "healthy" or (incident.status, incident.description.symptoms) == ("unexplained", ())
+    else:
+        reference = {*recording.path, incident.causes[0].object}
+        assert incident.status == "diagnosed"
+        assert len(reference & set(incident.inspected)) >= GROUNDED_RECALL * len(reference)
+
+
+@for_each(recorded_names())
+def test_search_gives_the_right_answer(name):
+    assert_right_answer(name, "search")
+
+
+@for_each(recorded_names())
+def test_running_every_tool_gives_the_right_answer(name):
+    assert_right_answer(name, "every_tool")
+
+
+@for_each(faults_to_record())
+def test_fault_is_recorded(name):
+    assert path_of(name).exists(), f"Run: python -m tests.recordings {name}"
+
+
+@for_each(sorted({kind.name for kind in cause_kinds()}))
+def test_kind_is_found_in_a_recording(name, tmp_path_factory):
+    recordings = (Recording.read(one) for one in recorded_names() if name in all_faults()[one].kinds)
+    incidents = ((one, one.diagnose("search", tmp_path_factory.mktemp("history"))) for one in recordings)
+
+    assert any(
+        [(cause.kind, cause.object in one.objects) for cause in incident.causes] == [(name, True)]
+        for one, incident in incidents
+    )
+
+
+@cache
+def rules_that_held():
+    return {rule for name in recorded_names() for rule in Recording.read(name).observed["rules"]}
+
+
+@for_each([rule.name for rule in DEFAULT_RULES])
+def test_default_rule_holds_in_a_recording(name):
+    assert name in rules_that_held()
