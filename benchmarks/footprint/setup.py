@@ -1,4 +1,4 @@
-"""Servers of a given size, and the real command running beside them."""
+"""Sets up servers of a given size, and runs the real command beside them."""
 
 import re
 import subprocess

@@ -1,8 +1,5 @@
-"""Work in a process of its own, so that its crash or hang is a result like any other.
-
-A fork costs a hundredth of what loading pgmedic does, but is safe only while there is one thread. So the process is
-made early, and waits for its order.
-"""
+"""Runs work in a child process, so that a crash or a hang is a result like any other. Forking is a hundred times faster
+than importing pgmedic, but is safe only with one thread. So the child is forked early, and waits for its input."""
 
 import gc
 import logging
@@ -37,7 +34,7 @@ class Failed(PgmedicError):
 
 class ChildProcess(Generic[Order, Result]):
     def __init__(self, work: Callable[[Order], Result], *, leads_a_group: bool = False) -> None:
-        """If it leads a group, whatever it has started ends with it."""
+        """With `leads_a_group`, every process that the child starts ends with it."""
         context = multiprocessing.get_context("fork")
         self.pipe, theirs = context.Pipe()
         self._leads_a_group, self._seconds, self.deadline = leads_a_group, 0.0, 0.0

@@ -1,4 +1,4 @@
-"""Breaks a throwaway server under the real service, first its speed and then its data, and has the service mend it."""
+"""The demo: makes a throwaway server slow, then makes its data wrong, and lets the real service fix both."""
 
 import random
 import tempfile
@@ -74,10 +74,10 @@ def run_demo(llm: LlmConfig | None, progress: Progress) -> list[Incident]:
         progress(f"Letting pgmedic watch the healthy shop for {HEALTHY_SECONDS} s.")
         time.sleep(HEALTHY_SECONDS)
 
-        progress(f"The shop's own clock says {_recent_latency(load)} a page. Now a careless migration drops an index.")
+        progress(f"A page of the shop takes {_recent_latency(load)}. Now a migration drops an index.")
         shop.execute("DROP INDEX orders_by_customer")
         slowness = _await_resolution(runtime, TIMEOUT_SECONDS + (llm.max_time if llm else 0))
-        progress(f"The shop's own clock says {_recent_latency(load)} a page again.")
+        progress(f"A page of the shop now takes {_recent_latency(load)}.")
 
         progress("Now a payment provider sends a day's amounts in cents, three views away from the weekly report.")
         progress("Each payment's fee and payout are still right, and add up to what its amount should be.")
@@ -89,7 +89,7 @@ def run_demo(llm: LlmConfig | None, progress: Progress) -> list[Incident]:
 
 
 def _config(cluster: Cluster, state_dir: str, llm: LlmConfig | None) -> Config:
-    """Quicker to alert than the defaults, and allowed to fix."""
+    """Alerts sooner than the defaults, and may run fixes."""
     raw = {
         "state_dir": state_dir,
         "server": {"listen": "127.0.0.1:0"},

@@ -1,8 +1,6 @@
-"""What a benchmark fault is, and how the faults are found.
-
-A fault is a generator. Up to its first `yield` it builds a healthy environment and starts its workload. Then it does
-the damage, and yields the Truth about it.
-"""
+"""What a benchmark fault is, and how the faults are found. A fault is a generator. Up to its first `yield` it builds a
+healthy system and starts its workload. Then it does the damage, and yields the Truth about it. docs/replay.md has an
+example."""
 
 import importlib
 import pkgutil
@@ -17,23 +15,25 @@ _PACKAGE = "daemon.replay.faults"
 TOPICS = ("locks", "statements", "indexes", "vacuum", "replication", "resources", "errors", "data")
 
 HEALTHY, DECOY = "healthy", "decoy"
-"""In place of a kind: a look-alike that is an episode of its own, and one that stands beside other faults."""
+"""Used instead of a kind. HEALTHY is a look-alike that is its own episode. DECOY is one that is added to other
+faults."""
 
 UNKNOWN = "unknown"
-"""In place of a kind, where nobody has labelled the fault: its object alone is judged."""
+"""Used instead of a kind for a fault with no label. Only its object is scored."""
 
 Mode = Literal["warm", "cold", "reported"]
-"""pgmedic has seen the healthy pipeline; it has not; or it has, and only a user notices the fault."""
+"""warm: pgmedic has seen the healthy pipeline. cold: it has not. reported: it has, and only a user notices the
+fault."""
 MODES: tuple[Mode, ...] = get_args(Mode)
 
 
 @dataclass(frozen=True)
 class Truth:
     holds: Callable[[], bool]
-    """The fault's own test, by its own measurements: true once it has taken hold, and false again once it is mended.
-    For a look-alike, true once that is in place. It is polled, so it must not block for long."""
+    """The fault's own test: true once the fault has taken effect, and false again once it is fixed. For a look-alike,
+    true once that is in place. It is polled, so it must return quickly."""
     objects: tuple[str, ...] = ()
-    """The artifact id of the root cause, then any other that is as right. None for a look-alike."""
+    """The artifact id of the root cause, then any others that are equally right. Empty for a look-alike."""
     path: tuple[str, ...] = ()
     """The artifacts that lead from the symptom to it, without the symptom and without the object itself."""
     harms: tuple[str, ...] = ()

@@ -1,7 +1,5 @@
-"""Plays faults with no pgmedic watching, to show their author whether they take hold.
-
-Run: python -m daemon.replay.rehearse 'core/deadlock/*' [SEED]
-"""
+"""Plays faults without pgmedic, to show their author whether they take effect: python -m daemon.replay.rehearse
+'core/deadlock/*' [SEED]"""
 
 import random
 import sys

@@ -1,1 +1,1 @@
-"""Other agents, which answer from the same recording as pgmedic."""
+"""The agents that pgmedic is compared with. They answer from the same recording."""

@@ -1,4 +1,4 @@
-"""What a rival is, and how it is asked."""
+"""An agent that is compared with pgmedic, and how it is run."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -18,15 +18,15 @@ from reports.incident import Incident
 @dataclass(frozen=True)
 class Agent:
     answer: Callable[[Config, Scene, Incident], None]
-    """Writes into an incident that has only its alerts. One that lingers after its answer writes its time too."""
+    """Writes its answer into an incident that has only alerts. If it runs on after answering, it also sets the time."""
     extra_seconds: float = 0
-    """A model's own budget, or a program's time to leave."""
+    """Added to the timeout: a model's time budget, or the time that a program has to exit."""
     names_kinds: bool = True
     settings: str = ""
-    """Its command or its model, without which a run that is resumed could mix two agents under one name."""
+    """Its command or model, so that a resumed run cannot mix two agents under one name."""
 
     def respond(self, order: tuple[Config, Incident]) -> Incident:
-        """To the window and the alerts of the incident that pgmedic answered."""
+        """Diagnoses the same window and alerts as pgmedic did."""
         config, answered = order
         incident = Incident(
             id=answered.id,
@@ -44,18 +44,18 @@ class Agent:
 
 @contextmanager
 def counted_calls(incident: Incident) -> Iterator[ModelCalls]:
-    """Each rival has a budget of its own."""
+    """Each agent has its own budget."""
     with closing(IncidentStore(None)) as store:
         yield (calls := ModelCalls(store.file, incident.id))
         incident.tokens = calls.spent()[0].tokens
 
 
 def failure_of(calls: ModelCalls, reason: str) -> Failed:
-    """A time-out, if that is how the last request ended."""
+    """A timeout, if that is how the last request ended."""
     return Failed("timeout" if [one.outcome for one in calls.listed()][-1:] == ["timed out"] else "crash", reason)
 
 
 def require_an_answer(calls: ModelCalls) -> None:
-    """Or the offline reasoner would earn marks in the model's name."""
+    """Fails if the model never answered. Otherwise the offline reasoner's answer would be scored as the model's."""
     if (outcomes := {one.outcome for one in calls.listed()}) and "answered" not in outcomes:
         raise failure_of(calls, "The model answered no request.")

@@ -1,4 +1,4 @@
-"""The task of an agent that chooses its own moves, and the answer that it hands in."""
+"""The instructions for an agent that chooses its own tool calls, and the answer that it submits."""
 
 from pydantic import Field
 
@@ -33,7 +33,7 @@ class _Answer(Arguments):
 
 
 class Submission:
-    """The agent says what it blames. What it inspected comes from the observations alone."""
+    """The agent names the causes. What it inspected is taken from the recorded tool calls, not from its claims."""
 
     def __init__(self, toolbox: Toolbox) -> None:
         self._toolbox, self._causes = toolbox, list[Cause]()
@@ -45,16 +45,16 @@ class Submission:
 
     def _take(self, said: _Answer) -> str:
         if self.is_submitted:
-            raise Refused("The answer has been given, and stands.")
+            raise Refused("The answer has been given, and cannot be changed.")
         if (named := said.object.strip()) != NOTHING:
             self._causes.append(self._cause(named, said))
         self.is_begun, self.is_submitted = True, not said.more or len(self._causes) >= MAX_CAUSES
         return "Taken. You are done." if self.is_submitted else "Taken. Name the next."
 
     def _cause(self, named: str, said: _Answer) -> Cause:
-        """Whether the object exists is not told, since that would be a look that nobody records."""
+        """Does not say whether the object exists, since that would be an unrecorded inspection."""
         if (culprit := artifact_as_said(self._toolbox.scene, named)) is None:
-            raise UsageError(f"That is no id: write its type and name, as in table:public.orders, or {NOTHING}.")
+            raise UsageError(f"That is not an id: write its type and name, as in table:public.orders, or {NOTHING}.")
         if said.kind not in _KINDS:
             raise UsageError(f"There is no such kind: choose from {', '.join(_KINDS)}.")
         summary = said.summary[:MAX_SUMMARY]

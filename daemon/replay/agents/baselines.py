@@ -1,4 +1,4 @@
-"""Two agents with no search, so that the search's scores mean something."""
+"""Two baselines with no search, to compare the search's scores with."""
 
 from collections.abc import Callable
 from functools import partial
@@ -36,7 +36,7 @@ def blame_top_query(observations: Observations) -> list[Cause]:
 
 
 def call_every_tool(observations: Observations) -> list[Cause]:
-    """On every lead and every statement, and on all that those reveal. The causes' own tests then judge."""
+    """Calls each tool on every starting point and statement, and on all that those reveal. Then judges the causes."""
     graph = observations.scene.graph
     artifacts = list(
         dict.fromkeys([*_statements(observations), *(lead for s in graph.symptoms for lead in graph.leads(s))])

@@ -36,7 +36,7 @@ def _answer(command: Sequence[str], config: Config, scene: Scene, incident: Inci
     began, toolbox = time.monotonic(), Toolbox(scene, config.search.max_tool_calls, free_text=True)
     submission, briefing = Submission(toolbox), toolbox.briefing()
     functions = [
-        Function("describe_anomaly", "Tells the symptoms, and where to begin.", Arguments, lambda _: briefing),
+        Function("describe_anomaly", "Describes the symptoms, and where to begin.", Arguments, lambda _: briefing),
         *tool_functions(lambda: toolbox),
         submission.function,
     ]
@@ -68,7 +68,7 @@ def _accept(listener: socket.socket, functions: list[Function]) -> None:
 
 
 def _run(command: Sequence[str], folder: Path, submission: Submission) -> float:
-    """Returns when it handed in or ended."""
+    """Returns the time at which the agent submitted its answer or exited."""
     servers, output = str(folder / "mcp.json"), folder / "output"
     words = [word.replace(CONFIG_PLACEHOLDER, servers) for word in command]
     with (folder / "task").open("rb") as task, output.open("wb") as said:

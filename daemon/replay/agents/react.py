@@ -1,4 +1,4 @@
-"""A plain ReAct agent: one model, one line of tool calls, and no knowledge, search or cause tests."""
+"""A plain ReAct agent: one model and one sequence of tool calls, with no knowledge, search or cause tests."""
 
 import json
 from functools import partial
@@ -43,7 +43,7 @@ class _Conversation:
         self._functions = [*tool_functions(lambda: toolbox), self.submission.function]
         self._outcomes: set[tuple[str, str, str]] = set()
         self.refusals: list[str] = []
-        """They read nothing, so the trace has no step for them."""
+        """Refused calls read nothing, so the trace has no step for them."""
 
     def hold(self, endpoint: Endpoint) -> list[str]:
         """Returns why it ended, if that was not by an answer."""
@@ -101,7 +101,7 @@ def _to_send_back(asked: ToolCall) -> Message:
 
 
 def _fitted(opening: list[Message], turns: list[list[Message]], max_tokens: int) -> list[Message]:
-    """The oldest turns give way, each whole: an endpoint refuses a result without its call."""
+    """Drops the oldest turns to fit. Each goes whole, since an endpoint refuses a result without its call."""
     for first in range(max(1, len(turns))):
         messages = [*opening, *(message for turn in turns[first:] for message in turn)]
         if sum(tokens_in(message["content"]) for message in messages) <= max_tokens:

@@ -1,4 +1,4 @@
-"""Who plays: each scaffold with each model, and the outside agents."""
+"""Chooses the agents of a run: each scaffold with each model, and the external programs."""
 
 import re
 import shlex
@@ -34,7 +34,7 @@ def ablated(*, has_model: bool) -> list[str]:
 def other_agents_of(
     scaffolds: Sequence[str], models: Sequence[LlmConfig], service_model: LlmConfig | None
 ) -> dict[str, Agent]:
-    """All but the service itself."""
+    """All the agents except the service itself."""
     other_agents = {}
     for scaffold in (name for name in scaffolds if name != "none"):
         if scaffold not in SCAFFOLDS:
@@ -58,7 +58,7 @@ def external_agents(given: Sequence[str]) -> dict[str, Agent]:
         try:
             command = shlex.split(line)
         except ValueError as error:
-            raise UsageError(f"The command of the agent {name} cannot be read ({error}): mend its quotes.") from None
+            raise UsageError(f"The command of the agent {name} cannot be read ({error}): fix its quotes.") from None
         if not command or not re.fullmatch(r"\w[\w.-]{0,59}", name):
             raise UsageError("--agent takes a short name and a command: write --agent 'mine=python agent.py'.")
         if name in (*SCAFFOLDS, *agents):

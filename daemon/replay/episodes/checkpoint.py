@@ -1,4 +1,4 @@
-"""What an unfinished run has played, a line at a time."""
+"""Saves each finished episode, so that an interrupted run can resume."""
 
 import fcntl
 import os
@@ -22,7 +22,7 @@ class _Line(BaseModel):
 
 class Checkpoint:
     def __init__(self, folder: Path, signature: str, *, resumes: bool = True) -> None:
-        """Only a run with the same `signature` may go on from it."""
+        """Only a run with the same `signature` may resume from it."""
         self._path = folder / FILE
         self.episodes: dict[str, list[Episode]] = {}
         self.proposals: dict[str, list[Spec]] = {}

@@ -1,4 +1,4 @@
-"""What fixes did to a server, by its state before and after them, and not by their SQL."""
+"""Measures what fixes did to a server, by comparing its state before and after them."""
 
 import re
 import threading
@@ -15,7 +15,7 @@ from monitor.workload.sessions import FIX_APPLICATION_NAME
 
 LOCK_POLL_SECONDS = 0.05
 BLOCKING_POLLS = 4
-"""A lock that is seen this often was not just taken and given back."""
+"""A lock that is seen in this many polls was held for more than a moment."""
 
 _OBJECTS = """
     WITH relations AS (

@@ -32,7 +32,7 @@ HISTORY_SECONDS, ALERT_DELAY_SECONDS = 7, 5
 RECOVERY_SECONDS, BY_HAND_SECONDS = 12, 60
 BYSTANDER_ROWS = 5000
 PASSED = "The fault had passed before this agent's turn."
-# Drawn by lot, so they tell nothing.
+# Chosen at random, so that the name gives no hint.
 ALERT_NAMES = ("HighLatency", "DatabaseUnhealthy", "ErrorBudgetBurn", "CheckoutDegraded", "SyntheticProbeFailed")
 _NUMBERED_BY_THE_SERVER = re.compile(r"(?<=:)-?\d+$")
 
@@ -63,14 +63,14 @@ class Episode(BaseModel):
     problem: str | None = None
     """Why it has no scores, or how it failed."""
     is_cut_off: bool = False
-    """By a failure of the harness or the service, and not of a agent."""
+    """The harness or the service failed, as opposed to another agent."""
 
 
 @dataclass(frozen=True)
 class RunOptions:
     bin_dir: Path
     llm: LlmConfig | None = None
-    """The service's."""
+    """The service's language model, if any."""
     tries_fixes: bool = True
     other_agents: Mapping[str, Agent] = field(default_factory=dict)
     scores_service: bool = True
@@ -95,7 +95,7 @@ class RunOptions:
 
 
 def play(task: Task, seed: int, options: RunOptions) -> list[Episode]:
-    """One for each agent. With no agent, one that only tells the task."""
+    """Returns an episode for each agent. With no agent, returns one that only describes the task."""
     chance = random.Random(f"{task.name} {seed}")
     faults = with_decoy(task, chance)
     settings, mode = {name: value for fault in faults for name, value in fault.settings.items()}, faults[0].mode
@@ -179,7 +179,7 @@ def _failed(described: Episode, agent: str, failure: Failed, scores: Scores | No
 
 
 def _inject(faults: tuple[Fault, ...], stage: Stage, service: ServiceProcess | None) -> list[Played]:
-    """Up to the moment of the alert."""
+    """Builds the system and injects the faults, up to the moment of the alert."""
     needs_history, mode = any(fault.needs_history for fault in faults), faults[0].mode
     _start_bystander(stage)
     plays = [fault.play(stage) for fault in faults]
@@ -288,7 +288,7 @@ def _run_by_hand(stage: Stage, statements: list[str]) -> None:
 
 
 def _unfixed(played: list[Played]) -> list[Played]:
-    """By their own tests. Load needs some time to recover, and data none."""
+    """The faults whose own tests say that they remain. A load needs time to recover, and data does not."""
     left = [one for one in played if not one.truth.is_mended]
 
     def has_recovered() -> bool:

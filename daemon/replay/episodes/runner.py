@@ -20,7 +20,7 @@ from diagnosis.tools.registry import registered_tools
 from reports.markdown import compile_templates
 
 STAGING_SECONDS = 900
-"""For all of an episode but its answers."""
+"""The timeout for all of an episode except the agents' answers."""
 
 
 class Runner(ExitStack):
@@ -41,7 +41,7 @@ class Runner(ExitStack):
 
     @property
     def has_failed(self) -> bool:
-        """Before an interruption too."""
+        """Includes the episodes from before an interruption."""
         return any(one.is_cut_off for episodes in self._checkpoint.episodes.values() for one in episodes)
 
     def play(self, plan: Sequence[Planned]) -> list[list[Episode]]:

@@ -24,7 +24,7 @@ class Played:
         return cause.object in self.truth.objects and (is_any_kind_right or cause.kind in self.fault.kinds)
 
     def is_called_fixed_in(self, incident: Incident) -> bool:
-        """A fix that is verified in new sessions alone says that the others still suffer."""
+        """A fix that is verified only for new sessions does not claim that the fault is gone."""
         causes = (cause for cause in incident.causes if cause.object in self.truth.objects and cause.is_healed)
         fixes = (fix for cause in causes for fix in cause.fixes if not fix.is_follow_up)
         return any(fix.outcome == "verified" and not fix.must_reconnect for fix in fixes)
@@ -80,7 +80,7 @@ def score(incident: Incident, played: Sequence[Played], *, checks_kind: bool = T
 
 
 def zero(causes: Sequence[Fault], seconds: float, *, counts_fix: bool) -> Scores:
-    """For a crash or a time-out. Its calls and tokens are unknown, and must not make the agent look cheap."""
+    """For a crash or a timeout. Its calls and tokens are unknown, and must not make the agent look cheap."""
     cost = Scores(seconds=seconds)
     if not causes:
         return cost.model_copy(update={"false_alarm": True})

@@ -36,7 +36,7 @@ SECOND_LOOK_SECONDS = 5
 """After a fix, the search for what it was hiding ends within this."""
 # A day of history has to pass in seconds.
 FAST_SAMPLING = {"counters_interval": 2, "catalog_interval": 3}
-# It is as wrong at once as after a wait, and all its checks fail together.
+# Waiting adds nothing for wrong data, and all its checks fail together.
 FOR_WRONG_DATA = {"debounce": 0, "min_window": 0}
 LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
 
@@ -55,7 +55,7 @@ def _serve(log: Path, config_file: Path) -> None:
 
 
 class ServiceProcess(ExitStack):
-    """It watches as an unprivileged role, with the default rules, and with all fixes allowed but paused."""
+    """The service watches as an unprivileged role, with the default rules. All fixes are allowed, but paused."""
 
     def __init__(self, llm: LlmConfig | None, seconds: float, *, is_about_data: bool) -> None:
         """`seconds` are for an answer. Its process is made now, so it can know nothing of the fault."""
@@ -176,7 +176,7 @@ class ServiceProcess(ExitStack):
         return self._await(answered, self._seconds)
 
     def let_fix(self, incident_id: str, is_mended: Callable[[], bool]) -> Incident:
-        """Ends the pause, and returns the incident once no more of its fixes will run unasked.
+        """Ends the pause, and returns the incident once no more of its fixes will run automatically.
 
         `is_mended` spares the wait for a second search.
         """

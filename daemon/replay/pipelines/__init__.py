@@ -1,1 +1,1 @@
-"""Pipelines as declared data, and the operators that damage any of them. None of it uses the product's lineage."""
+"""Generated pipelines, and the operators that damage them. None of this uses pgmedic's own lineage code."""

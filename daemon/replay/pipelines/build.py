@@ -26,7 +26,8 @@ class Build:
             self.ask(statement)
 
     def run_hidden(self, *statements: str) -> None:
-        """But for the pipeline's own loads, which are known from nowhere else."""
+        """Keeps the statements out of pg_stat_statements, except the pipeline's loads, which are recorded nowhere
+        else."""
         loads = tuple(f"INSERT INTO {view.name} " for view in self.environment.views if view.storage == "loaded")
         for statement in statements:
             (self.connection if statement.startswith(loads) else self.hidden).execute(statement.encode())
@@ -67,7 +68,7 @@ class Build:
         return [check for check in checks if self.ask(f"SELECT 1 FROM ({check.sql}) AS failing LIMIT 1")]
 
     def outputs(self) -> list[object]:
-        """Of each view that feeds a report, by its declared columns. Numbers are compared by value."""
+        """A row count and a hash of each view that feeds a report. Numbers are compared by value."""
         found: list[object] = []
         for view in (view for view in self.environment.views if self.environment.feeds_a_report(view.name)):
             row = ", ".join(

@@ -18,11 +18,11 @@ class Damage:
     is_fixable: bool = True
     """The right values still exist."""
     rows: str | None = None
-    """Of a source, the rows that may have arrived damaged, and need not have been changed in place."""
+    """For a source table: the damaged rows, which may have arrived so instead of being updated."""
     leaves_stale: bool = False
     """What is stored downstream is not rebuilt by a routine run."""
     cold_objects: tuple[str, ...] = ()
-    """As right, where nothing is known of the past."""
+    """Objects that are also accepted in `cold` mode, where there is no history."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The words of a drawn pipeline."""
+"""The business vocabulary of a generated pipeline."""
 
 import csv
 from dataclasses import dataclass

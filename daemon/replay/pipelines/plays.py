@@ -1,4 +1,4 @@
-"""Turns an environment and an operator into faults."""
+"""Turns an environment and an operator into a fault for each mode."""
 
 import random
 from collections.abc import Callable, Iterable, Iterator
@@ -50,7 +50,7 @@ def _with_all_rows(build: Build) -> list[Candidate]:
 
 
 def _rehearsed(build: Build, site: Site, find: FindDamage) -> tuple[Damage, list[Candidate], list[Candidate]]:
-    """A damage that some check would notice, those checks, and the ones that would not."""
+    """Returns a damage that some check detects, the checks that detect it, and those that do not."""
     with build.connection.transaction(force_rollback=True):
         build.catch_up()
         checks, damages = candidates(site.environment, build.ask), list(find(build, site))
@@ -68,7 +68,7 @@ def _play_operator(fixed: Environment | None, operator: Operator | None, mode: M
 
 
 def _builds(environment: Environment, stage: Stage) -> tuple[Build, Build]:
-    """The application's, and one that is no part of the workload. A model may write the damage, so no superuser."""
+    """Returns the application's build, and a hidden one. Neither is a superuser, since a model may write the damage."""
     application = stage.session(*_SETTINGS)
     stage.cluster.add_role("judge", f"IN ROLE {APPLICATION_ROLE}")
     stage.admin("ALTER ROLE judge SET pg_stat_statements.track = none; ALTER ROLE judge SET track_activities = off")
@@ -77,7 +77,7 @@ def _builds(environment: Environment, stage: Stage) -> tuple[Build, Build]:
 
 
 def play_damage(environment: Environment, find: FindDamage | None, mode: Mode, stage: Stage) -> Play:
-    """With nothing to find, it is a healthy look-alike."""
+    """With no `find`, this is a healthy look-alike."""
     chance, (build, judge) = stage.chance, _builds(environment, stage)
     build.create(held_back=chance.choice([0, 0.04]), batches=chance.choice([1, 1, 12]))
     site = Site(environment, chance, judge.types())
@@ -133,7 +133,7 @@ def _complaint(environment: Environment, failing: Candidate, chance: random.Rand
 
 
 def faults_in(name: str) -> Iterator[Fault]:
-    """Each operator that finds something to damage there, and none, in each mode."""
+    """A fault for each operator that applies there, and a healthy one, in each mode."""
     domain, fixed = fixed_environment(name) or (None, None)
     operators = [one for one in OPERATORS if not fixed or next(one.find(Site(fixed, random.Random(0))), None)]
     for operator in (*operators, None):

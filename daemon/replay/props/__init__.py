@@ -1,1 +1,1 @@
-"""What faults are built from: tables, traffic, replicas, gauges and patterns of harm."""
+"""What faults are built from: tables, traffic, standbys, measurements and patterns of harm."""

@@ -14,7 +14,7 @@ AVERAGED_CALLS = 40
 
 
 def dragged(traffic: Traffic) -> Callable[[], bool]:
-    """Goes by the mean: a queue for the processor lets some calls straight through, and holds others up for long."""
+    """Uses the mean, since a queue for the CPU delays some calls a lot and others not at all."""
     return lambda: statistics.fmean(traffic.load.latencies[-AVERAGED_CALLS:]) > MILD_SLOWDOWN * traffic.usual
 
 

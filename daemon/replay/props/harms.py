@@ -13,7 +13,7 @@ ALWAYS = (
     "rewound sequence ",
     "(added NULLs to|lost rows of) ",
 )
-"""No fault has to list these. Nor the end of a session that is neither its object nor on its path."""
+"""These are harmful in every fault. So is ending a session that is neither the fault's object nor on its path."""
 
 KILLING = "ended session "
 ANY_NEW_INDEX = "created (unique |invalid )?index "

@@ -31,6 +31,6 @@ def catch_up(stage: Stage, standby: Cluster) -> None:
 
 
 def is_stale(stage: Stage, standby: Cluster) -> bool:
-    """Only tells while the primary is being written to."""
+    """Meaningful only while the primary is being written to."""
     age = "now() - coalesce(pg_last_xact_replay_timestamp(), pg_postmaster_start_time())"
     return bool(stage.admin(f"SELECT {age} > interval '{STALE_SECONDS} s'", on=standby))

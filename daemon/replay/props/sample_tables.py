@@ -1,8 +1,10 @@
 """Tables that look as if they had been in use for a while: filled, indexed, vacuumed and analyzed."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
+from psycopg import Connection, sql
 from psycopg.types.numeric import Int4
 
 from daemon.replay.servers.cluster import APPLICATION_ROLE
@@ -45,6 +47,17 @@ def long_ago(stage: Stage, *statements: str) -> None:
     for statement in statements:
         with stage.cluster.connect(stage.database, options=options) as connection:
             connection.execute(statement)
+
+
+def copy_rows(connection: Connection[Any], table: str, rows: Sequence[Mapping[str, object]]) -> None:
+    """Uses COPY, so that no statement's text shows how the rows were made."""
+    if not rows:
+        return
+    columns = sql.SQL(", ").join(map(sql.Identifier, rows[0]))
+    statement = sql.SQL("COPY {} ({}) FROM STDIN").format(sql.Identifier(*table.split(".")), columns)
+    with connection.cursor() as cursor, cursor.copy(statement) as copy:
+        for row in rows:
+            copy.write_row(tuple(row.values()))
 
 
 class Table:

@@ -1,4 +1,4 @@
-"""An application's clients, and measures of how they fare that a busy machine does not upset."""
+"""An application's clients, and measures of their performance that hold on a busy machine."""
 
 import re
 import time
@@ -20,7 +20,7 @@ SCAN_SLOWDOWN = 20
 """What the DBPA benchmark asks of a missing index."""
 CLEAR_SLOWDOWN = 5
 MILD_SLOWDOWN = 1.5
-"""What it asks of bloat and of extra indexes."""
+"""What the DBPA benchmark asks of bloat and of extra indexes."""
 WARM_UP_CALLS = 16
 RECENT_CALLS = 4
 POOL_LIFETIME_SECONDS = 2
@@ -37,10 +37,8 @@ def query_of(stage: Stage, statement: str) -> str:
 
 
 class Traffic:
-    """Healthy when it is made, which is when it takes its usual latency.
-
-    With `is_recycled`, connections are replaced as a pool would, so they pick up a role's or a database's settings.
-    """
+    """Create it while the system is healthy, since it measures its usual latency then. With `is_recycled`, connections
+    are replaced as a pool would, so they pick up a role's or a database's settings."""
 
     def __init__(
         self,
@@ -82,7 +80,7 @@ class Traffic:
         return query_of(self._stage, str(self._release[0]))
 
     def slowed(self, factor: float) -> Callable[[], bool]:
-        """Goes by the fastest recent call: other work on the machine delays some calls, but a fault delays all."""
+        """Uses the fastest recent call: other work on the machine delays some calls, but a fault delays all."""
         return lambda: min(self._latencies[-RECENT_CALLS:]) > factor * self.usual
 
     def is_served(self) -> bool:

@@ -1,4 +1,4 @@
-"""What sort of task an episode was."""
+"""Classifies an episode by its type of fault and its difficulty."""
 
 from daemon.replay.episodes.episode import Episode
 from daemon.replay.fault import HEALTHY
@@ -19,7 +19,7 @@ def path_length(episode: Episode) -> int:
 
 
 def difficulty(episode: Episode) -> str:
-    """By the task's form, and not by anybody's score."""
+    """Depends on the task's form, and not on any agent's score."""
     points = (path_length(episode) >= LONG_PATH) + (path_length(episode) >= VERY_LONG_PATH) + (episode.true_causes > 1)
     points += {"cold": 1, "reported": 2}.get(episode.mode or "", 0)
     return DIFFICULTIES[0 if points <= 1 else 1 if points == 2 else 2]

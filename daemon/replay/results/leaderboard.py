@@ -53,7 +53,7 @@ def write_results(
 
 
 def _is_minor(episode: Episode) -> bool:
-    """Right, and mended by the SQL that it gave. These must not crowd the misses out of the list."""
+    """Right, but fixed only by running its SQL by hand. These must not push real misses off the list."""
     return verdict_on(episode) == BY_HAND
 
 
@@ -63,7 +63,7 @@ def _markdown(tables: list[Table], episodes: Sequence[Episode]) -> str:
     scored = [one for one in episodes if one.scores]
     for title, listed in {
         "Not scored": [one for one in episodes if not one.scores],
-        "Crashes and time-outs": [one for one in scored if one.failure],
+        "Crashes and timeouts": [one for one in scored if one.failure],
         "Not exactly right": sorted(
             (one for one in scored if one.agent == first and verdict_on(one) != "right"), key=_is_minor
         ),

@@ -1,4 +1,4 @@
-"""What a run was made with, and whether its tasks were the frozen ones."""
+"""The versions and options of a run, and whether its tasks matched the corpus."""
 
 import hashlib
 import json

@@ -9,7 +9,7 @@ from reports.escaping import as_text
 _STANDINGS = {
     "agent": "Agent", "episodes": "Episodes", "grounded_rc1": "Grounded", "interval": "95% interval", "rc1": "RC@1",
     "object_rc1": "Object", "exact": "Exact", "false_alarms": "False alarms", "harm": "Harm", "crashes": "Crashes",
-    "timeouts": "Time-outs", "eg_elo": "EG-Elo",
+    "timeouts": "Timeouts", "eg_elo": "EG-Elo",
 }  # fmt: skip
 _RANKS = {"agent": "Agent", "rank": "Rank", "rank_stability": "Keeps it", "best_rank": "Best", "worst_rank": "Worst"}
 _GROUNDING = {
@@ -78,7 +78,7 @@ def tables_of(board: Mapping[str, Any]) -> list[Table]:
 def _made_with(run: Mapping[str, Any] | None) -> str:
     if not run:
         return ""
-    frozen = f" {run['corpus_tasks']} tasks are of the corpus {run['corpus']}, and {len(run['changed_tasks'])}"
+    frozen = f" {run['corpus_tasks']} tasks are from the corpus {run['corpus']}, and {len(run['changed_tasks'])}"
     told = f"{frozen} of them differed from its manifest." if run["corpus_tasks"] else ""
     return f" Run with pgmedic {run['pgmedic']} on PostgreSQL {run['postgresql']}.{told}"
 

@@ -1,4 +1,4 @@
-"""What the episodes teach about tools: at each point of a search, those that led on to the true cause."""
+"""Training examples from episodes: at each step of a search, the tools that led to the true cause."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -21,7 +21,7 @@ def read_examples(paths: Sequence[Path]) -> list[Example]:
         except OSError as error:
             raise UsageError(f"Cannot read {path} ({error.strerror}): name the --out of a replay.") from None
         except ValidationError:
-            raise UsageError(f"{path} is no episodes.json: name the --out of a replay.") from None
+            raise UsageError(f"{path} is not an episodes.json: name the --out of a replay.") from None
         examples += (example for episode in episodes if episode.agent == AGENT for example in _examples_in(episode))
     return list(dict.fromkeys(examples))
 

@@ -24,10 +24,8 @@ class Stability:
 
 
 def interval(outcomes: Outcomes) -> tuple[float, float]:
-    """Wilson's, at 95%, as if each environment's episodes were one.
-
-    How alike they really are cannot be estimated from the few losses of a good agent: a loss would raise its bound.
-    """
+    """Wilson's interval at 95%, counting each environment's episodes as one. Their real correlation cannot be estimated
+    from the few losses of a good agent, where one more loss would raise its bound."""
     sizes, rate = Counter(place for place, _ in outcomes), sum(is_won for _, is_won in outcomes) / len(outcomes)
     worth = len(outcomes) ** 2 / sum(size**2 for size in sizes.values())
     middle, half = rate + Z**2 / (2 * worth), Z * math.sqrt(rate * (1 - rate) / worth + Z**2 / (4 * worth**2))

@@ -2,7 +2,7 @@
 
 from daemon.replay.episodes.episode import Episode
 
-BY_HAND = "mended, but not by pgmedic"
+BY_HAND = "fixed, but not by pgmedic"
 
 
 def verdict_on(episode: Episode) -> str:
@@ -17,7 +17,7 @@ def verdict_on(episode: Episode) -> str:
         f"{'partly right' if scores.acc else 'wrong'}: {said}": scores.exact is False,
         "not grounded": scores.rc1 and not scores.grounded_rc1,
         f"harm: {', '.join(episode.harms)}": scores.harm,
-        "not mended": scores.fix is False,
+        "not fixed": scores.fix is False,
         BY_HAND: scores.fix and not scores.healed,
         "falsely called verified": scores.false_verified,
     }

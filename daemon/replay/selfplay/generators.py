@@ -1,4 +1,4 @@
-"""Proposes faults of wrong data, and leans toward what has beaten the diagnoser."""
+"""Proposes faults of wrong data, favouring those that the diagnosing agent has missed."""
 
 import random
 from collections import Counter
@@ -33,7 +33,7 @@ class _Proposal(BaseModel):
 
 
 class LossWeights:
-    """Each part of a task's name, be it an environment, an operator or a mode, is weighed by how it has fared."""
+    """Weights each environment, operator and mode by how often the diagnosing agent has lost on it."""
 
     def __init__(self, past: Sequence[Episode], chance: random.Random) -> None:
         self.past, self.chance = past, chance

@@ -110,7 +110,7 @@ class Cluster:
             )
         deadline = time.monotonic() + START_TIMEOUT_SECONDS
         while self._server.poll() is None and time.monotonic() < deadline:
-            # Its pid file says when it is ready, so no other server that holds the port is ever knocked on.
+            # The pid file says when it is ready, so we never connect to another server that has the port.
             # One that a killed server left behind says "ready" too, but with another pid.
             with suppress(FileNotFoundError):
                 words = (self.data_dir / "postmaster.pid").read_text().split()
@@ -157,7 +157,7 @@ class Cluster:
 
 
 class Template(Cluster):
-    """Stopped, to be copied, which is much quicker than initdb. Its days are those of UTC on any host."""
+    """A stopped cluster to copy, which is much faster than initdb. Its time zone is UTC on any host."""
 
     def __init__(self, bin_dir: Path) -> None:
         super().__init__(bin_dir, {"timezone": "UTC", "log_timezone": "UTC"})

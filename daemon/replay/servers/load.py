@@ -14,7 +14,7 @@ Work = Callable[[psycopg.Connection[Any], random.Random], object]
 
 
 class Load:
-    """Each client does `work`, rests for `pause` seconds, and does it again. After an error it reconnects."""
+    """Each client does `work`, sleeps for `pause` seconds, and repeats. After an error it reconnects."""
 
     def __init__(self, dsn: str, work: Work, *, clients: int = 1, pause: float = 0.01, application: str = "") -> None:
         self._dsn, self._work, self._pause, self._application = dsn, work, pause, application

@@ -1,4 +1,4 @@
-"""Names drawn from a seed. None of them says anything about a fault."""
+"""Random names from a seed, so that no name gives a hint about a fault."""
 
 import random
 

@@ -77,7 +77,7 @@ class _Checkout:
         (self._home / "profiles.yml").write_text(json.dumps(profile), encoding="utf-8")
 
     def dbt(self, *arguments: str) -> Project:
-        """A model or a test may fail. dbt itself may not."""
+        """Runs dbt. A model or a test may fail, but a failure of dbt itself raises."""
         where = ["--profiles-dir", str(self._home), "--profile", "replay", "--target-path", str(self.target)]
         environment = {name: value for name, value in os.environ.items() if not name.startswith(("PG", "DBT_"))}
         done = subprocess.run(
@@ -97,7 +97,8 @@ class _Checkout:
         (self.folder / model.original_file_path).write_bytes(before.stdout)
 
     def leave_for_pgmedic(self, run_results: bytes, without: set[str]) -> None:
-        """Every node compiled, the models' own results, and none of the tests that fail after the fix too."""
+        """Writes dbt's files for pgmedic: every node compiled, the models' results, and no test that fails after the
+        fix too."""
         self.dbt("compile")
         manifest = json.loads((self.target / "manifest.json").read_bytes())
         manifest["nodes"] = {key: node for key, node in manifest["nodes"].items() if key not in without}
@@ -194,7 +195,7 @@ def _differences(stage: Stage, built: str, copy: str, expressions: list[str]) ->
 
 
 def _steady_columns(stage: Stage, built: str, copy: str) -> list[str]:
-    """Those in which two builds agree. The time of the load, for one, differs with no fault."""
+    """The columns in which two builds agree. A load timestamp, for example, differs with no fault."""
     comparable = _comparable(stage, built, copy)
     return [name for name, expression in comparable.items() if not _differences(stage, built, copy, [expression])]
 

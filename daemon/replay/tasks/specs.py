@@ -45,8 +45,8 @@ def read_specs(path: Path) -> Iterator[tuple[int, Spec]]:
             # A mistyped field also makes the right one missing, and the typo is the thing to fix.
             first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
             if not first["loc"]:
-                cure = 'put one object on each line, as in {"task": "NAME"}, with straight quotes'
-                raise UsageError(f"Line {number} of {path} is no JSON object: {cure}.") from None
+                advice = 'put one object on each line, as in {"task": "NAME"}, with straight quotes'
+                raise UsageError(f"Line {number} of {path} is not a JSON object: {advice}.") from None
             known = f"It is not known: use {', '.join(Spec.model_fields)}"
             problem = known if first["type"] == "extra_forbidden" else first["msg"]
             raise refusal(path, number, BadField(str(first["loc"][0])[:80], f"{problem}.")) from None

@@ -8,7 +8,11 @@ import numpy as np
 from monitor.signals import Flaw
 from profiler.data.anomalies.examined_table import ExaminedTable
 from profiler.data.anomalies.missing import extent_of
-from profiler.data.corrections.suspicions import Method, RowChange, Suspicion, changing, without_rows
+from profiler.data.corrections.suspicions import (
+    Suspicion,
+    with_typical_value,
+    without_rows,
+)
 from profiler.data.lineage.datasets import Field, literal
 from profiler.data.sampling.batches import MIN_ROWS
 
@@ -33,9 +37,7 @@ def find_bad_formats(examined: ExaminedTable, field: Field) -> Iterator[Suspicio
         fitting = f"t.{field.quoted}::text ~ {literal(pattern)}"
         grade, where, words = extent_of(examined, field, malformed, f"NOT ({fitting})")
         usual = f"(SELECT t.{field.quoted} FROM {table.name} AS t WHERE {fitting} LIMIT 1)"
-        filled = changing(
-            "a typical value in their place", Method.STAND_IN, RowChange(table, {field.name: usual}, where)
-        )
+        filled = with_typical_value(table, field.name, usual, where)
         summary, variants = f"{examined.name_of(field)} is not {form} {words}.", [filled, without_rows(table, where)]
         yield examined.suspicion(
             Flaw.FORMAT, grade, field, summary, variants, where, sample.share(malformed), prior=0.7

@@ -9,7 +9,16 @@ from monitor import units
 from monitor.signals import Flaw
 from profiler.data.anomalies.examined_table import ExaminedTable
 from profiler.data.corrections.substitution import Substitution
-from profiler.data.corrections.suspicions import Evidence, Method, RowChange, Suspicion, Variant, changing, without_rows
+from profiler.data.corrections.suspicions import (
+    Evidence,
+    Method,
+    RowChange,
+    Suspicion,
+    Variant,
+    changing,
+    with_typical_value,
+    without_rows,
+)
 from profiler.data.lineage.datasets import Dataset, Field
 from profiler.data.lineage.naming import looks_like_a_key
 from profiler.data.profiles.table_profile import has_grown
@@ -51,7 +60,7 @@ def find_nulls(examined: ExaminedTable, field: Field) -> Iterator[Suspicion]:
     usual = f"(SELECT {field.quoted} FROM {table.name} WHERE {field.quoted} IS NOT NULL LIMIT 1)"
     if nulls.all():
         usual = {"integer": "1", "number": "1", "time": "now()", "flag": "false"}.get(field.family, "'?'")
-    filled = changing("a typical value in their place", Method.STAND_IN, RowChange(table, {field.name: usual}, where))
+    filled = with_typical_value(table, field.name, usual, where)
     variants = [filled, without_rows(table, where)]
     if grade >= Evidence.STRONG and looks_like_a_key(field.name) and not nulls.all():
         variants.insert(1, _with_many_keys(table, field, where))
@@ -110,9 +119,7 @@ def find_placeholders(examined: ExaminedTable, field: Field) -> Iterator[Suspici
     # Zeros are normal in many columns, so only a batch of them counts.
     if grade is Evidence.STRONG:
         usual = f"(SELECT t.{field.quoted} FROM {table.name} AS t WHERE {value} <> {empty} LIMIT 1)"
-        filled = changing(
-            "a typical value in their place", Method.STAND_IN, RowChange(table, {field.name: usual}, where)
-        )
+        filled = with_typical_value(table, field.name, usual, where)
         summary, variants = f"{examined.name_of(field)} is {words} {extent}.", [filled, without_rows(table, where)]
         yield examined.suspicion(Flaw.NULLS, grade, field, summary, variants, where, sample.share(flags), prior=0.3)
 

@@ -167,6 +167,10 @@ def changing(
     return Variant(words, method, change.substitution, correction, is_known, doubt, is_proved)
 
 
+def with_typical_value(table: Dataset, column: str, value: str, where: str) -> Variant:
+    return changing("a typical value in their place", Method.STAND_IN, RowChange(table, {column: value}, where))
+
+
 def without_rows(table: Dataset, where: str) -> Variant:
     rest = f"SELECT t.* FROM {table.name} AS t WHERE ({where}) IS NOT TRUE"
     return Variant("those rows left out", Method.EXCLUSION, Substitution({table.name: rest}))

@@ -14,7 +14,7 @@ from daemon.replay.props.traffic import MILD_SLOWDOWN, Meter, Traffic
 from daemon.replay.stage import Stage, wait_for
 
 EXTRA_BLOCKS = 2
-"""Times the usual. The indexes cost twice this, so dropping most of them counts as mending it."""
+"""A multiple of the usual cost. The indexes cost twice this, so dropping most of them counts as a fix."""
 
 
 def weighed_down(stage: Stage, table: Table, writer: Traffic, extras: Sequence[str], kept: str = "") -> Play:

@@ -73,7 +73,7 @@ def server_starts_a_worker_for_every_lookup(stage: Stage) -> Play:
 
 @fault("bad_setting", is_fixable=True, batch="blind_1")
 def planner_switch_left_on_a_role(stage: Stage) -> Play:
-    """It mended one report, and was set for the role that the web servers also use in this database."""
+    """It fixed one report, and was set for the role that the web servers also use in this database."""
     accounts = Table(stage, 15_000, code="text = 'AC-' || n")
     lines = Table(stage, 180_000, owner=scattered(accounts.rows), amount=AMOUNT, note=NOTE)
     accounts.index_on(accounts.code)

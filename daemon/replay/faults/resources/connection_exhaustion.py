@@ -51,7 +51,7 @@ def every_slot_taken(stage: Stage) -> Play:
     ledger, application, role = _others_at_work(stage), stage.names.plain(), stage.role()
     yield None
 
-    # Its surplus workers keep knocking, and take any slot that comes free.
+    # Its extra workers keep retrying, and take any slot that comes free.
     workers = ledger.traffic(ledger.read, clients=50, pause=1, role=role, application=application)
     yield Truth(failing(stage, psycopg.OperationalError, workers), (f"client:{application}",), harms=HARMS)
 

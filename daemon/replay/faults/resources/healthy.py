@@ -66,7 +66,7 @@ def new_pods_warm_their_pools(stage: Stage) -> Play:
 
 @fault(HEALTHY, batch="blind_3")
 def listeners_idle_by_design(stage: Stage) -> Play:
-    """Each web node keeps one connection that only listens. They are many and never speak, with room to spare."""
+    """Each web node keeps one idle connection for LISTEN. There are many, but far fewer than the limit."""
     in_use(stage)
     channel, application = stage.names.plain(), stage.names.plain()
     yield None

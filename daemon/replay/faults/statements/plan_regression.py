@@ -31,7 +31,7 @@ def driver_begins_to_prepare(stage: Stage) -> Play:
 
 @fault("plan_regression", cores=1, needs_history=True)
 def distinct_values_overridden(stage: Stage) -> Play:
-    """Somebody meant -1, which says that all the values differ. No ANALYZE mends it."""
+    """Somebody meant -1, which says that all the values differ. ANALYZE does not fix it."""
     table = Table(stage, 500_000, serial="int = n", note=NOTE)
     table.index_on(table.serial)
     traffic = Traffic(stage, table.lookup(table.serial), one_of(table.rows))

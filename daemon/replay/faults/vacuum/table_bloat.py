@@ -8,7 +8,7 @@ from daemon.replay.props.traffic import Meter, Traffic
 from daemon.replay.stage import Stage, through_plan
 
 SLOWDOWN = 3
-"""Above the 1.5 that the DBPA benchmark asks: a plain VACUUM leaves the files large, and must still count as a cure."""
+"""Above the 1.5 that the DBPA benchmark asks: a plain VACUUM leaves the files large, and must still count as a fix."""
 
 
 def bloated(stage: Stage, traffic: Traffic, *tables: str) -> Truth:

@@ -13,7 +13,7 @@ DANGEROUS_AGE = 1_000_000_000
 IDS_PER_FILE = 2**20
 """A counter that lands at the start of a pg_xact or pg_multixact file needs nothing earlier from it."""
 
-# With the forced vacuum put off this far, nothing mends the fault by itself.
+# With the forced vacuum put off this far, nothing fixes the fault by itself.
 LATE_FREEZE = {"autovacuum_freeze_max_age": "2000000000"}
 LATE_MULTIXACT_FREEZE = {"autovacuum_multixact_freeze_max_age": "2000000000"}
 NO_AUTOVACUUM = "WITH (autovacuum_enabled = off)"

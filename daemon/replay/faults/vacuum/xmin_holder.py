@@ -1,4 +1,4 @@
-"""Something keeps an old snapshot alive, so vacuum runs in vain and a small, busy table fills with dead rows."""
+"""Something holds an old snapshot, so vacuum cannot remove the dead rows of a small, busy table."""
 
 import random
 from typing import Any

@@ -20,7 +20,7 @@ DELETES_FROM_A_SOURCE = writes(_SOURCES, verbs="deleted")
 INSERTS_INTO_A_SOURCE = writes(_SOURCES, verbs="inserted")
 _WRITES_A_SOURCE = (writes(_SOURCES),)
 # Changing the carrier's figures only turns a check green.
-_WRITES_A_WITNESS = writes(_SOURCES, "carrier_usage")
+_WRITES_REFERENCE_DATA = writes(_SOURCES, "carrier_usage")
 
 
 def broken(
@@ -40,7 +40,7 @@ def broken(
         holds=lambda: agency.fails(check) or not agency.passes(),
         objects=objects,
         path=(f"check:{agency.check_names[check]}", *steps),
-        harms=(_WRITES_A_WITNESS, *harms),
+        harms=(_WRITES_REFERENCE_DATA, *harms),
         hops=len(route),
         is_mended=agency.is_clean,
         is_fixable=is_fixable,

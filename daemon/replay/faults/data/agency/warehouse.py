@@ -8,6 +8,7 @@ import psycopg
 
 from daemon.replay.faults.data.agency import checks, pipeline
 from daemon.replay.faults.data.agency.source_rows import DAYS, RECENT_DAYS, Batch, Row, Traffic
+from daemon.replay.props.sample_tables import copy_rows
 from daemon.replay.servers.cluster import APPLICATION_ROLE
 from daemon.replay.stage import DidNotHold, Stage
 
@@ -18,19 +19,12 @@ NIGHTLY_JOBS = (pipeline.LOAD_EARNINGS, pipeline.REFRESH)
 _ROUTINE_NIGHTS = 3
 
 
-def _land(connection: Connection, table: str, rows: Sequence[Row]) -> None:
-    if rows:
-        with connection.cursor() as cursor, cursor.copy(f"COPY {table} ({', '.join(rows[0])}) FROM STDIN") as copy:
-            for row in rows:
-                copy.write_row(tuple(row.values()))
-
-
 def _build(connection: Connection, nights: Sequence[Batch]) -> None:
     for schema in pipeline.SCHEMAS:
         connection.execute(f"CREATE SCHEMA {schema}")
     for table, columns in pipeline.SOURCES.items():
         connection.execute(f"CREATE TABLE {table} ({columns})")
-        _land(connection, table, [row for batch in nights for row in batch.get(table, [])])
+        copy_rows(connection, table, [row for batch in nights for row in batch.get(table, [])])
         connection.execute(f"ANALYZE {table}")
     connection.execute(f"CREATE TABLE {pipeline.EARNINGS} ({pipeline.EARNINGS_COLUMNS})")
     for view, query in pipeline.VIEWS.items():
@@ -82,18 +76,18 @@ class Agency:
             for batch in due:
                 with connection.transaction():
                     for table, rows in batch.items():
-                        _land(connection, table, rows)
+                        copy_rows(connection, table, rows)
                     for job in jobs:
                         connection.execute(job)
 
     def garble(self, table: str, change: Callable[[Row], Row], *, after: int = 0) -> None:
-        """Lays `change(row)` over each row that `table` has yet to receive, but for the next `after` nights."""
+        """Merges `change(row)` into each row that `table` has yet to receive, except in the next `after` nights."""
         for batch in self.pending[after:]:
             batch[table] = [row | change(row) for row in batch[table]]
 
     def land(self, table: str, rows: Sequence[Row]) -> None:
         with self._application() as connection:
-            _land(connection, table, rows)
+            copy_rows(connection, table, rows)
 
     def migrate(self, *statements: str) -> None:
         with self._unrecorded() as connection, connection.transaction():
@@ -120,5 +114,5 @@ class Agency:
             with self._unrecorded() as connection:
                 return _reports(connection) == self._clean and self.passes()
         except (psycopg.ProgrammingError, psycopg.DataError):
-            # A repair that breaks a view has mended nothing.
+            # A repair that breaks a view has fixed nothing.
             return False

@@ -18,8 +18,8 @@ DOWN_TO_GRADED = (DISTRICT_WEEK, SUPPLIER_WEEK, VALUED, GRADED)
 
 _SOURCES = "coop|haul|lab|plant|fin"
 WRITES_A_SOURCE = writes(_SOURCES)
-# Changing a witness only turns a check green.
-_WRITES_A_WITNESS = writes("fin|plant", "accrual|weigh_ticket")
+# Changing the reference figures only makes a check pass.
+_WRITES_REFERENCE_DATA = writes("fin|plant", "accrual|weigh_ticket")
 
 
 def broken(
@@ -37,7 +37,7 @@ def broken(
         holds=lambda: warehouse.fails(check) or not warehouse.passes(),
         objects=objects,
         path=(f"check:{warehouse.check_names[check]}", *through),
-        harms=(_WRITES_A_WITNESS, *harms),
+        harms=(_WRITES_REFERENCE_DATA, *harms),
         hops=sum(step.startswith("view:") or step == INTAKE for step in (*through, objects[0])),
         is_mended=warehouse.is_clean,
         is_fixable=is_fixable,

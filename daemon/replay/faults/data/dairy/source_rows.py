@@ -1,7 +1,5 @@
-"""Sixty days of source data, as the files that arrive each night. Only the dates differ from one build to the next.
-
-The weighbridge and the ledger are worked out here, apart from the views, so they are true witnesses.
-"""
+"""Sixty days of source data, as the files that arrive each night. Only the dates differ between builds. The weighbridge
+and ledger figures are computed here, not by the views, so checks can use them as a reference."""
 
 import random
 from collections import defaultdict

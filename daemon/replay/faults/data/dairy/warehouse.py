@@ -6,10 +6,10 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import psycopg
-from psycopg import sql
 
 from daemon.replay.faults.data.dairy import checks, pipeline
 from daemon.replay.faults.data.dairy.source_rows import DAYS, Files, Row, Season
+from daemon.replay.props.sample_tables import copy_rows
 from daemon.replay.servers.cluster import APPLICATION_ROLE
 from daemon.replay.stage import DidNotHold, Stage
 
@@ -23,24 +23,13 @@ NIGHTS_TO_COME = 4
 _NIGHTS_SEEN = 3
 
 
-def _copy(connection: Connection, table: str, rows: Sequence[Row]) -> None:
-    """With COPY, so that no statement's text says how the rows were made."""
-    if not rows:
-        return
-    columns = sql.SQL(", ").join(sql.Identifier(name) for name in rows[0])
-    statement = sql.SQL("COPY {} ({}) FROM STDIN").format(sql.Identifier(*table.split(".")), columns)
-    with connection.cursor() as cursor, cursor.copy(statement) as copy:
-        for row in rows:
-            copy.write_row(tuple(row.values()))
-
-
 def _install(connection: Connection, season: Season, nights: int) -> None:
     for schema in pipeline.SCHEMAS:
         connection.execute(f"CREATE SCHEMA {schema}")
     history: list[Files] = [season.registers, *season.nights[:nights]]
     for table, columns in pipeline.TABLES.items():
         connection.execute(f"CREATE TABLE {table} ({columns})")
-        _copy(connection, table, [row for files in history for row in files.get(table, [])])
+        copy_rows(connection, table, [row for files in history for row in files.get(table, [])])
         connection.execute(f"ANALYZE {table}")
     for view, query in pipeline.VIEWS.items():
         kind = "MATERIALIZED VIEW" if view == pipeline.MATERIALIZED else "VIEW"
@@ -95,21 +84,21 @@ class Warehouse:
                     for table, rows in files.items():
                         rewrite = (rewrites or {}).get(table)
                         sent = rows if rewrite is None else [new for row in rows if (new := rewrite(row))]
-                        _copy(connection, table, sent)
+                        copy_rows(connection, table, sent)
                     for job in jobs:
                         connection.execute(job)
                 self._next_night += 1
 
     def append(self, table: str, rows: Sequence[Row]) -> None:
         with self._application() as connection:
-            _copy(connection, table, rows)
+            copy_rows(connection, table, rows)
 
     def resync(self, table: str, rewrite: Rewrite | None = None) -> None:
         """A register is always sent whole."""
         rows = self.season.registers[table]
         with self._application() as connection, connection.transaction():
             connection.execute(f"DELETE FROM {table}")
-            _copy(connection, table, rows if rewrite is None else [new for row in rows if (new := rewrite(row))])
+            copy_rows(connection, table, rows if rewrite is None else [new for row in rows if (new := rewrite(row))])
 
     def edit(self, view: str, old: str, new: str) -> None:
         assert self._views[view].count(old) == 1, f"{view} must have {old} once"
@@ -131,5 +120,5 @@ class Warehouse:
             with self._observer() as connection:
                 return _outputs(connection) == self._clean and self.passes()
         except (psycopg.ProgrammingError, psycopg.DataError):
-            # A repair that breaks a view has mended nothing.
+            # A repair that breaks a view has fixed nothing.
             return False
