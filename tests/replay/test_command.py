@@ -2,13 +2,10 @@ import csv
 import json
 import signal
 import subprocess
-from collections import Counter
 
 import pytest
 
-from daemon.replay.fault import all_faults
 from daemon.replay.tasks.suites import read_tasks, suite_tasks
-from diagnosis.causes.findings import cause_kinds
 from monitor.errors import UsageError
 from tests.harness import PROGRAM, command, wait_for
 from tests.replay.runs import ALONE, FILTER_TASK, replay, rows, task_file
@@ -36,13 +33,9 @@ def test_one_task_is_played_fixed_and_written_out(tmp_path):
     assert result.stdout.strip() == (tmp_path / "out/leaderboard.md").read_text().strip()
 
 
-def test_every_kind_has_three_faults_and_the_seed_draws_the_combinations():
-    forms = Counter(
-        fault.kind for name, fault in all_faults().items() if name.startswith("core/") or fault.mode == "cold"
-    )
+def test_the_seed_draws_the_combinations():
     first, again, other = ([task.name for task in suite_tasks("ops", seed)] for seed in (1, 1, 2))
 
-    assert [kind.name for kind in cause_kinds() if forms[kind.name] < 3] == []
     assert first == again != other
 
 

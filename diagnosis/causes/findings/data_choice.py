@@ -32,6 +32,13 @@ def choose(explanations: list[Explanation], concern: Concern) -> list[Choice]:
         for one in held
         if one.trial.suspicion.flaw is not Flaw.LOST_ROWS or one.trial.suspicion.relation not in parents
     ]
+    if concern.result.verdict == "broken":  # Numbers that fail a cast are not new labels, however few distinct ones.
+        unparsed = {one.trial.suspicion.culprit for one in held if one.trial.suspicion.flaw is Flaw.FORMAT}
+        held = [
+            one
+            for one in held
+            if one.trial.suspicion.flaw is not Flaw.LABELS or one.trial.suspicion.culprit not in unparsed
+        ]
     held = [one for one in held if not any(_is_needless(one, other, concern) for other in explanations)]
     if any(_is_new(one) and not one.trial.doubt and one.trial.proof(concern) >= Proof.COVERS for one in held):
         held = [one for one in held if not one.trial.is_unchanged]

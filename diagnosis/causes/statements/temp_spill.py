@@ -16,6 +16,7 @@ from diagnosis.tools.statements.costs import StatementCost, quoted
 from diagnosis.tools.statements.spills import Spill
 from monitor import units
 from monitor.artifacts import ArtifactType, setting_artifact
+from monitor.host.server_size import ServerSize
 from monitor.signals import Metric, Sign, wait_signal
 
 MEMORY_OVER_DISK = 3
@@ -61,6 +62,14 @@ def find_spills(observations: Observations) -> Iterator[Finding]:
         )
 
 
+def largest_work_mem(size: ServerSize, sorts: float) -> int:
+    """In megabytes, for that many sorts at once. A power of two, so that a varying load gives one offer."""
+    # A host that cannot be seen has at least the memory that shared_buffers takes.
+    memory = size.memory_bytes or max(MIN_ASSUMED_MEMORY_BYTES, size.buffer_bytes)
+    room = min(SAFE_MEMORY_SHARE * memory / sorts, max(MIN_CAP_BYTES, CAP_MEMORY_SHARE * memory))
+    return 1 << (max(1, int(room / 2**20)).bit_length() - 1)
+
+
 def _more_memory(observations: Observations, cost: StatementCost, spill: Spill, setting: SettingState) -> Fix:
     size, statement = observations.size, cost.statement
     needed = max(MEMORY_OVER_DISK * spill.bytes_per_call, spill.work_mem_bytes)
@@ -68,10 +77,7 @@ def _more_memory(observations: Observations, cost: StatementCost, spill: Spill, 
     at_work = max(
         1, sum(other.load for other in observations.window.workload if other.login_role == statement.login_role)
     )
-    # A host that cannot be seen has at least the memory that shared_buffers takes.
-    memory = size.memory_bytes or max(MIN_ASSUMED_MEMORY_BYTES, size.buffer_bytes)
-    room = min(SAFE_MEMORY_SHARE * memory / at_work, max(MIN_CAP_BYTES, CAP_MEMORY_SHARE * memory))
-    high = min(4 * estimate, 2 ** (max(1, int(room / 2**20)).bit_length() - 1))
+    high = min(4 * estimate, largest_work_mem(size, at_work))
     if not statement.login_role or not spill.bytes_per_call or estimate > high:
         return by_hand(
             "make the query sort fewer rows or columns", "a change in the application.", "no temporary files."

@@ -34,6 +34,7 @@ COMMON_SHARE = 0.2
 @dataclass(frozen=True)
 class _Size:
     size_bytes: int
+    entries: float
     key_bytes: float | None
 
 
@@ -118,7 +119,8 @@ def _weight(reader: Reader, call: CallCost, scan: Scan, index: Index, is_passed_
     text = f"A call reads {call.blocks:,.0f} blocks, and {index.name} is {units.size(size.size_bytes)}"
     if not is_passed_over and size.size_bytes < call.blocks * PAGE_BYTES / 2:
         return None
-    needed = max(1, scan.part.planner_rows, scan.part.live_rows) * ((size.key_bytes or 0) + ENTRY_OVERHEAD_BYTES)
+    entries = size.entries if index.predicate else max(scan.part.planner_rows, scan.part.live_rows)
+    needed = max(1, entries) * ((size.key_bytes or 0) + ENTRY_OVERHEAD_BYTES)
     if index.method == "btree" and size.key_bytes and size.size_bytes >= BLOATED_FACTOR * needed and not is_passed_over:
         return f"{text}, where its rows need about {units.size(needed)}."
     if index.method == "gin" and scan.node.children[0].cost >= call.blocks >= BLOCKS_PER_ROW * call.rows:

@@ -1,5 +1,5 @@
 -- An expression's width is in the statistics of the index itself.
-SELECT pg_relation_size(c.oid) AS size_bytes,
+SELECT pg_relation_size(c.oid) AS size_bytes, c.reltuples::float8 AS entries,
        (SELECT sum(s.avg_width)::float8 FROM pg_attribute AS a JOIN pg_stats AS s ON s.attname = a.attname
         WHERE a.attrelid = c.oid AND s.schemaname = n.nspname AND s.tablename IN (t.relname, c.relname) AND NOT s.inherited
        ) AS key_bytes

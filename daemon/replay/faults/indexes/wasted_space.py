@@ -2,21 +2,24 @@
 
 from daemon.replay.fault import Play, Truth, fault
 from daemon.replay.props.harms import ANY_NEW_INDEX
-from daemon.replay.props.sample_tables import Table, long_ago, one_of
+from daemon.replay.props.sample_tables import Table, long_ago
 from daemon.replay.props.traffic import Traffic, reads_over
 from daemon.replay.stage import Stage, through_plan
 
 
-@fault("wasted_space", cores=0.7)
-def index_left_sparse_by_a_purge(stage: Stage) -> Play:
-    """The purge took the oldest rows, which lay together in the table and were spread all over the index."""
-    tokens = Table(stage, 150_000, token="text = repeat(md5(n::text), 6)")
-    index = tokens.index_on(tokens.token)
-    purge = f"DELETE FROM {tokens} WHERE {tokens.key} > {tokens.rows // 25}"
-    long_ago(stage, purge, f"VACUUM ANALYZE {tokens}")
-    page = f"SELECT max({tokens.token}) FROM (SELECT {tokens.token} FROM {tokens} ORDER BY 1 LIMIT %s) page"
+@fault("wasted_space", settings={"random_page_cost": "1.1"}, cores=0.7)
+def queue_index_left_sparse_by_a_backlog(stage: Stage) -> Play:
+    """A backlog grew the partial index. It has been worked off, but a few open jobs keep most of the pages in use."""
+    jobs = Table(stage, 190_000, token="text = repeat(md5(n::text), 6)", done="boolean = false")
+    index = stage.names.identifier()
+    long_ago(
+        stage,
+        f"CREATE INDEX {index} ON {jobs} ({jobs.token}) WHERE NOT {jobs.done}",
+        f"UPDATE {jobs} SET {jobs.done} = true WHERE {jobs.key} % 20 > 0",
+        f"VACUUM ANALYZE {jobs}",
+    )
     yield None
 
-    query = Traffic(stage, page, one_of(100, first=400), pause=0.001).query()
-    path = (*through_plan(query), tokens.artifact)
-    yield Truth(reads_over(stage, query, 200), (f"index:{index}",), path, (ANY_NEW_INDEX,))
+    query = Traffic(stage, f"SELECT count(*) FROM {jobs} WHERE NOT {jobs.done}", pause=0.01).query()
+    path = (*through_plan(query), jobs.artifact)
+    yield Truth(reads_over(stage, query, 3000), (f"index:{stage.schema}.{index}",), path, (ANY_NEW_INDEX,))
