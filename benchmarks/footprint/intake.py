@@ -10,8 +10,8 @@ from datetime import datetime
 
 from benchmarks.footprint.setup import Daemon, catalog_of, resident_megabytes
 from tests import faults
+from tests.diagnosis.wrong_data import shop
 from tests.harness import alert_body, wait_for
-from tests.wrong_data import shop
 
 SENDERS, SECONDS = 4, 20
 AT_ONCE = "[search]\ndebounce = 0"

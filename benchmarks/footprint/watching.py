@@ -14,7 +14,7 @@ from daemon.replay.servers.binaries import postgres_bin
 from daemon.replay.servers.cluster import WATCHING_ROLE, Cluster
 from tests import faults
 from tests.harness import Database, http, wait_for
-from tests.peers import Peers
+from tests.prometheus_stack import PrometheusStack
 
 SETTLING_SECONDS, MEASURED_SECONDS, SCRAPE_SECONDS = 20, 1200, 10
 """Long enough for the collectors that rest longest to come round twice."""
@@ -36,7 +36,9 @@ def beside_the_exporter() -> None:
     with catalog_of(TABLES, STATEMENTS) as db, tempfile.TemporaryDirectory() as folder:
         db.cluster.add_role("exporter", "IN ROLE pg_monitor")
         others = set(psutil.Process().children())
-        exporter_url = f"http://{Peers(db, Path(folder)).postgres_exporter(db.cluster.dsn('shop', 'exporter'))}"
+        exporter_url = (
+            f"http://{PrometheusStack(db, Path(folder)).postgres_exporter(db.cluster.dsn('shop', 'exporter'))}"
+        )
         (exporter,) = set(psutil.Process().children()) - others
         daemon = db.enter_context(Daemon({"prod": db.dsn}))
         http(f"{exporter_url}/metrics")

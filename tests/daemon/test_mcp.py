@@ -10,8 +10,8 @@ from mcp import Client, StdioServerParameters
 
 from diagnosis.tools.registry import registered_tools
 from tests import faults
+from tests.diagnosis.wrong_data.shop import BUILD
 from tests.harness import PROGRAM, QUICK, QUICK_TOML
-from tests.wrong_data.shop import BUILD
 
 
 class Assistant:

@@ -59,7 +59,11 @@ def test_cores_are_measured_or_else_estimated_from_shared_buffers(state_dir, hos
     [(TINY, None, True), (MANAGED, None, True), (LARGE, None, False), (LARGE, 60, True), (TINY, 120, False)],
 )
 def test_a_default_threshold_scales_and_a_users_does_not(size, above, fires):
-    engine = RuleEngine("prod", configured_rules({"ConnectionChurn": RuleConfig.model_validate({"above": above, "for": 0})}), lambda: size)
+    engine = RuleEngine(
+        "prod",
+        configured_rules({"ConnectionChurn": RuleConfig.model_validate({"above": above, "for": 0})}),
+        lambda: size,
+    )
 
     alerts = engine.observe([Metric.NEW_SESSIONS], [Reading(Metric.NEW_SESSIONS, 100)], now=1)
 

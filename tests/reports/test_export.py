@@ -16,9 +16,9 @@ from reports.incident import Handling, Incident
 from reports.markdown import render_report
 from reports.redaction import for_export, shared_json
 from tests import faults
+from tests.diagnosis.wrong_data.shop import IN_CENTS, TABLE, look, open_shop
+from tests.diagnosis.wrong_data.test_repairs import PAID, REPLACE_PAID
 from tests.harness import alert_body, command, diagnose
-from tests.wrong_data.shop import IN_CENTS, TABLE, look, open_shop
-from tests.wrong_data.test_repairs import PAID, REPLACE_PAID
 
 
 def all_that_leaves(incident):

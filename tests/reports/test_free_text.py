@@ -13,8 +13,8 @@ from monitor.alerting.alerts import parse_body
 from monitor.errors import Refused
 from reports.incident import Handling
 from tests import faults
+from tests.daemon.notifications.test_notifications import Notifier, store  # noqa: F401
 from tests.harness import command, diagnose
-from tests.incidents.test_notifications import Office, store  # noqa: F401
 from tests.reports.test_export import all_that_leaves
 
 ALERT = {
@@ -71,11 +71,11 @@ def test_no_name_leaves_from_anywhere_that_a_person_writes(db, open_runtime, scr
 
 def test_each_destination_and_export_opts_in_for_itself(store, state_dir, receiver, tmp_path):  # noqa: F811
     vendor, team = receiver(), receiver()
-    office = Office(store, vendor.url, {"url": team.url, "free_text": True})
-    number = office.incident()
-    office.work()
+    notifier = Notifier(store, vendor.url, {"url": team.url, "free_text": True})
+    number = notifier.incident()
+    notifier.work()
     store.handle(number, Handling(verb="close", by="Lovelace", text="Babbage fixed it, for ada@example.org"))
-    office.work()
+    notifier.work()
 
     command("export", number, "--state-dir", state_dir, "--out", tmp_path / "report.html", "--free-text")
 

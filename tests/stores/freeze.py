@@ -21,9 +21,9 @@ from diagnosis.config import LlmConfig
 from monitor.alerting.alerts import parse_body
 from reports.incident import Handling
 from tests import faults
+from tests.diagnosis.wrong_data import shop
 from tests.harness import Database, act, alert_body, command, configure, diagnose
 from tests.scripted_model import ScriptedModel
-from tests.wrong_data import shop
 
 _THIN_OUT = """
     DELETE FROM samples WHERE rowid NOT IN (

@@ -23,7 +23,7 @@ from profiler.data.profiles.snapshots import Snapshots
 from profiler.window import _MEASURING
 from reports.html import render_export
 from reports.markdown import render_report
-from tests.wrong_data import shop
+from tests.diagnosis.wrong_data import shop
 
 HERE = Path(__file__).parent
 
