@@ -6,7 +6,7 @@ from itertools import chain
 
 from daemon.mcp.functions import MAX_ECHO
 from diagnosis.tools.context import ToolContext
-from diagnosis.tools.data.own_queries import RELATION_TYPES
+from diagnosis.tools.data.custom_queries import RELATION_TYPES
 from diagnosis.tools.probe import Scene
 from monitor.artifacts import Artifact, ArtifactType, metric_artifact, session_artifact, setting_artifact
 from monitor.db.catalog import relations_named, split_name

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from diagnosis.exhibits import Exhibit
 from diagnosis.knowledge.chunks import Chunk
-from diagnosis.tools.data.own_queries import OwnQuery
+from diagnosis.tools.data.custom_queries import CustomQuery
 from diagnosis.tools.observations import Observations
 
 
@@ -24,7 +24,7 @@ def citations_of(chunks: Iterable[Chunk], observations: Observations) -> list[Ci
 
     def results(chunk: Chunk) -> Iterable[Exhibit]:
         for step in chunk.steps:
-            if step.sql and isinstance(answer := answers.get(step.sql), OwnQuery):
+            if step.sql and isinstance(answer := answers.get(step.sql), CustomQuery):
                 yield Exhibit(f"{step.sentence.rstrip('.:')}. {answer.count}".rstrip("."), (step.sql, *answer.lines))
 
     return [Citation(c.name, c.source, c.content, c.advice, tuple(results(c))) for c in chunks if c.source]

@@ -14,6 +14,7 @@ from monitor.data.checks import Check, CheckResult, run_check
 from monitor.errors import BlindSpot, CannotSee
 from monitor.signals import DATA_METRICS, Flaw
 from profiler.data.anomalies import find_anomalies
+from profiler.data.anomalies.examined_table import ExaminedTable
 from profiler.data.anomalies.expectations import expectations_of, upstream_of
 from profiler.data.corrections.substitution import Substituter
 from profiler.data.corrections.suspicions import Evidence, Suspicion
@@ -84,6 +85,7 @@ class Pipeline:
     editables: dict[str, EditableQuery | None] = field(default_factory=dict)
     counts: dict[str, tuple[int, ...]] = field(default_factory=dict)
     """By query, so that each trial need not count the unchanged data again."""
+    _examined: dict[str, ExaminedTable] = field(default_factory=dict)
     _anomalies: dict[str, list[Suspicion]] = field(default_factory=dict)
 
     @cached_property
@@ -144,18 +146,21 @@ class Pipeline:
                 self.editables[relation] = EditableQuery(self.lineage, step, step.parsed, wanted)
         return self.editables[relation]
 
-    def anomalies(self, relation: str) -> list[Suspicion]:
-        """Finds them in a new sample."""
-        if relation not in self._anomalies:
+    def examined(self, relation: str) -> ExaminedTable:
+        """A sample of the table, which is read once in a diagnosis."""
+        if relation not in self._examined:
             lineage, last = self.lineage, self.healthy(relation)
-            expected = expectations_of(
-                lineage, ((lineage.parse(c.check.query), c.upstream) for c in self.concerns_of())
-            )
-            examined = expected.examine(lineage, lineage.dataset(relation), last, seeks_kept_rows=True)
+            traced = ((lineage.parse(one.check.query), one.upstream) for one in self.concerns_of())
+            expected, table = expectations_of(lineage, traced), lineage.dataset(relation)
+            self._examined[relation] = expected.examine(lineage, table, last, seeks_kept_rows=True)
+        return self._examined[relation]
+
+    def anomalies(self, relation: str) -> list[Suspicion]:
+        if relation not in self._anomalies:
             passed_before = self.passed_checks_before(relation)
             self._anomalies[relation] = [
                 replace(one, grade=min(one.grade, Evidence.WEAK)) if one.was_there and passed_before else one
-                for one in map(self._in_context, find_anomalies(examined))
+                for one in map(self._in_context, find_anomalies(self.examined(relation)))
                 # A loaded table that has stopped is behind its inputs, or they have stopped, and both are tested.
                 if one.flaw is not Flaw.STALENESS or not self.substituter.rebuild_of(relation)
             ]

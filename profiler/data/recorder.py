@@ -12,6 +12,7 @@ from monitor.collectors.base import Collector, Target
 from monitor.collectors.definitions import relation_digests
 from monitor.data.checks import Check
 from monitor.errors import BlindSpot, CannotSee, StoreError
+from monitor.signals import Flaw
 from profiler.data.anomalies import find_anomalies
 from profiler.data.anomalies.expectations import Expectations, upstream_of
 from profiler.data.corrections.row_counts import Tally, tally_query
@@ -145,8 +146,8 @@ def _snapshot(
     if dataset.kind in "rp":
         examined = expected.examine(lineage, dataset, store.get("healthy", relation))
         found = find_anomalies(examined)
-        oddities = tuple(Anomaly(one.flaw, one.column, one.grade, one.share, one.was_there, one.prior) for one in found)
-        profile = profile_of(examined.sample, columns, oddities, lineage.target.history.hasher)
+        anomalies = (Anomaly(Flaw(a.flaw), a.column, a.grade, a.share, a.was_there, a.prior) for a in found)
+        profile = profile_of(examined.sample, columns, tuple(anomalies), lineage.target.history.hasher)
     is_contradictory = bool(step and step.parsed and contradictions(EditableQuery(lineage, step, step.parsed, columns)))
     return Snapshot(at, Definition.of(dataset, step), checks, profile, is_contradictory, _tally(lineage, relation))
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from daemon.replay.fault import MODES, UNKNOWN, all_faults
 from daemon.replay.pipelines.built_in import BUILT_IN
-from daemon.replay.pipelines.plays import DRAWN
+from daemon.replay.pipelines.faults import DRAWN
 from tests.recordings import observations
 
 FOLDER = Path(__file__).with_name("faults")

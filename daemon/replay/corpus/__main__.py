@@ -16,8 +16,8 @@ from daemon.replay.episodes.episode import Episode, RunOptions
 from daemon.replay.episodes.runner import Runner
 from daemon.replay.fault import MODES, Fault, all_faults
 from daemon.replay.pipelines.built_in import BUILT_IN
+from daemon.replay.pipelines.faults import UNNOTICED, faults_in
 from daemon.replay.pipelines.generator import corpus_environments
-from daemon.replay.pipelines.plays import UNNOTICED, faults_in
 from daemon.replay.results.facets import difficulty, fault_type, path_length
 from daemon.replay.results.tables import as_markdown, table_of
 from daemon.replay.servers.binaries import postgres_bin

@@ -9,7 +9,7 @@ from daemon.replay.fault import MODES, UNKNOWN, Fault
 from daemon.replay.pipelines.build import Build
 from daemon.replay.pipelines.damage import Damage, Site
 from daemon.replay.pipelines.environment import Environment, Role
-from daemon.replay.pipelines.plays import fixed_environment, play_damage
+from daemon.replay.pipelines.faults import fixed_environment, play_damage
 from daemon.replay.stage import DidNotHold
 from monitor.sql.tokens import find_phrase, tokens_of
 

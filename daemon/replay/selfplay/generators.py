@@ -11,8 +11,8 @@ from pydantic import BaseModel
 from daemon.replay.episodes.episode import Episode
 from daemon.replay.fault import MODES
 from daemon.replay.pipelines.built_in import BUILT_IN
+from daemon.replay.pipelines.faults import faults_in, fixed_environment
 from daemon.replay.pipelines.generator import corpus_environments
-from daemon.replay.pipelines.plays import faults_in, fixed_environment
 from daemon.replay.pipelines.proposals import NOT_ALLOWED, PROPOSED, is_allowed
 from daemon.replay.selfplay.rating import is_win
 from daemon.replay.tasks.specs import MAX_SQL_LENGTH, Spec

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from daemon.replay.fault import DECOY, Fault, all_faults
-from daemon.replay.pipelines.plays import DRAWN, corpus_fault
+from daemon.replay.pipelines.faults import DRAWN, corpus_fault
 from daemon.replay.pipelines.proposals import NOT_ALLOWED, PROPOSED, is_allowed, proposed_fault
 from daemon.replay.tasks.dbt_history import history_fault
 from daemon.replay.tasks.specs import BadField, Spec, read_specs, refusal

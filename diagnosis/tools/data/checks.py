@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from diagnosis.tools.context import ToolContext
-from diagnosis.tools.data.own_queries import OwnQuery, run_own_query
+from diagnosis.tools.data.custom_queries import CustomQuery, run_custom_query
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
@@ -50,11 +50,11 @@ def concern_of(pipeline: Pipeline, artifact: Artifact) -> Concern:
 
 
 @tool(*SYMPTOMS, ArtifactType.DATABASE, needs=Sign.IN_PIPELINE, takes_sql=True)
-def run_sql(context: ToolContext, artifact: Artifact) -> QueryRun | OwnQuery:
+def run_sql(context: ToolContext, artifact: Artifact) -> QueryRun | CustomQuery:
     """Runs a check or failing statement, or with "sql" one SELECT of yours. Of the catalog and statistics you see five
     rows; of users' tables, only a count."""
     if context.sql is not None:
-        return run_own_query(context, artifact, context.sql)
+        return run_custom_query(context, artifact, context.sql)
     with context.pipeline(artifact) as pipeline:
         concern = concern_of(pipeline, artifact)
         found = QueryRun(artifact, concern.result, concern)

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from monitor.signals import Flaw
+from monitor.signals import Signal
 from profiler.data.corrections.suspicions import Evidence, Suspicion, Variant
 from profiler.data.lineage.datasets import Dataset, Field, Key
 from profiler.data.profiles.table_profile import TableProfile
@@ -41,7 +41,7 @@ class ExaminedTable:
 
     def suspicion(
         self,
-        flaw: Flaw,
+        flaw: Signal,
         grade: Evidence,
         column: Field,
         summary: str,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from monitor.artifacts import Artifact
-from monitor.signals import Flaw
+from monitor.signals import Flaw, Signal
 from profiler.data.corrections.substitution import Substitution
 from profiler.data.lineage.datasets import Dataset, Key
 
@@ -123,7 +123,8 @@ class Variant:
 
 @dataclass(frozen=True, eq=False)
 class Suspicion:
-    flaw: Flaw
+    flaw: Signal
+    """A Flaw, or a name that one cause's own detector gives it."""
     grade: Evidence
     culprit: Artifact
     relation: str

@@ -41,6 +41,7 @@ class TableProfile:
     kept: dict[str, tuple[float | str | None, ...]]
     """The numbers, times and labels of those rows, by which a change in place shows exactly. No free text."""
     oddities: tuple[Anomaly, ...] = ()
+    """Its anomalies. history.db stores them under this name."""
     links: tuple[tuple[str, str, str], ...] = ()
     """Each column that was looked up in another table, with that table and its column."""
     nulls: dict[str, float] = field(default_factory=dict)
@@ -87,7 +88,7 @@ def magnitudes(values: Numbers) -> Numbers:
     return np.log10(np.where(values == 0, np.nan, np.abs(values)))
 
 
-def profile_of(sample: RowSample, columns: list[str], oddities: tuple[Anomaly, ...], hasher: KeyHasher) -> TableProfile:
+def profile_of(sample: RowSample, columns: list[str], found: tuple[Anomaly, ...], hasher: KeyHasher) -> TableProfile:
     columns, keys = [column for column in columns if sample.has(column)], sample.key_columns
     numbers = {name: values for name, values in sample.numbers.items() if name in columns and name not in keys}
     filled = {name: values for name, values in numbers.items() if np.nan_to_num(values).any()}
@@ -110,7 +111,7 @@ def profile_of(sample: RowSample, columns: list[str], oddities: tuple[Anomaly, .
         newest={name: float(np.nanmax(values)) for name, values in times.items() if not np.isnan(values).all()},
         identities=tuple(rows.values()),
         kept={name: kept(name) for name in (*numbers, *labels)},
-        oddities=oddities,
+        oddities=found,
         links=tuple((link.column, link.parent.name, link.parent_column) for link in sample.orphans),
         nulls={name: sample.share(sample.nulls(name)) for name in (*sample.numbers, *sample.texts) if len(sample)},
         hashed=tuple(name for name in labels if name in keys),

@@ -1,5 +1,5 @@
 """Every operator on every environment."""
 
-from daemon.replay.pipelines.plays import pipeline_faults
+from daemon.replay.pipelines.faults import pipeline_faults
 
 FAULTS = tuple(pipeline_faults())

@@ -30,7 +30,7 @@ Row = dict[str, object]
 
 
 @dataclass(frozen=True)
-class OwnQuery(Observation):
+class CustomQuery(Observation):
     count: str
     rows: tuple[Row, ...] = ()
     """The first few rows."""
@@ -69,7 +69,7 @@ def _without_values(row: Row, plain: frozenset[str] | None) -> str:
     return f"({', '.join(f'{name}={shown(name, cell)}' for name, cell in row.items())})"
 
 
-def run_own_query(context: ToolContext, subject: Artifact, sql: str) -> OwnQuery:
+def run_custom_query(context: ToolContext, subject: Artifact, sql: str) -> CustomQuery:
     database = (
         subject.name if subject.type is ArtifactType.DATABASE else subject.database or context.target.home_database
     )
@@ -85,13 +85,13 @@ def run_own_query(context: ToolContext, subject: Artifact, sql: str) -> OwnQuery
             plain = plain_outputs(parse(query))
             named = _relations_among(reader, rows, plain) if is_about_the_server else []
     except (NotAllowed, Unparsed) as refusal:
-        return OwnQuery(subject, f"It cannot run: {str(refusal).rstrip('.')}.")
+        return CustomQuery(subject, f"It cannot run: {str(refusal).rstrip('.')}.")
     except QueryFailed as failure:
         # The server's message can quote a value, in more ways than redaction knows.
         reason = str(failure).rstrip(".") if failure.sqlstate == "42703" else f"SQLSTATE {failure.sqlstate}"
-        return OwnQuery(subject, f"It cannot run: {reason}.")
+        return CustomQuery(subject, f"It cannot run: {reason}.")
     said = f"It returns {units.counted(count, 'row')}{' or more' if count == MAX_ROWS else ''}."
-    found = OwnQuery(subject, said, rows, is_about_the_server, plain)
+    found = CustomQuery(subject, said, rows, is_about_the_server, plain)
     context.saw(subject)
     own = {one.qualified_name: one for one in read if not _is_of_the_server(one)}.values()
     # One count says nothing about any one of several relations.
