@@ -1,1 +1,1 @@
-"""Sees: connections, collectors, logs, history, alert rules and /metrics."""
+"""Observes the server: connections, collectors, logs, history, alert rules and /metrics."""

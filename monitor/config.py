@@ -16,7 +16,7 @@ from monitor.units import parse_duration
 MAX_CHECK_LENGTH = 1_000_000
 
 _PROVIDERS_DATABASES = ("rdsadmin", "cloudsqladmin", "alloydbadmin", "azure_maintenance")
-"""No customer's role may enter them."""
+"""No customer's role may connect to them."""
 
 
 class Section(BaseModel):

@@ -1,4 +1,4 @@
-"""The one error tree. Every message is a sentence for the user that ends with its cure."""
+"""The one error tree. Every message is a sentence for the user, and ends with how to fix the problem."""
 
 from dataclasses import dataclass
 
@@ -28,11 +28,11 @@ class StoreError(PgmedicError):
 
 
 class StoreDamaged(StoreError):
-    """One of its files is not what was written."""
+    """One of its files is corrupt."""
 
 
 class CannotSee(PgmedicError):
-    """Something could not be observed. It becomes a blind spot, never a clean bill of health."""
+    """Something could not be observed. It is reported as a blind spot, and never as healthy."""
 
 
 class Unreachable(CannotSee):
@@ -40,7 +40,7 @@ class Unreachable(CannotSee):
 
 
 class LoginRejected(Unreachable):
-    """The server answered and turned the DSN down, so waiting will not help."""
+    """The server answered and rejected the login, so waiting will not help."""
 
 
 class ServerFull(Unreachable):
@@ -48,15 +48,15 @@ class ServerFull(Unreachable):
 
 
 class Frozen(Unreachable):
-    """The server takes a connection or a statement, and then says nothing."""
+    """The server accepts a connection or a statement, and then does not answer."""
 
 
 class NotAllowed(CannotSee):
     """The guard would not let a user's SQL run."""
 
 
-class SwitchedOff(CannotSee):
-    """A setting keeps the server from counting it."""
+class TrackingDisabled(CannotSee):
+    """A setting such as track_counts is off, so the server does not count it."""
 
     def __init__(self, setting: str) -> None:
         super().__init__(f"{setting} is off.")
@@ -80,7 +80,7 @@ class QueryFailed(CannotSee):
 @dataclass(frozen=True)
 class BlindSpot:
     unseen: str
-    cure: str
+    fix: str
 
     def __str__(self) -> str:
-        return f"{self.unseen}. To cure it: {self.cure}"
+        return f"{self.unseen}. To fix it: {self.fix}"

@@ -1,4 +1,4 @@
-"""The vocabulary that rules, baselines, observations and knowledge share."""
+"""The names of metrics and findings that rules, baselines, observations and knowledge share."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from monitor.artifacts import Artifact
 
 
 class Metric(StrEnum):
-    """Each is a name, a meaning, and the smallest move off its baseline that is worth a mention."""
+    """Each has a name, a description, and the smallest change from its baseline that is reported."""
 
     meaning: str
     noise_floor: float
@@ -22,13 +22,13 @@ class Metric(StrEnum):
     SERVER_UP = "server_up", "1 while the server answers, else 0", 0.5
     CONNECTIONS = "connections", "Client connections", 10
     CONNECTIONS_USED = "connections_used_ratio", "Share of the unreserved connections in use", 0.1
-    QUOTA_USED = "connection_quota_used_ratio", "Share in use of a role's or a database's own connection limit", 0.1
+    QUOTA_USED = "connection_quota_used_ratio", "Share used of a role's or database's connection limit", 0.1
     NEW_SESSIONS = "new_sessions_per_second", "Connections opened", 20
     ACTIVE_SESSIONS = "active_sessions", "Sessions running a statement", 2
     BLOCKED_SESSIONS = "blocked_sessions", "Sessions waiting for a lock", 1
     IDLE_TRANSACTIONS = "idle_transactions", "Sessions idle inside a transaction", 3
     OLDEST_TRANSACTION = "oldest_transaction_seconds", "Age of the oldest open transaction", 60
-    LOCK_QUEUE = "lock_queue_seconds", "How long one holder has kept others waiting", 1
+    LOCK_QUEUE = "lock_queue_seconds", "How long one session or prepared transaction has blocked others", 1
 
     COMMITS = "commits_per_second", "Transactions committed", 50
     ROLLBACKS = "rollbacks_per_second", "Transactions rolled back", 5
@@ -43,13 +43,13 @@ class Metric(StrEnum):
 
     STATEMENTS = "statements_per_second", "Statements finished", 100
     STATEMENT_LOAD = "statement_load", "Seconds spent in statements each second", 0.5
-    SLOW_STATEMENT_LOAD = "slow_statement_load", "Seconds that one slow statement works each second", 0.1
-    ROW_WAITERS = "row_lock_waiters", "Sessions that crowd on rows which change hands", 1
-    COMMIT_WAITERS = "commit_waiters", "Sessions that crowd on the WAL flush with tiny transactions", 1
-    STALLED_SESSIONS = "stalled_sessions", "Sessions held by one other wait that dominates the server", 1
-    WRITE_FLOOD = "write_flood_sessions", "Sessions whose inserts or deletes crowd out other work", 1
-    LOOPED_CALLS = "looped_calls_per_second", "Calls of a statement that is sent once for each row of another", 100
-    BUFFER_TURNOVER = "buffer_turnovers_per_second", "Times that small statements read shared_buffers' worth", 0.5
+    SLOW_STATEMENT_LOAD = "slow_statement_load", "Execution time per second of one slow query", 0.1
+    ROW_WAITERS = "row_lock_waiters", "Sessions waiting for row locks on hot rows", 1
+    COMMIT_WAITERS = "commit_waiters", "Sessions waiting for the WAL flush to commit tiny transactions", 1
+    STALLED_SESSIONS = "stalled_sessions", "Sessions in any other wait event that dominates the server", 1
+    WRITE_FLOOD = "write_flood_sessions", "Sessions whose inserts or deletes slow down other work", 1
+    LOOPED_CALLS = "looped_calls_per_second", "Calls of an N+1 query, run once for each row of another", 100
+    BUFFER_TURNOVER = "buffer_turnovers_per_second", "Times that small queries refill shared_buffers", 0.5
 
     SEQUENTIAL_ROWS = "sequential_rows_per_second", "Rows read by sequential scans", 100_000
     INDEX_SCANS = "index_scans_per_second", "Index scans", 1000
@@ -58,26 +58,26 @@ class Metric(StrEnum):
     DEAD_SHARE = "dead_rows_ratio", "Share of a table's rows that are dead", 0.2
     STUCK_DEAD_ROWS = "stuck_dead_rows", "Dead rows of a table that autovacuum will not or cannot remove", 10_000
     UNUSED_INDEX_WRITES = "unused_index_writes_per_second", "Entries written to duplicate or unused indexes", 5000
-    INVALID_INDEXES = "invalid_indexes", "1 for an invalid index that nobody is building", 0.5
+    INVALID_INDEXES = "invalid_indexes", "1 for an invalid index that is not being built", 0.5
     SEQUENCE_USED = "sequence_used_ratio", "Share used of a sequence's range, or of its narrowest column's", 0.1
-    FREEZE_OVERDUE = "freeze_overdue_ratio", "Age of the oldest unfrozen id, over the age at which it is overdue", 0.2
+    FREEZE_OVERDUE = "freeze_overdue_ratio", "Oldest unfrozen XID's age, divided by its overdue age", 0.2
 
     WAL_BYTES = "wal_bytes_per_second", "WAL written, or replayed on a standby", 2**20
-    TIMED_CHECKPOINTS = "timed_checkpoints_per_second", "Checkpoints begun on schedule", 0.2
-    FORCED_CHECKPOINTS = "forced_checkpoints_per_second", "Checkpoints begun ahead of schedule", 0.05
+    TIMED_CHECKPOINTS = "timed_checkpoints_per_second", "Checkpoints started by checkpoint_timeout", 0.2
+    FORCED_CHECKPOINTS = "forced_checkpoints_per_second", "Checkpoints requested early, as by max_wal_size", 0.05
     CHECKPOINT_BUFFERS = "checkpoint_buffers_per_second", "Buffers written by checkpoints", 1000
     REPLICATION_LAG = "replication_lag_bytes", "WAL that a standby has yet to replay", 2**24
-    SLOT_RETAINED = "slot_retained_bytes", "WAL that a replication slot keeps", 2**26
-    SLOT_OVER_BUDGET = "slot_retained_ratio", "WAL that a replication slot keeps, over max_wal_size", 0.25
-    WAL_TURNOVER = "wal_budgets_per_minute", "Times that max_wal_size's worth of WAL is written", 0.5
+    SLOT_RETAINED = "slot_retained_bytes", "WAL retained by a replication slot", 2**26
+    SLOT_OVER_BUDGET = "slot_retained_ratio", "WAL retained by a replication slot, divided by max_wal_size", 0.25
+    WAL_TURNOVER = "wal_budgets_per_minute", "WAL written per minute, divided by max_wal_size", 0.5
     REPLICATION_DELAY = "replication_delay_seconds", "Age of the oldest WAL that a standby has yet to replay", 2
-    ARCHIVE_STUCK = "archive_stuck_files", "WAL files waiting for an archiver that fails or loses ground", 0.5
-    JUST_PROMOTED = "just_promoted", "1 for a quarter of an hour after the server became the primary", 0.5
+    ARCHIVE_STUCK = "archive_stuck_files", "WAL files waiting while archiving fails or falls behind", 0.5
+    JUST_PROMOTED = "just_promoted", "1 for 15 minutes after the server was promoted to primary", 0.5
 
     HOST_CPU = "host_cpu_ratio", "Share of the host's CPU in use", 0.2
     HOST_IO_WAIT = "host_io_wait_ratio", "Share of the host's CPU time waiting for I/O", 0.1
     HOST_MEMORY = "host_memory_ratio", "Share of the host's memory in use", 0.1
-    DISK_USED = "disk_used_ratio", "Share in use of the file system under the data, the WAL or the log", 0.05
+    DISK_USED = "disk_used_ratio", "Share used of the file system that holds the data, WAL or log", 0.05
     DISK_READ = "disk_read_bytes_per_second", "Read from the host's disks", 2**23
     DISK_WRITTEN = "disk_written_bytes_per_second", "Written to the host's disks", 2**23
     POSTGRES_CPU = "postgres_cpu_cores", "Cores used by this server's processes", 0.5
@@ -85,11 +85,11 @@ class Metric(StrEnum):
     OUTSIDE_SHARE = "outside_share_ratio", "Another program's share of a CPU, disk or memory that clients wait for", 0.1
 
     LOG_ERRORS = "log_errors_per_second", "Errors in the server's log", 0.5
-    CRASHES = "crashes", "Crashes of the server that its log has just shown", 0.5
+    CRASHES = "crashes", "1 for two minutes after the server's log shows a crash", 0.5
     LOG_PARSED = "log_parsed_ratio", "Share of new log lines that could be parsed", 0.2
 
     CHECK_FAILED = "check_failed", "1 for a data check that fails", 0.5
-    CHECK_WARNED = "check_warned", "1 for a dbt test that is over its line for a warning, and no further", 0.5
+    CHECK_WARNED = "check_warned", "1 for a dbt test over its warning threshold, but not its error threshold", 0.5
     CHECK_BROKEN = "check_broken", "1 for a data check that cannot run", 0.5
     DBT_FAILED = "dbt_failed", "1 for a dbt node that failed when dbt last ran it", 0.5
     FAILED_LOADS = "failed_loads", "1 for a statement that has just failed to load or refresh a relation", 0.5

@@ -65,10 +65,10 @@ COLLECTORS: tuple[type[Collector], ...] = (
 )
 _NEED_NO_SERVER = (HostCollector, DiskCollector, LogCollector, PrometheusCollector)
 COSTLY_SECONDS = 0.03
-LONGEST_REST_SECONDS = 600
+LONGEST_PAUSE_SECONDS = 600
 ALL_DATABASES_SECONDS = 60
 WATCH_SAMPLES = 20
-"""A short watch samples sessions more often, to have enough to go on."""
+"""A short watch samples sessions more often, so that it gets at least this many samples."""
 
 
 @dataclass
@@ -80,9 +80,9 @@ class CollectorState:
     seconds: float = 0
     failures: int = 0
     failure: BlindSpot | None = None
-    rests_until: float = 0
+    paused_until: float = 0
     """By the monotonic clock, and only while the connection stays the same."""
-    rests_on_connection: int = 0
+    paused_on_connection: int = 0
 
 
 class Watcher:
@@ -115,10 +115,10 @@ class Watcher:
 
     def _collect_due(self, cadence: str) -> None:
         for state in self.states.values():
-            is_resting = (
-                time.monotonic() < state.rests_until and state.rests_on_connection == self.target.server.connects
+            is_paused = (
+                time.monotonic() < state.paused_until and state.paused_on_connection == self.target.server.connects
             )
-            if state.collector.cadence == cadence and not is_resting:
+            if state.collector.cadence == cadence and not is_paused:
                 self._collect(state)
 
     def collect(self, *kinds: type[Collector]) -> None:
@@ -127,11 +127,11 @@ class Watcher:
             self._collect(self.states[kind])
 
     def catch_up(self, since: float, *, for_own_alerts: bool) -> None:
-        """Before a diagnosis. A costly look at slow limits is spared where the last one will do."""
+        """Refreshes the readings before a diagnosis. Skips a costly read of slow-moving limits if the last will do."""
         for kind, state in self.states.items():
             was_calm = for_own_alerts and not any(reading.subject for reading in state.readings)
             will_do = state.succeeded_at is not None and (was_calm or state.succeeded_at > since)
-            is_spared = kind.is_for_later or (kind.is_slow_moving and state.seconds > COSTLY_SECONDS and will_do)
+            is_spared = kind.is_baseline_only or (kind.is_slow_moving and state.seconds > COSTLY_SECONDS and will_do)
             if kind.cadence != "data" and not is_spared:
                 self._collect(state)
 
@@ -154,7 +154,7 @@ class Watcher:
         return since, time.time()
 
     def reach_every_database(self, stop: threading.Event) -> None:
-        """A round leaves the quiet ones for later, and a one-off diagnosis has no later."""
+        """One round may skip idle databases. A one-off diagnosis needs them all, so this repeats until done."""
         deadline = time.monotonic() + ALL_DATABASES_SECONDS
         for state in self.states.values():
             while isinstance(state.collector, PerDatabaseCollector) and state.collector.waiting:
@@ -173,7 +173,7 @@ class Watcher:
 
     def _collect(self, state: CollectorState) -> None:
         collector = state.collector
-        # While the server is away, one collector knocks for all. The first also knocks before anything is known.
+        # During an outage, only the session collector tries to connect.
         if self.outage and not isinstance(collector, (SessionCollector, *_NEED_NO_SERVER)):
             state.readings = []
             return
@@ -190,7 +190,7 @@ class Watcher:
                 self._note_failure(state, failure)
                 return
             state.failure, state.succeeded_at, state.seconds = None, now, time.monotonic() - began
-            self._rest(state, min(state.seconds / collector.core_share, LONGEST_REST_SECONDS))
+            self._pause(state, min(state.seconds / collector.core_share, LONGEST_PAUSE_SECONDS))
             state.readings = readings or []
 
     def _follow_clock(self) -> None:
@@ -209,7 +209,7 @@ class Watcher:
                 self._publish(SessionCollector, [Metric.SERVER_UP], [Reading(Metric.SERVER_UP, 0)], now)
             raise
         except QueryFailed:
-            if is_sampler:  # An error is an answer.
+            if is_sampler:  # The server is up, since it returned an error.
                 self._note_outage(None)
                 self._publish(SessionCollector, [Metric.SERVER_UP], [Reading(Metric.SERVER_UP, 1)], now)
             raise
@@ -226,10 +226,10 @@ class Watcher:
         self.target.history.append(source.stream(), now, readings)
 
     def _note_outage(self, outage: Unreachable | None) -> None:
-        was_away, self.outage = self.outage, outage
-        if outage and self.target.facts and str(outage) != str(was_away):
+        was_down, self.outage = self.outage, outage
+        if outage and self.target.facts and str(outage) != str(was_down):
             log.warning("%s", outage)
-        elif was_away and not outage:
+        elif was_down and not outage:
             log.info("%s answers again.", self.target.config.name)
             self.collect(ServerCollector, SettingCollector)
 
@@ -243,7 +243,7 @@ class Watcher:
         unseen = f"The {state.collector.name} collector failed ({str(failure).rstrip('.')})"
         is_denied = isinstance(failure, QueryFailed) and failure.is_denied
         blind_spot = BlindSpot(
-            unseen, "grant the role pg_monitor." if is_denied else "remove that cause; it will retry."
+            unseen, "grant the role pg_monitor." if is_denied else "resolve that error. pgmedic retries by itself."
         )
         if blind_spot != state.failure:
             log.warning("%s: %s", self.target.config.name, blind_spot)
@@ -251,10 +251,10 @@ class Watcher:
         # The sampler goes on, since it is what notices an outage.
         is_sampler = isinstance(state.collector, SessionCollector)
         if isinstance(failure, QueryFailed) and not failure.is_timeout and not is_sampler:
-            self._rest(state, RETRY_FAILED_SECONDS)
+            self._pause(state, RETRY_FAILED_SECONDS)
 
-    def _rest(self, state: CollectorState, seconds: float) -> None:
-        state.rests_until, state.rests_on_connection = time.monotonic() + seconds, self.target.server.connects
+    def _pause(self, state: CollectorState, seconds: float) -> None:
+        state.paused_until, state.paused_on_connection = time.monotonic() + seconds, self.target.server.connects
 
     def blind_spots(self) -> list[str]:
         if self.outage:
@@ -264,7 +264,7 @@ class Watcher:
 
     @property
     def sees_sessions(self) -> bool:
-        """Without this, silence from the rules means nothing."""
+        """Without this, the absence of alerts does not mean that the server is healthy."""
         facts, sampler = self.target.facts, self.states[SessionCollector]
         return bool(not self.outage and facts and facts.can_monitor and sampler.succeeded_at and not sampler.failure)
 

@@ -1,1 +1,1 @@
-"""Describes: the anomaly description, the artifact graph, and what statements and plans read."""
+"""Describes a problem: the anomaly description, the artifact graph, and what statements and plans read."""

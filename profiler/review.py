@@ -1,4 +1,4 @@
-"""A past window as a whole: its load, blockers, changes and gaps, and the stretches of it that were in trouble."""
+"""A summary of a past window: its load, blockers, changes and gaps, and the periods that had a problem."""
 
 import math
 from collections import Counter, defaultdict
@@ -27,8 +27,8 @@ from profiler.window import MAX_READINGS, Window, read_metrics
 DAY_SECONDS = 86400
 MAX_SAMPLES = 2000
 TOP_COUNT = 8
-MAX_STRETCHES = 4
-LEAD_SECONDS = 15
+MAX_PERIODS = 4
+BEFORE_ONSET_SECONDS = 15
 GAP_INTERVALS = 5
 MIN_BLOCKED_SECONDS = 1
 
@@ -89,7 +89,7 @@ class Review:
 
 
 @dataclass(frozen=True)
-class _Tally:
+class _Averages:
     waits: dict[str, float]
     clients: dict[str, float]
     queries: dict[str, float]
@@ -102,7 +102,7 @@ def _moment(at: float) -> datetime:
 
 def review_window(target: Target, since: float, until: float) -> Review:
     history = target.history
-    now, before = _tallies(target, since, until)
+    now, before = _averages(target, since, until)
 
     def top(field: str) -> tuple[Load, ...]:
         """Includes what ran only the day before."""
@@ -146,7 +146,7 @@ def _levels(history: History, since: float, until: float) -> tuple[Level, ...]:
     )
 
 
-def _tallies(target: Target, since: float, until: float) -> list[_Tally | None]:
+def _averages(target: Target, since: float, until: float) -> list[_Averages | None]:
     """For the window and for the day before. All figures come from the same samples, so the parts add up."""
     history, home = target.history, target.home_database
     spans = (since, until), (since - DAY_SECONDS, until - DAY_SECONDS)
@@ -157,7 +157,7 @@ def _tallies(target: Target, since: float, until: float) -> list[_Tally | None]:
     ]
     statements = identify_statements(history, chain(*active), [*chain(*slices)], since)
 
-    def tally(sessions: list[Session], count: int, counted: Iterable[Artifact]) -> _Tally:
+    def averages(sessions: list[Session], count: int, counted: Iterable[Artifact]) -> _Averages:
         def mean(names: Iterable[str]) -> dict[str, float]:
             return {name: seen / count for name, seen in Counter(names).items()}
 
@@ -167,10 +167,10 @@ def _tallies(target: Target, since: float, until: float) -> list[_Tally | None]:
         stored = history.texts({query.name for query in texts})
         shown = {query.id_from(home): stored.get(query.name, text) for query, text in texts.items()}
         queries = dict.fromkeys(shown, 0.0) | mean(query.id_from(home) for query, _ in ran)
-        return _Tally(mean(s.wait for s in sessions), mean(s.client for s in sessions), queries, shown)
+        return _Averages(mean(s.wait for s in sessions), mean(s.client for s in sessions), queries, shown)
 
     return [
-        tally(sessions, len(day), counted_seconds(counters)) if day else None
+        averages(sessions, len(day), counted_seconds(counters)) if day else None
         for sessions, day, counters in zip(active, samples, slices, strict=True)
     ]
 
@@ -211,9 +211,9 @@ def troubled_stretches(history: History, since: float, until: float, rules: Sequ
         rule, lasted = by_name[symptom.rule], symptom.last_at - symptom.began_at
         return lasted >= rule.hold, rule.severity == "critical", lasted
 
-    stretches: list[Window] = []
+    periods: list[Window] = []
     for symptom in sorted(found.values(), key=badness, reverse=True):
-        began = max(since, symptom.began_at - LEAD_SECONDS, symptom.last_at - MAX_READINGS)
-        if not any(other.since <= symptom.last_at <= other.until for other in stretches):
-            stretches.append(Window(history, began, min(until, symptom.last_at + 1)))
-    return stretches[:MAX_STRETCHES][::-1]
+        began = max(since, symptom.began_at - BEFORE_ONSET_SECONDS, symptom.last_at - MAX_READINGS)
+        if not any(other.since <= symptom.last_at <= other.until for other in periods):
+            periods.append(Window(history, began, min(until, symptom.last_at + 1)))
+    return periods[:MAX_PERIODS][::-1]

@@ -10,7 +10,7 @@ from monitor.collectors.checks import CheckCollector
 from monitor.collectors.log import LOG
 from monitor.collectors.pressure import PressureCollector
 from monitor.collectors.relations import RELATIONS, TableCounters
-from monitor.collectors.wal import WAL, Follower
+from monitor.collectors.wal import WAL, WalConsumer
 from monitor.history.store import History, Sample, Stream
 from monitor.host.samples import HOST, HostSample
 from monitor.logs.parse import LogEntry
@@ -141,7 +141,7 @@ class Window:
         return sum(sum(counts) for _, counts in busy) / seconds if seconds else 0
 
     @cached_property
-    def followers(self) -> tuple[Follower, ...]:
+    def followers(self) -> tuple[WalConsumer, ...]:
         """Standbys and slots, as last recorded."""
         return next((wal.followers for _, wal in reversed(self.recorded(WAL))), ())
 

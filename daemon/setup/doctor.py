@@ -35,7 +35,7 @@ from monitor.collectors.prometheus import PrometheusCollector
 from monitor.collectors.server import ServerCollector
 from monitor.collectors.statements import StatementCollector
 from monitor.errors import BlindSpot, PgmedicError
-from monitor.history.sqlite import set_aside_in
+from monitor.history.sqlite import damaged_files_in
 from monitor.history.store import HistoryFile
 from monitor.watcher import Watcher
 from webhook.server import listen, local_address
@@ -64,7 +64,7 @@ class Result:
 
 def _results(topic: str, gaps: Iterable[BlindSpot | str], if_ok: str, target: str | None = None) -> list[Result]:
     found = [
-        Result(topic, "gap", f"{gap.unseen}.", gap.cure, target)
+        Result(topic, "gap", f"{gap.unseen}.", gap.fix, target)
         if isinstance(gap, BlindSpot)
         else Result(topic, "gap", gap, None, target)
         for gap in gaps
@@ -156,8 +156,8 @@ def check_state_dir(folder: Path) -> Result:
         return Result("state folder", "gap", finding, "give the folder to the service's user, or change state_dir.")
     except PgmedicError as error:
         return _gap("state folder", error, loss)
-    for damaged in set_aside_in(folder):
-        return Result("state folder", "gap", f"{damaged.unseen}.", damaged.cure)
+    for damaged in damaged_files_in(folder):
+        return Result("state folder", "gap", f"{damaged.unseen}.", damaged.fix)
     if free < MIN_FREE_BYTES:
         finding = f"{folder} has only {units.size(free)} free. Once it is full, alerts are refused."
         return Result("state folder", "gap", finding, "free some space, or change state_dir.")

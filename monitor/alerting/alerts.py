@@ -50,7 +50,7 @@ class Alert(BaseModel, frozen=True):
 
     @property
     def topic(self) -> str:
-        """The name and the object: what makes an alert news to an incident."""
+        """The name and the object: an alert with the same topic is a repeat."""
         return json.dumps([self.name, *(self.labels.get(label) for label in OBJECT_LABELS)])
 
 
@@ -85,9 +85,9 @@ def parse_body(body: bytes, source: object = "The alert body") -> list[Alert]:
         place = ".".join(str(part)[:40] for part in first["loc"]) or "body"
         if first["type"].endswith("too_long"):
             unit = "characters" if first["type"] == "string_too_long" else "entries"
-            cure = "shorten it" if len(first["loc"]) > 1 else "send fewer at once (Alertmanager's max_alerts)"
+            fix = "shorten it" if len(first["loc"]) > 1 else "send fewer at once (Alertmanager's max_alerts)"
             raise TooLarge(
-                f"In the alert body, {place} has over {first['ctx']['max_length']:,} {unit}: {cure}."
+                f"In the alert body, {place} has over {first['ctx']['max_length']:,} {unit}: {fix}."
             ) from None
         if "recursion limit" in first["msg"]:
             raise UsageError("The alert body is nested over 200 deep: send Alertmanager's JSON.") from None

@@ -58,9 +58,9 @@ def labels_of(subject: Artifact | None) -> dict[str, str]:
 DEFAULT_RULES = (
     # Longer than a restart takes.
     Rule("ServerDown", Metric.SERVER_UP, "The server cannot be reached", below=1, hold=15, severity="critical"),
-    # Ordinary contention hands a lock on within milliseconds. One holder for seconds is a stall.
+    # In ordinary contention a lock is released within milliseconds. One that is held for seconds blocks work.
     Rule("LockQueue", Metric.LOCK_QUEUE, "Sessions are stuck behind a lock", 3, None, 4, 3, "critical"),
-    # A fifth of a core on one slow statement, for three readings running, so that a passing report does not page.
+    # A fifth of a core on one slow statement, for three readings in a row, so that a one-off report does not page.
     Rule("SlowQueries", Metric.SLOW_STATEMENT_LOAD, "A slow statement keeps the server busy", above=0.2, hold=15),
     Rule("ServerCrashed", Metric.CRASHES, "The server crashed", above=0, severity="critical"),
     Rule("Failover", Metric.JUST_PROMOTED, "This server has just become the primary", above=0, severity="critical"),
@@ -69,20 +69,20 @@ DEFAULT_RULES = (
     Rule(
         "ConnectionChurn",
         Metric.NEW_SESSIONS,
-        "Clients connect anew for each piece of work",
+        "Clients open new connections at a high rate",
         above=50,
         hold=60,
         grows_with="cores",
     ),
     # These are read only when their pattern holds, which already allows for the server's size.
-    Rule("RowContention", Metric.ROW_WAITERS, "Sessions crowd on the same rows", above=1, hold=15),
+    Rule("RowContention", Metric.ROW_WAITERS, "Sessions contend for locks on the same rows", above=1, hold=15),
     Rule("CommitContention", Metric.COMMIT_WAITERS, "Commits queue for the WAL flush", above=1, hold=15),
-    Rule("SessionsStalled", Metric.STALLED_SESSIONS, "One wait holds most sessions", above=0.5, hold=15),
-    Rule("WriteFlood", Metric.WRITE_FLOOD, "Inserts or deletes crowd out other work", above=0, hold=15),
+    Rule("SessionsStalled", Metric.STALLED_SESSIONS, "Most sessions are in the same wait event", above=0.5, hold=15),
+    Rule("WriteFlood", Metric.WRITE_FLOOD, "Inserts or deletes are slowing down other work", above=0, hold=15),
     Rule(
         "ChattyQueries",
         Metric.LOOPED_CALLS,
-        "A statement is sent once for each row",
+        "N+1 queries: a query runs once for each row of another",
         above=300,
         hold=60,
         grows_with="cores",
@@ -91,26 +91,38 @@ DEFAULT_RULES = (
     Rule(
         "UnusedIndexWrites",
         Metric.UNUSED_INDEX_WRITES,
-        "Writes keep up needless indexes",
+        "Writes are slowed by unused or duplicate indexes",
         above=20_000,
         hold=60,
         grows_with="cores",
     ),
     # Read only for a table that is 30% dead, and that autovacuum will not or cannot clean. Fewer rows slow no scan.
     Rule("VacuumBehind", Metric.STUCK_DEAD_ROWS, "Dead rows pile up", above=20_000, hold=300),
-    # Any at all: the server has already waited, and thrown somebody's work away.
+    # Any at all: the server has already waited, and rolled a transaction back.
     Rule("Deadlocks", Metric.DEADLOCKS, "Transactions deadlock", above=0, resolve_after=60),
-    Rule("RecoveryConflicts", Metric.RECOVERY_CONFLICTS, "Replay cancels statements", above=0, resolve_after=60),
+    Rule(
+        "RecoveryConflicts",
+        Metric.RECOVERY_CONFLICTS,
+        "Recovery conflicts cancel queries on the standby",
+        above=0,
+        resolve_after=60,
+    ),
     Rule("ErrorStorm", Metric.LOG_ERRORS, "Statements keep failing", above=2, hold=15, grows_with="cores"),
     # checkpoint_warning's own default: closer together than 30 s.
-    Rule("CheckpointStorm", Metric.FORCED_CHECKPOINTS, "Checkpoints are forced again and again", 1 / 30, hold=30),
+    Rule("CheckpointStorm", Metric.FORCED_CHECKPOINTS, "Checkpoints are being forced too often", 1 / 30, hold=30),
     Rule("ReplicationLag", Metric.REPLICATION_DELAY, "A standby is behind", above=4, hold=60),
     Rule("SlotRetainsWal", Metric.SLOT_OVER_BUDGET, "A slot keeps WAL well past max_wal_size", above=1.5, hold=30),
     Rule("ArchiverStuck", Metric.ARCHIVE_STUCK, "WAL is not being archived", above=0, hold=30),
     Rule("DiskNearFull", Metric.DISK_USED, "A disk is nearly full", above=0.9, severity="critical"),
     Rule("SequenceNearLimit", Metric.SEQUENCE_USED, "A sequence is running out", above=0.75),
-    Rule("FreezeOverdue", Metric.FREEZE_OVERDUE, "Freezing is overdue, and wraparound is ahead", above=1),
-    Rule("OutsideLoad", Metric.OUTSIDE_SHARE, "Another program starves the server", above=0.3, hold=30),
+    Rule("FreezeOverdue", Metric.FREEZE_OVERDUE, "Freezing is overdue, with a risk of XID wraparound", above=1),
+    Rule(
+        "OutsideLoad",
+        Metric.OUTSIDE_SHARE,
+        "Another program takes the CPU, disk or memory that PostgreSQL needs",
+        above=0.3,
+        hold=30,
+    ),
     Rule("DataCheckFailed", Metric.CHECK_FAILED, "A data check fails", above=0, resolve_after=0, severity="critical"),
     # Long enough for a rebuild to swap its tables.
     Rule("DataCheckBroken", Metric.CHECK_BROKEN, "A data check cannot run", above=0, hold=45, resolve_after=0),
@@ -120,7 +132,7 @@ DEFAULT_RULES = (
 
 
 def configured_rules(configs: Mapping[str, RuleConfig]) -> tuple[Rule, ...]:
-    """The defaults with the user's changes. Raises ValueError with the cure."""
+    """The defaults with the user's changes. Raises ValueError, saying what to correct."""
     rules = {rule.name: rule for rule in DEFAULT_RULES}
     for name, config in configs.items():
         changes = config.model_dump(exclude_none=True, exclude={"enabled"})
@@ -159,7 +171,7 @@ class _Breach:
 
 
 class RuleEngine:
-    """Follows each rule for each object, from the first reading over the line to resolution."""
+    """Follows each rule for each object, from the first reading over the threshold until it resolves."""
 
     def __init__(self, target: str, rules: Iterable[Rule], size: Callable[[], ServerSize] = ServerSize) -> None:
         self.rules, self._size = tuple(rules), size
@@ -210,7 +222,7 @@ class RuleEngine:
         return changed
 
     def shift(self, step: float) -> None:
-        """When the clock is set, no wait ends or begins again for that. A firing alert is known by its start."""
+        """Adjusts the timers after the clock was set. A firing alert keeps its start time, which identifies it."""
         with self._turn:
             for breach in self._breaches.values():
                 breach.clear_since = breach.clear_since and breach.clear_since + step

@@ -16,21 +16,20 @@ from monitor.data.checks import Check, CheckResult
 from monitor.data.dbt import DbtFiles
 from monitor.db.connection import Query, Reader, Row, Server, database_of
 from monitor.db.facts import ServerFacts
-from monitor.errors import BlindSpot, CannotSee, Frozen, QueryFailed, ServerFull, SwitchedOff, Unreachable
-from monitor.history.store import SETTINGS as SETTINGS
+from monitor.errors import BlindSpot, CannotSee, Frozen, QueryFailed, ServerFull, TrackingDisabled, Unreachable
 from monitor.history.store import History, Stream, readings_of
 from monitor.signals import Metric, Reading
 from monitor.workload.sessions import SESSIONS
 
 ROUND_SECONDS = 1.5
-"""For one collector's round of the databases. Those that it does not reach come first in the next."""
+"""For one collector's round of the databases. Those that it does not reach come first in the next round."""
 BUSY_FIRST = 3
 RETRY_FAILED_SECONDS = 300
 """A statement that the server rejects is not sent again at once: it would flood the log."""
 
 
 @dataclass(frozen=True)
-class StatementsHome:
+class ExtensionLocation:
     """pg_stat_statements covers every database, but answers only where it was created."""
 
     database: str
@@ -52,7 +51,7 @@ class Target:
     dbt: DbtFiles = field(default_factory=DbtFiles)
     check_results: dict[str, CheckResult] = field(default_factory=dict)
     """The newest of each check, by name."""
-    statements_home: StatementsHome | None = None
+    statements_home: ExtensionLocation | None = None
     workers: dict[int, float] | None = None
     """The start of each process that works for a client, by pid. None while they cannot be told from the rest."""
 
@@ -79,8 +78,14 @@ class Target:
             raise Unreachable("The server has not been reached yet: check the DSN.")
         return self.facts
 
+    def closed_databases(self) -> list[str]:
+        """Those that should be watched, but that the role cannot connect to."""
+        if (facts := self.facts) is None:
+            return []
+        return [name for name in facts.databases if self.config.watches(name) and name in facts.closed_databases]
+
     def databases(self) -> list[str]:
-        """Those that are watched and that the role may enter."""
+        """Those that are watched, and that the role can connect to."""
         facts = self.known_facts()
         return [name for name in facts.databases if self.config.watches(name) and name not in facts.closed_databases]
 
@@ -92,11 +97,11 @@ class Collector(ABC):
     metrics: ClassVar[tuple[Metric, ...]] = ()
     cadence: ClassVar[Literal["sessions", "counters", "catalog", "data"]] = "counters"
     core_share: ClassVar[float] = math.inf
-    """For one whose cost grows with the catalog: it rests for long enough to stay within this."""
+    """For one whose cost grows with the catalog: it pauses long enough to use at most this share of a core."""
     is_slow_moving: ClassVar[bool] = False
     """What it measures takes days to change, so where it is costly the service's diagnoses do not wait for it."""
-    is_for_later: ClassVar[bool] = False
-    """It records how things are while they are well, which the diagnosis in hand does not need."""
+    is_baseline_only: ClassVar[bool] = False
+    """It only records a baseline for later diagnoses, so the current one does not wait for it."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -125,8 +130,8 @@ class Collector(ABC):
             with self.unless_rejected(unseen), reader.attempt():
                 rows = reader.rows(query, schema=None, **parameters)
         except QueryFailed as failure:
-            cure = "grant the role that right." if failure.is_denied else "remove that cause, if the server allows."
-            self._unseen[unseen] = BlindSpot(f"{unseen} could not be read ({str(failure).rstrip('.')})", cure)
+            fix = "grant the role that right." if failure.is_denied else "resolve that error, if the server allows it."
+            self._unseen[unseen] = BlindSpot(f"{unseen} could not be read ({str(failure).rstrip('.')})", fix)
             return None
         self._unseen.pop(unseen, None)
         return rows
@@ -146,7 +151,7 @@ class Collector(ABC):
             raise
 
     def measured(self, readings: list[Reading]) -> list[Metric]:
-        """The metrics that are known to be calm wherever those readings do not say otherwise."""
+        """The metrics that were measured. An object with no reading of one of them is known to be fine."""
         return list(dict.fromkeys(reading.metric for reading in readings))
 
     def close(self) -> None:  # noqa: B027 - most collectors hold nothing open
@@ -186,7 +191,7 @@ class PerDatabaseCollector(Collector):
                 break
         unseen = [self._failures[name] for name in databases if name in self._failures]
         if self.waiting:
-            left = f"The {self.name} of {units.counted(self.waiting, 'quiet database')} wait for their turn"
+            left = f"The {self.name} of {units.counted(self.waiting, 'idle database')} have not been read yet"
             unseen.append(BlindSpot(left, "keep the service running, or narrow include_databases."))
         self.blind_spots = unseen
         readings = [reading for own in self._last.values() for reading in own]
@@ -221,12 +226,12 @@ class PerDatabaseCollector(Collector):
 
     def _blind_spot(self, database: str, failure: CannotSee) -> BlindSpot:
         is_busy = isinstance(failure, Frozen | ServerFull) or (isinstance(failure, QueryFailed) and failure.is_timeout)
-        cure = "let the role connect to it, or list it in exclude_databases."
-        if isinstance(failure, SwitchedOff):
-            cure = f"set {failure.setting} = on."
+        fix = "let the role connect to it, or list it in exclude_databases."
+        if isinstance(failure, TrackingDisabled):
+            fix = f"set {failure.setting} = on."
         return BlindSpot(
             f"The {self.name} of database {database} were not read ({str(failure).rstrip('.')})",
-            "wait for the lock or the load to go." if is_busy else cure,
+            "wait until the lock is released or the load drops." if is_busy else fix,
         )
 
     @abstractmethod

@@ -27,7 +27,7 @@ class CheckCollector(Collector):
         self._urged: set[str] = set()
 
     def urge(self, *, only_cheap: bool = False) -> None:
-        """Has the next read run the checks whether or not they are due."""
+        """Makes the next read run the checks, whether or not they are due."""
         costly = {name for name, result in self.target.check_results.items() if result.seconds > CHEAP_SECONDS}
         self._urged |= {check.name for check in self.target.checks()} - (costly if only_cheap else set())
 
@@ -48,7 +48,7 @@ class CheckCollector(Collector):
             *(result.problem for result in broken),
             *(BlindSpot(f"Check {check.name} was not reached in time", "raise data.check_budget.") for check in unrun),
         ]
-        # One that cannot run has not passed, so its last real verdict stands beside that.
+        # A check that cannot run has not passed, so its last real result is reported as well.
         standing = [*broken, *(result for name, result in self._last_measured.items() if name in results)]
         verdicts = [*((one.verdict, one.artifact) for one in standing), *(("broken", one.artifact) for one in unrun)]
         failures = target.dbt.project().failures.values()

@@ -12,7 +12,7 @@ class ClockWatch:
         self._offset, self._turn = _offset(), threading.Lock()
 
     def step(self) -> float:
-        """By how much it was set since the last call, or 0. To wake from suspension is a step forward."""
+        """By how much it was set since the last call, or 0. Waking from suspend counts as a step forward."""
         with self._turn:
             earlier, self._offset = self._offset, _offset()
             return self._offset - earlier if abs(self._offset - earlier) >= STEP_SECONDS else 0

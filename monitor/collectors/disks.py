@@ -77,7 +77,9 @@ class DiskCollector(Collector):
             try:
                 usage = psutil.disk_usage(mount)
             except OSError as error:
-                unseen.append(BlindSpot(f"The disk at {mount} is unseen ({error.strerror})", "let this user enter it."))
+                unseen.append(
+                    BlindSpot(f"The disk at {mount} cannot be read ({error.strerror})", "give this user access.")
+                )
             else:
                 mounts.append(Mount(mount, tuple(holds), usage.used, usage.free))
         self.blind_spots = unseen
@@ -93,7 +95,7 @@ def _hidden_wal(wal: Path) -> list[BlindSpot]:
     disks = [one.mountpoint for one in psutil.disk_partitions() if "rw" in one.opts.split(",")]
     if not any(os.path.isdir(disk) and disk not in known and not disk.startswith("/boot") for disk in disks):  # noqa: PTH112 - Path.is_dir raises where it is denied
         return []
-    unseen = f"The WAL is taken to be on the data's disk, since {wal.parent} cannot be entered"
+    unseen = f"The WAL is assumed to be on the data's disk, since this user has no access to {wal.parent}"
     return [BlindSpot(unseen, f"run setfacl -m u:{os.geteuid()}:x {wal.parent}, which lets pgmedic read no file.")]
 
 

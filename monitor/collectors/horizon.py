@@ -20,14 +20,14 @@ class Holder:
     type: str
     name: str
     database: str | None
-    """Where it is, if anywhere."""
+    """None for one that belongs to no database."""
     age: int
     """In transactions."""
     began_at: float | None
     is_catalog_only: bool
     is_active: bool
     since: float = 0
-    """For a standby, which gives no time, reckoned from its age. 0 for a slot that nobody reads."""
+    """For a standby, which gives no time, estimated from its age. 0 for a slot that nobody reads."""
     id_age: int = 0
     """Of its own transaction id, once it has written."""
 

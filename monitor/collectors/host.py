@@ -17,9 +17,9 @@ from monitor.host.samples import (
     HOST,
     SATURATED_CPU,
     SATURATED_MEMORY,
+    CompetingProgram,
     Delay,
     HostSample,
-    Outsider,
     Resource,
     is_disk_saturated,
 )
@@ -78,16 +78,21 @@ class HostCollector(Collector):
         self._older: _Snapshot | None = None
         self._newer: _Snapshot | None = None
         self._table: ProcessTable | None = None
-        self._leaders: set[int] = set()
+        self._first_pids: set[int] = set()
 
     def collect(self, now: float) -> list[Reading] | None:
         if self.target.postmaster_pid is None:
             if self.target.config.prometheus_url:
-                unseen, cure = "What else runs on the host is unseen", "run pgmedic there, outside any container."
+                unseen, fix = (
+                    "The other processes on the host cannot be seen",
+                    "run pgmedic there, outside any container.",
+                )
             else:
-                unseen = "CPU, memory and disks are unseen, since the server's processes are not visible from here"
-                cure = "run pgmedic on the database host, outside any container, or set prometheus_url."
-            self.blind_spots = [BlindSpot(unseen, cure)] if self.target.facts else []
+                unseen = (
+                    "CPU, memory and disks cannot be measured, since the server's processes are not visible from here"
+                )
+                fix = "run pgmedic on the database host, outside any container, or set prometheus_url."
+            self.blind_spots = [BlindSpot(unseen, fix)] if self.target.facts else []
             return None
         self.blind_spots = []
         memory, (cpus, cores) = psutil.virtual_memory(), usable_cpus(self.target.postmaster_pid)
@@ -103,18 +108,18 @@ class HostCollector(Collector):
         is_judged = Metric.HOST_CPU in levels and after.at - before.at >= MIN_SECONDS
         if cores < len(cpus):
             levels[Metric.HOST_CPU] = max(levels[Metric.HOST_CPU], sum(use.cpu_cores for use in uses) / cores)
-        outsiders = []
+        programs = []
         if is_judged and self.target.workers is not None:
             delays = self._delays(before, after, self.target.workers, now)
             # Linux counts I/O wait only on a CPU that has nothing else to do.
             io_stalled = ((after.io_stall or 0) - (before.io_stall or 0)) / (after.at - before.at)
             levels[Metric.HOST_IO_WAIT] = max(levels[Metric.HOST_IO_WAIT], io_stalled / len(cpus))
             shares = _shares(uses, levels, delays, cpus, cores, memory.total)
-            outsiders = self._outsiders(shares, delays, now)
-            self.blind_spots = _hidden_rivals(uses, shares)
-            if outsiders or not self.blind_spots:
-                readings += readings_for(Metric.OUTSIDE_SHARE, {one.artifact: one.share for one in outsiders})
-        sample = HostSample(cores, memory.total, _heaviest(uses), levels[Metric.HOST_CPU], tuple(outsiders))
+            programs = self._competing_programs(shares, delays, now)
+            self.blind_spots = _blind_spots_of(uses, shares)
+            if programs or not self.blind_spots:
+                readings += readings_for(Metric.OUTSIDE_SHARE, {one.artifact: one.share for one in programs})
+        sample = HostSample(cores, memory.total, _heaviest(uses), levels[Metric.HOST_CPU], tuple(programs))
         self.target.history.append(HOST, now, sample)
         return readings
 
@@ -133,7 +138,7 @@ class HostCollector(Collector):
         return _Snapshot(time.monotonic(), cpus, host, disks is not None, self._table, workers, *stalls)
 
     def _baseline_for(self, snapshot: _Snapshot) -> _Snapshot | None:
-        """A read that follows close on another looks further back."""
+        """A read that comes right after another uses an earlier starting point."""
         if self._newer is None or self._newer.cpus != snapshot.cpus:
             self._older, self._newer = None, snapshot
         elif snapshot.at - self._newer.at >= MIN_SECONDS:
@@ -144,7 +149,7 @@ class HostCollector(Collector):
     def _delays(
         self, before: _Snapshot, after: _Snapshot, started: dict[int, float], now: float
     ) -> dict[Resource, Delay]:
-        """Only where the clients' work suffers."""
+        """Only the resources whose waits slow the clients down."""
         seconds, running, waiting = after.at - before.at, 0.0, 0.0
         for pid, new in after.workers.items():
             is_new = started.get(pid, 0) >= now - seconds - self.target.intervals.sessions_interval
@@ -163,21 +168,23 @@ class HostCollector(Collector):
         }
         return {resource: delay for resource, delay in delays.items() if delay.hurts(resource)}
 
-    def _outsiders(
+    def _competing_programs(
         self, shares: dict[Resource, dict[ProcessUse, float]], delays: dict[Resource, Delay], now: float
-    ) -> list[Outsider]:
+    ) -> list[CompetingProgram]:
         port, found = int(self.target.setting("port", now) or 0), []
         for resource, by_process in shares.items():
             by_name: dict[str, list[ProcessUse]] = defaultdict(list)
-            # An alert is about one pid, so a pool of workers keeps the one that it was first known by.
-            for use in sorted(by_process, key=lambda use: (use.pid not in self._leaders, -by_process[use])):
+            # An alert is about one pid, so a pool of workers keeps the pid that was first reported.
+            for use in sorted(by_process, key=lambda use: (use.pid not in self._first_pids, -by_process[use])):
                 if by_process[use] >= 0.01 and not is_client_of(use.pid, port):
                     by_name[use.name].append(use)
             for name, group in by_name.items():
                 if (share := min(1.0, sum(by_process[use] for use in group))) >= MIN_SHARE:
-                    found.append(Outsider(name, tuple(use.pid for use in group), resource, share, delays[resource]))
-        self._leaders = {outsider.pids[0] for outsider in found}
-        return sorted(found, key=lambda outsider: outsider.share)[-PROCESSES_KEPT:]
+                    found.append(
+                        CompetingProgram(name, tuple(use.pid for use in group), resource, share, delays[resource])
+                    )
+        self._first_pids = {program.pids[0] for program in found}
+        return sorted(found, key=lambda program: program.share)[-PROCESSES_KEPT:]
 
 
 def _host_rates(before: _Snapshot, after: _Snapshot) -> list[Reading]:
@@ -214,10 +221,10 @@ def _shares(
     return shares
 
 
-def _hidden_rivals(uses: list[ProcessUse], shares: dict[Resource, dict[ProcessUse, float]]) -> list[BlindSpot]:
+def _blind_spots_of(uses: list[ProcessUse], shares: dict[Resource, dict[ProcessUse, float]]) -> list[BlindSpot]:
     spots = []
     if not counts_cpu_waits():
-        unseen = "Whether the server waits for a CPU is unseen, so no other program is blamed for that"
+        unseen = "CPU waits cannot be measured, so no other program is named as their cause"
         spots.append(BlindSpot(unseen, "run on a Linux kernel that has /proc/PID/schedstat."))
     if "disk I/O" in shares and any(use.io_bytes_per_second is None and not use.is_backend for use in uses):
         unseen = "The server waits for a busy disk, and other users' programs do not show how much of it they use"

@@ -33,7 +33,7 @@ class IndexUse:
     long_unscanned: frozenset[int]
     """The oids of those that had no scan a week ago. One that has none now either is unused."""
     doubt: str
-    """Why the same cannot be said of the others."""
+    """Why the other indexes cannot be called unused."""
 
 
 _UNSCANNED_QUERY = Query("unscanned_indexes", _Unscanned)

@@ -1,4 +1,4 @@
-"""Counters that head for a hard limit, and indexes that were left invalid."""
+"""Counters that approach a hard limit, and indexes that were left invalid."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ from monitor.signals import Metric, Reading, readings_for
 
 NOTABLE_RATIO = 0.5
 OVERDUE_FACTOR = 1.5
-"""The server starts freezing at its own limit. Half as much again means that this is not working."""
+"""The server starts freezing at its own limit. An age of 1.5 times that means that freezing is not working."""
 DANGEROUS_AGE = 1_000_000_000
 WRAPAROUND_AGE = 2**31 - 3_000_000
 MAX_OLD_TABLES = 3
@@ -101,12 +101,12 @@ class LimitCollector(PerDatabaseCollector):
             sequences, hidden = read_sequences(self.target.server, database, ids, NOTABLE_RATIO)
         except QueryFailed as failure:  # Reading a sequence waits behind an ALTER of it.
             unseen = f"The sequences of database {database} were not read ({str(failure).rstrip('.')})"
-            self._unseen_sequences[database] = BlindSpot(unseen, "remove that cause; it will retry.")
+            self._unseen_sequences[database] = BlindSpot(unseen, "resolve that error. pgmedic retries by itself.")
             self.unread.add(database)
             return []
         if hidden:
             unseen = f"The position of {units.counted(hidden, 'sequence')} in database {database} is hidden"
             with self.target.server.read(database) as reader:
-                cure = OWNER_CANNOT_READ if has_role_functions(reader) else RUN_ROLE_SQL
-            self._unseen_sequences[database] = BlindSpot(unseen, cure)
+                fix = OWNER_CANNOT_READ if has_role_functions(reader) else RUN_ROLE_SQL
+            self._unseen_sequences[database] = BlindSpot(unseen, fix)
         return sequences

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from monitor import units
 from monitor.artifacts import Artifact
-from monitor.collectors.base import SETTINGS, Collector, Target
+from monitor.collectors.base import Collector, Target
 from monitor.collectors.settings import ENCODINGS, LOG_OFFSETS
 from monitor.errors import BlindSpot
 from monitor.history.row_keys import without_quoted_row
-from monitor.history.store import Stream
+from monitor.history.store import SETTINGS, Stream
 from monitor.host.server_processes import stderr_file
 from monitor.logs.follow import LogChunk, LogFollower, newest_log_file
 from monitor.logs.languages import has_labels, language_of
@@ -21,14 +21,14 @@ from monitor.sql.redaction import sql_without_passwords, without_passwords
 ENTRIES_KEPT = 300
 TEXT_KEPT = 2000
 MIN_PARSED_SHARE = 0.5
-NEWS_SECONDS = 120
+RECENT_SECONDS = 120
 """How long a crash or a failed load counts as a reading."""
 FAILED_LOADS_KEPT = 8
 CLOCK_SKEW_SECONDS = 300
 _FORMS = {".json": "jsonlog", ".csv": "csvlog"}
 _ABOVE_ERROR = ("log", "fatal", "panic")
 _NEED_ENGLISH = (Metric.CRASHES, Metric.FAILED_LOADS)
-_UNCOUNTED = "so errors and crashes go uncounted"
+_UNCOUNTED = "so errors and crashes are not counted"
 _PLACES = "place"
 """The kind of version that remembers where the log is, for when the server cannot be asked."""
 
@@ -69,24 +69,26 @@ class LogCollector(Collector):
         self._settings = settings = history.versions(SETTINGS, now)
         self._locale = Locale(history.versions(LOG_OFFSETS, now), history.versions(ENCODINGS, now))
         if (location := self._remembered_location(settings, now)) is None:
-            cure = "set log_path for this target, to the log or to a copy of it that is kept up to date."
-            self.blind_spots = [BlindSpot("The server's log is not followed, so errors and crashes go unnamed", cure)]
+            fix = "set log_path for this target, to the log or to a copy of it that is kept up to date."
+            self.blind_spots = [
+                BlindSpot("The server's log is not being read, so errors and crashes cannot be seen", fix)
+            ]
             return None
         try:
             newest = newest_log_file(location, settings.get("log_destination", ""))
             chunks, written_at = self._follower.read(newest), newest.stat().st_mtime
         except OSError as error:
-            cure = "let this user read it (on Debian, join the group adm), or correct log_path."
-            self.blind_spots = [BlindSpot(f"The log at {location} cannot be read ({error.strerror})", cure)]
+            fix = "let this user read it (on Debian, join the group adm), or correct log_path."
+            self.blind_spots = [BlindSpot(f"The log at {location} cannot be read ({error.strerror})", fix)]
             return None
 
         parsed = [parse_log(chunk.text, chunk.path.suffix, settings, now, self._locale) for chunk in chunks]
         read_at, self._read_at = self._read_at, now
         entries = [entry for part in parsed for entry in part.entries if not entry.is_own]
         self._has_grown |= read_at is not None and bool(entries)
-        self._take_in(entries, now, is_first=read_at is None)
+        self._note_entries(entries, now, is_first=read_at is None)
 
-        readings = [Reading(Metric.CRASHES, float(abs(now - self._crashed_at) <= NEWS_SECONDS))]
+        readings = [Reading(Metric.CRASHES, float(abs(now - self._crashed_at) <= RECENT_SECONDS))]
         readings += readings_for(Metric.FAILED_LOADS, dict.fromkeys(self._failed_loads, 1))
         if read_at is not None and now > read_at:
             errors = sum(
@@ -97,29 +99,29 @@ class LogCollector(Collector):
         if lines := sum(part.lines for part in parsed):
             self._parsed_share = sum(part.lines_parsed for part in parsed) / lines
 
-        # What was found is there. That nothing was found counts only if it would have been.
+        # A count above zero is always valid. A zero is valid only if errors would have been seen.
         gap, foreign = self._reason_to_miss_errors(newest, written_at), self._language_gap(now)
         unseen = self.metrics if gap else _NEED_ENGLISH if foreign else ()
-        self.blind_spots = [*filter(None, (gap, foreign)), *self._lesser_gaps(chunks, parsed, now)]
+        self.blind_spots = [*filter(None, (gap, foreign)), *self._minor_gaps(chunks, parsed, now)]
         readings = [reading for reading in readings if reading.value or reading.metric not in unseen]
         return [*readings, *([Reading(Metric.LOG_PARSED, self._parsed_share)] if lines else [])]
 
     def measured(self, readings: list[Reading]) -> list[Metric]:
-        """An alert about a crash or a load is news that passes, whatever can be seen by then."""
+        """An alert about a crash or a load resolves with time, even if the log cannot be read by then."""
         return [*super().measured(readings), *_NEED_ENGLISH]
 
-    def _take_in(self, entries: list[LogEntry], now: float, *, is_first: bool) -> None:
+    def _note_entries(self, entries: list[LogEntry], now: float, *, is_first: bool) -> None:
         # The first read goes back a little, so an entry with no time may be of any age.
-        news = [entry for entry in entries if entry.is_dated or not is_first]
-        self._crashed_at = max([self._crashed_at, *(entry.at for entry in news if entry.is_crash)])
-        self._translated_at = max([self._translated_at, *(entry.at for entry in news if entry.is_translated)])
-        self._note_failed_loads([entry for entry in news if entry.is_about_data][-ENTRIES_KEPT:], now)
+        new = [entry for entry in entries if entry.is_dated or not is_first]
+        self._crashed_at = max([self._crashed_at, *(entry.at for entry in new if entry.is_crash)])
+        self._translated_at = max([self._translated_at, *(entry.at for entry in new if entry.is_translated)])
+        self._note_failed_loads([entry for entry in new if entry.is_about_data][-ENTRIES_KEPT:], now)
         if is_first:
             # An earlier run may have recorded them. Of a server that was never reached, they are all that is known.
             recorded = self.target.history.latest(LOG)
-            candidates = news if self.target.facts else entries
-            news = [entry for entry in candidates if entry.at > (recorded[0] if recorded else -math.inf)]
-        self._record(news, now)
+            candidates = new if self.target.facts else entries
+            new = [entry for entry in candidates if entry.at > (recorded[0] if recorded else -math.inf)]
+        self._record(new, now)
 
     def _reason_to_miss_errors(self, file: Path, written_at: float) -> BlindSpot | None:
         settings, facts = self._settings, self.target.facts
@@ -142,25 +144,25 @@ class LogCollector(Collector):
         return None
 
     def _language_gap(self, now: float) -> BlindSpot | None:
-        if language_of(self._settings.get("lc_messages", "")) or abs(now - self._translated_at) <= NEWS_SECONDS:
-            unseen = "The log's messages are not in English, so crashes, failed loads and what errors name are unseen"
+        if language_of(self._settings.get("lc_messages", "")) or abs(now - self._translated_at) <= RECENT_SECONDS:
+            unseen = "The log's messages are not in English, so crashes, failed loads and objects in errors are missed"
             return BlindSpot(unseen, "set lc_messages = 'C', for the server and for each role and database.")
         return None
 
-    def _lesser_gaps(self, chunks: list[LogChunk], parsed: list[ParsedLog], now: float) -> list[BlindSpot]:
+    def _minor_gaps(self, chunks: list[LogChunk], parsed: list[ParsedLog], now: float) -> list[BlindSpot]:
         gaps = []
         if skipped := sum(chunk.skipped_bytes for chunk in chunks):
             unseen = f"The log grows too fast, so {units.size(skipped)} of it was only searched for errors and crashes"
-            gaps.append(BlindSpot(unseen, "log fewer statements, or end the errors."))
+            gaps.append(BlindSpot(unseen, "log fewer statements, or fix the errors."))
         self._undecodable_at = now if any(part.undecodable for part in parsed) else self._undecodable_at
-        if abs(now - self._undecodable_at) <= NEWS_SECONDS:
+        if abs(now - self._undecodable_at) <= RECENT_SECONDS:
             unseen = "Some log entries are in an unknown encoding, so their bytes are shown as \\xNN"
             gaps.append(BlindSpot(unseen, "add %d to log_line_prefix, so that each entry names its database."))
         return gaps
 
     def _note_failed_loads(self, entries: list[LogEntry], now: float) -> None:
         failed = self._failed_loads | {_kept(one).statement_artifact: one.at for one in entries if one.is_failed_load}
-        recent = [(statement, at) for statement, at in failed.items() if abs(now - at) <= NEWS_SECONDS]
+        recent = [(statement, at) for statement, at in failed.items() if abs(now - at) <= RECENT_SECONDS]
         self._failed_loads = dict(recent[-FAILED_LOADS_KEPT:])
 
     def _record(self, entries: list[LogEntry], now: float) -> None:

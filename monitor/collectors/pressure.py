@@ -9,7 +9,7 @@ from monitor.workload.sessions import SESSIONS
 from monitor.workload.statements import STATEMENTS
 
 MIN_READING_SECONDS = 0.9
-"""A read that follows close on another looks further back, so that one call cannot pass for a load."""
+"""A read that comes right after another uses an earlier starting point, so that one call is not taken for load."""
 MIN_SAMPLES = 3
 _FROM_SESSIONS = (Metric.ROW_WAITERS, Metric.COMMIT_WAITERS, Metric.STALLED_SESSIONS)
 _FROM_COUNTERS = (Metric.COMMIT_WAITERS, Metric.LOOPED_CALLS, Metric.BUFFER_TURNOVER)
@@ -46,8 +46,8 @@ class PressureCollector(Collector):
             Reading(Metric.STATEMENT_LOAD, sum(statement.load for statement in pressure.workload)),
             *readings_for(Metric.SLOW_STATEMENT_LOAD, {s.artifact: s.working_load for s in pressure.slow()}),
             *readings_for(Metric.LOOPED_CALLS, {s.artifact: s.rate for s in looped}),
-            *_of(Metric.ROW_WAITERS, pressure.row_crowd()),
-            *_of(Metric.COMMIT_WAITERS, pressure.commit_crowd()),
+            *_of(Metric.ROW_WAITERS, pressure.row_contention()),
+            *_of(Metric.COMMIT_WAITERS, pressure.commit_contention()),
             *_of(Metric.STALLED_SESSIONS, pressure.stall()),
             *_of(Metric.WRITE_FLOOD, *pressure.floods()),
             *_of(Metric.BUFFER_TURNOVER, pressure.buffer_churn() if buffers else None),

@@ -50,7 +50,7 @@ class PrometheusCollector(Collector):
                 history.append(self.stream(), at, self._readings(at, found[at]))
 
     def survey(self) -> None:
-        """Asks for everything once, for the sake of the blind spots."""
+        """Queries everything once, to find the blind spots."""
         self._read(now := time.time(), now, STEP_SECONDS, server=True)
 
     def _read(self, since: float, until: float, step: float, *, server: bool) -> dict[float, Figures]:

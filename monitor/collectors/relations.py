@@ -14,7 +14,7 @@ from monitor.collectors.deltas import Deltas
 from monitor.collectors.horizon import HORIZON
 from monitor.collectors.index_use import read_index_use, record_unscanned
 from monitor.db.connection import Query, Reader, as_array
-from monitor.errors import BlindSpot, SwitchedOff
+from monitor.errors import BlindSpot, TrackingDisabled
 from monitor.history.store import SETTINGS, Stream
 from monitor.signals import Metric, Reading, readings_for
 
@@ -106,7 +106,7 @@ class _DatabaseDeltas:
         """All of them. Those that nobody has touched are as they were last read."""
         (touches,) = reader.rows(_TOUCHES_QUERY)
         if not touches.is_counting:
-            raise SwitchedOff("track_counts")
+            raise TrackingDisabled("track_counts")
         marks = np.array(touches.marks, np.int64)
         touched = set((np.setxor1d(marks, self._marks, assume_unique=True) & _OID_BITS).tolist())
         indexes = reader.rows(_INDEXES_QUERY, oids=as_array(touched))
@@ -185,7 +185,7 @@ class RelationCollector(PerDatabaseCollector):
     def _wasted_entries(
         self, database: str, busy: list[TableCounters], indexes: list[IndexCounters], seconds: float
     ) -> dict[Artifact, float]:
-        """Each second, in the indexes that are known to be needless."""
+        """Entries written per second to indexes that are known to be unused or duplicate."""
         rates = {table.oid: (table.inserted + table.updated - table.hot_updated) / seconds for table in busy}
         shapes: dict[int, dict[int, list[IndexCounters]]] = defaultdict(lambda: defaultdict(list))
         for index in indexes:
@@ -205,7 +205,7 @@ class RelationCollector(PerDatabaseCollector):
             if copies + unused >= MANY_UNUSED_INDEXES:
                 wasted[table.artifact(database)] = (copies + unused) * rate
             elif use and (len(unscanned) - unused) * rate >= NOTABLE_ENTRIES_PER_SECOND:
-                doubt = f"Whether {table.name} needs all its indexes cannot be told, since {use.doubt}"
+                doubt = f"Whether {table.name} needs all its indexes is unknown, since {use.doubt}"
                 unseen.append(BlindSpot(doubt, "compare a week of idx_scan on the primary and on each standby."))
         self._deltas[database].blind_spots = unseen[:1]
         return wasted
@@ -218,10 +218,10 @@ class RelationCollector(PerDatabaseCollector):
         held_since = [one.since for one in holders if one.holds_rows_of(database) and not one.is_routine_feedback(now)]
 
         def is_stuck(table: TableCounters) -> bool:
-            was_vacuumed_in_vain = (table.vacuumed_at or 0) > min(held_since, default=math.inf)
+            vacuum_did_not_help = (table.vacuumed_at or 0) > min(held_since, default=math.inf)
             is_left = is_left_by_autovacuum(table.options, table.live_rows, table.dead_rows, settings)
             is_growing_worse = table.oid in in_use and (is_left or bool(held_since))
-            return table.dead_share >= STUCK_DEAD_SHARE and (was_vacuumed_in_vain or is_growing_worse)
+            return table.dead_share >= STUCK_DEAD_SHARE and (vacuum_did_not_help or is_growing_worse)
 
         return [
             *readings_for(Metric.DEAD_SHARE, {table.artifact(database): table.dead_share for table in dirty}),

@@ -50,10 +50,9 @@ class ServerCollector(Collector):
                     f"GRANT pg_read_all_data TO {facts.role};",
                 )
             )
-        for name in facts.closed_databases:
-            if name in facts.databases and self.target.config.watches(name):
-                cure = f"grant {facts.role} CONNECT on it, or list it in exclude_databases."
-                gaps.append(BlindSpot(f"Database {name} cannot be entered", cure))
+        for name in self.target.closed_databases():
+            fix = f"grant {facts.role} CONNECT on it, or list it in exclude_databases."
+            gaps.append(BlindSpot(f"The watching role cannot connect to database {name}", fix))
         return gaps
 
 

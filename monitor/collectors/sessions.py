@@ -76,7 +76,7 @@ class SessionCollector(Collector):
         watches = self.target.config.watches
         by_pid = {session.pid: session for session in everyone}
         queues = [
-            self._with_memory(queue, by_pid.get(queue.holder_pid), now)
+            self._with_earlier_waits(queue, by_pid.get(queue.holder_pid), now)
             for queue in find_queues(everyone, locks or [])
             if any(watches(by_pid[pid].database) for pid in queue.waiters)
         ]
@@ -91,7 +91,7 @@ class SessionCollector(Collector):
         clients = [session for session in watched if session.is_client and not session.is_own]
         sample = SessionSample(
             seconds,
-            tuple(_fit_to_store(session) for session in everyone if session.pid in kept),
+            tuple(_for_storage(session) for session in everyone if session.pid in kept),
             tuple(ConnectionGroup(*group, count) for group, count in groups.most_common(GROUPS_KEPT)),
             tuple(locks or ()),
             tuple(queues),
@@ -107,7 +107,7 @@ class SessionCollector(Collector):
             *([] if queues else [Reading(Metric.LOCK_QUEUE, 0)]),
         ]
         untracked = sum(session.state == "disabled" for session in clients)
-        unseen = "What some sessions do is unseen, since track_activities is off for them"
+        unseen = "Some sessions' activity cannot be seen, since track_activities is off for them"
         self.blind_spots = [BlindSpot(unseen, "set track_activities = on.")] if untracked else []
         if untracked or any(session.backend_type is None for session in connected):
             activity = [reading for reading in activity if reading.value]
@@ -117,7 +117,7 @@ class SessionCollector(Collector):
             *(reading for reading in activity if locks is not None or reading.metric is not Metric.LOCK_QUEUE),
         ]
 
-    def _with_memory(self, queue: LockQueue, holder: Session | None, now: float) -> LockQueue:
+    def _with_earlier_waits(self, queue: LockQueue, holder: Session | None, now: float) -> LockQueue:
         if holder is None:
             return queue
         self._holders_seen = {
@@ -131,7 +131,7 @@ class SessionCollector(Collector):
         return replace(queue, seconds=now - first_blocked)
 
 
-def _fit_to_store(session: Session) -> Session:
+def _for_storage(session: Session) -> Session:
     query = sql_without_passwords(session.query)
     key = session.query_key or (query and fingerprint(query))
     return (

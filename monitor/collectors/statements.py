@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from psycopg import sql
 
-from monitor.collectors.base import Collector, StatementsHome, Target
+from monitor.collectors.base import Collector, ExtensionLocation, Target
 from monitor.collectors.statement_counters import StatementDeltas, read_counters
 from monitor.db.connection import OWN_MARK, Query, Reader
 from monitor.db.facts import find_extension
@@ -76,7 +76,7 @@ class StatementCollector(Collector):
         except QueryFailed as failure:
             if failure.is_timeout:
                 raise
-            self.target.statements_home, self.blind_spots = None, [self._cure_for(failure, home)]
+            self.target.statements_home, self.blind_spots = None, [self._blind_spot_for(failure, home)]
             return None
         own = {row for row in heaviest if self._is_own(row, texts.get(row.key, ""))}
         self.target.history.append(STATEMENTS, now, StatementSlice(seconds, tuple(r for r in heaviest if r not in own)))
@@ -91,7 +91,7 @@ class StatementCollector(Collector):
         return OWN_MARK in text or (is_our_role and (is_unknown or command_of(text) in _SENT_BY_DRIVER))
 
     def _texts(
-        self, reader: Reader, home: StatementsHome, rows: list[StatementCounters], now: float, seconds: float
+        self, reader: Reader, home: ExtensionLocation, rows: list[StatementCounters], now: float, seconds: float
     ) -> dict[str, str]:
         history = self.target.history
         texts = history.texts({row.key for row in rows})
@@ -106,7 +106,7 @@ class StatementCollector(Collector):
             texts |= fetched
         return texts
 
-    def _fetch_texts(self, reader: Reader, home: StatementsHome, rows: list[StatementCounters]) -> list[_Text]:
+    def _fetch_texts(self, reader: Reader, home: ExtensionLocation, rows: list[StatementCounters]) -> list[_Text]:
         """The server converts every text to the encoding of the database that asks, and one failure fails all."""
         try:
             with reader.attempt():
@@ -115,8 +115,8 @@ class StatementCollector(Collector):
             if failure.sqlstate not in _NOT_CONVERTIBLE:
                 raise
             unseen = f"Statements' texts are only sampled, since one cannot be shown in the encoding of {home.database}"
-            cure = "create pg_stat_statements in a SQL_ASCII database, which takes any text, and name that in the DSN."
-            self._is_text_refused, self.blind_spots = True, [BlindSpot(unseen, cure)]
+            fix = "create pg_stat_statements in a SQL_ASCII database, which takes any text, and name that in the DSN."
+            self._is_text_refused, self.blind_spots = True, [BlindSpot(unseen, fix)]
             return []
         self._is_text_refused, self.blind_spots = False, []
         return found
@@ -126,7 +126,7 @@ class StatementCollector(Collector):
         with self.target.server.read() as reader:
             extension = find_extension(reader, "pg_stat_statements")
         self.target.statements_home = (
-            StatementsHome(facts.database, extension.schema) if extension else self._find_elsewhere(facts.database)
+            ExtensionLocation(facts.database, extension.schema) if extension else self._find_elsewhere(facts.database)
         )
         self._probed_at, self._probed_connection = now, self.target.server.connects
         unseen = f"{_UNSEEN} not installed"
@@ -144,14 +144,14 @@ class StatementCollector(Collector):
         listed = ", ".join(sql.quote(library) for library in (*libraries, "pg_stat_statements"))
         return f"run ALTER SYSTEM SET shared_preload_libraries = {listed}; restart the server, then {create}"
 
-    def _find_elsewhere(self, tried: str) -> StatementsHome | None:
+    def _find_elsewhere(self, tried: str) -> ExtensionLocation | None:
         for database in (name for name in self.target.databases() if name != tried):
             with suppress(CannotSee), self.target.server.read(database) as reader:
                 if extension := find_extension(reader, "pg_stat_statements"):
-                    return StatementsHome(database, extension.schema)
+                    return ExtensionLocation(database, extension.schema)
         return None
 
-    def _cure_for(self, failure: QueryFailed, home: StatementsHome) -> BlindSpot:
+    def _blind_spot_for(self, failure: QueryFailed, home: ExtensionLocation) -> BlindSpot:
         if failure.sqlstate == "55000":
             return BlindSpot(f"{_UNSEEN} not loaded", "add it to shared_preload_libraries and restart.")
         if failure.is_denied:

@@ -14,16 +14,16 @@ from monitor.signals import Metric, Reading, readings_for
 
 MIN_LAG_BYTES = 2**14
 """An idle primary still writes a record now and then, which a standby reports late."""
-PROMOTION_NEWS_SECONDS = 900
+RECENT_PROMOTION_SECONDS = 900
 POSITIONS_KEPT = 1000
 FIRST_TIMELINE = "00000001"
 _DEFAULT_BUDGET = 2**30
-_SIGHTINGS = "sighting"
+_LAST_SEEN = "sighting"
 """The kind of version that remembers the last hour in which there was a standby."""
 
 
 @dataclass(frozen=True)
-class Follower:
+class WalConsumer:
     """A standby or a slot. On a standby, the server itself is one."""
 
     type: str
@@ -44,7 +44,7 @@ class Follower:
 
 @dataclass(frozen=True)
 class WalSample:
-    followers: tuple[Follower, ...]
+    consumers: tuple[WalConsumer, ...]
     budget_bytes: float
     promoted_at: float | None
     sees_standbys: bool = True
@@ -71,8 +71,8 @@ class _Checkpoints(NamedTuple):
 WAL = Stream("wal", WalSample)
 _POSITION_QUERY = Query("wal_position", _Position)
 _REPLAY_QUERY = Query("wal_replay", _Position)
-_STANDBYS_QUERY = Query("wal_standbys", Follower)
-_SLOTS_QUERY = Query("wal_slots", Follower)
+_STANDBYS_QUERY = Query("wal_standbys", WalConsumer)
+_SLOTS_QUERY = Query("wal_slots", WalConsumer)
 _TIMELINE_QUERY = Query("timeline_start", _Moment)
 _BGWRITER_QUERY = Query("checkpoints_from_bgwriter", _Checkpoints)
 _CHECKPOINTER_QUERY = Query("checkpoints_from_checkpointer", _Checkpoints)
@@ -84,7 +84,7 @@ _CHECKPOINT_RATES = {
 
 
 def last_standby_seen(history: History) -> float:
-    return float(history.version(_SIGHTINGS, "standby", math.inf) or -math.inf)
+    return float(history.version(_LAST_SEEN, "standby", math.inf) or -math.inf)
 
 
 class WalCollector(Collector):
@@ -115,35 +115,37 @@ class WalCollector(Collector):
             # Without pg_monitor the standbys' positions are NULL.
             standbys = self.try_rows(reader, _STANDBYS_QUERY, "The standbys") if facts.can_monitor else None
             slots = self.try_rows(reader, _SLOTS_QUERY, "The replication slots")
-            knows_promotion = facts.is_standby or (facts.is_timeline_known and self._dates(reader, facts.timeline))
+            knows_promotion = facts.is_standby or (
+                facts.is_timeline_known and self._find_timeline_start(reader, facts.timeline)
+            )
         (position,) = positions
         newest = max(position.written, position.received or 0)
         self._newest.append((now, newest))
-        # Standbys that nobody has named share a name, and the one furthest behind then stands for them.
+        # Standbys without an application_name share one name. The one furthest behind represents them.
         readers = sorted([*(standbys or ()), *(slots or ())], key=lambda one: -one.position)
-        followers = [self._measured(one, newest, now) for one in {one.artifact: one for one in readers}.values()]
-        followers += [self._itself(position, newest, now)] if facts.is_standby else []
+        consumers = [self._measured(one, newest, now) for one in {one.artifact: one for one in readers}.values()]
+        consumers += [self._itself(position, newest, now)] if facts.is_standby else []
         budget = int(self.target.setting("max_wal_size", now) or 0) * 2**20
         promoted_at = self._timeline_starts.get(facts.timeline)
-        sample = WalSample(tuple(followers), budget or _DEFAULT_BUDGET, promoted_at, standbys is not None)
+        sample = WalSample(tuple(consumers), budget or _DEFAULT_BUDGET, promoted_at, standbys is not None)
         self.target.history.append(WAL, now, sample)
         subscribers = {slot.pid for slot in slots or () if slot.state == "logical"}
         if any(standby.pid not in subscribers for standby in standbys or ()):
             hours_end = str(math.ceil(now / 3600) * 3600)
-            self.target.history.keep_version(_SIGHTINGS, "standby", now, hours_end, is_only=True)
+            self.target.history.keep_version(_LAST_SEEN, "standby", now, hours_end, is_only=True)
 
         readings = []
         if slots is not None:
-            kept = {one.artifact: one.behind_bytes for one in followers if one.type == ArtifactType.SLOT}
+            kept = {one.artifact: one.behind_bytes for one in consumers if one.type == ArtifactType.SLOT}
             readings += readings_for(Metric.SLOT_RETAINED, kept)
             if budget:
                 readings += readings_for(Metric.SLOT_OVER_BUDGET, {slot: size / budget for slot, size in kept.items()})
-        behind = [follower for follower in followers if follower.type == ArtifactType.STANDBY]
+        behind = [consumer for consumer in consumers if consumer.type == ArtifactType.STANDBY]
         if behind or standbys is not None:
             readings += readings_for(Metric.REPLICATION_LAG, {one.artifact: one.behind_bytes for one in behind})
             readings += readings_for(Metric.REPLICATION_DELAY, {one.artifact: one.delay for one in behind})
         if knows_promotion:
-            is_new = promoted_at is not None and now - promoted_at <= PROMOTION_NEWS_SECONDS
+            is_new = promoted_at is not None and now - promoted_at <= RECENT_PROMOTION_SECONDS
             promoted = {Artifact(ArtifactType.DATABASE, self.target.home_database): 1} if is_new else {}
             readings += readings_for(Metric.JUST_PROMOTED, promoted)
         if (step := self._deltas.advance(now, [position], facts.system_id)) and not self._deltas.was_reset:
@@ -152,7 +154,7 @@ class WalCollector(Collector):
             readings += [Reading(Metric.WAL_TURNOVER, 60 * rate / budget)] if budget else []
         return readings
 
-    def _dates(self, reader: Reader, timeline: str | None) -> bool:
+    def _find_timeline_start(self, reader: Reader, timeline: str | None) -> bool:
         """Looks up when the timeline began, once. False if that cannot be done."""
         if timeline not in self._timeline_starts:
             if (starts := self.try_rows(reader, _TIMELINE_QUERY, "The last promotion", timeline=timeline)) is None:
@@ -160,17 +162,17 @@ class WalCollector(Collector):
             self._timeline_starts[timeline] = starts[0].at if starts else None
         return True
 
-    def _measured(self, follower: Follower, newest: float, now: float) -> Follower:
+    def _measured(self, consumer: WalConsumer, newest: float, now: float) -> WalConsumer:
         """The delay runs from when WAL that is still unreplayed was first there, so an idle primary makes none."""
-        behind = max(0, newest - follower.position)
-        ahead_since = next((at for at, seen in self._newest if seen - follower.position >= MIN_LAG_BYTES), None)
-        delay = 0 if ahead_since is None else max(now - ahead_since, follower.reported_delay)
-        return replace(follower, behind_bytes=behind, delay=delay)
+        behind = max(0, newest - consumer.position)
+        ahead_since = next((at for at, seen in self._newest if seen - consumer.position >= MIN_LAG_BYTES), None)
+        delay = 0 if ahead_since is None else max(now - ahead_since, consumer.reported_delay)
+        return replace(consumer, behind_bytes=behind, delay=delay)
 
-    def _itself(self, position: _Position, newest: float, now: float) -> Follower:
+    def _itself(self, position: _Position, newest: float, now: float) -> WalConsumer:
         name = self.target.setting("cluster_name", now) or "walreceiver"
         state = position.replay_state or ""
-        itself = Follower(ArtifactType.STANDBY, name, position.written, position.received, state, None, 0)
+        itself = WalConsumer(ArtifactType.STANDBY, name, position.written, position.received, state, None, 0)
         itself = self._measured(itself, newest, now)
         if position.is_streaming or not self.target.setting("primary_conninfo", now):
             self._cut_off_since = None

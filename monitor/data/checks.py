@@ -108,17 +108,17 @@ def run_check(reader: DataReader, check: Check, query: str | None = None) -> Che
 
 
 def _problem_of(failure: CannotSee, check: Check) -> str:
-    reason, cure = str(failure).rstrip("."), "correct its SQL."
+    reason, fix = str(failure).rstrip("."), "correct its SQL."
     if isinstance(failure, NotAllowed):
-        cure = "rewrite it without that. docs/security.md says what a check may do."
+        fix = "rewrite it without that. docs/security.md says what a check may do."
     elif not isinstance(failure, QueryFailed):
-        cure = f"let the role into database {check.database}."
+        fix = f"let the role into database {check.database}."
     elif failure.sqlstate == "57014":
-        reason, cure = f"it took over {check.timeout:g} s", "narrow it, or raise its timeout."
+        reason, fix = f"it took over {check.timeout:g} s", "narrow it, or raise its timeout."
     elif failure.sqlstate == "55P03":
-        reason, cure = "something that it reads is locked", "wait for the lock to go."
+        reason, fix = "something that it reads is locked", "wait until the lock is released."
     elif "row-level security" in reason:
-        cure = "give the role BYPASSRLS, without which it would see no rows and pass."
+        fix = "give the role BYPASSRLS, without which it would see no rows and pass."
     elif failure.is_denied:
-        cure = "grant the role pg_read_all_data, and EXECUTE on what the check calls."
-    return str(BlindSpot(f"Check {check.name} could not run ({reason})", cure))
+        fix = "grant the role pg_read_all_data, and EXECUTE on what the check calls."
+    return str(BlindSpot(f"Check {check.name} could not run ({reason})", fix))

@@ -278,7 +278,7 @@ class DbtFiles:
         )
 
     def _failures(self, manifest: _Manifest | None, *runs: _RunResults | None) -> dict[str, Failure]:
-        """A failure stands until its node runs again, or leaves the project. A run of others says nothing of it."""
+        """A failure is kept until its node runs again or leaves the project. A run of other nodes does not clear it."""
         # A macro is run by hand, and perhaps never again.
         standing = {key: one for key, one in self._project.failures.items() if not key.startswith("macro.")}
         for run in (one for one in runs if one and one.args.which not in _ONLY_COMPILING):

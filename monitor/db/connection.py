@@ -21,7 +21,7 @@ from pydantic import SecretStr
 
 from monitor.config import as_conninfo
 from monitor.db.credentials import Login
-from monitor.db.timeouts import NO_ANSWER, Allowance
+from monitor.db.timeouts import NO_ANSWER, ConnectionCap
 from monitor.db.timeouts import Connection as Connection
 from monitor.errors import CannotSee, Frozen, LoginRejected, QueryFailed, ServerFull, Unreachable
 from monitor.sql.redaction import without_values
@@ -75,7 +75,7 @@ _OUTAGES = (
 Row = TypeVar("Row")
 
 
-class _ForgivingText(Loader):
+class _LenientTextLoader(Loader):
     """Shared catalogs, and a SQL_ASCII database's own, hold text in any encoding."""
 
     def load(self, data: Buffer) -> str:
@@ -144,19 +144,19 @@ def _connect(dsn: SecretStr, password: str | None, database: str | None, applica
             (Frozen, *_SILENT),
             *((Unreachable, *r) for r in _OUTAGES),
         ]
-        failure, _, problem, cure = next(row for row in known if re.search(row[1], str(error)))
+        failure, _, problem, fix = next(row for row in known if re.search(row[1], str(error)))
         asked_for = f" (database {database})" if database else ""
-        raise failure(f"PostgreSQL at {address_of(dsn)}{asked_for} {problem}: {cure}.") from None
+        raise failure(f"PostgreSQL at {address_of(dsn)}{asked_for} {problem}: {fix}.") from None
     for text_type in ("text", "name"):
-        connection.adapters.register_loader(text_type, _ForgivingText)
+        connection.adapters.register_loader(text_type, _LenientTextLoader)
     return connection
 
 
 def is_pooled(connection: Connection) -> bool:
     """A pooler makes up the process id that it gives a client."""
-    usual, connection.patience = connection.patience, STATEMENT_SECONDS + GRACE_SECONDS
+    usual, connection.reply_timeout = connection.reply_timeout, STATEMENT_SECONDS + GRACE_SECONDS
     ((pid,),) = Reader(connection).run("SELECT pg_catalog.pg_backend_pid()")
-    connection.patience = usual
+    connection.reply_timeout = usual
     return bool(pid != connection.info.backend_pid)
 
 
@@ -240,7 +240,7 @@ class Reader:
 
     def allow(self, seconds: float) -> None:
         """For each statement."""
-        self._connection.patience = max(seconds, STATEMENT_SECONDS) + GRACE_SECONDS
+        self._connection.reply_timeout = max(seconds, STATEMENT_SECONDS) + GRACE_SECONDS
         self.set("statement_timeout", f"{max(1, round(1000 * seconds))}ms")
 
     @contextmanager
@@ -264,8 +264,8 @@ def translated_errors(connection: Connection) -> Iterator[None]:
 
 
 @dataclass
-class _Kept:
-    turn: threading.Lock = field(default_factory=threading.Lock)
+class _PersistentConnection:
+    lock: threading.Lock = field(default_factory=threading.Lock)
     connection: Connection | None = None
 
 
@@ -278,9 +278,9 @@ class Server:
     def __init__(self, login: Login, fixing_role: str | None = None) -> None:
         """If the login has the rights of `fixing_role`, the guard lets no application's code run under it."""
         self._login, self._fixing_role = login, fixing_role
-        self._sampling, self._general = _Kept(), _Kept()
+        self._sampling, self._general = _PersistentConnection(), _PersistentConnection()
         self._passing = threading.BoundedSemaphore(PASSING_CONNECTIONS)
-        self._allowance = Allowance(KEPT_CONNECTIONS + PASSING_CONNECTIONS)
+        self._cap = ConnectionCap(KEPT_CONNECTIONS + PASSING_CONNECTIONS)
         self.home_database: str | None = None
         self.connects = 0
         """Of the kept connections."""
@@ -298,28 +298,28 @@ class Server:
         """
         if database in (None, self.home_database) and not passing:
             kept = self._sampling if sampling else self._general
-            with _turn(kept.turn), _transaction(connection := self._begin_on(kept)):
+            with _acquired(kept.lock), _transaction(connection := self._begin_on(kept)):
                 yield Reader(connection, forgives_names=True, fixing_role=self._fixing_role)
             return
-        with _turn(self._passing):
+        with _acquired(self._passing):
             connection = self._open(database)
             try:
                 with _transaction(_begun(connection)):
                     yield Reader(connection, forgives_names=not passing, fixing_role=self._fixing_role)
             finally:
-                self._allowance.give_back(connection)
+                self._cap.give_back(connection)
 
     def _open(self, database: str | None) -> Connection:
-        self._allowance.take()
+        self._cap.take()
         try:
             connection = connect(self._login, database, APPLICATION_NAME)
         except BaseException:
-            self._allowance.give_back(None)
+            self._cap.give_back(None)
             raise
         self.sessions_begun += 1
         return connection
 
-    def _begin_on(self, kept: _Kept) -> Connection:
+    def _begin_on(self, kept: _PersistentConnection) -> Connection:
         if kept.connection is not None:
             was_open = not kept.connection.closed
             try:
@@ -338,27 +338,27 @@ class Server:
             kept.connection.prepare_threshold = sys.maxsize
         return _begun(kept.connection)
 
-    def _drop(self, kept: _Kept) -> None:
+    def _drop(self, kept: _PersistentConnection) -> None:
         if kept.connection is not None:
-            self._allowance.give_back(kept.connection)
+            self._cap.give_back(kept.connection)
             kept.connection = None
 
     def close(self) -> None:
         for kept in (self._sampling, self._general):
-            with suppress(CannotSee), _turn(kept.turn):
+            with suppress(CannotSee), _acquired(kept.lock):
                 self._drop(kept)
-        self._allowance.close()
+        self._cap.close()
 
 
 def _begun(connection: Connection) -> Connection:
-    connection.patience = STATEMENT_SECONDS + GRACE_SECONDS
+    connection.reply_timeout = STATEMENT_SECONDS + GRACE_SECONDS
     with translated_errors(connection):
         connection.execute(_BEGIN + (_NO_SNAPSHOT if connection.info.server_version >= 150000 else ""), prepare=False)
     return connection
 
 
 @contextmanager
-def _turn(lock: "threading.Lock | threading.BoundedSemaphore") -> Iterator[None]:
+def _acquired(lock: "threading.Lock | threading.BoundedSemaphore") -> Iterator[None]:
     if not lock.acquire(timeout=TURN_TIMEOUT_SECONDS):
         raise Frozen(NO_ANSWER)
     try:

@@ -19,11 +19,11 @@ RETRY_SECONDS = 5
 """Sessions are sampled each second, and the command must not run that often while it, or its answer, fails."""
 
 
-def read_text(path: Path, cure: str) -> str:
+def read_text(path: Path, fix: str) -> str:
     try:
         return decoded(path.read_bytes(), path).replace("\r\n", "\n")
     except OSError as error:
-        raise UsageError(f"Cannot read {path} ({error.strerror}): {cure}, or let this user read it.") from None
+        raise UsageError(f"Cannot read {path} ({error.strerror}): {fix}, or let this user read it.") from None
 
 
 def read_secret(path: Path, key: str) -> str:

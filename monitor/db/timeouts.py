@@ -1,4 +1,4 @@
-"""A connection that gives up on a silent server, and the cap that such connections still count against.
+"""A connection with a client-side timeout, and the cap on connections, which timed-out ones still count against.
 
 A frozen server enforces no timeout, and its kernel goes on acknowledging packets, so only our own clock can tell.
 """
@@ -21,16 +21,16 @@ NO_ANSWER = "PostgreSQL has stopped answering on an open connection: check wheth
 
 
 class Connection(psycopg.Connection[Any]):
-    patience = math.inf
+    reply_timeout = math.inf
     """In seconds, for each answer."""
     unanswered: socket.socket | None = None
     """Once it has given up: a copy of its socket, which shows when the backend has gone."""
 
     def wait(self, gen: PQGen[Result], *args: Any, **options: Any) -> Result:
-        return super().wait(self._within_patience(gen), *args, **options)
+        return super().wait(self._within_timeout(gen), *args, **options)
 
-    def _within_patience(self, steps: PQGen[Result]) -> PQGen[Result]:
-        deadline = time.monotonic() + self.patience
+    def _within_timeout(self, steps: PQGen[Result]) -> PQGen[Result]:
+        deadline = time.monotonic() + self.reply_timeout
         try:
             awaited = next(steps)
             while (ready := (yield awaited)) or time.monotonic() < deadline:
@@ -43,15 +43,15 @@ class Connection(psycopg.Connection[Any]):
         raise psycopg.OperationalError("no answer")
 
 
-class Allowance:
-    """A backend that hangs keeps its slot after we have left, so leaving it must not make room for another."""
+class ConnectionCap:
+    """A hung backend keeps its slot after we disconnect, so it counts against the cap until it ends."""
 
     def __init__(self, most: int) -> None:
-        self._free, self._turn = most, threading.Lock()
+        self._free, self._lock = most, threading.Lock()
         self._unanswered: list[socket.socket] = []
 
     def take(self) -> None:
-        with self._turn:
+        with self._lock:
             for gone in list(filter(_has_ended, self._unanswered)):
                 gone.close()
                 self._unanswered.remove(gone)
@@ -62,19 +62,19 @@ class Allowance:
     def give_back(self, connection: Connection | None) -> None:
         if connection:
             connection.close()
-        with self._turn:
+        with self._lock:
             self._free += 1
             self._unanswered += [connection.unanswered] if connection and connection.unanswered else []
 
     def close(self) -> None:
-        with self._turn:
+        with self._lock:
             while self._unanswered:
                 self._unanswered.pop().close()
 
 
-def _has_ended(line: socket.socket) -> bool:
+def _has_ended(connection: socket.socket) -> bool:
     try:
-        while line.recv(2**16, socket.MSG_DONTWAIT):
+        while connection.recv(2**16, socket.MSG_DONTWAIT):
             pass
     except OSError as error:
         return not isinstance(error, BlockingIOError)

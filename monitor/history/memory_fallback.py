@@ -19,7 +19,7 @@ KEPT_SECONDS = 1200
 """Of samples, while they are in memory: a little more than the longest window."""
 
 
-class SpillingFile:
+class FileWithMemoryFallback:
     def __init__(self, file: SqliteFile) -> None:
         self.file = file
 
@@ -30,21 +30,21 @@ class SpillingFile:
     def write(self) -> Iterator[sqlite3.Connection]:
         """The write that fails is lost. The next goes to memory."""
         try:
-            with self.file.write(takes_lock=not self.is_spilled) as db:
+            with self.file.write(takes_lock=not self.is_in_memory) as db:
                 yield db
         except StoreError as error:
             if not isinstance(error, StoreDamaged):
-                self._spill(error)
+                self._switch_to_memory(error)
             raise
 
     @property
-    def is_spilled(self) -> bool:
+    def is_in_memory(self) -> bool:
         with self.file.read() as db:
             return bool(db.execute("SELECT 1 FROM sqlite_temp_master").fetchone())
 
-    def _spill(self, reason: StoreError) -> None:
+    def _switch_to_memory(self, reason: StoreError) -> None:
         with self.file.read() as db:
-            if self.is_spilled or db.in_transaction:
+            if self.is_in_memory or db.in_transaction:
                 return
             since = time.time() - KEPT_SECONDS
             layout = db.execute("SELECT sql FROM sqlite_master WHERE sql IS NOT NULL ORDER BY type DESC").fetchall()
@@ -64,7 +64,7 @@ class SpillingFile:
     def try_the_disk(self) -> None:
         """Moves what is in memory to the file or, while that fails, drops its oldest samples."""
         with self.file.read() as db:
-            if not self.is_spilled:
+            if not self.is_in_memory:
                 return
             db.execute("DELETE FROM temp.samples WHERE at < ?", (time.time() - KEPT_SECONDS,))
             db.execute("PRAGMA busy_timeout = 0")  # The collectors are waiting.

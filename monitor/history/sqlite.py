@@ -30,7 +30,7 @@ class SqliteFile:
     ) -> None:
         """The format version is the number of migrations applied. `durable` syncs every commit to disk.
 
-        `on_renewal` is for the holder of the folder's lock alone: a damaged file then gives way to a new one.
+        `on_renewal` is for the holder of the folder's lock alone: a damaged file is then replaced by a new one.
         """
         self.path, self._migrations, self._is_durable, self._on_renewal = path, migrations, durable, on_renewal
         self._turn, self._depth, self._is_damaged, self._is_set_aside = threading.RLock(), 0, False, False
@@ -107,7 +107,7 @@ class SqliteFile:
                 if (part := Path(f"{self.path}{suffix}")).exists():
                     part.rename(f"{aside}{suffix}")
         self._is_set_aside = True
-        log.error("%s is damaged. It was set aside as %s, and a new one was begun.", self.path, aside.name)
+        log.error("%s is damaged. It was renamed to %s, and a new one was created.", self.path, aside.name)
 
     def verify(self) -> None:
         """Reads every page."""
@@ -157,10 +157,10 @@ class SqliteFile:
 
     def _damage(self) -> StoreDamaged:
         self._is_damaged = True
-        cure = (
+        fix = (
             "try again, with a new one" if self._on_renewal else "start the service, or diagnose, to have it set aside"
         )
-        return StoreDamaged(f"{self.path} is damaged: {cure}.")
+        return StoreDamaged(f"{self.path} is damaged: {fix}.")
 
     def close(self) -> None:
         with self._turn:
@@ -170,7 +170,7 @@ class SqliteFile:
 Renewal = Callable[[SqliteFile], None]
 
 
-def set_aside_in(folder: Path) -> list[BlindSpot]:
+def damaged_files_in(folder: Path) -> list[BlindSpot]:
     return [
         BlindSpot(f"What {file.name.partition('.damaged')[0]} held is missing, as it was damaged", f"move {file} away.")
         for file in sorted(folder.glob("*.db.damaged-*Z"))

@@ -16,10 +16,10 @@ from pydantic import TypeAdapter, ValidationError
 
 from monitor.config import HistoryConfig
 from monitor.errors import BlindSpot
-from monitor.history.memory_fallback import SpillingFile
+from monitor.history.memory_fallback import FileWithMemoryFallback
 from monitor.history.migrations import migrations
 from monitor.history.row_keys import KeyHasher
-from monitor.history.sqlite import SqliteFile, set_aside_in
+from monitor.history.sqlite import SqliteFile, damaged_files_in
 from monitor.signals import Reading
 
 SETTINGS = "setting"
@@ -28,8 +28,8 @@ Sample = TypeVar("Sample")
 
 _TRIM_ROWS = 500
 _TEXTS_WANTED = "target = ? AND key IN (SELECT value FROM json_each(?))"
-_OVERTAKEN_SECONDS = 86400
-"""What is dated further ahead stays, since it is then more likely the clock that is wrong."""
+_MAX_CLOCK_STEP_SECONDS = 86400
+"""Samples dated further ahead are kept, since then the clock is more likely to be wrong."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,9 @@ class HistoryFile:
     def __init__(self, path: Path, config: HistoryConfig, *, holds_lock: bool = False) -> None:
         on_renewal = (lambda _: None) if holds_lock else None
         self._hasher = cache(lambda: KeyHasher(path.parent))
-        self._file = SpillingFile(SqliteFile(path, migrations(self._hasher), durable=False, on_renewal=on_renewal))
+        self._file = FileWithMemoryFallback(
+            SqliteFile(path, migrations(self._hasher), durable=False, on_renewal=on_renewal)
+        )
         self._config = config
         self._thinned_at = -math.inf
 
@@ -87,7 +89,7 @@ class HistoryFile:
 
     def trim(self, now: float) -> None:
         """Drops what is too old, then the oldest samples until the rest fits. An object's newest version stays."""
-        if self._file.is_spilled:
+        if self._file.is_in_memory:
             return
         cutoff = now - self._config.max_age
         while self._drop_oldest_samples(before=cutoff):
@@ -132,7 +134,9 @@ class History:
 
     TEXT_TOUCH_SECONDS = 3600
 
-    def __init__(self, file: SpillingFile, target: str, max_age: float, hasher: Callable[[], KeyHasher]) -> None:
+    def __init__(
+        self, file: FileWithMemoryFallback, target: str, max_age: float, hasher: Callable[[], KeyHasher]
+    ) -> None:
         self._file, self._target, self.max_age, self._hasher = file, target, max_age, hasher
 
     @property
@@ -147,14 +151,14 @@ class History:
     def gaps(self) -> list[BlindSpot]:
         folder = self._file.file.path.parent
         in_memory = BlindSpot(
-            f"Only the last minutes are known, as {folder} cannot be written", "free some space there."
+            f"Only the last few minutes of history are kept, since {folder} cannot be written", "free some space there."
         )
-        return [*([in_memory] if self._file.is_spilled else []), *set_aside_in(folder)]
+        return [*([in_memory] if self._file.is_in_memory else []), *damaged_files_in(folder)]
 
     def make_way(self) -> None:
-        """After the clock was set back. What it is about to pass again would be taken for the present."""
+        """After the clock was set back. Samples that are now dated in the future would be taken for current ones."""
         with self._file.write() as db:
-            ahead = (self._target, now := time.time(), now + _OVERTAKEN_SECONDS)
+            ahead = (self._target, now := time.time(), now + _MAX_CLOCK_STEP_SECONDS)
             # The streams are found by hops through the index, which is not read whole.
             db.execute(
                 """WITH RECURSIVE streams (name) AS (
@@ -202,10 +206,10 @@ class History:
         store = "INSERT OR REPLACE INTO versions VALUES (?, ?, ?, ?, ?)"
         with self._file.write() as db:
             # Hashes, since the names and values of a large catalog would take ten megabytes.
-            unmet = {hash(name): hash(value) for name, value in self._versions(db, kind, at)}
-            news = ((name, value) for name, value in values if unmet.pop(hash(name), None) != hash(value))
-            db.executemany(store, ((self._target, kind, name, at, value) for name, value in news))
-            gone = [name for name, _ in self._versions(db, kind, at) if hash(name) in unmet] if unmet else []
+            unseen = {hash(name): hash(value) for name, value in self._versions(db, kind, at)}
+            changed = ((name, value) for name, value in values if unseen.pop(hash(name), None) != hash(value))
+            db.executemany(store, ((self._target, kind, name, at, value) for name, value in changed))
+            gone = [name for name, _ in self._versions(db, kind, at) if hash(name) in unseen] if unseen else []
             db.executemany(store, ((self._target, kind, name, at, None) for name in gone))
 
     def keep_version(self, kind: str, name: str, at: float, value: str, *, is_only: bool = False) -> None:
@@ -258,7 +262,7 @@ class History:
             return [at for (at,) in db.execute(found, (self._target, stream.name, since, until))]
 
     def changes(self, kind: str, since: float, until: float) -> list[Change]:
-        """What the first recording of a kind found is no change."""
+        """The first recording of a kind does not count as a change."""
         with self._file.read() as db:
             rows = db.execute(
                 """SELECT name, at, (SELECT value FROM versions

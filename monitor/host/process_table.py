@@ -9,7 +9,7 @@ from typing import NamedTuple
 import psutil
 
 SHARED_SECONDS = 3
-SLEEPERS_SECONDS = 60
+IDLE_REFRESH_SECONDS = 60
 """A process that has not run is read in full only so often. Its memory may have been swapped out."""
 
 
@@ -46,7 +46,7 @@ def process_table(last_seen: ProcessTable | None) -> ProcessTable:
 
 def _following(last: ProcessTable | None) -> ProcessTable:
     now = time.monotonic()
-    if last and now - last.whole_at < SLEEPERS_SECONDS:
+    if last and now - last.whole_at < IDLE_REFRESH_SECONDS:
         return ProcessTable(now, _read({row.pid: row for row in last.rows}), last.whole_at)
     return ProcessTable(now, _read({}), now)
 

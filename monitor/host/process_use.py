@@ -32,7 +32,7 @@ def uses_between(before: ProcessTable, after: ProcessTable, postmaster: int) -> 
     known = {row.pid: old for row in after.rows if (old := earlier.get(row.pid)) and old.started_at == row.started_at}
     newcomers = {row.pid for row in after.rows if row.pid not in known and (row.started_at or 0) >= began}
     # Children that live for a moment are never seen, and show only in their parent's account. A parent that has
-    # started no other since has nothing to answer for: its child has ended.
+    # started no other since is not charged for it: its child has ended.
     spawners = {row.parent for row in after.rows if row.pid in newcomers} - {1, postmaster}
     counted = _counted_already(earlier, known)
 

@@ -34,12 +34,12 @@ class Delay:
 
 
 @dataclass(frozen=True)
-class Outsider:
-    """Processes of one name, neither the server, its clients nor pgmedic, that take something which it waits for."""
+class CompetingProgram:
+    """Processes of one name that use a resource which the server waits for. Never the server, a client or pgmedic."""
 
     name: str
     pids: tuple[int, ...]
-    """The one that stands for them comes first."""
+    """The one that alerts name comes first."""
     resource: Resource
     share: float
     delay: Delay = Delay()
@@ -56,7 +56,7 @@ class HostSample:
     memory_bytes: int
     processes: tuple[ProcessUse, ...]
     cpu_ratio: float
-    outsiders: tuple[Outsider, ...]
+    outsiders: tuple[CompetingProgram, ...]
 
 
 HOST = Stream("host", HostSample)

@@ -1,4 +1,4 @@
-"""What the process table says of a server on this host, for when the server cannot say it."""
+"""What the process table shows about a local server, for when the server cannot be queried."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -35,7 +35,7 @@ def usable_cpus(pid: int) -> tuple[set[int], float]:
 
 
 def is_client_of(pid: int, port: int) -> bool:
-    """A program that talks to the server is its workload, and no outsider."""
+    """A program that is connected to the server is part of its workload, and does not compete with it."""
     with suppress(psutil.Error):
         process = psutil.Process(pid)
         if process.name() in ("pgbench", "psql", "pgbouncer", "pg_dump", "pg_restore"):

@@ -31,7 +31,7 @@ class LogChunk:
 
 
 @dataclass(frozen=True)
-class Sought:
+class EntryPatterns:
     """The entries that must not be missed in a flood."""
 
     marks: tuple[bytes, ...]
@@ -58,7 +58,7 @@ def newest_log_file(location: str, log_destination: str) -> Path:
 
 
 class LogFollower:
-    def __init__(self, sought_in: Callable[[Path], Sought] | None = None) -> None:
+    def __init__(self, sought_in: Callable[[Path], EntryPatterns] | None = None) -> None:
         self._sought_in = sought_in
         self._file: BinaryIO | None = None
         self._path = Path()
@@ -105,7 +105,7 @@ class LogFollower:
         self._offset = start + end
         return [*chunks, LogChunk(self._path, data[first:end].decode(errors="surrogateescape"))]
 
-    def _excerpts(self, file: BinaryIO, begin: int, end: int, sought: Sought) -> LogChunk:
+    def _excerpts(self, file: BinaryIO, begin: int, end: int, sought: EntryPatterns) -> LogChunk:
         """Past the limits, those that are kept stand for the rest."""
         place, kept, size, left_out = begin, list[bytes](), 0, 0
         while place < min(end, begin + MAX_SEARCHED_BYTES):
@@ -132,7 +132,7 @@ class LogFollower:
             self._file = None
 
 
-def _last_entry_start(block: bytes, sought: Sought) -> int:
+def _last_entry_start(block: bytes, sought: EntryPatterns) -> int:
     """Of those whose first line is whole. 0 if there is none."""
     newline = block.rfind(b"\n")
     while (newline := block.rfind(b"\n", 0, max(0, newline))) >= 0:
@@ -141,7 +141,7 @@ def _last_entry_start(block: bytes, sought: Sought) -> int:
     return newline + 1
 
 
-def _marked_entries(block: bytes, sought: Sought) -> Iterator[bytes]:
+def _marked_entries(block: bytes, sought: EntryPatterns) -> Iterator[bytes]:
     lines = set()
     for mark in sought.marks:
         place = -1

@@ -13,7 +13,7 @@ from functools import cache, cached_property
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.db.connection import APPLICATION_NAME, OWN_MARK
 from monitor.db.encodings import codec_of
-from monitor.logs.follow import Sought
+from monitor.logs.follow import EntryPatterns
 from monitor.logs.languages import CONTINUATIONS, ENGLISH_LABEL, has_labels, labels_in, language_of
 from monitor.sql.classification import fills_from_query
 from monitor.sql.identity import fingerprint
@@ -172,8 +172,8 @@ def parse_log(
     return ParsedLog(entries, len(records), len(entries), undecodable)
 
 
-def errors_and_crashes(suffix: str, settings: Mapping[str, str], locale: Locale) -> Sought:
-    """How to find them in bytes, far faster than by parsing."""
+def errors_and_crashes(suffix: str, settings: Mapping[str, str], locale: Locale) -> EntryPatterns:
+    """Patterns that find errors and crashes in raw bytes, far faster than parsing."""
     language, labels = language_of(settings.get("lc_messages", "")) or "", _labels(locale.codecs)
     own = {*_ERRORS, *(word for word, english in labels_in(language).items() if english in _ERRORS)}
     frame = {".json": '"error_severity":"{}"', ".csv": ",{},"}.get(suffix, "{}:  ")
@@ -182,7 +182,7 @@ def errors_and_crashes(suffix: str, settings: Mapping[str, str], locale: Locale)
     start = {".json": r"\n", ".csv": rf"\n(?={_TIME},)"}.get(
         suffix, rf"\n(?!\t|.{{0,{MAX_PREFIX_LENGTH}}}?(?:{continuations}){_LABEL_END})"
     )
-    return Sought(tuple(map(_as_bytes, marks)), re.compile(_as_bytes(start)))
+    return EntryPatterns(tuple(map(_as_bytes, marks)), re.compile(_as_bytes(start)))
 
 
 def _as_bytes(text: str) -> bytes:

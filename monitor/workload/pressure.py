@@ -79,11 +79,11 @@ class Pressure:
         )
 
     def statement(self, query: Artifact) -> StatementLoad | None:
-        return next((s for s in self.workload if query in (s.artifact, *s.aliases)), None)
+        return next((s for s in self.workload if s.is_known_as(query)), None)
 
     @cached_property
     def working(self) -> list[Session]:
-        """Each sighting of an active client, but for those behind a blocker."""
+        """Each sample of an active client session, except those that wait behind a blocker."""
         blockers = {q.holder for sample in self.samples for q in sample.queues if q.seconds >= STALL_SECONDS}
         sightings = []
         for sample in self.samples:
@@ -125,9 +125,9 @@ class Pressure:
             is_slow_here = replace(statement, load=statement.load / self.size.load_scale).is_slow
             return is_slow_here and statement.working_load >= NOTABLE_SHARE_OF_CORES * self.size.cores
 
-        return [s for s in self.workload if s.is_slow and not s.is_chore and is_notable(s)]
+        return [s for s in self.workload if s.is_slow and not s.is_maintenance and is_notable(s)]
 
-    def row_crowd(self) -> Stall | None:
+    def row_contention(self) -> Stall | None:
         waiters = self.waiting(*ROW_WAITS)
         if (self._dominates(waiters) or self._is_long(waiters, self._lock_waiters)) and (
             statement := self._most_seen(waiters)
@@ -135,7 +135,7 @@ class Pressure:
             return Stall(statement, "row locks", self.mean(waiters))
         return None
 
-    def commit_crowd(self) -> Stall | None:
+    def commit_contention(self) -> Stall | None:
         brief = [s for s in self.waiting(*_COMMIT_GATES) if s.query_seconds < LONG_WAIT_SECONDS]
         waiters = [*self.waiting(*FLUSH_WAITS), *brief]
         writes = [statement for statement in self.workload if statement.wal_records]
@@ -150,11 +150,11 @@ class Pressure:
 
     def stall(self) -> Stall | None:
         """A wait that no other pattern accounts for."""
-        odd = Counter(s.wait for s in self.working if not s.wait.startswith(_EXPLAINED_WAITS))
-        for wait, _ in odd.most_common(1):
+        unexplained = Counter(s.wait for s in self.working if not s.wait.startswith(_EXPLAINED_WAITS))
+        for wait, _ in unexplained.most_common(1):
             waiters = self.waiting(wait)
             is_long = self._is_long(waiters, self._lock_waiters if wait.startswith("Lock:") else LONG_WAITERS)
-            is_crowd = self._dominates(waiters) and not (wait in _COMMIT_GATES and self.commit_crowd())
+            is_crowd = self._dominates(waiters) and not (wait in _COMMIT_GATES and self.commit_contention())
             if (is_crowd or is_long) and (statement := self._most_seen(waiters)):
                 return Stall(statement, wait, self.mean(waiters))
         return None
@@ -165,7 +165,7 @@ class Pressure:
 
     @cached_property
     def slowed(self) -> list[StatementLoad]:
-        """They do the same work as ever, and take much longer over it."""
+        """The statements that read as many blocks as usual, but take much longer."""
         return [
             s
             for s in self.workload
@@ -196,7 +196,7 @@ class Pressure:
         return sessions if takes_the_host or (is_notable and any(s not in statements for s in self.slowed)) else 0
 
     def floods(self) -> list[Stall]:
-        """For inserts and for deletes: the heaviest statement stands for all of its sort."""
+        """For inserts and for deletes: the heaviest statement represents the others."""
         found = []
         for commands in (LOADS, ("DELETE",)):
             group = [s for s in self.workload if s.command in commands and (s.rows or not s.calls)]

@@ -15,7 +15,7 @@ _GUARDING_SETTING = re.compile(
 )
 
 
-def guards_data(setting: str) -> bool:
+def protects_data(setting: str) -> bool:
     """Whether durability, backups, replication or freezing depend on it."""
     return _GUARDING_SETTING.match(setting) is not None
 

@@ -80,7 +80,7 @@ class Lock:
 
 @dataclass(frozen=True)
 class LockQueue:
-    """Everyone who waits, directly or not, for a holder that itself waits for nobody."""
+    """All sessions that wait, directly or not, for a holder that is not itself waiting."""
 
     holder: Artifact
     holder_pid: int
@@ -176,7 +176,7 @@ def find_queues(sessions: list[Session], locks: list[Lock]) -> list[LockQueue]:
                     LockQueue(Artifact(ArtifactType.PREPARED, name), pid, _all_behind(waiters, behind), seconds)
                 )
         elif holder and not holder.blocked_by:
-            # A concurrent index build waits for every older transaction, by design, and holds nobody up meanwhile.
+            # A concurrent index build waits for every older transaction, by design, and blocks nobody meanwhile.
             is_outwaited = all(w in awaited and awaited[w].type == "virtualxid" and w not in behind for w in direct)
             if is_outwaited and holder.is_active and all(by_pid[waiter].is_client for waiter in direct):
                 continue

@@ -1,4 +1,4 @@
-"""Where the database's time went in a window: from counter deltas and from sampled sessions, never from totals."""
+"""Which statements took the database's time in a window, from counter deltas and sampled sessions."""
 
 import statistics
 from collections import Counter, defaultdict
@@ -37,7 +37,7 @@ BULKY_ROWS = 5000
 SLOWDOWN = 4
 MIN_JUDGED_SECONDS = 10
 MIN_SIGHTINGS = 4
-"""A brief statement is seldom seen, and one chance sight of a wait must not cancel the work that was counted."""
+"""A brief statement is seldom sampled, and one sample in a wait must not outweigh the work that was counted."""
 
 _NOT_WORKING = ("Lock:", "LWLock:", "Timeout:", "Client:ClientRead", "IO:WAL", "IO:Wal", "IPC:SyncRep")
 
@@ -178,8 +178,8 @@ class StatementLoad:
         return self.blocks >= max(1, WASTEFUL_BLOCKS * self.calls, WASTEFUL_BLOCKS_PER_ROW * self.rows)
 
     @property
-    def is_chore(self) -> bool:
-        """A backup, maintenance or a bulk load takes long by nature, and is judged by whom it hurts."""
+    def is_maintenance(self) -> bool:
+        """A backup, maintenance or a bulk load takes long by nature, and matters only if it slows other work."""
         is_bulk_load = self.command in LOADS and (self.per_call.rows > 1 or not self.calls) and not self.is_wasteful
         is_backup = self.example is not None and protected_as(self.example) is not None
         return is_bulk_load or is_backup or self.command not in (*FETCHES, *WRITES, "CALL", "DO", "COMMIT")
@@ -307,7 +307,7 @@ def _since_it_slowed(deltas: list[tuple[int, StatementCounters]]) -> list[tuple[
 
 
 def _onset(spans: Sequence[float], first_seen: int) -> int:
-    """Where a statement's share of the time is counted from: its first sight, unless that is too recent to tell."""
+    """Where a statement's load is counted from: when it was first seen, or earlier if that is too recent."""
     first, covered = len(spans), 0.0
     while first > 0 and (first > first_seen or covered < MIN_JUDGED_SECONDS):
         first -= 1

@@ -51,7 +51,7 @@ def find_deviations(window: Window) -> list[Deviation] | None:
 
 
 def _series(readings: list[tuple[float, Reading]]) -> dict[Metric, list[float]]:
-    """Where a metric has several objects, the worst stands for it."""
+    """Where a metric has several objects, the worst value is used."""
     worst: dict[Metric, dict[float, float]] = defaultdict(dict)
     for at, reading in readings:
         worst[reading.metric][at] = max(reading.value, worst[reading.metric].get(at, reading.value))

@@ -14,7 +14,7 @@ MAX_POINTS = 120
 class Series:
     metric: Metric
     points: tuple[tuple[float, float], ...]
-    """Unix times and values. Where a metric has several objects, the worst stands for it."""
+    """Unix times and values. Where a metric has several objects, the worst value is used."""
 
     @property
     def peak(self) -> float:

@@ -1,4 +1,4 @@
-"""How a statement ran while it was well: what a call cost, and the shape of its plan."""
+"""How a statement ran before the problem: what a call cost, and the shape of its plan."""
 
 import statistics
 import time
@@ -21,7 +21,7 @@ SLICES_READ = 60
 
 
 @dataclass(frozen=True)
-class KeptPlan:
+class RecordedPlan:
     query: Artifact
     shape: tuple[str, ...]
     indexes: tuple[str, ...]
@@ -30,7 +30,7 @@ class KeptPlan:
     """The tables that it read whole, without their schemas."""
 
 
-PLANS = Stream("plans", list[KeptPlan])
+PLANS = Stream("plans", list[RecordedPlan])
 
 
 class PlanRecorder(Collector):
@@ -39,7 +39,7 @@ class PlanRecorder(Collector):
     name = "plans"
     cadence = "catalog"
     core_share = 0.0005
-    is_for_later = True
+    is_baseline_only = True
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
@@ -65,17 +65,17 @@ class PlanRecorder(Collector):
         if kept:
             history.append(PLANS, now, kept)
 
-    def _plan(self, statement: StatementLoad) -> KeptPlan:
+    def _plan(self, statement: StatementLoad) -> RecordedPlan:
         if not self.target.known_facts().can_read_data:
             raise CannotSee("a denied EXPLAIN would only fill the server's log")
         with self.target.server.read(statement.artifact.database) as reader:
             root = plan_statement(reader, statement, guesses_types=False).root
         indexes = tuple(node.fields["Index Name"] for node in root.walk() if "Index Name" in node.fields)
         scanned = tuple(node.fields["Relation Name"] for node in root.walk() if node.type == "Seq Scan")
-        return KeptPlan(statement.artifact, root.shape(), indexes, scanned)
+        return RecordedPlan(statement.artifact, root.shape(), indexes, scanned)
 
 
-def usual_plan(window: Window, query: Artifact) -> KeptPlan | None:
+def usual_plan(window: Window, query: Artifact) -> RecordedPlan | None:
     batches = window.history.read(PLANS, window.since - MEMORY_SECONDS, window.until)
     return next((plan for _, plans in reversed(batches) for plan in plans if plan.query == query), None)
 

@@ -1,4 +1,4 @@
-"""What has changed between a window's end and now, and so keeps today's catalog from speaking for that time."""
+"""What has changed since a past window ended. The current catalog may not be valid for that window."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from monitor.collectors.settings import TUNED_SETTINGS
 from monitor.db.catalog import Table
 
 WRITTEN_SHARE = 0.1
-"""Autovacuum's default line for a new ANALYZE."""
+"""Autovacuum's default threshold for a new ANALYZE."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""How much of a table is not rows that anybody can see."""
+"""How much of a table is dead rows or free space."""
 
 from monitor.collectors.relations import NOTABLE_DEAD_SHARE
 from monitor.db.catalog import Relation, Table
@@ -17,7 +17,7 @@ def dead_share(part: Relation) -> float:
     return part.dead_rows / max(1, part.dead_rows + part.live_rows)
 
 
-def may_be_hollow(table: Table) -> bool:
+def may_be_bloated(table: Table) -> bool:
     """By the counters alone. After a vacuum they show no dead rows, but few live ones for the pages."""
     return any(
         (part.dead_rows >= MIN_DEAD_ROWS and dead_share(part) >= NOTABLE_DEAD_SHARE)

@@ -64,7 +64,7 @@ class IndexDesign:
         return same_keys and by_pattern and same_method and index.predicate is None
 
     def parts_without(self, table: Table) -> list[Relation]:
-        """An invalid equal index counts as there: it needs rebuilding, not a twin."""
+        """An invalid equal index counts as there: it needs a rebuild, not a duplicate."""
         return [part for part in table.parts if not any(map(self.is_served_by, table.indexes_on(part)))]
 
 

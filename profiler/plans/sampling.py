@@ -48,7 +48,7 @@ class TableSample:
         return self.size * self._scale
 
     def can_tell(self, expected: float, counted: float) -> bool:
-        """Whether a gap between these rows of the table is more than the sample's luck."""
+        """Whether the difference between these row counts is larger than the sampling error."""
         if self._scale <= 1:
             return True
         if counted >= expected:

@@ -1,4 +1,4 @@
-"""What other people's alerts are about. The packs' names vary and mislead, so they are matched by their words."""
+"""What outside alerts are about. Their names vary between rule packs, so they are matched by their words."""
 
 import re
 from dataclasses import dataclass

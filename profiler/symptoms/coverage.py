@@ -1,12 +1,12 @@
 """What was measured and is fine, and what was asked about and was not. "Healthy" rests on this alone."""
 
-import re
 import socket
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import psutil
 
+from monitor.addresses import host_of, short_name
 from monitor.alerting.alerts import Alert
 from monitor.alerting.rules import Rule
 from monitor.collectors.disks import DiskCollector
@@ -23,7 +23,7 @@ from profiler.symptoms.detection import HINTS
 from profiler.window import Window
 
 BUSY_RATIO = 0.7
-"""The packs alert from 70% or 80% of the CPU, the memory, a disk or the connections."""
+"""Common alert rule packs fire from 70% or 80% of the CPU, the memory, a disk or the connections."""
 _OPTIONAL_SOURCES = (HostCollector, DiskCollector, LogCollector, PrometheusCollector)
 _CAPACITIES = (Metric.HOST_CPU, Metric.HOST_MEMORY, Metric.DISK_USED, Metric.CONNECTIONS_USED)
 _OF_THE_HOST = (Metric.HOST_CPU, Metric.HOST_MEMORY, Metric.HOST_IO_WAIT, Metric.DISK_USED)
@@ -73,18 +73,8 @@ def _denied_rules(watcher: Watcher, readings: list[Reading]) -> list[Rule]:
 def _unseen_rules(watcher: Watcher, denied: list[Rule]) -> Iterator[str]:
     if denied:
         yield f"The readings for {', '.join(rule.name for rule in denied)} could not be taken."
-    if closed := _closed_databases(watcher):
+    if closed := watcher.target.closed_databases():
         yield f"The tables and sequences of database {', '.join(closed)} could not be read."
-
-
-def _closed_databases(watcher: Watcher) -> list[str]:
-    target = watcher.target
-    facts = target.facts
-    return (
-        [name for name in facts.databases if name in facts.closed_databases and target.config.watches(name)]
-        if facts
-        else []
-    )
 
 
 def _question_left_by(alert: Alert, watcher: Watcher, readings: list[Reading], denied: list[Rule]) -> str | None:
@@ -96,15 +86,15 @@ def _question_left_by(alert: Alert, watcher: Watcher, readings: list[Reading], d
         return f"{alert.name} is about a database that is not watched."
     if not own and _names_another_server(alert, target.config, metrics):
         return f"{alert.name} has the labels of another server or host."
-    if not database and not _PER_DATABASE.isdisjoint(metrics) and (closed := _closed_databases(watcher)):
-        return f"{alert.name} may be about database {closed[0]}, which could not be entered."
+    if not database and not _PER_DATABASE.isdisjoint(metrics) and (closed := watcher.target.closed_databases()):
+        return f"{alert.name} may be about database {closed[0]}, to which pgmedic cannot connect."
     for metric in metrics:
         asked = [reading for reading in readings if reading.metric is metric and _is_meant(reading, alert)]
         if not asked or any(rule.metric is metric for rule in denied):
             return f"{alert.name} is about {metric}, which could not be measured."
         # Where one of our own rules holds, that is a symptom, and the search looks into it.
-        if not own and (odd := [reading for reading in asked if not _is_fine(reading, rules)]):
-            return f"{alert.name} may be right: {metric} was {metric.show(max(one.value for one in odd))}."
+        if not own and (high := [reading for reading in asked if not _is_fine(reading, rules)]):
+            return f"{alert.name} may be right: {metric} was {metric.show(max(one.value for one in high))}."
     return None
 
 
@@ -112,18 +102,16 @@ def _names_another_server(alert: Alert, config: TargetConfig, metrics: Sequence[
     """With one target, every alert is routed to it. `instance` is an exporter's address, which only proves the host."""
     if any(alert.labels.get(label, value) != value for label, value in config.match.items() if label != "instance"):
         return True
-    host = _host_in(alert.labels.get("instance", ""))
+    host = _short_host(alert.labels.get("instance", ""))
     if "instance" in config.match:
-        return host not in ("", _host_in(config.match["instance"]))
+        return host not in ("", _short_host(config.match["instance"]))
     addresses = (one.address for own in psutil.net_if_addrs().values() for one in own)
     names = ("", "localhost", config.name, address_of(config.dsn), socket.gethostname())
-    return metrics[0] in _OF_THE_HOST and host not in (*addresses, *map(_host_in, names))
+    return metrics[0] in _OF_THE_HOST and host not in (*addresses, *map(_short_host, names))
 
 
-def _host_in(address: str) -> str:
-    """An IP address, or the first part of a name."""
-    host = re.sub(r":\d+$", "", address).strip("[]").lower()
-    return host if re.fullmatch(r"[\d.]+|.*:.*", host) else host.partition(".")[0]
+def _short_host(address: str) -> str:
+    return short_name(host_of(address))
 
 
 def _is_meant(reading: Reading, alert: Alert) -> bool:
@@ -134,7 +122,7 @@ def _is_meant(reading: Reading, alert: Alert) -> bool:
 
 
 def _is_fine(reading: Reading, rules: Sequence[Rule]) -> bool:
-    """Whoever raised the alert has a line of their own, so the reading must be well under ours."""
+    """The outside alert has its own threshold, which may be lower, so the reading must be well under ours."""
     if reading.metric in _CAPACITIES:
         return reading.value < BUSY_RATIO
     if reading.metric in _PER_DATABASE:  # An object has a reading of its own once it is halfway to its limit.

@@ -6,7 +6,7 @@ import zlib
 from contextlib import closing
 from pathlib import Path
 
-from monitor.collectors.base import SETTINGS
+from monitor.history.store import SETTINGS
 
 USUAL_SETTINGS = json.loads(Path(__file__).with_name("usual_settings.json").read_text())
 """A recording holds only the settings that differ from these, so this file never changes."""

@@ -11,7 +11,7 @@ from monitor import units
 from monitor.collectors.settings import SCOPED_QUERY
 from monitor.db.connection import Reader
 from monitor.errors import QueryFailed, Refused
-from monitor.workload.protection import guards_data
+from monitor.workload.protection import protects_data
 
 RELOAD_SECONDS = 5
 
@@ -38,7 +38,7 @@ class SetSettingRunner(Runner[SetSetting]):
     def recheck(self) -> None:
         action = self.action
         self.admin.require_primary()
-        if guards_data(action.name):
+        if protects_data(action.name):
             raise Refused(f"{action.name} guards durability, backups or replication, and is never touched.")
         if not _is_untouched(action, self.admin.reader):
             raise Refused(f"{action.label} has been changed since the diagnosis: diagnose again.")

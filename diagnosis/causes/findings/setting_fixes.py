@@ -9,7 +9,7 @@ from diagnosis.fixes.actions.settings import SetSetting, SizeRange
 from diagnosis.fixes.fix import Fix
 from diagnosis.tools.resources.settings import SettingState
 from monitor.config import Manager
-from monitor.workload.protection import guards_data
+from monitor.workload.protection import protects_data
 
 # Their values are lists, which one literal does not give back.
 _LISTS = ("search_path", "temp_tablespaces", "_libraries")
@@ -65,7 +65,7 @@ def setting_fix(action: SetSetting, state: SettingState, manager: Manager, title
             cost=cost + others,
             command=_command(manager, action.name, value),
         )
-    if guards_data(action.name):
+    if protects_data(action.name):
         return fix.as_advice("it affects durability, backups or replication")
     if server.context == "postmaster" or (action.scope is None and server.source == "command line"):
         return fix.as_advice("it needs a restart")

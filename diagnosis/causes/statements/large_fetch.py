@@ -33,7 +33,7 @@ _WIDE_TYPES = ("text", "bytea", "json", "jsonb", "xml", "character varying")
 def find_large_fetches(observations: Observations) -> Iterator[Finding]:
     for cost in observations.all(StatementCost):
         statement, shape = cost.statement, observations.about(PlanShape, cost.subject.sibling(ArtifactType.PLAN))
-        if statement.command not in FETCHES or statement.is_chore or not cost.spends_time:
+        if statement.command not in FETCHES or statement.is_maintenance or not cost.spends_time:
             continue
         rows, title = statement.per_call.rows, "fetch only the rows and columns that are used, one page at a time"
         if rows >= BULKY_ROWS and (cost.is_heavy or rows * statement.rate >= MIN_ROWS_PER_SECOND * cost.load_scale):

@@ -67,7 +67,7 @@ def _fixes(observations: Observations, cost: StatementCost, shape: PlanShape | N
     vacuum = replace(vacuum_fix(cost.subject.database, table.name, table.oid, rows), is_follow_up=True)
     vacuum = unless_held(vacuum, observations, cost.subject.database)
     last_seen = [session for _, sample in observations.window.samples[-1:] for session in sample.sessions]
-    is_running = any(session.is_active and session.statement == cost.subject for session in last_seen)
+    is_running = any(session.is_active and cost.statement.is_known_as(session.statement) for session in last_seen)
     return (_FIX, vacuum) if is_running or not cost.statement.calls else (vacuum, _FIX)
 
 

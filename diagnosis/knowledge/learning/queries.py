@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from diagnosis.knowledge.learning.sections import Block
-from monitor.db.guard.known import reaches_into_the_server
+from monitor.db.guard.known import has_side_effects
 from monitor.db.guard.references import query_references
 from monitor.errors import CannotSee
 from monitor.sql import parser
@@ -54,4 +54,4 @@ def _only_reads(query: str) -> bool:
     calls = references.of_sort("function")
     has_blanks = parameter_numbers(query) or re.search(r"'<[^']*>'|\{\{|\$\{|\.\.\.", query)
     is_of_the_server = references.of_sort("relation") or any(name.startswith("pg_") for name in calls)
-    return bool(is_of_the_server) and not has_blanks and not any(map(reaches_into_the_server, calls))
+    return bool(is_of_the_server) and not has_blanks and not any(map(has_side_effects, calls))

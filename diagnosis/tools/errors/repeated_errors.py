@@ -129,7 +129,7 @@ def _unlogged(context: ToolContext) -> list[tuple[LogEntry, float]]:
     if window.series(Metric.LOG_ERRORS) or not any(statement.calls for statement in window.workload):
         return []
     for statement in window.workload:
-        if statement.calls or len(statement.finished_durations) < MIN_ERRORS or statement.is_chore:
+        if statement.calls or len(statement.finished_durations) < MIN_ERRORS or statement.is_maintenance:
             continue
         message = "the statement fails, and pgmedic cannot read the log that would say why"
         try:

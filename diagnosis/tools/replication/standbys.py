@@ -9,7 +9,7 @@ from diagnosis.tools.context import ToolContext
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType, setting_artifact
-from monitor.collectors.wal import WAL, Follower
+from monitor.collectors.wal import WAL, WalConsumer
 from monitor.errors import CannotSee
 from monitor.signals import Metric, Sign
 from monitor.sql.identity import fingerprint
@@ -23,7 +23,7 @@ _HELD_BY_READERS = re.compile(r"RecoveryConflict|relation|BufferPin")
 
 @dataclass(frozen=True)
 class ReplicationProgress(Observation):
-    follower: Follower
+    follower: WalConsumer
     """As last seen."""
     budget_bytes: float
     is_moving: bool

@@ -12,7 +12,7 @@ from monitor.collectors.disks import MOUNTS, Mount
 from monitor.collectors.relations import RELATIONS
 from monitor.db.connection import Query
 from monitor.errors import CannotSee
-from monitor.host.samples import Delay, Outsider
+from monitor.host.samples import CompetingProgram, Delay
 from monitor.signals import Sign
 
 STEADY_SHARE = 0.5
@@ -31,7 +31,7 @@ _CONTENTS_QUERY = Query("disk_contents", _Content)
 
 @dataclass(frozen=True)
 class CompetingProcess(Observation):
-    program: Outsider
+    program: CompetingProgram
     """As last seen, with its mean share and delay."""
     is_steady: bool
     """It delayed the server in most readings from its first to its last, and not in just one of many."""

@@ -11,7 +11,7 @@ from monitor.history.store import Change
 from monitor.signals import Sign
 from monitor.sql.names import names_in
 from monitor.sql.tokens import tokens_of
-from profiler.baselines.usual_plans import KeptPlan, usual_plan
+from profiler.baselines.usual_plans import RecordedPlan, usual_plan
 from profiler.graph.artifact_graph import Edge
 
 
@@ -20,7 +20,7 @@ class StatementChanges(Observation):
     definitions: tuple[DefinitionChange, ...]
     """Of what the statement names or reads, the newest last."""
     settings: tuple[Change, ...]
-    plan_before: KeptPlan | None
+    plan_before: RecordedPlan | None
     shape_now: tuple[str, ...] | None
     lost_indexes: tuple[str, ...]
     """Those of the earlier plan that are gone or invalid."""

@@ -134,7 +134,7 @@ def _contended_table(context: ToolContext, pressure: Pressure, query: Artifact, 
 def inspect_row_waits(context: ToolContext, query: Artifact) -> RowLockWaits:
     """Counts the sessions that wait for rows which keep changing hands, and finds the table that has those rows."""
     pressure = _pressure(context, Metric.ROW_WAITERS, query)
-    stall = pressure.row_crowd()
+    stall = pressure.row_contention()
     crowd = RowLockWaits(query, stall, _contended_table(context, pressure, query, *ROW_WAITS) if stall else None)
     if crowd.leads_to:
         context.link(query, Edge.BLOCKS, crowd.leads_to)
@@ -145,7 +145,7 @@ def inspect_row_waits(context: ToolContext, query: Artifact) -> RowLockWaits:
 @tool(ArtifactType.QUERY)
 def inspect_commits(context: ToolContext, query: Artifact) -> CommitWaits:
     """Counts the sessions whose tiny transactions queue to commit."""
-    stall = _pressure(context, Metric.COMMIT_WAITERS, query).commit_crowd()
+    stall = _pressure(context, Metric.COMMIT_WAITERS, query).commit_contention()
     is_delayed = stall and any(label.startswith(_FLUSH_GOVERNOR) for label in context.description.tuned_settings)
     crowd = CommitWaits(query, stall, setting_artifact(_FLUSH_GOVERNOR) if is_delayed else None)
     context.saw(query, crowd.summary)

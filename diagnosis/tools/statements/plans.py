@@ -10,7 +10,7 @@ from monitor.signals import Sign
 from profiler.graph.artifact_graph import Edge
 from profiler.plans.accesses import Access
 from profiler.plans.conditions import Test
-from profiler.plans.dead_space import may_be_hollow
+from profiler.plans.dead_space import may_be_bloated
 from profiler.plans.explain import Plan, PlanNode, bears_on_plans
 from profiler.plans.multipliers import per_row_parts
 
@@ -71,7 +71,7 @@ def explain_statement(context: ToolContext, plan: Artifact) -> PlanShape:
     shape = PlanShape(plan, planned.plan, tuple(planned.accesses), tuple(joins), is_tuned)
     context.saw(plan, shape.summary)
     for access in planned.accesses:
-        table, is_mostly_empty = table_artifact(access.table.relation, plan.database), may_be_hollow(access.table)
+        table, is_mostly_empty = table_artifact(access.table.relation, plan.database), may_be_bloated(access.table)
         context.link(
             plan, Edge.READS, table, *signs_if({Sign.HOLDS_DEAD_SPACE: is_mostly_empty}), share=access.cost_share
         )

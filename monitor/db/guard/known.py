@@ -58,7 +58,7 @@ def _is_listed(name: str, extension: str | None) -> bool:
     return bool(_ORDINARY.fullmatch(name) or _MONITORING.fullmatch(name))
 
 
-def reaches_into_the_server(name: str) -> bool:
-    """By its name alone, for where there is no server to ask. The guard still has the last word."""
+def has_side_effects(name: str) -> bool:
+    """By its name alone, for where there is no server to ask. The guard still checks it before it runs."""
     is_the_servers = name.startswith(("pg_", "lo_")) or "_to_xml" in name or name in _CHANGING
     return is_the_servers and not _is_listed(name, None) and not _is_listed(name, "pg_stat_statements")

@@ -6,7 +6,7 @@ from daemon.config import validate_config
 from daemon.replay.servers.cluster import Standby
 from daemon.silences.weekly_window import WeeklyWindow
 from monitor.errors import Refused, UsageError
-from monitor.workload.protection import guards_data
+from monitor.workload.protection import protects_data
 from reports.markdown import render_report
 from tests import faults
 from tests.harness import QUICK, Database, act, command, diagnose, wait_for
@@ -51,7 +51,7 @@ def test_a_mistake_in_a_guard_is_named(fixes, message):
 def test_durability_is_never_a_fix():
     guarded = ["fsync", "synchronous_commit", "synchronous_standby_names", "full_page_writes", "archive_command"]
 
-    assert [name for name in (*guarded, "max_wal_size", "work_mem", "commit_delay") if guards_data(name)] == guarded
+    assert [name for name in (*guarded, "max_wal_size", "work_mem", "commit_delay") if protects_data(name)] == guarded
 
 
 @pytest.mark.slow

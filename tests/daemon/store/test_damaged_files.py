@@ -74,7 +74,7 @@ def test_a_renewal_that_fails_is_finished_before_the_next_use(stack, state_dir):
     with file.write() as db:
         db.execute("INSERT INTO t VALUES (1)")
 
-    assert (file.renewals, len(sqlite.set_aside_in(state_dir))) == (1, 1)
+    assert (file.renewals, len(sqlite.damaged_files_in(state_dir))) == (1, 1)
 
 
 def test_after_the_clock_is_set_back_an_old_incident_takes_no_new_alert_and_stays_due():
