@@ -44,7 +44,7 @@ class WalConsumer:
 
 @dataclass(frozen=True)
 class WalSample:
-    consumers: tuple[WalConsumer, ...]
+    followers: tuple[WalConsumer, ...]
     budget_bytes: float
     promoted_at: float | None
     sees_standbys: bool = True

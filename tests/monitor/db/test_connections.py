@@ -141,7 +141,7 @@ def test_forty_databases_are_read_in_turn_within_four_connections(own_cluster, n
     monkeypatch.setattr(base, "ROUND_SECONDS", 0)
     collector = RelationCollector(watcher.target)
     collector.collect(1)
-    assert "wait for their turn" in str(collector.blind_spots[0])
+    assert "have not been read yet" in str(collector.blind_spots[0])
     for moment in range(2, 42):
         collector.collect(moment)
     assert collector.blind_spots == []
