@@ -5,7 +5,7 @@ WITH_MODELS := .venv/with-models
 # The quick tests mostly wait for a server, so there are more workers than cores.
 PARALLEL := --numprocesses 3 --dist worksteal
 
-.PHONY: demo test test-all test-models experts lint docs benchmark corpus leaderboard footprint clean
+.PHONY: demo test test-all test-models experts lint docs generated benchmark corpus leaderboard footprint clean
 
 demo: $(READY)
 	@$(BIN)/daemon demo
@@ -30,6 +30,9 @@ lint: $(READY)
 
 docs: $(READY)
 	$(BIN)/python docs/generate.py
+
+generated: docs
+	$(BIN)/python -m tests.recordings
 
 benchmark: $(READY)
 	$(BIN)/python -m benchmarks.reaction

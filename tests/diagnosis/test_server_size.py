@@ -8,7 +8,7 @@ from diagnosis.causes.statements.temp_spill import largest_work_mem
 from diagnosis.tools.statements.costs import StatementCost
 from monitor.alerting.rules import RuleEngine, configured_rules
 from monitor.artifacts import Artifact, ArtifactType
-from monitor.config import RuleConfig
+from monitor.config import HistoryConfig, RuleConfig
 from monitor.history.store import SETTINGS, HistoryFile
 from monitor.host.samples import HOST, HostSample, is_disk_saturated
 from monitor.host.server_size import ServerSize
@@ -43,8 +43,8 @@ def pressure(statement, size):
         (None, 64 * GB, 64, 4),
     ],
 )
-def test_cores_are_measured_or_else_estimated_from_shared_buffers(state_dir, host, buffer_bytes, cores, load_scale):
-    history, now = HistoryFile(state_dir, 3600).of("prod"), time.time()
+def test_cores_are_measured_or_else_estimated_from_shared_buffers(tmp_path, host, buffer_bytes, cores, load_scale):
+    history, now = HistoryFile(tmp_path / "history.db", HistoryConfig()).of("prod"), time.time()
     history.keep_versions(SETTINGS, now, [("shared_buffers", str(buffer_bytes // 8192)), ("max_wal_size", "8192")])
     if host:
         history.append(HOST, now, host)

@@ -1,18 +1,23 @@
 """What the kinds of wrong data share: their steps, and how a tested explanation becomes a finding."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import wraps
 
 from diagnosis.causes.findings import CauseKind, Finding, cause
 from diagnosis.causes.findings.data_choice import Choice, choose, settles
 from diagnosis.fixes.fix import Fix, by_hand
 from diagnosis.knowledge.chunks import Step
+from diagnosis.tools.context import ToolContext
 from diagnosis.tools.data.checks import SYMPTOMS
-from diagnosis.tools.data.trials import Trials, outcome_of
+from diagnosis.tools.data.trials import Trials, outcome_of, run_trials
 from diagnosis.tools.observations import Observations
+from diagnosis.tools.registry import Tool, tool
 from monitor.artifacts import Artifact, ArtifactType, metric_artifact
 from monitor.signals import Metric, Sign, Signal
+from profiler.data.anomalies.examined_table import ExaminedTable
 from profiler.data.case import Concern
 from profiler.data.corrections.suspicions import Suspicion
+from profiler.data.lineage.datasets import Field
 
 IMPACT = 0.5
 """In sessions, to rank beside operational causes: an outage comes first."""
@@ -100,13 +105,32 @@ def _errors_of(observations: Observations, concern: Concern) -> list[Artifact]:
     return [metric_artifact(Metric.LOG_ERRORS), metric_artifact(Metric.ROLLBACKS)] if is_all else []
 
 
-def data_cause(
-    *, knowledge: str, flaws: tuple[Signal, ...], steps: tuple[Step, ...], avoid: str
-) -> Callable[[Advice], CauseKind]:
-    """Makes a kind of wrong data, which reports the suspicions with one of these `flaws` that a trial has borne out.
+def column_detector(detect: Callable[[ExaminedTable, Field], Iterable[Suspicion]]) -> Tool:
+    """Makes a tool that calls `detect` for each column of a table that a failing check reads, and tests its suspicions."""
 
-    It decorates the function that says what to do when pgmedic has no repair to offer.
+    @wraps(detect)
+    def run(context: ToolContext, table: Artifact) -> Trials:
+        with context.pipeline(table) as pipeline:
+            if not pipeline.concerns_of(table.name):
+                return Trials(table, (), (), 0)
+            examined = pipeline.examined(table.name)
+            columns = [examined.table.columns[name] for name in sorted(examined.wanted) if examined.sample.has(name)]
+            context.saw(table)
+            return run_trials(context, pipeline, table, [one for column in columns for one in detect(examined, column)])
+
+    return tool(ArtifactType.TABLE, needs=Sign.IN_PIPELINE)(run)
+
+
+def data_cause(
+    *, knowledge: str, flaws: tuple[Signal, ...], avoid: str, steps: tuple[Step, ...] = (), detector: Tool | None = None
+) -> Callable[[Advice], CauseKind]:
+    """Makes a kind of wrong data, which reports the suspicions with one of these `flaws` that a trial has proved.
+
+    It decorates the function that says what to do when pgmedic has no repair to offer. The `detector` samples every
+    table upstream, so it runs once the recorded anomalies have been tried.
     """
+    if detector:
+        steps += (Step(detector.name, ArtifactType.TABLE, detector.usage, Sign.IN_PIPELINE, is_last_resort=True),)
 
     def register(advice: Advice) -> CauseKind:
         define = cause(knowledge=knowledge, signals=flaws, steps=(*TRACE_THE_DATA, *steps), module=advice.__module__)
