@@ -106,7 +106,7 @@ def _errors_of(observations: Observations, concern: Concern) -> list[Artifact]:
 
 
 def column_detector(detect: Callable[[ExaminedTable, Field], Iterable[Suspicion]]) -> Tool:
-    """Makes a tool that calls `detect` for each column of a table that a failing check reads, and tests its suspicions."""
+    """Makes a tool that calls `detect` for each column that a failing check reads, and tests its suspicions."""
 
     @wraps(detect)
     def run(context: ToolContext, table: Artifact) -> Trials:
