@@ -24,7 +24,7 @@ DBT = ("dbt-core<1.12", "dbt-postgres")
 
 
 @pytest.fixture(autouse=True)
-def own_surroundings(monkeypatch, tmp_path):
+def clean_environment(monkeypatch, tmp_path):
     """Nothing of the developer's own set-up may reach a test."""
     of_libpq = [name for name in os.environ if name.startswith("PG") and not name.startswith("PGMEDIC")]
     of_systemd = ["NOTIFY_SOCKET", "CREDENTIALS_DIRECTORY", "JOURNAL_STREAM"]
@@ -110,6 +110,18 @@ def open_runtime(stack, state_dir):
     def create(db, **sections):
         runtime = Runtime(configure(db, state_dir, **sections), ("daemon", ""), threading.Event())
         return stack.enter_context(closing(runtime))
+
+    return create
+
+
+@pytest.fixture
+def watch(open_runtime):
+    """Gives a watcher that has read everything once."""
+
+    def create(db, **target):
+        watcher = open_runtime(db, target=target).handlers["prod"].watcher
+        watcher.collect()
+        return watcher
 
     return create
 

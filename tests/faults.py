@@ -23,13 +23,13 @@ BATCH_JOIN = "SELECT count(*) FROM shipments h JOIN scans s USING (code) WHERE h
 
 def missing_index(db):
     db.run(ORDERS)
-    return db.load("SELECT * FROM orders WHERE customer = %s", lambda chance: [chance.randrange(20000)])
+    return db.load("SELECT * FROM orders WHERE customer = %s", lambda chance: [chance.randrange(20000)], clients=1)
 
 
 def invalid_index(db):
     db.run(f"{ORDERS}; CREATE INDEX by_customer ON orders (customer)")
     db.run("UPDATE pg_index SET indisvalid = false WHERE indexrelid = 'by_customer'::regclass", role="postgres")
-    return db.load("SELECT * FROM orders WHERE customer = %s", lambda chance: [chance.randrange(20000)])
+    return db.load("SELECT * FROM orders WHERE customer = %s", lambda chance: [chance.randrange(20000)], clients=1)
 
 
 def redundant_indexes(db):
@@ -48,7 +48,7 @@ def new_batch(db):
 
 def stale_statistics(db):
     new_batch(db)
-    return db.load(BATCH_JOIN.format(77))
+    return db.load(BATCH_JOIN.format(77), clients=1)
 
 
 @dataclass

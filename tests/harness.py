@@ -23,6 +23,7 @@ from daemon.config import validate_config
 from daemon.incidents.requests import Act, Diagnose
 from daemon.replay.servers.load import Load
 from monitor.collectors.pressure import PressureCollector
+from tests import forked
 
 log = logging.getLogger(__name__)
 
@@ -163,6 +164,8 @@ def named(incident):
 def command(*arguments, on_any_host=True, **options):
     if on_any_host and "--dsn" in arguments and "--config" not in arguments:
         arguments = (*arguments, "--config", ANY_HOST)
+    if set(options) <= {"cwd"}:
+        return forked.run(list(map(str, arguments)), **options)
     return subprocess.run([*PROGRAM, *map(str, arguments)], capture_output=True, text=True, check=False, **options)
 
 

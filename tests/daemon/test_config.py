@@ -41,7 +41,7 @@ def load(tmp_path):
         ('[llm]\nbase_url = "http://127.0.0.1:1"\nmodel = "m"\napi_key_file = "absent"', "correct llm.api_key_file"),
     ],
 )
-def test_a_mistake_gets_one_sentence_with_its_cure(load, text, cure):
+def test_a_mistake_gets_one_sentence_with_advice(load, text, cure):
     with pytest.raises(UsageError) as raised:
         load(text)
 

@@ -13,7 +13,7 @@ input("grown\\n")
 """
 
 
-def test_a_sleeper_that_wakes_is_read_afresh_and_one_that_ends_is_dropped():
+def test_a_process_that_wakes_is_read_again_and_one_that_ends_is_dropped():
     command = [sys.executable, "-uc", GROWS_WHEN_TOLD]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as child:
         child.stdout.readline()

@@ -16,7 +16,7 @@ from tests.harness import diagnose
 )
 def test_a_blamed_statement_says_who_sent_it(db, open_runtime, comment, tags):
     db.run(faults.ORDERS)
-    db.load(f"SELECT * FROM orders WHERE customer = 5 {comment}", setup="SET application_name = 'checkout'")
+    db.load(f"SELECT * FROM orders WHERE customer = 5 {comment}", setup="SET application_name = 'checkout'", clients=1)
 
     incident = diagnose(open_runtime(db))
 

@@ -98,7 +98,7 @@ def test_an_acknowledged_alert_outlives_a_kill(db, run_service):
     ],
     ids=["password", "database", "down", "unencoded", "no scheme"],
 )
-def test_a_wrong_dsn_gets_its_cure(cluster, dsn, status, cure):
+def test_a_wrong_dsn_gets_advice(cluster, dsn, status, cure):
     dsn = dsn.format(port=cluster.port, password=cluster.password, closed=free_port())
 
     assert cure in one_sentence(command("diagnose", "--dsn", dsn, "--watch", 0), status, secret="hunter2")
@@ -120,7 +120,7 @@ def test_a_missing_grant_is_never_called_healthy(db):
     assert "GRANT pg_monitor TO app;" in one_sentence(result, 3)
 
 
-def test_a_port_in_use_gets_its_cure(db):
+def test_a_port_in_use_gets_advice(db):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         result = command("run", "--dsn", db.dsn, "--listen", f"127.0.0.1:{taken.getsockname()[1]}")
 

@@ -1,23 +1,19 @@
-"""Runs the command line, and kills it outright as it is about to journal an event: killed.py EVENT NTH ARGUMENTS."""
+"""Kills the process outright as it is about to write an event to the journal."""
 
 import os
 import signal
-import sys
 
-from daemon.cli import main
 from daemon.store.journal import Journal
 
-event, left = sys.argv.pop(1), int(sys.argv.pop(1))
-add = Journal.add
 
+def die_before(event, nth):
+    add = Journal.add
 
-def add_or_die(journal, incident_id, cause, fix_id, what, detail=""):
-    global left
-    left -= what == event
-    if not left:
-        os.kill(os.getpid(), signal.SIGKILL)
-    add(journal, incident_id, cause, fix_id, what, detail)
+    def add_or_die(journal, incident_id, cause, fix_id, what, detail=""):
+        nonlocal nth
+        nth -= what == event
+        if not nth:
+            os.kill(os.getpid(), signal.SIGKILL)
+        add(journal, incident_id, cause, fix_id, what, detail)
 
-
-Journal.add = add_or_die
-main()
+    Journal.add = add_or_die

@@ -94,8 +94,9 @@ def test_an_index_that_does_not_help_is_taken_back(db, open_runtime):
     assert (fix_of(incident).outcome, incident.status, db.indexes()) == ("undone", "diagnosed", [])
     assert "no faster" in fix_of(incident).result
     assert incident.causes[0].certainty == "suspected"
-    again = [cause for cause in diagnose(runtime, apply="all").causes if cause.kind == "missing_index"]
-    assert [cause for cause in again if cause.certainty == "confirmed" or cause.fix.applied_at] == []
+    again = diagnose(runtime, apply="all")
+    assert {cause.certainty for cause in again.causes} == {"suspected"}
+    assert ([fix for fix in again.fixes if fix.applied_at], db.indexes()) == ([], [])
 
 
 @pytest.mark.slow

@@ -2,16 +2,14 @@
 
 import signal
 import subprocess
-import sys
-from pathlib import Path
+from functools import partial
 
 import pytest
 
-from tests import faults
+from tests import faults, forked
+from tests.daemon.remedy.killed import die_before
 from tests.diagnosis.wrong_data.shop import IN_CENTS, MATCHES_BANK, look, open_shop, rows_of
 from tests.harness import PROGRAM, act, diagnose, wait_for
-
-pytestmark = pytest.mark.slow
 
 INVALID = "SELECT count(*) FROM pg_index WHERE NOT indisvalid"
 BUILD_WAITS = "SELECT count(*) FROM pg_stat_progress_create_index WHERE lockers_total > 0"
@@ -20,9 +18,8 @@ BUILD_WAITS = "SELECT count(*) FROM pg_stat_progress_create_index WHERE lockers_
 @pytest.fixture
 def killed(config_file):
     def run(event, nth, verb, incident, check=""):
-        file = config_file(check)
-        program = [sys.executable, Path(__file__).with_name("killed.py"), event, str(nth)]
-        done = subprocess.run([*program, verb, incident.id, "1", "--config", file], capture_output=True, text=True)
+        arguments = [verb, incident.id, "1", "--config", str(config_file(check))]
+        done = forked.run(arguments, before=partial(die_before, event, nth))
         assert done.returncode == -signal.SIGKILL, done.stderr
 
     return run
@@ -82,7 +79,7 @@ def test_a_kill_in_the_middle_of_a_build_leaves_no_invalid_index(db, open_runtim
     assert (recovered(runtime, incident).outcome, db.indexes()) == ("failed", [])
 
 
-@pytest.mark.parametrize("is_rebuild", [False, True])
+@pytest.mark.parametrize("is_rebuild", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_connection_that_is_lost_in_a_build(db, open_runtime, is_rebuild):
     faults.invalid_index(db) if is_rebuild else faults.missing_index(db)
     runtime, before = open_runtime(db), db.indexes()

@@ -198,7 +198,7 @@ def test_a_recurrence_says_so_and_waits_for_the_cool_down_and_the_rate_limit(db,
 
 
 @pytest.mark.slow
-def test_an_index_is_not_built_unasked_just_after_others_were_dropped(db, open_runtime):
+def test_an_index_is_not_built_automatically_just_after_others_were_dropped(db, open_runtime):
     writes = faults.redundant_indexes(db)
     runtime = open_runtime(db, fixes={"cool_down": 0})
     assert fix_of(diagnose(runtime, watch=3, apply="all")).outcome == "verified"

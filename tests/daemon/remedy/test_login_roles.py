@@ -33,7 +33,8 @@ def test_work_mem_is_offered_to_the_login_role(db, as_web, open_runtime):
 
     incident = diagnose(open_runtime(db))
 
-    (statement,) = next(cause for cause in incident.causes if cause.kind == "temp_spill").fix.statements
+    assert [cause.kind for cause in incident.causes] == ["temp_spill"]
+    (statement,) = incident.causes[0].fix.statements
     assert statement.startswith('ALTER ROLE "web" SET work_mem')
 
 

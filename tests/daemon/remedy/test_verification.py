@@ -3,6 +3,7 @@
 import pytest
 
 from daemon.remedy.side_effects import Timings
+from monitor.errors import Refused
 from monitor.workload.statements import StatementCounters
 from reports.markdown import render_report
 from tests import faults
@@ -40,6 +41,7 @@ def test_what_counts_as_worse(before, after, is_worse):
 
 
 @pytest.mark.slow
+@pytest.mark.needs_idle_machine
 def test_an_index_that_makes_writes_worse_is_taken_back_until_a_person_accepts_that(db, open_runtime):
     db.run(f"""{faults.ORDERS}; CREATE SEQUENCE ids START 1000000;
                CREATE FUNCTION digest(text) RETURNS text IMMUTABLE
@@ -54,13 +56,14 @@ def test_an_index_that_makes_writes_worse_is_taken_back_until_a_person_accepts_t
     assert (fix_of(incident).outcome, incident.causes[0].certainty, db.indexes()) == ("undone", "confirmed", [])
     assert "times as fast. But query:" in fix_of(incident).result
     (priced,) = incident.causes[0].other_fixes
-    with pytest.raises(Exception, match=f"approve fix {priced.id}"):
+    with pytest.raises(Refused, match=f"approve fix {priced.id}"):
         act(runtime, "approve", incident, fix_id=fix_of(incident).id)
     accepted = fix_of(act(runtime, "approve", incident, fix_id=priced.id))
     assert (accepted.outcome, "Its price was accepted" in accepted.result) == ("verified", True)
 
 
 @pytest.mark.slow
+@pytest.mark.needs_idle_machine
 def test_a_queue_that_forms_again_behind_a_new_pid_has_not_cleared(db, open_runtime):
     db.run("CREATE TABLE accounts (id int)")
     db.session("BEGIN", "LOCK accounts", application="migrate")
@@ -86,6 +89,7 @@ def test_a_queue_that_forms_again_behind_a_new_pid_has_not_cleared(db, open_runt
 
 
 @pytest.mark.slow
+@pytest.mark.needs_idle_machine
 def test_load_that_stops_in_the_middle_of_the_measurement_verifies_nothing(db, open_runtime):
     load = faults.missing_index(db)
     runtime = open_runtime(db, fixes={"verify_within": 3})
@@ -105,6 +109,7 @@ def test_load_that_stops_in_the_middle_of_the_measurement_verifies_nothing(db, o
 
 
 @pytest.mark.slow
+@pytest.mark.needs_idle_machine
 def test_an_index_from_the_teams_own_migration_is_verified_with_no_fixing_role(db, start_service):
     faults.missing_index(db)
     sections = QUICK | {"monitor": QUICK["monitor"] | {"catalog_interval": 2}}
@@ -116,11 +121,12 @@ def test_an_index_from_the_teams_own_migration_is_verified_with_no_fixing_role(d
     incident = service.wait_for(lambda incident: incident.fixes[0].outcome != "proposed")
     assert (fix_of(incident).outcome, fix_of(incident).is_foreign) == ("verified", True)
     assert "Somebody else applied it: public.theirs was built." in render_report(incident)
-    with pytest.raises(Exception, match="theirs to undo"):
+    with pytest.raises(Refused, match="theirs to undo"):
         act(service.runtime, "undo", incident)
 
 
 @pytest.mark.slow
+@pytest.mark.needs_idle_machine
 def test_a_cause_that_a_lock_queue_was_hiding_is_found_and_fixed_next(db, open_runtime):
     db.run(faults.ORDERS)
     holder = db.session("BEGIN", "LOCK orders", application="migrate")
@@ -138,7 +144,8 @@ def test_a_cause_that_a_lock_queue_was_hiding_is_found_and_fixed_next(db, open_r
 
 
 @pytest.mark.slow
-def test_a_remedy_that_does_not_help_gives_way_to_the_next(db, open_runtime):
+@pytest.mark.needs_idle_machine
+def test_a_fix_that_does_not_help_gives_way_to_the_next(db, open_runtime):
     db.run("CREATE TABLE accounts (id int)")
     stubborn = """DO $$ BEGIN LOCK accounts;
                   LOOP BEGIN PERFORM pg_sleep(9); EXCEPTION WHEN query_canceled THEN END; END LOOP; END $$"""
@@ -157,7 +164,8 @@ def test_a_remedy_that_does_not_help_gives_way_to_the_next(db, open_runtime):
 
 
 @pytest.mark.slow
-def test_a_rejected_cause_is_searched_without_and_never_fixed_unasked_again(db, open_runtime, config_file):
+@pytest.mark.needs_idle_machine
+def test_a_rejected_cause_is_searched_without_and_never_fixed_automatically_again(db, open_runtime, config_file):
     faults.stale_statistics(db)
     runtime = open_runtime(db)
     incident = diagnose(runtime)

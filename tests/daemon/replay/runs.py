@@ -30,9 +30,3 @@ def board(folder):
 
 def rows(folder):
     return {row["agent"]: row for row in board(folder)["rows"]}
-
-
-def blamed(episode):
-    """Other work on the machine is a true finding, and none of a test's business."""
-    is_wanted = "external_load" in episode.task
-    return [cause for cause in episode.incident.causes if (cause.kind == "external_load") == is_wanted]

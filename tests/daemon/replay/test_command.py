@@ -14,6 +14,7 @@ TASK = "core/blocking_session/idle_reader_ahead_of_a_migration"
 
 
 @pytest.mark.slow
+@pytest.mark.needs_idle_machine
 def test_one_task_is_played_fixed_and_written_out(tmp_path):
     (tmp_path / "tasks.jsonl").write_text(json.dumps({"task": TASK}))
 

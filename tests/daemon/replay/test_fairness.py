@@ -87,7 +87,7 @@ def with_a_judge_that_fails():
 
 
 @pytest.mark.slow
-def test_a_failure_while_fixing_leaves_the_rivals_their_scores():
+def test_a_failure_while_fixing_leaves_the_other_agents_their_scores():
     own, idle = alone(with_a_judge_that_fails)
 
     assert (own.failure, own.is_cut_off, own.scores.rc1, "judge is gone" in own.problem) == ("crash", True, False, True)

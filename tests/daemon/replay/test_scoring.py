@@ -153,7 +153,7 @@ def test_publishing_replaces_one_part_of_the_page_and_nothing_else(tmp_path):
     assert with_tables(once, "corpus", board, ("Standings",)) == once
 
 
-def test_a_miss_is_listed_however_many_right_answers_were_mended_by_hand(tmp_path):
+def test_a_miss_is_listed_however_many_right_answers_were_fixed_by_hand(tmp_path):
     right, played = answer(INDEX, inspected=["query:1", "table:a"]), {"seed": 0, "agent": "a", "took_hold": True}
     by_hand = score(right, [SCAN]).model_copy(update={"fix": True, "healed": False})
     episodes = [Episode(task=f"t{n}", **played, incident=right, scores=by_hand) for n in range(70)]

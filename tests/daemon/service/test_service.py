@@ -21,14 +21,14 @@ GUARDED = {"listen": "127.0.0.1:0", "token": "open-sesame"}
         (faults.stale_statistics, "stale_statistics"),
     ],
 )
-def test_a_fault_is_noticed_explained_fixed_and_verified_unasked(db, start_service, fault, kind):
+def test_a_fault_is_noticed_explained_fixed_and_verified_automatically(db, start_service, fault, kind):
     fault(db)
     service = start_service(db, **QUICK, fixes={"apply": "all"}, server=GUARDED)
 
     incident = service.wait_for(lambda incident: incident.status == "resolved")
 
     assert (incident.causes[0].kind, incident.causes[0].fix.outcome) == (kind, "verified")
-    assert all(alert.is_own for alert in incident.alerts)
+    assert {alert.is_own for alert in incident.alerts} == {True}
     assert "pgmedic_alerts_received_total 0.0" not in service.http("/metrics")[1]
     wait_for(lambda: "**Fix (verified):**" in service.runtime.store.report_path(incident.id).read_text())
     service.wait_for(lambda incident: {alert.status for alert in incident.alerts} == {"resolved"})
@@ -36,6 +36,7 @@ def test_a_fault_is_noticed_explained_fixed_and_verified_unasked(db, start_servi
 
 
 @pytest.mark.slow
+@pytest.mark.needs_idle_machine
 def test_a_busy_but_healthy_server_opens_no_incident(db, bin_dir, start_service, stack):
     pgbench, dsn = bin_dir / "pgbench", db.cluster.dsn(db.name, "app")
     subprocess.run([pgbench, "--initialize", "--quiet", "--scale=8", dsn], check=True, capture_output=True)

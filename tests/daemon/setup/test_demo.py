@@ -21,6 +21,7 @@ def is_gone(process):
 
 
 @pytest.mark.slow
+@pytest.mark.needs_idle_machine
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "kill -9"])
 def test_an_interrupted_demo_leaves_nothing_behind(ending):
     with subprocess.Popen([*PROGRAM, "demo"], stderr=subprocess.PIPE, text=True, start_new_session=True) as demo:
@@ -35,6 +36,7 @@ def test_an_interrupted_demo_leaves_nothing_behind(ending):
 
 
 @pytest.mark.slow
+@pytest.mark.needs_idle_machine
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_demo_works_outside_the_checkout(tmp_path, source):

@@ -119,20 +119,26 @@ def test_stale_statistics_are_found_and_no_index_is_offered(db, open_runtime):
 
     assert sorted(named(incident)) == [("stale_statistics", f"table:public.{name}") for name in ("scans", "shipments")]
     assert {cause.certainty for cause in incident.causes} == {"suspected"}
-    assert all(statement.startswith("ANALYZE") for statement in incident.causes[0].fix.statements)
+    assert {statement.split()[0] for statement in incident.causes[0].fix.statements} == {"ANALYZE"}
 
 
 def test_a_tables_everyday_changes_are_not_blamed_for_its_missing_index(db, open_runtime):
     db.run(f"{faults.ORDERS}; ALTER TABLE orders ADD state text DEFAULT 'done'; CREATE INDEX ON orders (state)")
     db.run("ANALYZE orders; INSERT INTO orders SELECT n, n % 20000 FROM generate_series(200001, 210000) n")
-    db.load("SELECT * FROM orders WHERE state = 'done' AND customer = %s", lambda chance: [chance.randrange(20000)])
+    db.load(
+        "SELECT * FROM orders WHERE state = 'done' AND customer = %s",
+        lambda chance: [chance.randrange(20000)],
+        clients=1,
+    )
 
     assert named(diagnose(open_runtime(db), watch=2.5)) == [("missing_index", "table:public.orders")]
 
 
 def test_a_list_of_unseen_length_confirms_no_index(db, open_runtime):
     db.run(faults.ORDERS)
-    db.load("SELECT sum(id) FROM orders WHERE customer = ANY (%s::int[])", lambda chance: [list(range(19000))])
+    db.load(
+        "SELECT sum(id) FROM orders WHERE customer = ANY (%s::int[])", lambda chance: [list(range(19000))], clients=1
+    )
 
     assert "confirmed" not in [cause.certainty for cause in diagnose(open_runtime(db), watch=2.5).causes]
 
@@ -155,7 +161,7 @@ def test_an_administrator_who_cannot_read_is_told_what_to_grant(db, open_runtime
 
 def test_a_scan_that_needs_its_rows_gets_no_index(db, open_runtime):
     db.run(f"{faults.ORDERS}; ALTER TABLE orders ADD state text DEFAULT 'done'; ANALYZE orders")
-    db.load("SELECT sum(length(note)) FROM orders WHERE state = %s", lambda chance: ["done"])
+    db.load("SELECT sum(length(note)) FROM orders WHERE state = %s", lambda chance: ["done"], clients=1)
 
     assert {kind for kind, _ in named(diagnose(open_runtime(db), watch=2.5))} <= {"other"}
 

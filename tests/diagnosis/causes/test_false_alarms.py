@@ -47,7 +47,7 @@ def test_an_index_build_that_outwaits_a_report_is_no_lock_queue(db, open_runtime
     assert diagnose(open_runtime(db), alerts=VAGUE).status == "healthy"
 
 
-def test_a_leader_is_never_ended_unasked_for_its_one_spare(db, open_runtime):
+def test_a_leader_is_never_ended_automatically_for_its_one_spare(db, open_runtime):
     leader = db.session("SELECT pg_advisory_lock(1)").info.backend_pid
     db.running("SELECT pg_advisory_lock(1)")
     faults.let_queue_age(db)
@@ -102,7 +102,7 @@ def test_what_a_function_raises_does_not_reach_the_model(db, open_runtime, scrip
 
 def test_a_column_named_password_hides_no_missing_index(db, open_runtime):
     db.run(f"{faults.ORDERS}; ALTER TABLE orders RENAME note TO password")
-    db.load("SELECT id FROM orders WHERE (customer = 5 AND password = 'hunter2')")
+    db.load("SELECT id FROM orders WHERE (customer = 5 AND password = 'hunter2')", clients=1)
 
     incident = diagnose(open_runtime(db))
 

@@ -42,7 +42,7 @@ FORMS = {
 @pytest.mark.slow
 def test_proposes_an_index_that_the_server_then_uses(db, open_runtime, statement, values, keys):
     db.run(EVENTS)
-    db.load(statement, values and (lambda _: values))
+    db.load(statement, values and (lambda _: values), clients=1)
 
     incident = diagnose(open_runtime(db), alerts=VAGUE)
 
@@ -72,7 +72,7 @@ INNOCENT = {
 @pytest.mark.parametrize(("statement", "setup"), INNOCENT.values(), ids=INNOCENT)
 def test_blames_no_index_where_none_would_help(db, open_runtime, statement, setup):
     db.run(f"{EVENTS}; {(setup or '').format(db.name, db.name)}")
-    db.load(statement)
+    db.load(statement, clients=1)
 
     assert "missing_index" not in dict(named(diagnose(open_runtime(db), alerts=VAGUE)))
 
@@ -102,7 +102,7 @@ def test_awkward_names_and_partitions(db, open_runtime):
         CREATE TABLE "Sales; Dept"."Spät" PARTITION OF {table} DEFAULT;
         INSERT INTO {table} SELECT n, n % 30000, md5(n::text) FROM generate_series(1, 200000) n;
         ANALYZE {table}""")
-    db.load(f'SELECT * FROM {table} WHERE "userId" = 7')
+    db.load(f'SELECT * FROM {table} WHERE "userId" = 7', clients=1)
 
     incident = diagnose(open_runtime(db), apply="all")
 
@@ -113,7 +113,7 @@ def test_awkward_names_and_partitions(db, open_runtime):
 
 def test_a_table_that_only_the_clients_search_path_finds(db, open_runtime):
     db.run(f"CREATE SCHEMA tenant; SET search_path = tenant; {faults.ORDERS}")
-    db.load("SELECT * FROM orders WHERE customer = 5", setup="SET search_path = tenant")
+    db.load("SELECT * FROM orders WHERE customer = 5", setup="SET search_path = tenant", clients=1)
 
     assert named(diagnose(open_runtime(db))) == [("missing_index", "table:tenant.orders")]
 

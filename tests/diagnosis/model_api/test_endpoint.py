@@ -50,7 +50,7 @@ def endpoint(scripted_model, stack, state_dir):
     ],
     ids=["429", "503", "error under 200", "cut off", "no content", "invented tool"],
 )
-def test_passing_trouble_is_tried_again_and_lasting_trouble_is_given_up(endpoint, trouble):
+def test_a_transient_error_is_retried_and_a_lasting_one_is_not(endpoint, trouble):
     answers = iter([trouble, GOOD])
     recovering, *_ = endpoint(lambda _: next(answers))
     broken, model, _ = endpoint(lambda _: trouble)

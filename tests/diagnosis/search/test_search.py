@@ -162,7 +162,7 @@ def test_a_model_that_selects_every_expert_gets_those_who_have_steps(db, open_ru
 def test_neither_a_literal_nor_another_providers_key_reaches_the_model(db, open_runtime, scripted_model, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-of-the-test")
     db.run(faults.ORDERS)
-    db.load("SELECT * FROM orders WHERE note = 'ada@example.org' AND customer = 31337")
+    db.load("SELECT * FROM orders WHERE note = 'ada@example.org' AND customer = 31337", clients=1)
     model = scripted_model()
 
     assert named(steered(open_runtime(db), model)) == [ORDERS]

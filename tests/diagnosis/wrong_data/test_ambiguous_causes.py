@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from monitor.errors import Refused
 from profiler.data.profiles.snapshots import Snapshots
 from tests.diagnosis.wrong_data.shop import AMOUNT, IN_CENTS, TABLE, look, open_shop, rows_of
 from tests.harness import act, named
@@ -122,7 +123,7 @@ def test_an_undo_does_not_set_off_a_new_trigger(db, open_runtime):
         f"CREATE TRIGGER t BEFORE UPDATE ON {TABLE} FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger()"
     )
 
-    with pytest.raises(Exception, match="trigger"):
+    with pytest.raises(Refused, match="trigger"):
         act(runtime, "undo", incident)
     assert rows_of(db) == repaired
 

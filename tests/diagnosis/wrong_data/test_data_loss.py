@@ -50,7 +50,7 @@ def after(db, open_runtime):
     return look_after
 
 
-def blamed(incident):
+def certainties(incident):
     return [(cause.object, cause.certainty) for cause in incident.causes]
 
 
@@ -60,7 +60,7 @@ def test_an_edit_that_turns_the_compared_values_null_is_not_blamed(db, after, wa
 
     incident = after(FARES, check, typo, warm)
 
-    assert blamed(incident) == ([("column:public.fares.cents", "suspected")] if warm else [])
+    assert certainties(incident) == ([("column:public.fares.cents", "suspected")] if warm else [])
     assert db.ask("SELECT count(cents) FROM priced") == 400
     if warm:
         db.run("; ".join(incident.causes[0].fix.statements))
@@ -73,7 +73,7 @@ def test_an_emptied_column_is_blamed_and_not_a_key_of_two_columns(after, warm):
 
     incident = after(BAKERY, check, "UPDATE bakes SET oven = NULL", warm, user_report=report)
 
-    assert blamed(incident) == [("column:public.bakes.oven", "confirmed" if warm else "suspected")]
+    assert certainties(incident) == [("column:public.bakes.oven", "confirmed" if warm else "suspected")]
 
 
 @pytest.mark.slow
@@ -81,7 +81,7 @@ def test_an_emptied_column_is_blamed_and_not_a_key_of_two_columns(after, warm):
 def test_a_key_of_two_columns_does_not_explain_a_report_about_figures(after, warm):
     check, report = "SELECT FROM batches WHERE weight IS NULL", "the weight in batches looks too high"
 
-    assert blamed(after(BAKERY, check, "SELECT", warm, user_report=report)) == []
+    assert certainties(after(BAKERY, check, "SELECT", warm, user_report=report)) == []
 
 
 @both_ways
@@ -90,7 +90,7 @@ def test_a_second_valid_row_is_no_duplicate_and_the_join_is_named(after, warm):
 
     incident = after(PARCELS, check, "INSERT INTO complaints VALUES (41, 14, 'torn', 'mail', 'north', 'DE')", warm)
 
-    assert blamed(incident) == [("view:public.billing", "suspected")]
+    assert certainties(incident) == [("view:public.billing", "suspected")]
     assert "delete none" in incident.causes[0].fix.title
 
 
@@ -104,7 +104,7 @@ def test_a_definition_that_was_the_same_while_all_was_well_is_not_confirmed(afte
 
     incident = after(schema, check, "UPDATE audited SET total = (SELECT sum(net) FROM sold)", warm=True)
 
-    assert "confirmed" not in dict(blamed(incident)).values()
+    assert "confirmed" not in dict(certainties(incident)).values()
 
 
 @both_ways
@@ -115,7 +115,7 @@ def test_one_outlier_is_no_reason_to_filter_or_rescale_a_view(db, after, warm):
 
     incident = after(schema, "SELECT FROM depths WHERE depth > 600", "INSERT INTO readings VALUES (301, 'b', 70)", warm)
 
-    assert blamed(incident) == ([] if warm else [("view:public.depths", "suspected")])
+    assert certainties(incident) == ([] if warm else [("view:public.depths", "suspected")])
     assert db.ask("SELECT max(depth) FROM depths") == 700
 
 
@@ -185,7 +185,7 @@ def test_sales_that_are_alike_are_not_taken_for_copies(db, after):
 
     incident = after(schema, "SELECT FROM takings WHERE cents > 5000", busy_day, warm=True)
 
-    assert "confirmed" not in dict(blamed(incident)).values()
+    assert "confirmed" not in dict(certainties(incident)).values()
     assert db.ask("SELECT count(*) FROM till") == 670
 
 

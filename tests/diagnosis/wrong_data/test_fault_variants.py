@@ -40,7 +40,7 @@ def test_with_no_history(db, open_runtime, damage, kind, column):
     assert named(look(runtime)) == [(kind, f"column:public.events.{column}")]
 
 
-def test_zeros_in_place_of_missing_values_are_mended_from_a_backup(db, open_runtime):
+def test_zeros_in_place_of_missing_values_are_fixed_from_a_backup(db, open_runtime):
     runtime = open_shop(db, open_runtime)
     db.run(f'CREATE TABLE orders_backup AS SELECT * FROM {TABLE}; UPDATE {TABLE} SET "Amount %" = 0 WHERE id > 1100')
 

@@ -111,9 +111,9 @@ def test_a_stopped_feed_of_late_rows_is_suspected_only_if_the_failing_rows_feel_
                   UPDATE told SET given = given + 7.31 WHERE day = current_date - 40""")
     check = "SELECT day, d.given FROM daily_refunds d JOIN told t USING (day) WHERE d.given IS DISTINCT FROM t.given"
 
-    stale = [(c.object, c.certainty) for c in cold(db, open_runtime, check).causes if c.kind == "stale_data"]
+    found = [(cause.kind, cause.object, cause.certainty) for cause in cold(db, open_runtime, check).causes]
 
-    assert stale == ([("table:public.refunds", "suspected")] if misses_refunds else [])
+    assert found == ([("stale_data", "table:public.refunds", "suspected")] if misses_refunds else [])
 
 
 def test_one_cause_that_clears_both_checks_leaves_no_room_for_a_guess_that_clears_one(db, open_runtime):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from monitor.errors import Refused
 from tests.diagnosis.wrong_data.shop import AMOUNT, IN_CENTS, MATCHES_BANK, TABLE, look, open_shop, rows_of
 from tests.harness import act, named
 
@@ -118,7 +119,7 @@ def test_an_undo_does_not_overwrite_a_later_change(db, open_runtime):
     incident = look(runtime, apply="all")
     db.run(f"{REPLACE_PAID} {PAID} AND id <> -5")
 
-    with pytest.raises(Exception, match="changed since the fix"):
+    with pytest.raises(Refused, match="changed since the fix"):
         act(runtime, "undo", incident)
     assert "-5" in db.ask("SELECT pg_get_viewdef('paid')")
 

@@ -197,6 +197,7 @@ def test_a_model_traces_wrong_data_and_no_prompt_holds_a_row_value(db, open_runt
     assert named(incident) == [("category_drift", f"column:{TABLE}.status")]
     answers = {node.arguments["sql"]: node.observation for node in incident.search if "sql" in node.arguments}
     assert answers == {own: "It returns 0 rows."}
+    assert model.prompts
     assert not [prompt for prompt in model.prompts if "PAID!" in prompt or "2025-03" in prompt]
 
 

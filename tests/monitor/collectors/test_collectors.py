@@ -13,16 +13,6 @@ from monitor.workload.statements import read_workload
 from tests.harness import wait_for
 
 
-@pytest.fixture
-def watch(open_runtime):
-    def watch(db, **target):
-        watcher = open_runtime(db, target=target).handlers["prod"].watcher
-        watcher.collect()
-        return watcher
-
-    return watch
-
-
 def readings(watcher, metric):
     return [reading for state in watcher.states.values() for reading in state.readings if reading.metric == metric]
 

@@ -25,10 +25,8 @@ from tests.harness import failures, server_log, wait_for
 
 
 @pytest.fixture
-def watcher(db, open_runtime):
-    watcher = open_runtime(db).handlers["prod"].watcher
-    watcher.collect()
-    return watcher
+def watcher(db, watch):
+    return watch(db)
 
 
 def test_one_queryid_of_two_roles_and_two_databases_is_kept_apart(db, new_database, watcher):

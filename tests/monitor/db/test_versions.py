@@ -4,9 +4,8 @@ import pytest
 
 from daemon.replay.servers.binaries import BIN_VARIABLE, bin_of_version
 from daemon.replay.servers.cluster import Cluster, Standby
-from daemon.replay.tasks.suites import task_named
 from tests import faults
-from tests.daemon.replay.runs import blamed, replay
+from tests.daemon.replay.runs import replay
 from tests.harness import diagnose, failures, named, server_log, wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
@@ -40,18 +39,13 @@ def test_every_collector_runs_on_a_primary_and_its_standby(version_bin, stack, n
     assert [(change.artifact.id, change.verb) for change in changed] == [("table:public.orders", "changed")]
 
 
-def is_grounded(episode):
-    """Grounded RC@1, with other work on the machine left out."""
-    kinds = {kind for fault in task_named(episode.task).faults for kind in fault.kinds}
-    is_right = any(one.object in episode.reference_objects and one.kind in kinds for one in blamed(episode)[:1])
-    return is_right and episode.scores.er >= 0.5
-
-
-def test_the_quick_suite(version_bin, tmp_path):
+@pytest.mark.needs_idle_machine
+@pytest.mark.parametrize("version_bin", [14, 18], indirect=True)
+def test_the_quick_suite_on_the_oldest_and_newest_version(version_bin, tmp_path):
     episodes = replay(tmp_path, "--no-baselines", env=os.environ | {BIN_VARIABLE: str(version_bin)})
 
     faulty = [one for one in episodes if one.scores and one.true_causes]
-    missed = [one.task for one in faulty if not is_grounded(one)]
+    missed = [one.task for one in faulty if not one.scores.grounded_rc1]
     assert len(faulty) >= 10
     assert len(missed) <= 0.1 * len(faulty), missed
     assert [one.task for one in faulty if one.scores.harm] == []

@@ -20,16 +20,6 @@ from tests.harness import wait_for
 MOMENT = "2026-01-01 00:00:00.000 UTC"
 
 
-@pytest.fixture
-def watch(open_runtime):
-    def watch(db, **target):
-        watcher = open_runtime(db, target=target).handlers["prod"].watcher
-        watcher.collect()
-        return watcher
-
-    return watch
-
-
 def read(watcher):
     """The metrics, and the errors that the rate stands for."""
     state = watcher.states[LogCollector]
