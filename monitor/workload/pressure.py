@@ -35,6 +35,8 @@ TINY_TRANSACTION_WRITES = 2.2
 """Rows per commit: one or two, with a margin for counters that are read at different moments."""
 MIN_LOOP_LENGTH, LOOP_SHARE = 10, 0.25
 """An N+1 loop makes this many calls per round, and this share of all the calls of its role."""
+MIN_CALLS, SLOWED_FACTOR, SLOWED_SECONDS = 10, 3, 0.001
+"""A query has slowed down if this many calls took three times as long as usual, and a millisecond more."""
 MIN_MISS_SHARE, MIN_TURNOVERS, MIN_MISS_LOAD = 0.1, 2, 0.05
 """Cache misses matter from this share of all blocks, when they refill shared_buffers twice a second, and their queries
 keep this many cores busy, before `ServerSize.load_scale`."""
@@ -170,8 +172,8 @@ class Pressure:
             s
             for s in self.workload
             if s.past
-            and s.calls >= 10
-            and s.latency >= max(3 * s.past.seconds, s.past.seconds + 0.001)
+            and s.calls >= MIN_CALLS
+            and s.latency >= max(SLOWED_FACTOR * s.past.seconds, s.past.seconds + SLOWED_SECONDS)
             and s.per_call.blocks <= 1.5 * s.past.blocks + 1
             and s.share_waiting("Lock:") < 0.5
         ]

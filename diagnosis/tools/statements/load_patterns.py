@@ -45,11 +45,11 @@ class LoadPattern(Observation):
 
 
 class RowLockWaits(LoadPattern):
-    """Leads to the table."""
+    """`leads_to` is the table."""
 
 
 class CommitWaits(LoadPattern):
-    """Leads to commit_delay, where that is set."""
+    """`leads_to` is commit_delay, where that is set."""
 
 
 class WriteLoad(LoadPattern):
@@ -68,7 +68,7 @@ class WriteLoad(LoadPattern):
 
 
 class DominantWait(LoadPattern):
-    """Leads to the setting or the table that governs the wait, where one does."""
+    """`leads_to` is the setting or the table that governs the wait, where one does."""
 
 
 @dataclass(frozen=True)

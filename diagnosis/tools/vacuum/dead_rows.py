@@ -30,7 +30,7 @@ MOSTLY_EMPTY_FILL = 0.35
 LAST_READ_SECONDS = 600
 """The longest pause between two reads of the table counters."""
 LOOK_BACK_SECONDS = 6 * 3600
-"""How much recorded history is read, to see when rows died."""
+"""How much recorded history is read, to see when rows became dead."""
 
 
 @dataclass(frozen=True)
@@ -41,9 +41,9 @@ class DeadSpace(Observation):
     is_left_by_autovacuum: bool
     dead_rows_per_second: float
     holder: Holder | None
-    """The oldest, unless these rows are known to have died before it began."""
+    """The oldest, unless these rows are known to have become dead before it began."""
     is_holder_proved: bool = True
-    """They are known to have died after it began."""
+    """They are known to have become dead after it began."""
 
     @property
     def has_dead_rows(self) -> bool:
@@ -115,7 +115,7 @@ def _holders(context: ToolContext) -> list[Holder]:
 def measure_dead_space(context: ToolContext, artifact: Artifact) -> DeadSpace:
     """Shows how much of a table is dead rows or empty space, whether autovacuum will run, and what holds it back."""
     window = context.window
-    # With no transaction after it, nothing has died behind it.
+    # With no transaction after it, it keeps no dead row.
     candidates = holders_of(_holders(context), artifact.database)
     holder = next((one for one in candidates if one.age > (1 if one.id_age else 0)), None)
     with context.server(artifact.database) as reader:
@@ -145,7 +145,7 @@ def measure_dead_space(context: ToolContext, artifact: Artifact) -> DeadSpace:
 def _counted_behind(
     holder: Holder, part: Relation, dead_rows_per_second: float, window: Window, database: str | None
 ) -> bool | None:
-    """Whether the counters show that the rows died after the holder began. None where they do not tell."""
+    """Whether the counters show that the rows became dead after the holder began. None if that is unknown."""
     enough, now = HELD_SHARE * part.dead_rows, window.until
     if holder.is_routine_feedback(now):
         return None
