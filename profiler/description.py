@@ -14,8 +14,7 @@ from monitor.history.store import Change
 from monitor.logs.parse import LogEntry
 from monitor.signals import DATA_METRICS, Metric, alert_signal, error_signal, wait_signal
 from monitor.sql.identity import fingerprint
-from monitor.sql.redaction import logged_sql
-from monitor.sql.redaction import shown_sql as shown_sql
+from monitor.sql.redaction import logged_sql, shown_sql
 from monitor.watcher import Watcher
 from profiler.baselines.deviations import BASELINE_SECONDS, Deviation, find_deviations
 from profiler.data.profiles.snapshots import Snapshots

@@ -7,12 +7,11 @@ import shlex
 import networkx as nx
 
 from monitor.data.dbt import Node, Project
+from monitor.sql.parser import Kind
+from monitor.sql.tokens import Token, tokens_of
 
 FULL_REFRESH = " --full-refresh"
-_TOKEN = re.compile(
-    r"""\{\{.*?\}\}|\{%.*?%\}|\{#.*?#\}|--[^\n]*|'(?:[^']|'')*'|"(?:[^"]|"")*"|::|[<>!=]+|[\w.]+?(?=\.[^\d]|[^\w.]|$)|\S""",
-    re.DOTALL,
-)
+_JINJA = re.compile(r"\{\{.*?\}\}|\{%.*?%\}|\{#.*?#\}", re.DOTALL)
 
 
 def diff(old: str, new: str, name: str) -> tuple[str, ...]:
@@ -27,12 +26,17 @@ def build_command(project: Project, model: Node) -> str:
     return f"dbt build --select {shlex.quote(model.name)}+{FULL_REFRESH if is_full else ''}"
 
 
-def _tokens(text: str) -> list[re.Match[str]]:
-    return [token for token in _TOKEN.finditer(text) if not token[0].startswith(("--", "{#"))]
+def _tokens(text: str) -> list[Token]:
+    """A Jinja tag is scanned as a quoted name of the same length, and a Jinja comment as spaces."""
+
+    def stand_in(tag: re.Match[str]) -> str:
+        return " " * len(tag[0]) if tag[0].startswith("{#") else f'"{"{" * (len(tag[0]) - 2)}"'
+
+    return tokens_of(_JINJA.sub(stand_in, text))
 
 
-def _plain(token: re.Match[str]) -> str:
-    return token[0] if token[0].startswith("'") else token[0].strip('"').lower().replace("!=", "<>")
+def _plain(token: Token) -> str:
+    return token.text if token.kind is Kind.LITERAL else token.text.strip('"').lower().replace("!=", "<>")
 
 
 def carried_over(old: str, new: str, raw: str) -> str | None:
@@ -48,16 +52,16 @@ def carried_over(old: str, new: str, raw: str) -> str | None:
     for verb, first, end, new_first, new_end in reversed(changes):
         if verb == "equal":
             continue
-        text = new[after[new_first].start() : after[new_end - 1].end()] if new_end > new_first else ""
+        text = new[after[new_first].start : after[new_end - 1].end] if new_end > new_first else ""
         if found := [places[place] for place in range(first, end) if place in places]:
-            start, stop = source[found[0]].start(), source[found[-1]].end()
+            start, stop = source[found[0]].start, source[found[-1]].end
             # The server spells a view with casts and brackets that its file lacks.
             unplaced = [place for place in range(first, end) if place not in places]
             if "{" in raw[start:stop] or not all(_is_added_by_server(words[0], place) for place in unplaced):
                 return None
             start = start if text else len(raw[:start].rstrip())
         elif first == end and (anchor := _word_before(words[0], places, first)) in places:
-            start = stop = source[places[anchor]].end()
+            start = stop = source[places[anchor]].end
             text = f" {text}"
         elif all(_is_added_by_server(words[0], place) for place in range(first, end)) and not text:
             continue

@@ -128,10 +128,3 @@ def words_without_values(words: str) -> str:
 def shared_words(words: str, *, free_text: bool) -> str:
     """What a person wrote, as it is sent off the host. No pattern can find names in it, so it needs an opt-in."""
     return words_without_values(words) if free_text else words and WITHHELD
-
-
-# MOVED: import these from their new modules.
-from monitor.sql import identity, tokens  # noqa: E402
-
-text_hash, parameter_numbers = identity.fingerprint, tokens.parameter_numbers
-replace_parameters, without_comments = tokens.replace_parameters, tokens.without_comments

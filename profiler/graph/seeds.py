@@ -1,4 +1,4 @@
-"""The first ring of the graph: what the alerts name, what our own readings accuse, and where the time went."""
+"""The graph's starting points: the objects that alerts name or readings flag, and the heaviest statements."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -16,21 +16,21 @@ from profiler.graph.artifact_graph import ArtifactGraph, Edge
 from profiler.symptoms.alert_topics import metrics_named_by
 from profiler.window import Window
 
-MAX_LEADS = 8
+MAX_SEEDS = 8
 """Of each sort."""
 MIN_STATEMENT_SHARE, MIN_STATEMENT_LOAD = 0.03, 0.02
 MIN_QUEUE_SECONDS = 1.0
 HINT_WEIGHT = 0.3
 UNNAMED_DISTANCE = 3.0
-"""Evidence starts from the alert that names the lead, where one does."""
+"""Evidence starts from the alert that names the seed, where one does."""
 
-_LED_ELSEWHERE = (Metric.LOCK_QUEUE, *DATA_METRICS)
+_SEEDED_ELSEWHERE = (Metric.LOCK_QUEUE, *DATA_METRICS)
 _HARMLESS_UNLESS_ASKED = (Metric.INVALID_INDEXES, Metric.DEAD_SHARE)
 _OBJECT_LABELS = {"queryid": "query", "pid": "session", "slot_name": "slot", "mountpoint": "mount"}
 
 
 @dataclass(frozen=True)
-class _Lead:
+class _Seed:
     artifact: Artifact
     weight: float
     sign: Signal
@@ -39,11 +39,11 @@ class _Lead:
 
 def grow_graph(description: Description, window: Window, alerts: Sequence[Alert], case: Case) -> ArtifactGraph:
     graph, target = ArtifactGraph(), case.target
-    leads = [
-        *_queue_leads(window),
-        *_measured_leads(window, description),
-        *_statement_leads(window, description),
-        *(_Lead(concern.artifact, 1.0, sign) for concern in case.concerns for sign in (Sign.DOUBTED, Sign.IN_PIPELINE)),
+    seeds = [
+        *_queue_seeds(window),
+        *_measured_seeds(window, description),
+        *_statement_seeds(window, description),
+        *(_Seed(concern.artifact, 1.0, sign) for concern in case.concerns for sign in (Sign.DOUBTED, Sign.IN_PIPELINE)),
     ]
     reported = {concern.artifact.id for concern in case.concerns if concern.sort == "report"}
     starts = [(Artifact(ArtifactType.ALERT, alert.name), alert.name, alert.labels) for alert in alerts]
@@ -58,13 +58,13 @@ def grow_graph(description: Description, window: Window, alerts: Sequence[Alert]
         own_metrics = {held.metric for held in description.symptoms if held.rule == words and not held.subject}
         if symptom.type is ArtifactType.ALERT and OWN_LABEL not in labels:
             own_metrics |= set(meant)
-        for lead in leads:
-            if (lead.named_as or lead.artifact.id) in named or lead.sign in own_metrics:
-                graph.link(symptom, Edge.MENTIONS, lead.artifact)
+        for seed in seeds:
+            if (seed.named_as or seed.artifact.id) in named or seed.sign in own_metrics:
+                graph.link(symptom, Edge.MENTIONS, seed.artifact)
             else:
-                graph.link(symptom, Edge.MENTIONS, lead.artifact, lead.weight, distance=UNNAMED_DISTANCE)
-            is_meant = lead.sign in meant and lead.sign in _HARMLESS_UNLESS_ASKED
-            graph.mark(lead.artifact, [lead.sign, *([Sign.NAMED] if is_meant else [])])
+                graph.link(symptom, Edge.MENTIONS, seed.artifact, seed.weight, distance=UNNAMED_DISTANCE)
+            is_meant = seed.sign in meant and seed.sign in _HARMLESS_UNLESS_ASKED
+            graph.mark(seed.artifact, [seed.sign, *([Sign.NAMED] if is_meant else [])])
         for table in tables.get(_table_labels(labels), ()):
             graph.link(symptom, Edge.MENTIONS, table, distance=UNNAMED_DISTANCE)
             graph.mark(table, [Sign.NAMED])
@@ -76,35 +76,35 @@ def _named_by(labels: dict[str, str]) -> set[str | None]:
     return {labels.get("object"), index, *(f"{sort}:{labels.get(label)}" for label, sort in _OBJECT_LABELS.items())}
 
 
-def _queue_leads(window: Window) -> Iterator[_Lead]:
-    """The last in line stands for its queue: the way from it to the holder passes whoever else matters."""
+def _queue_seeds(window: Window) -> Iterator[_Seed]:
+    """Starts from the last waiter: the path from it to the holder passes every other session that matters."""
     lasting = [queue for queue in window.queues.values() if queue.last.seconds >= MIN_QUEUE_SECONDS]
-    for queue in sorted(lasting, key=lambda queue: -len(queue.worst.waiters) * queue.last.seconds)[:MAX_LEADS]:
-        yield _Lead(session_artifact(queue.worst.waiters[-1]), 1.0, Sign.WAITS_FOR_LOCK, queue.worst.holder.id)
+    for queue in sorted(lasting, key=lambda queue: -len(queue.worst.waiters) * queue.last.seconds)[:MAX_SEEDS]:
+        yield _Seed(session_artifact(queue.worst.waiters[-1]), 1.0, Sign.WAITS_FOR_LOCK, queue.worst.holder.id)
 
 
-def _measured_leads(window: Window, description: Description) -> Iterator[_Lead]:
-    """A reading leads to its object, or else to the metric itself."""
+def _measured_seeds(window: Window, description: Description) -> Iterator[_Seed]:
+    """Starts from a reading's object, or else from the metric itself."""
     for weight, found in ((1.0, description.symptoms), (HINT_WEIGHT, description.hints)):
-        for metric in dict.fromkeys(symptom.metric for symptom in found if symptom.metric not in _LED_ELSEWHERE):
+        for metric in dict.fromkeys(symptom.metric for symptom in found if symptom.metric not in _SEEDED_ELSEWHERE):
             worst = sorted((symptom for symptom in found if symptom.metric is metric), key=lambda s: -s.worst)
-            yield from (_Lead(s.subject or metric_artifact(metric), weight, metric) for s in worst[:MAX_LEADS])
+            yield from (_Seed(s.subject or metric_artifact(metric), weight, metric) for s in worst[:MAX_SEEDS])
     # The counter lags by seconds, and counts nothing while deadlock_timeout runs.
     is_logged = any(entry.message == "deadlock detected" for entry in window.log)
     if is_logged or sum(bool(sample.in_cycles()) for _, sample in window.samples) > 1:
-        yield _Lead(metric_artifact(Metric.DEADLOCKS), HINT_WEIGHT, Metric.DEADLOCKS)
+        yield _Seed(metric_artifact(Metric.DEADLOCKS), HINT_WEIGHT, Metric.DEADLOCKS)
     if any("conflict with recovery" in entry.message for entry in window.log):
-        yield _Lead(metric_artifact(Metric.RECOVERY_CONFLICTS), HINT_WEIGHT, Metric.RECOVERY_CONFLICTS)
+        yield _Seed(metric_artifact(Metric.RECOVERY_CONFLICTS), HINT_WEIGHT, Metric.RECOVERY_CONFLICTS)
 
 
-def _statement_leads(window: Window, description: Description) -> Iterator[_Lead]:
-    accused = {symptom.subject for symptom in description.symptoms}
+def _statement_seeds(window: Window, description: Description) -> Iterator[_Seed]:
+    flagged = {symptom.subject for symptom in description.symptoms}
     for place, statement in enumerate(window.workload):
         matters = statement.share >= MIN_STATEMENT_SHARE or statement.is_slow
-        if statement.artifact in accused:
-            yield _Lead(statement.artifact, 1.0, Sign.TAKES_TIME)
-        elif place < MAX_LEADS and matters and statement.working_load >= MIN_STATEMENT_LOAD:
-            yield _Lead(statement.artifact, statement.share, Sign.TAKES_TIME)
+        if statement.artifact in flagged:
+            yield _Seed(statement.artifact, 1.0, Sign.TAKES_TIME)
+        elif place < MAX_SEEDS and matters and statement.working_load >= MIN_STATEMENT_LOAD:
+            yield _Seed(statement.artifact, statement.share, Sign.TAKES_TIME)
 
 
 def _table_labels(labels: dict[str, str]) -> tuple[str | None, ...]:
@@ -115,7 +115,7 @@ def _tables_named(alerts: Sequence[Alert], target: Target) -> dict[tuple[str | N
     """A label counts only once the catalog knows the database and the table."""
     named = dict.fromkeys(_table_labels(alert.labels) for alert in alerts if "relname" in alert.labels)
     tables: dict[tuple[str | None, ...], list[Artifact]] = {}
-    for labels in list(named)[:MAX_LEADS]:
+    for labels in list(named)[:MAX_SEEDS]:
         database, schema, name = labels
         database = database or target.server.home_database
         with suppress(CannotSee):

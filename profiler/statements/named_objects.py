@@ -2,8 +2,7 @@
 
 from monitor.db.catalog import NamedRelation, relations_named
 from monitor.db.connection import Reader
-from monitor.sql.names import Name as Name
-from monitor.sql.names import outline_of as outline_of
+from monitor.sql.names import Name, outline_of
 
 
 def resolve(reader: Reader, names: tuple[Name, ...]) -> list[NamedRelation]:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from itertools import count
 
-from monitor.sql.names import names_called as names_called
 from monitor.sql.tokens import Token, find_phrase, spliced, split_at, tokens_of
 
 MAX_STATEMENTS = 8

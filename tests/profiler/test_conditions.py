@@ -2,6 +2,7 @@
 
 import pytest
 
+from profiler.data.lineage.loads import insertion_in
 from profiler.plans.conditions import is_equality, read_condition
 from profiler.statements.reading_form import parseable, typed_variants
 from profiler.statements.routines import statements_in
@@ -77,3 +78,18 @@ def test_a_functions_statements():
         "SELECT * FROM v",
         "SELECT f($102)",
     ]
+
+
+@pytest.mark.parametrize(
+    ("load", "query"),
+    [
+        ("INSERT INTO t (a) SELECT ' returning ' FROM s ON CONFLICT DO NOTHING", "SELECT ' returning ' FROM s"),
+        ("insert into t as x (a) (select a from s) returning a", "(select a from s)"),
+        ("WITH w AS (SELECT 1) INSERT INTO t SELECT * FROM w;", "WITH w AS (SELECT 1) SELECT * FROM w"),
+        ("INSERT INTO t VALUES ((SELECT 1 FROM s))", None),
+    ],
+)
+def test_the_query_in_a_load(load, query):
+    insertion = insertion_in(load)
+
+    assert (insertion and insertion.query) == query

@@ -14,10 +14,11 @@ from monitor.db.catalog import NamedRelation, relations_named
 from monitor.db.guard.references import query_references
 from monitor.errors import NotAllowed, QueryFailed
 from monitor.signals import Sign
-from monitor.sql.redaction import without_comments, without_literals, without_passwords
-from profiler.data.lineage.parsing import parse, stored_tables
+from monitor.sql import parser
+from monitor.sql.names import relations_in
+from monitor.sql.redaction import masked_statement, without_passwords
+from monitor.sql.tokens import as_subquery
 from profiler.graph.artifact_graph import Edge
-from profiler.statements.syntax import Unparsed
 
 MAX_ROWS, MAX_SECONDS = 1000, 5
 ROWS_SHOWN, MAX_ROW_LENGTH, MAX_CELL_LENGTH = 5, 20_000, 200
@@ -63,7 +64,7 @@ def _without_values(row: Row, plain: frozenset[str] | None) -> str:
         if cell is None or isinstance(cell, int | float):
             return cell
         if name in _STATEMENT_COLUMNS:
-            return without_literals(str(cell))[:MAX_CELL_LENGTH]
+            return masked_statement(str(cell))[:MAX_CELL_LENGTH]
         return cell if isinstance(cell, str) and _ONE_WORD.fullmatch(cell) else "?"
 
     return f"({', '.join(f'{name}={shown(name, cell)}' for name, cell in row.items())})"
@@ -73,7 +74,7 @@ def run_custom_query(context: ToolContext, subject: Artifact, sql: str) -> Custo
     database = (
         subject.name if subject.type is ArtifactType.DATABASE else subject.database or context.target.home_database
     )
-    reader, query = DataReader(context.target.server, database), without_comments(sql).strip().rstrip("; \t\r\n")
+    reader, query = DataReader(context.target.server, database), as_subquery(sql)
     if subject.type is ArtifactType.DATABASE:
         context.start_from(subject)
     try:
@@ -82,9 +83,9 @@ def run_custom_query(context: ToolContext, subject: Artifact, sql: str) -> Custo
             read = _relations_in(reader, query)
             is_about_the_server = bool(read) and all(map(_is_of_the_server, read))
             count, rows = _first_rows(reader, query)
-            plain = plain_outputs(parse(query))
+            plain = plain_outputs(query)
             named = _relations_among(reader, rows, plain) if is_about_the_server else []
-    except (NotAllowed, Unparsed) as refusal:
+    except NotAllowed as refusal:
         return CustomQuery(subject, f"It cannot run: {str(refusal).rstrip('.')}.")
     except QueryFailed as failure:
         # The server's message can quote a value, in more ways than redaction knows.
@@ -112,12 +113,12 @@ def _is_of_the_server(relation: NamedRelation) -> bool:
 
 def _relations_in(reader: DataReader, query: str) -> list[NamedRelation]:
     """An example from a manual names tables that are not here, and must not leave an error in the server's log."""
-    tables = stored_tables(parse(query))
+    tables = relations_in(*parser.parse(query))
     with reader.connected() as connection:
         known = relations_named(connection, {table.name for table in tables})
     found = []
     for table in tables:
-        if not (meant := [one for one in known if one.name == table.name and table.db in ("", one.schema)]):
+        if not (meant := [one for one in known if one.name == table.name and table.schema in (None, one.schema)]):
             raise NotAllowed(f"there is no {table.name} in database {reader.database}")
         found += meant
     return found

@@ -1,6 +1,5 @@
 """Lists what a symptom depends on, and marks the anomalies that its snapshots recorded. It reads no rows."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -10,6 +9,7 @@ from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact
 from monitor.signals import Flaw, Sign
+from monitor.sql.tokens import has_phrase
 from profiler.data.case import Concern, Pipeline
 from profiler.data.changes.definition_history import has_suspect_definition
 from profiler.data.corrections.suspicions import STOPPED_FEED, Evidence
@@ -19,7 +19,7 @@ from profiler.graph.artifact_graph import Edge
 NAMES_SHOWN = 12
 GUESS_SHARE = 0.1
 """The priority of a column with no anomaly, so that the definitions are examined first."""
-_ABOUT_THE_PRESENT = re.compile(r"\b(?:now\s*\(|current_date|current_timestamp|localtimestamp)", re.IGNORECASE)
+_CURRENT_TIME = ("now (", "current_date", "current_timestamp", "localtimestamp")
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def _recorded(pipeline: Pipeline, concern: Concern, relation: str) -> list[Anoma
 
 
 def _stands_out(pipeline: Pipeline, concern: Concern, relation: str, anomaly: Anomaly) -> bool:
-    if anomaly.flaw is Flaw.STALENESS and _ABOUT_THE_PRESENT.search(concern.check.query):
+    if anomaly.flaw is Flaw.STALENESS and has_phrase(concern.check.query, *_CURRENT_TIME):
         columns = pipeline.lineage.dataset(relation).columns
         return any(f.family == "time" and (relation, name) in concern.upstream.values for name, f in columns.items())
     if concern.names_an_empty_column(relation, anomaly):

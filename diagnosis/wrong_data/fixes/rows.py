@@ -7,6 +7,7 @@ from diagnosis.fixes.fix import Fix, by_hand
 from diagnosis.wrong_data.fixes.plan import EXPECT, SECONDS, RepairPlan
 from diagnosis.wrong_data.fixes.proof import values_are_proved
 from monitor import units
+from monitor.sql.index_definitions import built_on_partitions
 from profiler.data.anomalies.duplicates import later_copies
 from profiler.data.corrections.rebuilding import compare
 from profiler.data.corrections.side_effects import application_code
@@ -84,7 +85,7 @@ def set_aside(plan: RepairPlan, found: Deduplication) -> Fix:
         )
         if dropped.kind == "i":
             constraint = (
-                dropped.definition.replace(" ON ONLY ", " ON "),
+                built_on_partitions(dropped.definition),
                 f"DROP INDEX {quoted(table.schema)}.{dropped.name}",
             )
         title, cost = f"{title}, and restore {dropped.name}", f"{cost} The table is locked while the key is built."

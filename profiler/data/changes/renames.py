@@ -1,12 +1,12 @@
 """Columns that have another name than their readers use."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
 from monitor.db.connection import Query
 from monitor.signals import Flaw
+from monitor.sql.names import names_in
 from profiler.data.corrections.substitution import Substitution
 from profiler.data.corrections.suspicions import Evidence, Method, Renaming, RowChange, Suspicion, Variant, changing
 from profiler.data.lineage.columns import Lineage
@@ -43,7 +43,7 @@ def users_of_name(lineage: Lineage, dataset: Dataset, column: str) -> list[str]:
     """The statements, functions and models whose text names it. Views follow a rename by themselves."""
 
     def names_it(text: str) -> bool:
-        return all(re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", text) for name in (column, dataset.bare_name))
+        return {column, dataset.bare_name} <= names_in(text, in_strings=True)
 
     target, word = lineage.target, column.lower()
     models = (node for node in lineage.project.nodes.values() if node.resource_type == "model")

@@ -9,7 +9,7 @@ from itertools import product
 from sqlglot import exp
 
 from monitor.errors import QueryFailed
-from monitor.sql.redaction import replace_parameters
+from monitor.sql.tokens import replace_parameters
 from profiler.data.lineage.columns import Lineage, Step
 from profiler.data.lineage.datasets import Field
 from profiler.data.lineage.naming import looks_like_a_batch, looks_like_a_key

@@ -12,7 +12,7 @@ from monitor.collectors.base import Target
 from monitor.data.dbt import Node
 from monitor.data.reader import DataReader
 from monitor.errors import BlindSpot, CannotSee
-from monitor.sql.redaction import without_comments
+from monitor.sql.tokens import without_comments
 from profiler.data.lineage.datasets import Dataset, Listed, list_relations, quoted, read_dataset, views_reading
 from profiler.data.lineage.loads import Insertion, RecordedLoad, insertion_in, read_loads
 from profiler.data.lineage.parsing import ParsedQuery, Ref

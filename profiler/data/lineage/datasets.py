@@ -1,7 +1,7 @@
 """Tables and views, as the catalog defines them."""
 
-import re
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Literal
 
 from pydantic import TypeAdapter
@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.data.reader import DataReader
 from monitor.db.connection import Query, Reader
+from monitor.sql.tokens import has_phrase, words_of
 
 Family = Literal["integer", "number", "time", "text", "flag", "json", "other"]
 
@@ -123,7 +124,8 @@ def list_relations(reader: DataReader) -> list[Listed]:
 
 def hides_operators(definition: str) -> bool:
     """Whether the server's text of a view has a comparison whose operator only the search_path decides."""
-    return bool(re.search(r"\bUSING \(|\bIS DISTINCT FROM\b|\bNULLIF\(|\bCASE (?!\s|WHEN)|\) IN \( SELECT", definition))
+    is_simple_case = any(word == "case" and after != "when" for word, after in pairwise(words_of(definition)))
+    return is_simple_case or has_phrase(definition, "using (", "is distinct from", "nullif (", ") in ( select")
 
 
 def quoted(name: str) -> str:

@@ -6,11 +6,12 @@ from contextlib import suppress
 from monitor.data.checks import only_running
 from monitor.errors import CannotSee
 from monitor.logs.parse import LogEntry
-from monitor.sql.redaction import parameter_numbers, replace_parameters, without_comments
+from monitor.sql.classification import command_of
+from monitor.sql.names import outline_of
+from monitor.sql.tokens import parameter_numbers, replace_parameters, without_comments
 from profiler.data.lineage.columns import Lineage
 from profiler.data.lineage.datasets import Dataset, Key, quoted
 from profiler.data.lineage.loads import insertion_in
-from profiler.statements.named_objects import outline_of
 from profiler.statements.reading_form import reading_form
 
 MISSING_COLUMN = re.compile(r'column "?(?:[^" ]+\.)?(.*?)"?(?: of relation "(.*?)")? does not exist')
@@ -19,7 +20,6 @@ _KEY = re.compile(
     r'violates (?:unique|foreign key) constraint "(.*?)"|could not create unique index "(.*?)"'
     r"|duplicate rows|a second time"
 )
-_REFRESH = re.compile(r"(?is)^\s*refresh\s+materialized\s+view\s+(?:concurrently\s+)?(.*?)(?:\s+with\s+data)?[\s;]*$")
 
 
 def is_worth_tracing(entry: LogEntry) -> bool:
@@ -41,7 +41,8 @@ def check_for(lineage: Lineage, entry: LogEntry) -> str | None:
             names = [name for name in outline_of(statement).relations if name.name == missing[2]]
             table = lineage.find(names[0].schema, names[0].name) if names else None
             return f"SELECT 1 FROM {table.name} AS t WHERE t.{quoted(missing[1])} IS NULL AND false" if table else None
-        if (refresh := _REFRESH.match(statement)) and (view := lineage.find(*_parts(lineage, refresh[1]))):
+        refreshed = outline_of(statement).relations if command_of(statement) == "REFRESH" else ()
+        if refreshed and (view := lineage.find(refreshed[0].schema, refreshed[0].name)):
             return _against(lineage, view, tuple(view.columns), view.definition or "", entry.message)
         if (insertion := insertion_in(statement)) and (table := lineage.find(insertion.schema, insertion.table)):
             count = len(lineage.parse(insertion.query).outputs)
@@ -50,11 +51,6 @@ def check_for(lineage: Lineage, entry: LogEntry) -> str | None:
             )
         return only_running(reading_form(statement).sql)
     return None
-
-
-def _parts(lineage: Lineage, name: str) -> tuple[str | None, str]:
-    *schema, relation = lineage.reader.own("SELECT parse_ident(%s)", (name,))[0][0]
-    return (schema[-1] if schema else None), relation
 
 
 def _against(lineage: Lineage, target: Dataset, columns: tuple[str, ...], query: str, message: str) -> str:

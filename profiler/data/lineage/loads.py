@@ -1,19 +1,14 @@
 """The statements that fill one table from others."""
 
-import re
 from dataclasses import dataclass, replace
-
-from sqlglot import exp
 
 from monitor.collectors.base import Target
 from monitor.db.connection import OWN_MARK, Query
-from monitor.sql.redaction import sql_without_passwords, without_comments
-from profiler.data.lineage.parsing import DIALECT, parse
+from monitor.sql import parser
+from monitor.sql.parser import InvalidSql
+from monitor.sql.redaction import sql_without_passwords
+from monitor.sql.tokens import find_phrase, text_of, tokens_of, without_comments
 from profiler.statements.reading_form import parseable
-from profiler.statements.syntax import Unparsed
-
-_QUERY_START = re.compile(r"(?i)(?:\(\s*)*\b(?:select|with)\b")
-_AFTER_QUERY = re.compile(r"(?is)\s+(?:on\s+conflict|returning)\b.*")
 
 
 @dataclass(frozen=True)
@@ -50,20 +45,19 @@ def read_loads(target: Target, database: str) -> list[RecordedLoad]:
 def insertion_in(statement: str) -> Insertion | None:
     text = parseable(without_comments(statement))
     try:
-        insert = parse(text)
-    except Unparsed:
+        (insert,) = parser.parse(text)
+    except (InvalidSql, ValueError):
         return None
-    if not isinstance(insert, exp.Insert) or not isinstance(insert.expression, exp.Query):
+    if parser.type_of(insert) != "InsertStmt" or not insert.HasField("select_stmt"):
         return None
-    table = insert.this.this if isinstance(insert.this, exp.Schema) else insert.this
-    alias = table.args.get("alias")
-    listed = insert.this.expressions if isinstance(insert.this, exp.Schema) else alias.columns if alias else []
-    head_end = max(name.meta["end"] for name in insert.this.find_all(exp.Identifier))
-    if (start := _QUERY_START.search(text, head_end + 1)) is None:
+    if insert.select_stmt.select_stmt.values_lists:
         return None
-    query = text[start.start() :]
-    if insert.args.get("conflict") or insert.args.get("returning"):
-        query = _AFTER_QUERY.sub("", query)
-    if ctes := insert.args.get("with_"):
-        query = f"{ctes.sql(DIALECT)} {query}"
-    return Insertion(table.db or None, table.name, tuple(name.name for name in listed), query)
+    tokens = tokens_of(text)
+    into = find_phrase(tokens, "insert into", depth=0) or 0
+    ctes, rest = tokens[:into], tokens[into : find_phrase(tokens, "on conflict", "returning", depth=0)]
+    start = find_phrase(rest, "select", "with", "table") or 0
+    while start and rest[start - 1].word == "(":
+        start -= 1
+    query = f"{text_of(text, ctes)} {text_of(text, rest[start:])}".strip()
+    columns = tuple(column.res_target.name for column in insert.cols)
+    return Insertion(insert.relation.schemaname or None, insert.relation.relname, columns, query)
