@@ -3,7 +3,9 @@ BIN := .venv/bin
 READY := .venv/ready
 WITH_MODELS := .venv/with-models
 # The quick tests mostly wait for a server, so there are more workers than cores.
-PARALLEL := --numprocesses 3 --dist worksteal
+PARALLEL := --numprocesses 4 --dist worksteal
+# Python compiles each module when it is first imported, and must keep the result. Most are never imported.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-all test-models experts lint docs generated benchmark corpus leaderboard footprint clean
 
@@ -14,7 +16,9 @@ test: $(READY)
 	$(BIN)/pytest $(PARALLEL) -m "not slow and not models"
 
 test-all: $(READY)
-	$(BIN)/pytest -m "not models"
+	$(BIN)/pytest $(PARALLEL) -m "not models and not needs_idle_machine"
+	$(BIN)/pytest -m needs_idle_machine
+	$(BIN)/python -m tests.recordings --check
 
 test-models: $(WITH_MODELS)
 	$(BIN)/pytest -m models
@@ -54,8 +58,7 @@ $(READY): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "pgmedic needs Python 3.11 or later: name one, as in make PYTHON=python3.12")'
 	@echo "Installing pgmedic and its Python packages into .venv"
 	@$(PYTHON) -m venv .venv
-	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
-	@$(BIN)/python -m compileall -q daemon diagnosis monitor profiler reports webhook
+	@$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --editable '.[dev]'
 	@touch $@
 
 $(WITH_MODELS): $(READY)

@@ -15,8 +15,6 @@ from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
-import psutil
-
 from daemon.replay.agents.agent import Agent
 from daemon.replay.episodes.checkpoint import Checkpoint
 from daemon.replay.episodes.episode import RunOptions
@@ -47,7 +45,7 @@ def _record(scratch, of_the_service, config, scene, incident):
     # Only the service knows which of its readings it could take.
     coverage = {name: getattr(of_the_service, name) for name in ("blind_spots", "unchecked", "ruled_out")}
     observed = observations.record(config, replace(scene, description=replace(scene.description, **coverage)), incident)
-    _file_for(of_the_service, scratch).write_text(json.dumps(observed, separators=(",", ":")))
+    _file_for(of_the_service, scratch).write_text(json.dumps(observed))
 
 
 def _without_this_machine(text, bin_dir):
@@ -55,9 +53,7 @@ def _without_this_machine(text, bin_dir):
     text = re.sub(rf"(?:/tmp|{re.escape(tempfile.gettempdir())})/pgmedic-\w+", "/srv/postgres", text)
     for folder in (bin_dir, sys.prefix, Path(__file__).parents[2], Path.home()):
         text = re.sub(rf'{re.escape(str(folder))}(?=[/"])', "/opt", text)
-    others = {one.info["name"] for one in psutil.process_iter(["name"])} - {"postgres", "pgbench", "sh"}
-    others = {name for name in others if not name.startswith("python")}
-    return re.sub(r'("pid":\d+,"name":)"([^"]*)"', lambda m: f'{m[1]}"other"' if m[2] in others else m[0], text)
+    return re.sub(r'"name":"(?!pg|postgres|python)[^"]*"(?=,"is_backend")', '"name":"other"', text)
 
 
 def _short(number):
@@ -65,16 +61,25 @@ def _short(number):
     return float(number) if abs(float(number)) > 10_000 else float(f"{float(number):.5g}")
 
 
-def _problem_with(fresh, live, scratch, *, checks):
+def _problem_with(name, episode, scratch, bin_dir, *, checks):
     def replayed(recording):
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
             return recording.answer_in(recording.diagnose("search", Path(folder)))
 
+    objects, observed = (
+        episode.reference_objects,
+        json.loads(_file_for(episode.incident.description, scratch).read_text()),
+    )
+    played = Recording(
+        name, episode.seed, objects, [one for one in episode.reference_path if one not in objects], observed
+    )
+    text = _without_this_machine(json.dumps(vars(played), separators=(",", ":")), bin_dir)
+    fresh = Recording(**json.loads(text, parse_float=_short))
     if not checks:
         fresh.write()
-    answer, stored = replayed(fresh), replayed(Recording.read(fresh.name))
-    if fresh.answer_in(live) != answer:
-        return f"the service answered {fresh.answer_in(live)}, but its recording gives {answer}"
+    live, answer, stored = played.answer_in(episode.incident), replayed(fresh), replayed(Recording.read(name))
+    if live != answer:
+        return f"the service answered {live}, but its recording gives {answer}"
     return None if answer == stored else f"a fresh recording gives {answer}, but the stored one gives {stored}"
 
 
@@ -93,11 +98,8 @@ def play(names, *, checks, workers):
             if not all(one.took_hold for one in episodes):
                 not_held.append(planned(played.task, played.seed + 1))
             elif not problems[name]:
-                text = _without_this_machine(_file_for(live.incident.description, scratch).read_text(), options.bin_dir)
-                path = [step for step in live.reference_path if step not in live.reference_objects]
-                fresh = Recording(name, played.seed, live.reference_objects, path, json.loads(text, parse_float=_short))
                 try:
-                    problems[name] = _problem_with(fresh, live.incident, scratch, checks=checks)
+                    problems[name] = _problem_with(name, live, scratch, options.bin_dir, checks=checks)
                 except Exception as error:  # noqa: BLE001 - it is reported, and the other faults are still played
                     problems[name] = f"the recording cannot be replayed: {error!r}"
             progress = f"{time.monotonic() - began:5.0f} s {len(problems)}/{len(names)}"

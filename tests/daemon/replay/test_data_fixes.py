@@ -24,7 +24,7 @@ WRONG_DATA = [
     "blind_pipeline_2/wrong_join_key/pay_joined_on_payroll_number/warm",
     "blind_pipeline_2/wrong_join_key/rate_join_loses_its_period/cold",
 ]
-VALUES_ARE_LOST = {}
+VALUES_ARE_LOST = {"shop/orphan_rows/parents_deleted/warm"}
 """No fix can bring the right values back, so none is scored."""
 
 
