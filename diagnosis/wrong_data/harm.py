@@ -8,7 +8,7 @@ from diagnosis.exhibits import Harm
 from diagnosis.wrong_data.trials import Trial
 from monitor import units
 from monitor.errors import CannotSee
-from profiler.data.case import Concern, Pipeline
+from profiler.data.case import DataSymptom, Pipeline
 from profiler.data.corrections.substitution import Substitution
 from profiler.data.corrections.suspicions import Method, Rebuilding, RowChange
 from profiler.data.lineage.datasets import Dataset, Field, literal
@@ -17,11 +17,11 @@ from profiler.data.lineage.naming import looks_like_a_batch, looks_like_a_key
 SECONDS = 8
 
 
-def seen_in(pipeline: Pipeline, concern: Concern, trial: Trial) -> Dataset:
+def seen_in(pipeline: Pipeline, symptom: DataSymptom, trial: Trial) -> Dataset:
     """The relation in which the symptom shows: of those that it reads and the trial changes, the furthest from the
     fault. A reference table may have been filled from the faulty view earlier, and still be right."""
-    direct = pipeline.lineage.parse(concern.check.query).datasets
-    reached = [name for name in concern.upstream.carrying(trial.suspicion.relation) if name in direct]
+    direct = pipeline.lineage.parse(symptom.check.query).datasets
+    reached = [name for name in symptom.upstream.carrying(trial.suspicion.relation) if name in direct]
     as_stored = replace(trial.substitution, rebuilt=trial.variant.substitution.rebuilt if trial.variant else ())
     changed = [name for name in reached if pipeline.substituter.is_touched(direct[name], as_stored)]
     return direct[max(changed or reached, key=lambda name: len(pipeline.lineage.upstream((), [name]).relations))]
@@ -43,25 +43,25 @@ def count_bad_rows(pipeline: Pipeline, trial: Trial) -> tuple[int, str | None] |
     return None
 
 
-def harm_of(pipeline: Pipeline, trial: Trial, concern: Concern, bad_rows: tuple[int, str | None] | None) -> Harm:
+def harm_of(pipeline: Pipeline, trial: Trial, symptom: DataSymptom, bad_rows: tuple[int, str | None] | None) -> Harm:
     relation = trial.suspicion.relation
-    output = seen_in(pipeline, concern, trial)
-    fields = _affected(concern, trial, output)
+    output = seen_in(pipeline, symptom, trial)
+    fields = _affected(symptom, trial, output)
     named = (
         f"{', '.join(field.quoted for field in fields[:3])} in {output.name}"
         if fields
         else f"the rows of {output.name}"
     )
     sign = {
-        "check": f"Check {concern.check.name} "
-        + (f"returns {units.counted(concern.result.rows, 'row')}." if concern.result.rows else "cannot run."),
+        "check": f"Check {symptom.check.name} "
+        + (f"returns {units.counted(symptom.result.rows, 'row')}." if symptom.result.rows else "cannot run."),
         "report": "A user has reported it.",
-    }.get(concern.sort, "A statement that reads it fails.")
+    }.get(symptom.origin, "A statement that reads it fails.")
     extent = [f"{units.counted(bad_rows[0], 'row')} of {relation}."] if bad_rows else []
     readers: list[str] = []
     with suppress(CannotSee):
         # The output's totals take two more runs like the check's own, of which the substituted one is slower.
-        is_costly = 3 * concern.result.seconds > SECONDS
+        is_costly = 3 * symptom.result.seconds > SECONDS
         extent += _source_figures(pipeline, trial) if is_costly else _figures(pipeline, trial, output, fields)
     with suppress(CannotSee):
         readers = [name for name in pipeline.lineage.downstream(relation) if name not in (relation, output.name)]
@@ -73,10 +73,10 @@ def harm_of(pipeline: Pipeline, trial: Trial, concern: Concern, bad_rows: tuple[
     )
 
 
-def _affected(concern: Concern, trial: Trial, output: Dataset) -> list[Field]:
+def _affected(symptom: DataSymptom, trial: Trial, output: Dataset) -> list[Field]:
     source = trial.suspicion
-    watched = [name for name in concern.upstream.columns_of(output.name) if name in output.columns]
-    fed = [name for name in watched if concern.upstream.feeds(source.relation, source.column, (output.name, name))]
+    watched = [name for name in symptom.upstream.columns_of(output.name) if name in output.columns]
+    fed = [name for name in watched if symptom.upstream.feeds(source.relation, source.column, (output.name, name))]
     measures = [name for name in watched if output.columns[name].is_numeric and not looks_like_a_key(name)]
     return [output.columns[name] for name in fed or measures]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from monitor.data.checks import Check, run_check
 from monitor.errors import CannotSee
 from monitor.signals import Flaw
-from profiler.data.case import Concern, Pipeline
+from profiler.data.case import DataSymptom, Pipeline
 from profiler.data.corrections.row_counts import Census, CensusTaker, Loss, Tally
 from profiler.data.corrections.substitution import Substitution
 from profiler.data.corrections.suspicions import Evidence, Method, Rebuilding, Suspicion, Variant
@@ -48,16 +48,21 @@ class LossChecker:
     """Checks the losses of one variant of one suspicion."""
 
     def __init__(
-        self, pipeline: Pipeline, suspicion: Suspicion, variant: Variant, change: Substitution, cleared: list[Concern]
+        self,
+        pipeline: Pipeline,
+        suspicion: Suspicion,
+        variant: Variant,
+        change: Substitution,
+        cleared: list[DataSymptom],
     ) -> None:
         self._pipeline, self._lineage, self._change = pipeline, pipeline.lineage, change
         self._suspicion, self._variant, self._cleared = suspicion, variant, [one.check for one in cleared]
 
-    def counted(self, concerns: list[Concern]) -> CountedLosses:
+    def counted(self, symptoms: list[DataSymptom]) -> CountedLosses:
         """Raises CannotSee if it could not be counted."""
         pipeline = self._pipeline
-        checks = [one.check for one in concerns if one.sort != "report"]
-        outputs = [one.check for one in concerns if one.sort == "report"]
+        checks = [one.check for one in symptoms if one.origin != "report"]
+        outputs = [one.check for one in symptoms if one.origin == "report"]
         taker = CensusTaker(pipeline.substituter, checks, self._change, outputs=outputs)
         with pipeline.planning():
             before, after = (taker.count(is_changed=is_so, known=pipeline.counts) for is_so in (False, True))

@@ -10,7 +10,7 @@ from diagnosis.wrong_data.losses import CountedLosses, LossChecker
 from monitor.data.checks import Check, CheckResult, run_check
 from monitor.errors import CannotSee
 from monitor.signals import Flaw
-from profiler.data.case import Concern, Pipeline
+from profiler.data.case import DataSymptom, Pipeline
 from profiler.data.changes.definition_history import is_as_when_healthy
 from profiler.data.corrections.row_counts import Loss
 from profiler.data.corrections.substitution import Substitution
@@ -48,7 +48,7 @@ class Trial:
     suspicion: Suspicion
     variant: Variant | None
     substitution: Substitution
-    effects: dict[Concern, Effect]
+    effects: dict[DataSymptom, Effect]
     equal_repairs: int = 0
     """Other repairs of the same suspicion that clear as much."""
     broken: tuple[str, ...] = ()
@@ -63,8 +63,8 @@ class Trial:
     """It went through a load with unproved guesses in it, so even the right correction may not clear a check."""
 
     @property
-    def cleared(self) -> list[Concern]:
-        return [concern for concern, effect in self.effects.items() if effect is Effect.CLEARS]
+    def cleared(self) -> list[DataSymptom]:
+        return [symptom for symptom, effect in self.effects.items() if effect is Effect.CLEARS]
 
     @property
     def losses(self) -> tuple[Loss, ...]:
@@ -102,15 +102,15 @@ class Trial:
         is_grave = any(loss.what == "values" or loss.is_total for loss in losses)
         return is_grave and bool(is_exclusion or self.suspicion.grade < Evidence.STRONG)
 
-    def proof(self, concern: Concern) -> Proof:
-        suspicion, variant, effect = self.suspicion, self.variant, self.effects.get(concern, Effect.NONE)
+    def proof(self, symptom: DataSymptom) -> Proof:
+        suspicion, variant, effect = self.suspicion, self.variant, self.effects.get(symptom, Effect.NONE)
         is_backed, is_of_rows = suspicion.grade >= Evidence.STRONG, not self.is_redefinition
-        if concern not in self.effects or (concern.sort == "statement" and not is_backed):
+        if symptom not in self.effects or (symptom.origin == "statement" and not is_backed):
             return Proof.NONE
         # Rows are edited all day, and any edit changes some figure.
         if self._only_hides_the_symptom or (suspicion.flaw is Flaw.EDITED and effect is not Effect.CLEARS):
             return Proof.NONE
-        if concern.sort == "report":
+        if symptom.origin == "report":
             is_sure = is_backed and (is_of_rows or bool(variant and variant.is_known))
             if is_sure and effect is Effect.UNTESTED:
                 return Proof.ON_THE_PATH
@@ -124,7 +124,7 @@ class Trial:
             return Proof.ON_THE_PATH
         # A check whose one row holds no figures cannot show that anything has changed.
         is_unseen = effect is not Effect.NONE or (
-            concern.result.rows == 1 and variant and variant.method is Method.STAND_IN
+            symptom.result.rows == 1 and variant and variant.method is Method.STAND_IN
         )
         is_fresh = suspicion.grade is Evidence.NEW or (is_backed and effect is Effect.UNTESTED)
         is_inexact = is_of_rows or effect is Effect.UNTESTED or self.rests_on_guesses
@@ -152,7 +152,7 @@ class TrialRunner:
 
     def __init__(self, pipeline: Pipeline, seconds: float) -> None:
         self._pipeline, self._deadline = pipeline, time.monotonic() + seconds
-        self._controls: dict[tuple[Concern, tuple[str, ...]], CheckResult] = {}
+        self._controls: dict[tuple[DataSymptom, tuple[str, ...]], CheckResult] = {}
 
     @property
     def is_out_of_time(self) -> bool:
@@ -164,8 +164,8 @@ class TrialRunner:
             return run_check(reader, check, query)
 
     def test(self, suspicion: Suspicion) -> Trial:
-        concerns = self._pipeline.concerns_of(suspicion.relation)
-        effects = dict.fromkeys(concerns, Effect.UNTESTED)
+        symptoms = self._pipeline.symptoms_of(suspicion.relation)
+        effects = dict.fromkeys(symptoms, Effect.UNTESTED)
         untested = Trial(suspicion, None, Substitution(), effects, is_unchanged=suspicion.was_there)
         trials: list[Trial] = []
         for variant in suspicion.variants:
@@ -177,7 +177,7 @@ class TrialRunner:
                 break
             if trials and self.is_out_of_time:
                 return replace(max(trials, key=_rank), equal_repairs=1)
-            trials.append(self._try(suspicion, variant, concerns))
+            trials.append(self._try(suspicion, variant, symptoms))
         best = max(trials, key=_rank, default=untested)
         return (
             replace(best, equal_repairs=sum(_rank(trial) == _rank(best) for trial in trials) - 1)
@@ -185,16 +185,16 @@ class TrialRunner:
             else best
         )
 
-    def _try(self, suspicion: Suspicion, variant: Variant, concerns: list[Concern]) -> Trial:
+    def _try(self, suspicion: Suspicion, variant: Variant, symptoms: list[DataSymptom]) -> Trial:
         effects, rebuilt = {}, list(variant.substitution.rebuilt)
-        for concern in concerns:
+        for symptom in symptoms:
             found = []
-            for substitution in self._ways_to(concern, suspicion, variant.substitution):
-                found.append((self._effect(concern, variant, substitution), substitution))
+            for substitution in self._ways_to(symptom, suspicion, variant.substitution):
+                found.append((self._effect(symptom, variant, substitution), substitution))
                 if found[-1][0] is Effect.CLEARS:
                     break
-            effects[concern], way = max(found, key=lambda one: one[0])
-            rebuilt += way.rebuilt if effects[concern] > Effect.UNTESTED else ()
+            effects[symptom], way = max(found, key=lambda one: one[0])
+            rebuilt += way.rebuilt if effects[symptom] > Effect.UNTESTED else ()
             # A guess is tried on a second check only if it has cleared the first.
             if suspicion.grade is Evidence.GUESS and Effect.CLEARS not in effects.values():
                 break
@@ -230,24 +230,24 @@ class TrialRunner:
             only_fits_bounds = are_few
         return replace(trial, counted=counted, is_unchanged=is_unchanged, only_fits_bounds=only_fits_bounds)
 
-    def _ways_to(self, concern: Concern, suspicion: Suspicion, change: Substitution) -> Iterator[Substitution]:
+    def _ways_to(self, symptom: DataSymptom, suspicion: Suspicion, change: Substitution) -> Iterator[Substitution]:
         """Yields the change with the stored relations in between as they are, and then with those rebuilt."""
-        lineage, between = self._pipeline.lineage, concern.upstream.carrying(suspicion.relation)[:-1]
+        lineage, between = self._pipeline.lineage, symptom.upstream.carrying(suspicion.relation)[:-1]
         stored = tuple(name for name in between if lineage.dataset(name).kind != "v")
-        if not stored or self._pipeline.substituter.reaches(concern.check.query, change):
+        if not stored or self._pipeline.substituter.reaches(symptom.check.query, change):
             yield change
         if stored:
             yield change | Substitution(rebuilt=stored)
 
-    def _effect(self, concern: Concern, variant: Variant, substitution: Substitution) -> Effect:
+    def _effect(self, symptom: DataSymptom, variant: Variant, substitution: Substitution) -> Effect:
         try:
-            before, after = self._control(concern, variant, substitution), self.run(concern.check, substitution)
+            before, after = self._control(symptom, variant, substitution), self.run(symptom.check, substitution)
         except CannotSee:
             return Effect.UNTESTED
         if after.verdict == "broken" or (before.verdict == "broken" and not before.is_broken_by_data):
             return Effect.UNTESTED if after.sqlstate in ("57014", "55P03", "42501", "") else Effect.NONE
         is_quiet = after.verdict == "passed" or (after.verdict == "warned" and before.verdict == "failed")
-        if concern.sort != "report" and is_quiet:
+        if symptom.origin != "report" and is_quiet:
             return Effect.NONE if before.verdict == "passed" else Effect.CLEARS
         if before.verdict == "broken" and not isinstance(variant.correction, Redefinition):
             return Effect.COVERS
@@ -259,7 +259,7 @@ class TrialRunner:
         is_most = not isinstance(variant.correction, Redefinition) and before.share_changed_in(after) >= MOST_ROWS
         return Effect.COVERS if is_fewer or (is_most and after.rows <= before.rows) else Effect.TOUCHES
 
-    def _control(self, concern: Concern, variant: Variant, substitution: Substitution) -> CheckResult:
+    def _control(self, symptom: DataSymptom, variant: Variant, substitution: Substitution) -> CheckResult:
         """The result to compare a trial with. A rebuild alone may change it, and that must not count for the
         suspicion."""
         lineage = self._pipeline.lineage
@@ -268,10 +268,10 @@ class TrialRunner:
             name for name in (*substitution.rebuilt, *redefined) if name not in variant.substitution.rebuilt
         )
         if not rebuilt:
-            return concern.result
-        if (concern, rebuilt) not in self._controls:
-            self._controls[concern, rebuilt] = self.run(concern.check, Substitution(rebuilt=rebuilt))
-        return self._controls[concern, rebuilt]
+            return symptom.result
+        if (symptom, rebuilt) not in self._controls:
+            self._controls[symptom, rebuilt] = self.run(symptom.check, Substitution(rebuilt=rebuilt))
+        return self._controls[symptom, rebuilt]
 
     def _broken_by(self, substitution: Substitution) -> Iterator[str]:
         target = self._pipeline.lineage.target

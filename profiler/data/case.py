@@ -34,34 +34,34 @@ FRESH_SECONDS = 120
 LOG_SECONDS = 180
 SMALL_PAGES = 8192
 
-Sort = Literal["check", "load", "statement", "report"]
+Origin = Literal["check", "load", "statement", "report"]
 
 
 @dataclass(eq=False)
-class Concern:
+class DataSymptom:
     """A failing check, a failing statement, or an output that a user says is wrong. Each has a query that shows it."""
 
     artifact: Artifact
     check: Check
-    sort: Sort
+    origin: Origin
     lineage: Lineage
     named: tuple[Ref, ...] = ()
     """The columns that a user's report names."""
 
     @cached_property
     def result(self) -> CheckResult:
-        known = self.lineage.target.check_results.get(self.check.name) if self.sort == "check" else None
+        known = self.lineage.target.check_results.get(self.check.name) if self.origin == "check" else None
         return known if known and _is_fresh(known) else run_check(self.lineage.reader, self.check)
 
     @property
     def holds(self) -> bool:
-        if self.sort == "report":
+        if self.origin == "report":
             return self.result.verdict != "broken"
         return self.result.verdict in ("failed", "warned") or self.result.is_broken_by_data
 
     @cached_property
     def upstream(self) -> Upstream:
-        is_about_values = self.sort == "report" or self.result.verdict == "broken"
+        is_about_values = self.origin == "report" or self.result.verdict == "broken"
         return upstream_of(self.lineage, self.lineage.parse(self.check.query), with_outputs=is_about_values)
 
     def names_an_empty_column(self, table: str, found: Suspicion | Anomaly) -> bool:
@@ -79,7 +79,7 @@ class Pipeline:
     """The symptoms in one database, with their lineage."""
 
     lineage: Lineage
-    concerns: list[Concern] = field(default_factory=list)
+    symptoms: list[DataSymptom] = field(default_factory=list)
     suspicions: dict[Artifact, list[Suspicion]] = field(default_factory=dict)
     """By artifact: the suspicions that one tool raised, for another to test."""
     editables: dict[str, EditableQuery | None] = field(default_factory=dict)
@@ -100,7 +100,7 @@ class Pipeline:
     def is_small(self) -> bool:
         """Whether the relations that the symptoms depend on are small in total."""
         return (
-            self.lineage.pages_in(name for one in self.concerns_of() for name in one.upstream.relations) <= SMALL_PAGES
+            self.lineage.pages_in(name for one in self.symptoms_of() for name in one.upstream.relations) <= SMALL_PAGES
         )
 
     def planning(self) -> AbstractContextManager[None]:
@@ -108,30 +108,30 @@ class Pipeline:
         safe."""
         return self.lineage.reader.without_nested_loops() if self.is_small else nullcontext()
 
-    def concerns_of(self, relation: str | None = None) -> list[Concern]:
+    def symptoms_of(self, relation: str | None = None) -> list[DataSymptom]:
         """The symptoms that are still present, can be traced, and depend on the relation."""
         found = []
-        for concern in self.concerns:
+        for symptom in self.symptoms:
             with suppress(CannotSee):
-                if concern.holds and (relation in concern.upstream.relations or relation is None):
-                    found.append(concern)
+                if symptom.holds and (relation in symptom.upstream.relations or relation is None):
+                    found.append(symptom)
         return found
 
     def wanted(self, relation: str) -> list[str]:
         return sorted(
-            {column for concern in self.concerns_of(relation) for column in concern.upstream.columns_of(relation)}
+            {column for symptom in self.symptoms_of(relation) for column in symptom.upstream.columns_of(relation)}
         )
 
     def healthy(self, relation: str) -> Snapshot | None:
         """The last healthy snapshot, unless the checks that fail now were already failing then."""
         snapshot = self.snapshots.get("healthy", relation)
-        concerns = self.concerns_of(relation)
-        is_valid = snapshot and any(one.sort != "check" or one.check.name in snapshot.checks for one in concerns)
+        symptoms = self.symptoms_of(relation)
+        is_valid = snapshot and any(one.origin != "check" or one.check.name in snapshot.checks for one in symptoms)
         return snapshot if is_valid else None
 
     def passed_checks_before(self, relation: str) -> bool:
         """Whether the failing checks passed on its healthy snapshot, so that anomalies already in it are harmless."""
-        return bool(self.healthy(relation)) and all(one.sort == "check" for one in self.concerns_of(relation))
+        return bool(self.healthy(relation)) and all(one.origin == "check" for one in self.symptoms_of(relation))
 
     def editable(self, relation: str) -> EditableQuery | None:
         """The relation's query. For a stored relation, that is the query that builds all of it."""
@@ -150,7 +150,7 @@ class Pipeline:
         """A sample of the table, which is read once in a diagnosis."""
         if relation not in self._examined:
             lineage, last = self.lineage, self.healthy(relation)
-            traced = ((lineage.parse(one.check.query), one.upstream) for one in self.concerns_of())
+            traced = ((lineage.parse(one.check.query), one.upstream) for one in self.symptoms_of())
             expected, table = expectations_of(lineage, traced), lineage.dataset(relation)
             self._examined[relation] = expected.examine(lineage, table, last, seeks_kept_rows=True)
         return self._examined[relation]
@@ -169,7 +169,7 @@ class Pipeline:
     def _in_context(self, found: Suspicion) -> Suspicion:
         """Adjusts a suspicion by what the user's report and the joins downstream say."""
         lineage = self.lineage
-        if any(concern.names_an_empty_column(found.relation, found) for concern in self.concerns_of()):
+        if any(symptom.names_an_empty_column(found.relation, found) for symptom in self.symptoms_of()):
             return replace(found, grade=max(found.grade, Evidence.STRONG))
         if not found.shared_key or (step := self._joining_on(found.relation, found.shared_key)) is None:
             return found
@@ -181,7 +181,7 @@ class Pipeline:
         return replace(found, flaw=Flaw.JOIN, culprit=step.artifact, summary=summary, variants=found.variants[1:])
 
     def _joining_on(self, relation: str, key: tuple[str, ...]) -> Step | None:
-        carrying = (name for concern in self.concerns_of(relation) for name in concern.upstream.carrying(relation))
+        carrying = (name for symptom in self.symptoms_of(relation) for name in symptom.upstream.carrying(relation))
         for step in filter(None, map(self.lineage.step, carrying)):
             for keyed in keyed_joins(step.parsed) if step.parsed else ():
                 refs = (step.parsed.passed_on(right) for _, right, _ in keyed.keys if step.parsed)
@@ -204,8 +204,8 @@ class Case:
         return self.pipelines[database]
 
     @property
-    def concerns(self) -> list[Concern]:
-        return [concern for pipeline in self.pipelines.values() for concern in pipeline.concerns]
+    def symptoms(self) -> list[DataSymptom]:
+        return [symptom for pipeline in self.pipelines.values() for symptom in pipeline.symptoms]
 
     def gaps(self) -> list[str]:
         gaps = [gap for pipeline in self.pipelines.values() for gap in pipeline.lineage.gaps.values()]
@@ -214,9 +214,9 @@ class Case:
             gaps.append(str(BlindSpot(unseen, "diagnose again after you have fixed these causes.")))
         return gaps
 
-    def add(self, artifact: Artifact, check: Check, sort: Sort, named: tuple[Ref, ...] = ()) -> None:
+    def add(self, artifact: Artifact, check: Check, origin: Origin, named: tuple[Ref, ...] = ()) -> None:
         pipeline = self.pipeline(check.database)
-        pipeline.concerns.append(Concern(artifact, check, sort, pipeline.lineage, named))
+        pipeline.symptoms.append(DataSymptom(artifact, check, origin, pipeline.lineage, named))
 
 
 def open_case(target: Target, window: Window, symptoms: Sequence[Symptom], report: str | None) -> Case:
@@ -224,7 +224,7 @@ def open_case(target: Target, window: Window, symptoms: Sequence[Symptom], repor
     failing = [check for check in target.checks() if check.artifact in subjects]
     for check in failing[:MAX_CHECKS]:
         case.add(check.artifact, check, "check")
-    case.untraced = [check.name for check in failing if check not in (one.check for one in case.concerns)]
+    case.untraced = [check.name for check in failing if check not in (one.check for one in case.symptoms)]
     if target.facts:
         _add_failed_statements(case, window, subjects)
     if target.facts and report:

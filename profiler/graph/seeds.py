@@ -43,9 +43,9 @@ def grow_graph(description: Description, window: Window, alerts: Sequence[Alert]
         *_queue_seeds(window),
         *_measured_seeds(window, description),
         *_statement_seeds(window, description),
-        *(_Seed(concern.artifact, 1.0, sign) for concern in case.concerns for sign in (Sign.DOUBTED, Sign.IN_PIPELINE)),
+        *(_Seed(one.artifact, 1.0, sign) for one in case.symptoms for sign in (Sign.DOUBTED, Sign.IN_PIPELINE)),
     ]
-    reported = {concern.artifact.id for concern in case.concerns if concern.sort == "report"}
+    reported = {one.artifact.id for one in case.symptoms if one.origin == "report"}
     starts = [(Artifact(ArtifactType.ALERT, alert.name), alert.name, alert.labels) for alert in alerts]
     if description.user_report:
         starts.append((Artifact(ArtifactType.NOTE, "report"), description.user_report, {}))

@@ -64,7 +64,7 @@ def record(config, scene, incident):
         "user_report": incident.user_report,
         "target": {name: getattr(target, name) for name in _OF_THE_TARGET},
         "window": [scene.window.since, scene.window.until, scene.later_changes.now],
-        "concerns": scene.case.concerns,
+        "data_symptoms": scene.case.symptoms,
         "outage": scene.outage and [type(scene.outage).__name__, str(scene.outage)],
     }
     return {
@@ -125,10 +125,10 @@ def diagnose(recorded, agent, folder):
         server = SimpleNamespace(home_database=recorded["home_database"], read=_no_server)
         target = replace(config.watched(config.targets[0], history), server=server, **rest["target"])
         case, (since, until, now) = Case(target), rest["window"]
-        for concern in rest["concerns"]:
-            pipeline = case.pipeline(concern.check.database)
-            concern.lineage = pipeline.lineage
-            pipeline.concerns.append(concern)
+        for symptom in rest["data_symptoms"]:
+            pipeline = case.pipeline(symptom.check.database)
+            symptom.lineage = pipeline.lineage
+            pipeline.symptoms.append(symptom)
         outage = rest["outage"] and getattr(errors, rest["outage"][0])(rest["outage"][1])
         window, later = Window(history, since, until), LaterChanges(target, until, now)
         incident = Incident(

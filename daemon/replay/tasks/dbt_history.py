@@ -35,7 +35,7 @@ class _History:
 def history_fault(repo: Path, commit: str, setup: Path | None) -> Fault:
     """All that can be checked without a server is checked here."""
     if not (repo / "dbt_project.yml").is_file() or _git(repo, "rev-parse").returncode:
-        raise BadField("repo", f"{repo} is no dbt project under git: name the folder that holds dbt_project.yml.")
+        raise BadField("repo", f"{repo} is not a dbt project under git: name the folder that holds dbt_project.yml.")
     found = _git(repo, "rev-parse", "--verify", "--end-of-options", f"{commit}^{{commit}}").stdout.decode().strip()
     changes = _git(repo, "diff", "-z", "--name-only", "--relative", "--diff-filter=M", f"{found}^", found or "HEAD")
     if not found or changes.returncode:

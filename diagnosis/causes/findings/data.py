@@ -15,7 +15,7 @@ from diagnosis.tools.registry import Tool, tool
 from monitor.artifacts import Artifact, ArtifactType, metric_artifact
 from monitor.signals import Metric, Sign, Signal
 from profiler.data.anomalies.examined_table import ExaminedTable
-from profiler.data.case import Concern
+from profiler.data.case import DataSymptom
 from profiler.data.corrections.suspicions import Suspicion
 from profiler.data.lineage.datasets import Field
 
@@ -60,26 +60,26 @@ EXAMINE_STORED = tuple(
 def findings_of(observations: Observations, flaws: tuple[Signal, ...], advice: Advice, avoid: str) -> Iterator[Finding]:
     """`advice` is for when there is no repair to offer."""
     explanations = [one for trials in observations.all(Trials) for one in trials.explanations]
-    for concern in observations.scene.case.concerns:
-        for choice in choose(explanations, concern):
+    for symptom in observations.scene.case.symptoms:
+        for choice in choose(explanations, symptom):
             one = choice.explanation
             trial, suspicion = one.trial, one.trial.suspicion
             if suspicion.flaw not in flaws:
                 continue
-            is_broken = concern.result.verdict == "broken"
+            is_broken = symptom.result.verdict == "broken"
             yield Finding(
                 culprit=suspicion.culprit,
                 database=suspicion.culprit.database,
-                via=concern.artifact,
+                via=symptom.artifact,
                 headline=f"A query of {one.output} fails" if is_broken else f"{one.output} gives wrong data",
                 summary=" ".join(filter(None, [suspicion.summary, outcome_of(trial), suspicion.alternative])),
                 is_confirmed=choice.is_confirmed,
-                impact=IMPACT * (1 + trial.proof(concern) / 100),
+                impact=IMPACT * (1 + trial.proof(symptom) / 100),
                 measure=one.offer.measure,
                 fixes=_fixes_of(choice, advice),
                 avoid=avoid,
                 victims=frozenset(
-                    [concern.artifact, *_errors_of(observations, concern)] if settles(one, concern) else []
+                    [symptom.artifact, *_errors_of(observations, symptom)] if settles(one, symptom) else []
                 ),
                 exhibits=one.offer.exhibits,
                 harm=one.harm,
@@ -92,16 +92,16 @@ def _fixes_of(choice: Choice, advice: Advice) -> tuple[Fix, ...]:
         return (by_hand(advice(one.trial.suspicion), "work for the data's owner.", "the checks pass once it is done."),)
     if not choice.is_confirmed:
         return tuple(fix.as_advice("the cause is only suspected") for fix in one.offer.fixes)
-    if choice.has_rival_repair:
+    if choice.has_other_repair:
         return tuple(fix.as_advice("more than one correction makes the checks pass") for fix in one.offer.fixes)
     return one.offer.fixes
 
 
-def _errors_of(observations: Observations, concern: Concern) -> list[Artifact]:
+def _errors_of(observations: Observations, symptom: DataSymptom) -> list[Artifact]:
     """The error rates, where failing statements that were traced make up all of them."""
-    traced = {one.artifact.id for one in observations.scene.case.concerns}
+    traced = {one.artifact.id for one in observations.scene.case.symptoms}
     errors = {entry.statement_artifact.id for entry in observations.window.log if entry.is_error}
-    is_all = concern.artifact.id in errors and errors <= traced
+    is_all = symptom.artifact.id in errors and errors <= traced
     return [metric_artifact(Metric.LOG_ERRORS), metric_artifact(Metric.ROLLBACKS)] if is_all else []
 
 
@@ -111,7 +111,7 @@ def column_detector(detect: Callable[[ExaminedTable, Field], Iterable[Suspicion]
     @wraps(detect)
     def run(context: ToolContext, table: Artifact) -> Trials:
         with context.pipeline(table) as pipeline:
-            if not pipeline.concerns_of(table.name):
+            if not pipeline.symptoms_of(table.name):
                 return Trials(table, (), (), 0)
             examined = pipeline.examined(table.name)
             columns = [examined.table.columns[name] for name in sorted(examined.wanted) if examined.sample.has(name)]

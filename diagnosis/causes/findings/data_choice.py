@@ -6,7 +6,7 @@ from diagnosis.tools.data.trials import Explanation
 from diagnosis.wrong_data.trials import Effect, Proof
 from monitor.artifacts import ArtifactType
 from monitor.signals import Flaw
-from profiler.data.case import Concern
+from profiler.data.case import DataSymptom
 from profiler.data.corrections.suspicions import Evidence, Method, Rebuilding
 
 CLOSE_PRIORS = 0.12
@@ -18,13 +18,13 @@ _OF_A_BATCH = (Flaw.SCALE, Flaw.SHIFT)
 class Choice:
     explanation: Explanation
     is_confirmed: bool
-    has_rival_repair: bool = False
+    has_other_repair: bool = False
     """Another correction of the same object does as well."""
 
 
-def choose(explanations: list[Explanation], concern: Concern) -> list[Choice]:
+def choose(explanations: list[Explanation], symptom: DataSymptom) -> list[Choice]:
     """Returns several only if no single explanation clears the symptom."""
-    held = [one for one in explanations if one.trial.proof(concern) > Proof.NONE]
+    held = [one for one in explanations if one.trial.proof(symptom) > Proof.NONE]
     # Lost parent rows are reported as the orphans that they leave.
     parents = {parent[0] for one in explanations if (parent := one.trial.suspicion.parent)}
     held = [
@@ -32,49 +32,49 @@ def choose(explanations: list[Explanation], concern: Concern) -> list[Choice]:
         for one in held
         if one.trial.suspicion.flaw is not Flaw.LOST_ROWS or one.trial.suspicion.relation not in parents
     ]
-    if concern.result.verdict == "broken":  # Numbers that fail a cast are not new labels, however few distinct ones.
+    if symptom.result.verdict == "broken":  # Numbers that fail a cast are not new labels, however few distinct ones.
         unparsed = {one.trial.suspicion.culprit for one in held if one.trial.suspicion.flaw is Flaw.FORMAT}
         held = [
             one
             for one in held
             if one.trial.suspicion.flaw is not Flaw.LABELS or one.trial.suspicion.culprit not in unparsed
         ]
-    held = [one for one in held if not any(_is_needless(one, other, concern) for other in explanations)]
-    if any(_is_new(one) and not one.trial.doubt and one.trial.proof(concern) >= Proof.COVERS for one in held):
+    held = [one for one in held if not any(_is_needless(one, other, symptom) for other in explanations)]
+    if any(_is_new(one) and not one.trial.doubt and one.trial.proof(symptom) >= Proof.COVERS for one in held):
         held = [one for one in held if not one.trial.is_unchanged]
-    standing = [one for one in held if not any(_only_shows(one, other, concern) for other in held)]
-    if not (ranked := sorted(standing, key=lambda one: _rank(one, concern), reverse=True)):
+    standing = [one for one in held if not any(_only_shows(one, other, symptom) for other in held)]
+    if not (ranked := sorted(standing, key=lambda one: _rank(one, symptom), reverse=True)):
         return []
-    best, proof = ranked[0], ranked[0].trial.proof(concern)
-    equals = [one for one in ranked if one.trial.proof(concern) is proof]
+    best, proof = ranked[0], ranked[0].trial.proof(symptom)
+    equals = [one for one in ranked if one.trial.proof(symptom) is proof]
     if proof is Proof.COVERS:
-        return _partial_causes(equals, concern)
+        return _partial_causes(equals, symptom)
     is_confirmed = proof >= Proof.CLEARS and not (_is_contested(best, equals, proof) or _is_doubted(best, proof))
     return [Choice(best, is_confirmed, any(_repairs_otherwise(other, best) for other in equals[1:]))]
 
 
-def settles(one: Explanation, concern: Concern) -> bool:
+def settles(one: Explanation, symptom: DataSymptom) -> bool:
     """Whether the search may stop looking into the symptom."""
     trial = one.trial
-    if trial.suspicion.alternative or _is_slight(one, concern) or trial.is_unchanged:
+    if trial.suspicion.alternative or _is_slight(one, symptom) or trial.is_unchanged:
         return False
     is_new = trial.suspicion.grade is Evidence.NEW and not _only_finds_the_rows(one)
     is_explained = trial.best_proof is Proof.BACKED_AND_CLEARS or is_new
-    return (concern.sort == "report" or is_explained) and trial.proof(concern) >= Proof.COVERS
+    return (symptom.origin == "report" or is_explained) and trial.proof(symptom) >= Proof.COVERS
 
 
-def _partial_causes(ranked: list[Explanation], concern: Concern) -> list[Choice]:
+def _partial_causes(ranked: list[Explanation], symptom: DataSymptom) -> list[Choice]:
     """Each only changes the symptom. Prefers what is new since the checks last passed."""
     best_of_each = list({one.trial.suspicion.culprit: one for one in reversed(ranked)}.values())
-    best_of_each = [one for one in best_of_each if not _is_slight(one, concern)] or best_of_each
+    best_of_each = [one for one in best_of_each if not _is_slight(one, symptom)] or best_of_each
     if any(map(_is_new, best_of_each)):
         best_of_each = [one for one in best_of_each if _is_new(one) or _is_rebuild(one)]
 
     def is_confirmed(one: Explanation) -> bool:
-        if one.trial.doubt or one.trial.suspicion.alternative or _is_slight(one, concern):
+        if one.trial.doubt or one.trial.suspicion.alternative or _is_slight(one, symptom):
             return False
         # Any edit changes the figures, and without a check we cannot tell which one was the mistake.
-        if concern.sort == "report" and one.trial.is_redefinition:
+        if symptom.origin == "report" and one.trial.is_redefinition:
             suspicion = one.trial.suspicion
             is_measured = suspicion.flaw in (Flaw.JOIN, Flaw.FILTER) or suspicion.set_aside
             return len(best_of_each) == 1 and bool(is_measured or not one.trial.is_guessed_edit)
@@ -82,16 +82,16 @@ def _partial_causes(ranked: list[Explanation], concern: Concern) -> list[Choice]
         if one.trial.suspicion.flaw is Flaw.LABELS and not (_is_new(one) or _is_known(one)):
             return False
         # A check's only row changes with whatever is done to the data.
-        return _is_new(one) or concern.result.rows != 1
+        return _is_new(one) or symptom.result.rows != 1
 
     return [Choice(one, is_confirmed(one)) for one in best_of_each]
 
 
-def _is_slight(one: Explanation, concern: Concern) -> bool:
+def _is_slight(one: Explanation, symptom: DataSymptom) -> bool:
     """Replacing one stray value changes a report's figures too, but by too little for a user to notice."""
     is_stand_in = bool(one.trial.variant and one.trial.variant.method is Method.STAND_IN)
     is_gap = one.trial.suspicion.flaw in (Flaw.NULLS, Flaw.ORPHANS)
-    return concern.sort == "report" and is_stand_in and is_gap and one.trial.suspicion.share < SLIGHT_SHARE
+    return symptom.origin == "report" and is_stand_in and is_gap and one.trial.suspicion.share < SLIGHT_SHARE
 
 
 def _is_contested(best: Explanation, equals: list[Explanation], proof: Proof) -> bool:
@@ -146,9 +146,9 @@ def _only_finds_the_rows(one: Explanation) -> bool:
     return one.trial.suspicion.flaw in _OF_A_BATCH and one.trial.best_proof is Proof.BACKED_AND_ISOLATED
 
 
-def _rank(one: Explanation, concern: Concern) -> tuple[float, ...]:
+def _rank(one: Explanation, symptom: DataSymptom) -> tuple[float, ...]:
     trial, suspicion = one.trial, one.trial.suspicion
-    proof = trial.proof(concern)
+    proof = trial.proof(symptom)
     if proof < Proof.BACKED_AND_ISOLATED and proof is not Proof.COVERS:
         return proof, suspicion.grade > Evidence.GUESS, suspicion.prior, one.depth
     # Stored values that are wrong come before a definition that would have hidden them.
@@ -165,21 +165,21 @@ def _rank(one: Explanation, concern: Concern) -> tuple[float, ...]:
     )
 
 
-def _is_needless(one: Explanation, other: Explanation, concern: Concern) -> bool:
+def _is_needless(one: Explanation, other: Explanation, symptom: DataSymptom) -> bool:
     """Whether `one` is a weak guess, for a check that is also changed by the better cause of another check."""
     own, theirs = one.trial.suspicion, other.trial.suspicion
     is_likelier = (theirs.grade, theirs.prior) > (own.grade, own.prior)
     is_fuller = theirs.grade >= own.grade and set(other.trial.cleared) > set(one.trial.cleared) > set()
     is_a_guess = own.grade < Evidence.STRONG and (is_likelier or is_fuller)
     clears_more = other.trial.best_proof >= Proof.CLEARS and not set(other.trial.cleared) <= set(one.trial.cleared)
-    return is_a_guess and clears_more and other.trial.effects.get(concern, Effect.NONE) >= Effect.TOUCHES
+    return is_a_guess and clears_more and other.trial.effects.get(symptom, Effect.NONE) >= Effect.TOUCHES
 
 
-def _only_shows(one: Explanation, other: Explanation, concern: Concern) -> bool:
+def _only_shows(one: Explanation, other: Explanation, symptom: DataSymptom) -> bool:
     """Whether `one` is only a downstream effect of the fault that `other` found."""
     own, source = one.trial.suspicion, other.trial.suspicion
-    is_upstream = own.relation != source.relation and own.relation in concern.upstream.carrying(source.relation)
-    if _is_rebuild(one) and is_upstream and other.trial.is_redefinition and concern in other.trial.cleared:
+    is_upstream = own.relation != source.relation and own.relation in symptom.upstream.carrying(source.relation)
+    if _is_rebuild(one) and is_upstream and other.trial.is_redefinition and symptom in other.trial.cleared:
         # The stored rows are just what the other definition gives, so they are the reference.
         is_left_as_stored = own.relation not in other.trial.substitution.rebuilt
         if is_left_as_stored and not other.trial.doubt and (_is_new(other) or own.alternative):
@@ -190,21 +190,21 @@ def _only_shows(one: Explanation, other: Explanation, concern: Concern) -> bool:
         return False
     if (
         source.set_aside == (own.parent[0] if own.parent else own.relation)
-        and other.trial.effects[concern] is Effect.CLEARS
+        and other.trial.effects[symptom] is Effect.CLEARS
     ):
         return True
     if _is_rebuild(one):  # A copy that was right differs from a source that has since gone wrong.
         is_of_rows = not other.trial.is_redefinition and not _is_rebuild(other)
-        is_felt = source.flaw is Flaw.LOST_ROWS or other.trial.effects[concern] >= Effect.COVERS
+        is_felt = source.flaw is Flaw.LOST_ROWS or other.trial.effects[symptom] >= Effect.COVERS
         lacks_only_copies = (
             source.flaw is Flaw.COPIES
-            and other.trial.effects[concern] is Effect.CLEARS
+            and other.trial.effects[symptom] is Effect.CLEARS
             and own.relation not in other.trial.substitution.rebuilt
         )
         return is_upstream and is_of_rows and is_felt and (lacks_only_copies or not _only_lags(one))
     is_its_load = own.relation == source.relation and (_is_rebuild(other) or other.trial.is_redefinition)
-    is_fed = None in (own.column, source.column) or concern.upstream.feeds(
+    is_fed = None in (own.column, source.column) or symptom.upstream.feeds(
         source.relation, source.column, (own.relation, own.column or "")
     )
     is_inherited = (own.flaw is source.flaw and is_fed) or (source.flaw, own.flaw) == (Flaw.JOIN, Flaw.COPIES)
-    return (is_upstream or is_its_load) and (is_inherited or other.trial.proof(concern) >= one.trial.proof(concern))
+    return (is_upstream or is_its_load) and (is_inherited or other.trial.proof(symptom) >= one.trial.proof(symptom))

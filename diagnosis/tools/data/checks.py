@@ -10,7 +10,7 @@ from monitor.artifacts import Artifact, ArtifactType
 from monitor.data.checks import CheckResult
 from monitor.errors import CannotSee
 from monitor.signals import Sign
-from profiler.data.case import Concern, Pipeline
+from profiler.data.case import DataSymptom, Pipeline
 
 SYMPTOMS = (ArtifactType.CHECK, ArtifactType.LOG, ArtifactType.VIEW, ArtifactType.TABLE)
 
@@ -18,19 +18,19 @@ SYMPTOMS = (ArtifactType.CHECK, ArtifactType.LOG, ArtifactType.VIEW, ArtifactTyp
 @dataclass(frozen=True)
 class QueryRun(Observation):
     result: CheckResult
-    concern: Concern
+    symptom: DataSymptom
 
     @property
     def summary(self) -> str:
-        result, sort = self.result, self.concern.sort
-        if sort == "report":
+        result, origin = self.result, self.symptom.origin
+        if origin == "report":
             return "The user's report mentions this relation."
         if result.verdict == "broken":
             reason = result.problem.partition(" could not run (")[2].rpartition("). To ")[0]
             # The server's message can quote a value, in more ways than redaction knows.
             is_about_a_name = result.sqlstate in ("", "42703")
             return f"The query cannot run: {reason if is_about_a_name else f'SQLSTATE {result.sqlstate}'}."
-        if sort in ("load", "statement"):
+        if origin in ("load", "statement"):
             return (
                 f"{units.counted(result.rows, 'row')} would make the statement fail again."
                 if result.rows
@@ -40,12 +40,12 @@ class QueryRun(Observation):
 
     @property
     def signs(self) -> frozenset[Sign]:
-        return signs_if({Sign.GIVES_WRONG_DATA: self.concern.holds})
+        return signs_if({Sign.GIVES_WRONG_DATA: self.symptom.holds})
 
 
-def concern_of(pipeline: Pipeline, artifact: Artifact) -> Concern:
-    if concern := next((concern for concern in pipeline.concerns if concern.artifact == artifact), None):
-        return concern
+def symptom_of(pipeline: Pipeline, artifact: Artifact) -> DataSymptom:
+    if symptom := next((symptom for symptom in pipeline.symptoms if symptom.artifact == artifact), None):
+        return symptom
     raise CannotSee("it is not a check, a failed statement or a relation that the user reported")
 
 
@@ -56,7 +56,7 @@ def run_sql(context: ToolContext, artifact: Artifact) -> QueryRun | CustomQuery:
     if context.sql is not None:
         return run_custom_query(context, artifact, context.sql)
     with context.pipeline(artifact) as pipeline:
-        concern = concern_of(pipeline, artifact)
-        found = QueryRun(artifact, concern.result, concern)
+        symptom = symptom_of(pipeline, artifact)
+        found = QueryRun(artifact, symptom.result, symptom)
         context.saw(artifact, found.summary)
         return found

@@ -76,8 +76,8 @@ def inspect(context: ToolContext, relation: Artifact) -> Examination:
             at_most = Evidence.WEAK if passed_checks_unchanged(pipeline, name) else Evidence.NEW
             found += [replace(one, grade=min(one.grade, at_most)) for one in contradictions(editable)]
         earlier = [definition for _, definition in pipeline.snapshots.definitions(name)]
-        for concern in pipeline.concerns_of(name):
-            if concern.result.sqlstate == "42703" and (missing := MISSING_COLUMN.search(concern.result.problem)):
+        for symptom in pipeline.symptoms_of(name):
+            if symptom.result.sqlstate == "42703" and (missing := MISSING_COLUMN.search(symptom.result.problem)):
                 found += find_missing_column(lineage, dataset, missing[1], earlier)
         newest = pipeline.snapshots.get("newest", name)
         if newest and newest.profile and any(anomaly.column is None for anomaly in newest.profile.oddities):

@@ -43,18 +43,18 @@ class Explanation:
 
 
 def outcome_of(trial: Trial) -> str:
-    concern = max(trial.effects, key=lambda concern: (trial.proof(concern), trial.effects[concern]), default=None)
-    if concern is None or trial.variant is None:
+    symptom = max(trial.effects, key=lambda symptom: (trial.proof(symptom), trial.effects[symptom]), default=None)
+    if symptom is None or trial.variant is None:
         return "pgmedic could not test a correction for this."
-    if concern.sort == "report":
-        result = f"{concern.check.name} {'changes' if trial.effects[concern] > Effect.UNTESTED else 'stays the same'}"
+    if symptom.origin == "report":
+        result = f"{symptom.check.name} {'changes' if trial.effects[symptom] > Effect.UNTESTED else 'stays the same'}"
     else:
-        what = f"check {concern.check.name}" if concern.sort == "check" else "the statement"
-        runs_again = concern.result.verdict == "broken" and trial.effects[concern] is Effect.COVERS
-        result = f"{what} {'can run again' if runs_again else _OUTCOMES[trial.effects[concern]]}"
+        what = f"check {symptom.check.name}" if symptom.origin == "check" else "the statement"
+        runs_again = symptom.result.verdict == "broken" and trial.effects[symptom] is Effect.COVERS
+        result = f"{what} {'can run again' if runs_again else _OUTCOMES[trial.effects[symptom]]}"
     doubt = (
         f" That does not prove the cause, because {trial.doubt}."
-        if trial.doubt and trial.effects[concern] > Effect.UNTESTED
+        if trial.doubt and trial.effects[symptom] > Effect.UNTESTED
         else ""
     )
     return f"With {trial.variant.words}, {result}.{doubt}"
@@ -107,16 +107,16 @@ def run_trials(context: ToolContext, pipeline: Pipeline, subject: Artifact, susp
         if tried and runner.is_out_of_time:
             return Trials(subject, tuple(tried), tuple(explanations), len(suspicions) - place)
         if suspicion.grade < Evidence.STRONG and all(
-            one.sort in ("report", "statement") for one in pipeline.concerns_of(suspicion.relation)
+            one.origin in ("report", "statement") for one in pipeline.symptoms_of(suspicion.relation)
         ):
             continue
         trial = _with_intact_copies(context, pipeline, runner, runner.test(suspicion))
         tried.append(trial)
-        for concern in trial.effects:
-            link_upstream(context, pipeline, concern, carrying := concern.upstream.carrying(suspicion.relation))
-            context.saw(concern.artifact)
+        for symptom in trial.effects:
+            link_upstream(context, pipeline, symptom, carrying := symptom.upstream.carrying(suspicion.relation))
+            context.saw(symptom.artifact)
             for name in carrying:
-                saw_relation(context, pipeline.lineage, name, concern.upstream.columns_of(name))
+                saw_relation(context, pipeline.lineage, name, symptom.upstream.columns_of(name))
         if trial.best_proof > Proof.NONE and (explanation := _explanation(context, pipeline, trial)):
             explanations.append(explanation)
     return Trials(subject, tuple(tried), tuple(explanations), 0)
@@ -160,12 +160,12 @@ def _explanation(context: ToolContext, pipeline: Pipeline, trial: Trial) -> Expl
     bad_rows = count_bad_rows(pipeline, trial)
     if bad_rows and not bad_rows[0]:
         return None
-    concern, own = max(trial.effects, key=trial.proof), lineage.artifact(suspicion.relation)
+    symptom, own = max(trial.effects, key=trial.proof), lineage.artifact(suspicion.relation)
     if suspicion.culprit != own:
         edge = Edge.CONSTRAINS if suspicion.culprit.type is ArtifactType.CONSTRAINT else Edge.DERIVES_FROM
         context.link(own, edge, suspicion.culprit)
     context.saw(suspicion.culprit, f"{suspicion.summary} {outcome_of(trial)}")
-    output, depth = seen_in(pipeline, concern, trial), len(concern.upstream.carrying(suspicion.relation))
+    output, depth = seen_in(pipeline, symptom, trial), len(symptom.upstream.carrying(suspicion.relation))
     return Explanation(
-        trial, output.name, depth, harm_of(pipeline, trial, concern, bad_rows), offer_for(pipeline, trial)
+        trial, output.name, depth, harm_of(pipeline, trial, symptom, bad_rows), offer_for(pipeline, trial)
     )

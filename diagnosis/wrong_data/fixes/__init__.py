@@ -43,8 +43,8 @@ class Offer:
 
 def offer_for(pipeline: Pipeline, trial: Trial) -> Offer:
     plan = RepairPlan(pipeline, trial)
-    proven = [concern for concern in trial.effects if trial.proof(concern) > Proof.NONE]
-    outputs = tuple(concern.check for concern in proven if concern.sort == "report")
+    proven = [symptom for symptom in trial.effects if trial.proof(symptom) > Proof.NONE]
+    outputs = tuple(symptom.check for symptom in proven if symptom.origin == "report")
     if trial.variant and trial.variant.doubt:
         plan.doubt(trial.variant.doubt)
     plan.doubt("more than one correction makes the checks pass", when=trial.equal_repairs)
@@ -65,7 +65,7 @@ def offer_for(pipeline: Pipeline, trial: Trial) -> Offer:
         fix = replace(fix, cost=f"{fix.cost} {_FULL_REFRESH_LOSES}")
     if fix and plan.publication and fix.action.statements():
         fix = replace(fix, cost=f"{fix.cost} {_KEPT_IN_THE_SESSION.format(plan.publication)}")
-    checks = tuple(concern.check for concern in trial.cleared or proven if concern.sort != "report")
+    checks = tuple(symptom.check for symptom in trial.cleared or proven if symptom.origin != "report")
     # The SQL for placeholder values can contain rows' keys, so it is not stored unless there is a repair.
     rehearsal = plan.rehearsal if fix else Substitution()
     counts = None

@@ -154,12 +154,12 @@ def map_labels(plan: RepairPlan, change: Relabelling) -> Fix:
     runner, rebuilt = TrialRunner(plan.pipeline, SECONDS), plan.rehearsal.rebuilt
     if trial.variant and not trial.variant.is_known:
         left_out = trial.suspicion.variants[-1].substitution | Substitution(rebuilt=rebuilt)
-        is_one_sided = all(runner.run(concern.check, left_out).verdict == "passed" for concern in trial.cleared)
+        is_one_sided = all(runner.run(symptom.check, left_out).verdict == "passed" for symptom in trial.cleared)
         plan.doubt("nothing shows that the new label means the same as an old one", when=is_one_sided)
     plan.rehearsal = Substitution(definitions={name: new for name, (_, new) in texts.items()}, rebuilt=rebuilt)
-    for concern in trial.cleared if all(plan.lineage.dataset(name).kind == "v" for name in texts) else ():
-        is_unmoved = runner.run(concern.check, plan.rehearsal).verdict != "passed"
-        plan.doubt(f"check {concern.check.name} reads the source itself, and would still fail", when=is_unmoved)
+    for symptom in trial.cleared if all(plan.lineage.dataset(name).kind == "v" for name in texts) else ():
+        is_unmoved = runner.run(symptom.check, plan.rehearsal).verdict != "passed"
+        plan.doubt(f"check {symptom.check.name} reads the source itself, and would still fail", when=is_unmoved)
     return redefine(plan, texts, "map the new labels in")
 
 

@@ -39,7 +39,7 @@ def _matches_snapshot(plan: RepairPlan, change: RowChange, profile: TableProfile
 
 
 def _checks_need_exact_values(plan: RepairPlan, change: RowChange) -> bool:
-    checks = [concern.check for concern in plan.trial.cleared]
+    checks = [symptom.check for symptom in plan.trial.cleared]
 
     def is_noticed(sign: str) -> bool:
         fields = change.table.columns
