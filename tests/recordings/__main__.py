@@ -83,6 +83,12 @@ def _problem_with(name, episode, scratch, bin_dir, *, checks):
     return None if answer == stored else f"a fresh recording gives {answer}, but the stored one gives {stored}"
 
 
+def _one_of_each_kind_first(names):
+    """So that a run that is stopped early has still covered every kind."""
+    kinds = [all_faults()[name].kind for name in names]
+    return [name for _, name in sorted((kinds[:place].count(kinds[place]), name) for place, name in enumerate(names))]
+
+
 def play(names, *, checks, workers):
     """Returns what went wrong, by fault."""
     problems, not_held, began = {}, [], time.monotonic()
@@ -105,6 +111,7 @@ def play(names, *, checks, workers):
             progress = f"{time.monotonic() - began:5.0f} s {len(problems)}/{len(names)}"
             print(f"{progress} {name}: {problems[name] or 'ok'}", flush=True)
 
+        names = _one_of_each_kind_first(names)
         plan = [planned(task_named(name), Recording.read(name).seed if checks else 0) for name in names]
         with closing(Checkpoint(scratch, "")) as done, Runner(options, workers, done, on_played) as runner:
             for _ in range(SEEDS):
