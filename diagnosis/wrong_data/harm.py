@@ -34,7 +34,9 @@ def count_bad_rows(pipeline: Pipeline, trial: Trial) -> tuple[int, str | None] |
     time = min(
         times, key=lambda field: (not looks_like_a_batch(field.name), field.name == suspicion.column), default=None
     )
-    earliest = f"min(t.{time.quoted})::text || {literal(f' in {time.quoted}')}" if time else "NULL"
+    earliest = "NULL"
+    if time:
+        earliest = f"min(t.{time.quoted})::text || {literal(f' (the earliest {time.quoted} of the wrong rows)')}"
     with suppress(CannotSee):
         if suspicion.where:
             query = f"SELECT count(*), {earliest} FROM {table.name} AS t WHERE {suspicion.where}"
@@ -125,7 +127,7 @@ def _since(pipeline: Pipeline, trial: Trial, bad_rows: tuple[int, str | None] | 
     first = (
         correction.first if isinstance(correction, Rebuilding) else bad_rows[1] if bad_rows else trial.suspicion.since
     )
-    said = [f"the rows dated {first}."] if first else []
+    said = [f"{first}."] if first else []
     if (healthy := pipeline.healthy(trial.suspicion.relation)) and pipeline.passed_checks_before(
         trial.suspicion.relation
     ):
@@ -133,4 +135,4 @@ def _since(pipeline: Pipeline, trial: Trial, bad_rows: tuple[int, str | None] | 
         said.append(
             f"It was last seen healthy at {moment}." if first else f"after {moment}, when it was last seen healthy."
         )
-    return " ".join(said) or "not known, because pgmedic has no snapshot from when the data was right."
+    return " ".join(said) or "not known, because no snapshot shows when the data was last right."

@@ -47,7 +47,8 @@ def outcome_of(trial: Trial) -> str:
     if symptom is None or trial.variant is None:
         return "pgmedic could not test a correction for this."
     if symptom.origin == "report":
-        result = f"{symptom.check.name} {'changes' if trial.effects[symptom] > Effect.UNTESTED else 'stays the same'}"
+        verb = "change" if trial.effects[symptom] > Effect.UNTESTED else "stay the same"
+        result = f"the figures in {symptom.check.name} {verb}"
     else:
         what = f"check {symptom.check.name}" if symptom.origin == "check" else "the statement"
         runs_again = symptom.result.verdict == "broken" and trial.effects[symptom] is Effect.COVERS

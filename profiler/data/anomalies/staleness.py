@@ -45,7 +45,7 @@ def find_staleness(examined: ExaminedTable) -> Iterator[Suspicion]:
             f"Rows used to arrive at least every {units.duration(usual)}."
         )
         grade, own = Evidence.STRONG if has_gone_back else Evidence.WEAK, table.artifact(examined.database)
-        since = f"{newest[1:-1]} in {field.quoted}"
+        since = f"{newest[1:-1]} (the newest {field.quoted})"
         has_stopped = usual <= 1.5 * DAY and usual + 2 * DAY < silence < (times[-1] - times[0]) / 2
         prior = STOPPED_FEED if has_stopped else 0.55
         yield Suspicion(
