@@ -1,1 +1,1 @@
-"""Tells: the incident record, and its Markdown report."""
+"""Reports: the incident record, and its Markdown report."""

@@ -2,9 +2,9 @@
 
 import hashlib
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Any, Literal, cast
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, computed_field
 
 from diagnosis.exhibits import Exhibit, Harm
 from diagnosis.fixes.fix import Action, Risk
@@ -20,11 +20,12 @@ from profiler.baselines.series import Series
 from profiler.description import Description
 from profiler.owners import Owner
 from profiler.review import Review
+from profiler.symptoms.detection import Symptom
+from reports.events import IN_PLACE, Event, Lifecycle, Status
 
-Status = Literal["queued", "diagnosing", "diagnosed", "fixing", "resolved", "healthy", "unexplained", "failed"]
 Outcome = Literal["proposed", "applying", "verified", "unchanged", "undone", "unmeasurable", "refused", "failed"]
-HandlingVerb = Literal["ack", "note", "close"]
-ONGOING: tuple[Status, ...] = ("queued", "diagnosing", "diagnosed", "fixing", "unexplained")
+HandlingVerb = Literal["ack", "note", "close", "reopen"]
+_DEEDS = {"ack": "Acknowledged", "note": "Noted", "close": "Closed", "reopen": "Reopened"}
 MAX_NOTE_LENGTH = 10_000
 
 
@@ -50,8 +51,9 @@ class FixRecord(BaseModel):
     """For a shell, where SQL will not do."""
     is_follow_up: bool = False
     held: str | None = None
-    """Why it has not run unasked, though `apply` allows its risk."""
+    """Why it has not run automatically, though `apply` allows its risk."""
     was_unasked: bool = False
+    """It ran automatically."""
     is_foreign: bool = False
     """Somebody else applied it. pgmedic measures it, and never undoes it."""
     was_in_vain: bool = False
@@ -59,7 +61,7 @@ class FixRecord(BaseModel):
     side_effect: str | None = None
     """What else it made worse."""
     accepted_side_effect: str | None = None
-    """What it made worse when it was first tried. Only a person may pay that price."""
+    """What it made worse when it was first tried. Only a person may accept that."""
     system_id: str | None = None
     timeline: str | None = None
     """Both of the server on which it was offered."""
@@ -67,13 +69,14 @@ class FixRecord(BaseModel):
     must_reconnect: list[str] = []
     """The clients whose sessions began before it, and do not have it."""
     undoing: str | None = None
-    """Why it is being taken back, for as long as that lasts."""
+    """Why it is being undone, while that lasts."""
+    is_undone_on_request: bool = False
     backend: tuple[int, float] | None = None
     """The pid and start of the session that last worked on it, which a crash may leave running."""
 
     @property
     def is_in_place(self) -> bool:
-        return self.outcome in ("verified", "unchanged", "unmeasurable")
+        return self.outcome in IN_PLACE
 
     @property
     def is_under_way(self) -> bool:
@@ -83,16 +86,26 @@ class FixRecord(BaseModel):
     def is_untried(self) -> bool:
         return self.outcome == "proposed" and self.risk != "manual" and self.accepted_side_effect is None
 
+    @property
+    def is_on_offer(self) -> bool:
+        return self.outcome in ("proposed", "refused") or (self.outcome == "undone" and self.is_undone_on_request)
+
+    def event(self, type: Literal["approval", "undo", "result"], cause: int, **fields: Any) -> Event:
+        return Event(
+            type=type, cause=cause, fix=self.id, title=self.title, is_follow_up=self.is_follow_up or None, **fields
+        )
+
     def forget_run(self) -> None:
         self.result = self.before = self.after = self.applied_at = self.finished_at = None
         self.held = self.backend = self.undoing = self.side_effect = None
-        self.was_in_vain, self.must_reconnect, self.failed_cleanups = False, [], 0
+        self.was_in_vain = self.is_undone_on_request = False
+        self.must_reconnect, self.failed_cleanups = [], 0
 
-    def at_its_price(self) -> "FixRecord":
+    def with_side_effect_accepted(self) -> "FixRecord":
         """The same fix as an offer of its own, so that nobody accepts the side effect unseen."""
         offer = self.model_copy(update={"outcome": "proposed", "approved_by": None, "was_unasked": False})
         offer.id = hashlib.sha256(f"{self.id} at its price".encode()).hexdigest()[: len(self.id)]
-        offer.title, offer.cost = f"{self.title}, at its price", f"{self.side_effect}."
+        offer.title, offer.cost = f"{self.title}, accepting its side effect", f"{self.side_effect}."
         offer.accepted_side_effect = self.side_effect
         offer.forget_run()
         return offer
@@ -133,8 +146,11 @@ class CauseRecord(BaseModel):
     evidence_steps: list[EvidenceStep]
     culprit: Artifact
     measure: Measure | None = None
-    is_healed: bool = False
+    symptoms: list[Symptom] = []
+    """Those that it explains. It ends with them, and their alerts join its incident."""
+    ended_at: datetime | None = None
     rejection: str | None = None
+    """`Incident.add` derives both from the events."""
     owner: Owner | None = None
     """Of the query or session that is blamed, or else of the one nearest to the cause."""
     exhibits: list[Exhibit] = []
@@ -142,6 +158,15 @@ class CauseRecord(BaseModel):
     precedent: Precedent | None = None
     is_superseded: bool = False
     """The latest diagnosis did not find it again."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def is_healed(self) -> bool:
+        return self.ended_at is not None
+
+    @property
+    def title(self) -> str:
+        return self.headline or f"Suspected: {self.object}"
 
     @property
     def signature(self) -> str:
@@ -169,12 +194,14 @@ class CauseRecord(BaseModel):
         fixes = self.fixes
         fixes[next(place for place, other in enumerate(fixes) if other.id == fix.id)] = fix
         self.fix, *self.other_fixes = fixes
-        if fix.outcome == "undone" and fix.side_effect and fix.at_its_price().id not in {one.id for one in fixes}:
-            self.other_fixes.append(fix.at_its_price())
+        if (
+            fix.outcome == "undone"
+            and fix.side_effect
+            and fix.with_side_effect_accepted().id not in {one.id for one in fixes}
+        ):
+            self.other_fixes.append(fix.with_side_effect_accepted())
         if fix.is_follow_up or fix.is_under_way:
             return
-        if fix.outcome in ("verified", "undone"):
-            self.is_healed = fix.outcome == "verified"
         untried = [other for other in self.other_fixes if other.is_untried and not other.is_follow_up]
         if untried and fix is self.fix and (fix.was_in_vain or fix.side_effect or fix.outcome == "failed"):
             self.offer(untried[0])
@@ -223,14 +250,19 @@ class Handling(BaseModel):
 
     @property
     def deed(self) -> str:
-        return {"ack": "Acknowledged", "note": "Noted", "close": "Closed"}[self.verb]
+        return _DEEDS[self.verb]
+
+
+class RelatedIncident(BaseModel):
+    id: str
+    title: str
 
 
 class Incident(BaseModel):
     id: str
     target: str
-    status: Status = "queued"
     opened_at: datetime
+    events: list[Event] = []
     alerts: list[Alert] = []
     alert_count: int = 0
     causes: list[CauseRecord] = []
@@ -254,14 +286,42 @@ class Incident(BaseModel):
     diagnosis_seconds: float | None = None
     tokens: int = 0
     """As the model's endpoint counted them, over all its diagnoses."""
-    resolved_at: datetime | None = None
+    related: list[RelatedIncident] = []
+    """Other incidents whose causes its diagnosis also found."""
     command: tuple[str, str] | None = None
     """The program's name, and the options that reach this state folder. None when there is no fixing role."""
-    handling: list[Handling] = []
     muted: str | None = None
     """Why nobody is notified of it."""
     charts: list[Series] = []
     """Kept here, so that they outlive the history."""
+
+    @property
+    def lifecycle(self) -> Lifecycle:
+        return Lifecycle.of(self.events)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def status(self) -> Status:
+        return self.lifecycle.status
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def resolved_at(self) -> datetime | None:
+        return self.lifecycle.resolved_at
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def handling(self) -> list[Handling]:
+        return [_handling(event) for event in self.events if event.type in _DEEDS]
+
+    def add(self, *events: Event) -> None:
+        """The only way to change its status, or to end or reject a cause."""
+        self.events += events
+        lifecycle = self.lifecycle
+        for cause in self.causes:
+            cause.ended_at = lifecycle.cause_ends.get(cause.number, lifecycle.ended_at)
+            rejected = lifecycle.rejections.get(cause.number)
+            cause.rejection = f"{rejected.text or 'no reason was given'} ({rejected.by})" if rejected else None
 
     @property
     def severity(self) -> Severity:
@@ -270,11 +330,25 @@ class Incident(BaseModel):
 
     @property
     def acknowledged(self) -> Handling | None:
-        return next((one for one in self.handling if one.verb == "ack"), None)
+        return _handling(event) if (event := self.lifecycle.acknowledged) else None
 
     @property
     def closed(self) -> Handling | None:
-        return next((one for one in self.handling if one.verb == "close"), None)
+        return _handling(event) if (event := self.lifecycle.closed) else None
+
+    @property
+    def is_over(self) -> bool:
+        return self.resolved_at is not None or self.status == "healthy"
+
+    @property
+    def is_still_going(self) -> bool:
+        """Whether or not somebody has closed it."""
+        return self.lifecycle.ended_at is None and (bool(self.firing) or any(cause.is_active for cause in self.causes))
+
+    @property
+    def firing(self) -> list[str]:
+        """The names of its alerts that have not resolved."""
+        return list(dict.fromkeys(alert.name for alert in self.alerts if alert.status == "firing"))
 
     def take(self, handling: Handling) -> None:
         """Saying the same thing twice, as a double click does, counts once."""
@@ -284,8 +358,11 @@ class Incident(BaseModel):
             raise UsageError(f"The text is over {MAX_NOTE_LENGTH:,} characters long: shorten it, or give a link.")
         if handling.verb == "close" and self.is_being_fixed:
             raise Refused("A fix is under way: close the incident once that has been measured, or pause it first.")
-        if not any(one.model_copy(update={"at": handling.at}) == handling for one in self.handling[-1:]):
-            self.handling.append(handling)
+        if any(one.model_copy(update={"at": handling.at}) == handling for one in self.handling[-1:]):
+            return
+        if handling.verb == "reopen" and not self.closed:
+            raise Refused(f"Incident {self.id} was not closed by hand, so it cannot be reopened.")
+        self.add(Event(at=handling.at, type=handling.verb, by=handling.by, text=handling.text or None))
 
     @property
     def fixes(self) -> list[FixRecord]:
@@ -295,15 +372,6 @@ class Incident(BaseModel):
     def is_being_fixed(self) -> bool:
         return any(fix.is_under_way for fix in self.fixes)
 
-    def record_fix(self, number: int, fix: FixRecord) -> None:
-        """Takes a fix's new state, and what follows from it for the cause and the incident."""
-        self.cause(number).record(fix)
-        is_reopened = self.status == "resolved" and fix.outcome == "undone" and not fix.is_follow_up
-        if self.is_being_fixed:
-            self.status = "fixing"
-        elif is_reopened or self.status == "fixing":
-            self.status, self.resolved_at = "diagnosed", None
-
     def cause(self, number: int) -> CauseRecord:
         for cause in self.causes:
             if cause.number == number:
@@ -311,3 +379,7 @@ class Incident(BaseModel):
         numbers = ", ".join(str(cause.number) for cause in self.causes)
         known = f"choose from {numbers}" if numbers else "none was found"
         raise NotFound(f"Incident {self.id} has no cause {number}: {known}.")
+
+
+def _handling(event: Event) -> Handling:
+    return Handling(verb=cast(HandlingVerb, event.type), by=event.by, at=event.at, text=event.text or "")

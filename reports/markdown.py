@@ -1,4 +1,4 @@
-"""Writes an incident up. The first screen is for a phone at 3 a.m."""
+"""Renders an incident's report. The first screen is for a phone at 3 a.m."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -11,8 +11,9 @@ from monitor.signals import Metric
 from reports.charts import as_text_lines, charts_of
 from reports.escaping import Markdown, as_block, as_code, as_mermaid_label, as_sql_block, as_text
 from reports.incident import CauseRecord, FixRecord, Incident, SearchNode
-from reports.strays import stray_alerts
-from reports.timeline import onset_of
+from reports.timeline import onset_of, timeline_of
+
+MAX_NAME_LENGTH = 200
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("reports"),
@@ -41,10 +42,14 @@ def compile_templates() -> None:
 
 
 def title_of(incident: Incident) -> str:
-    if causes := [cause for cause in incident.causes if cause.rejection is None]:
-        return causes[0].headline or f"Suspected: {causes[0].object}"
+    if title := incident.lifecycle.title:
+        return title
     symptoms = incident.description.symptoms if incident.description else ()
-    subject = symptoms[0].summary if symptoms else next((alert.name for alert in incident.alerts), incident.target)
+    alerts = [alert.name for alert in incident.alerts] or [
+        event.title or "" for event in incident.events if event.type == "alert"
+    ]
+    names = list(dict.fromkeys(name[:MAX_NAME_LENGTH] for name in alerts)) or [incident.target]
+    subject = symptoms[0].summary if symptoms else names[0] if len(names) == 1 else f"{names[0]} and other alerts"
     if incident.status in ("queued", "diagnosing"):
         return f"{subject}: being diagnosed"
     if incident.status == "failed":
@@ -55,9 +60,11 @@ def title_of(incident: Incident) -> str:
         return f"{incident.target} {'was not recorded then' if incident.review else 'cannot be seen'}"
     if incident.review and incident.review.total is None and not symptoms:
         return f"Prometheus' totals show no symptom on {incident.target}"
+    if incident.status == "healthy" and incident.related:
+        return f"{subject}: measured, and fine"
     if incident.status == "healthy":
         return f"No symptom found on {incident.target}"
-    if not symptoms and not incident.alerts and not incident.user_report:
+    if not symptoms and not alerts and not incident.user_report:
         return f"No symptom found on {incident.target}, but not all of it could be measured"
     return f"{subject}, and the cause was not found"
 
@@ -97,7 +104,7 @@ def render_part(
         command=command,
         tree=list(_indented(incident.search)),
         chart=list(as_text_lines(charts)) if charts else [],
-        strays=stray_alerts(incident),
+        timeline=timeline_of(incident),
         diagram=_diagram,
         is_for_page=is_for_page,
     )

@@ -10,6 +10,7 @@ from typing import Any
 from monitor.alerting.alerts import OBJECT_LABELS, OWN_LABEL, Alert
 from monitor.sql.redaction import shared_words, without_literals, without_passwords, words_without_values
 from profiler.owners import Owner
+from reports.events import PGMEDIC, Event
 from reports.incident import CauseRecord, Incident
 
 LEFT_OUT = "left out, since it comes from rows."
@@ -34,6 +35,8 @@ _QUOTING_A_PERSON = {
     r"(undone by ).*": rf"\1{SOMEBODY}.",
     r"(rejected before).*": r"\1",
 }
+_WRITTEN_BY_PEOPLE = ("ack", "note", "close", "reopen", "rejection", "rejection_withdrawn")
+_BY_THE_SETTING = re.compile(r'the setting apply = "\w+"')
 _FOR_RUNNING = {"action", "measure"}
 """These hold whole statements, and only the service has a use for them."""
 
@@ -46,8 +49,7 @@ def redacted(incident: Incident, *, free_text: bool = False) -> Incident:
         shared.description = replace(shared.description, user_report=shared.user_report)
     for cause in shared.causes:
         _redact_cause(cause, free_text)
-    for handling in shared.handling:
-        handling.text = shared_words(handling.text, free_text=free_text)
+    shared.events = [_event(event, free_text) for event in shared.events]
     if not free_text:
         _remove_people(shared)
     for node in shared.search:
@@ -71,10 +73,18 @@ def shared_json(shared: Incident) -> dict[str, Any]:
     return shared.model_dump(mode="json", exclude=left_out)
 
 
+def _event(event: Event, free_text: bool) -> Event:
+    text = event.text and (
+        shared_words(event.text, free_text=free_text) if event.type in _WRITTEN_BY_PEOPLE else event.text
+    )
+    if free_text:
+        return event.model_copy(update={"text": text})
+    is_automatic = event.by == PGMEDIC or (event.type == "approval" and _BY_THE_SETTING.fullmatch(event.by))
+    return event.model_copy(update={"text": _without_people(text), "by": event.by if is_automatic else SOMEBODY})
+
+
 def _remove_people(incident: Incident) -> None:
     incident.muted = _without_people(incident.muted)
-    for handling in incident.handling:
-        handling.by = SOMEBODY
     for fix in incident.fixes:
         fix.approved_by = fix.approved_by if fix.was_unasked else fix.approved_by and SOMEBODY
         fix.held, fix.result, fix.undoing = map(_without_people, (fix.held, fix.result, fix.undoing))
@@ -123,7 +133,7 @@ def _statement(sql: str, cause: CauseRecord) -> str:
 
 
 def _masked(value: Any) -> Any:
-    """The last net, under whatever else a sentence may quote."""
+    """A last safeguard against whatever else a sentence may quote."""
     if isinstance(value, dict):
         return {key: one if key in _FOR_RUNNING else _masked(one) for key, one in value.items()}
     if isinstance(value, list):

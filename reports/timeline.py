@@ -1,12 +1,38 @@
-"""What happened when."""
+"""An incident's events as sentences."""
 
-from collections.abc import Iterator
 from datetime import UTC, datetime
+from typing import NamedTuple
 
-from profiler.review import Event
+from monitor import units
+from reports.events import Event
 from reports.incident import Incident
 
-MAX_ALERTS = 10
+MAX_ALERT_EVENTS, MAX_EVENTS = 10, 60
+MAX_TEXT_LENGTH = 500
+
+_SENTENCES = {
+    "requeue": "Reopened",
+    "diagnosis_start": "The diagnosis started",
+    "diagnosis": "The diagnosis ended ({outcome})",
+    "finding": "Cause {cause} was found ({outcome}): {title}",
+    "cause_end": "Cause {cause} ended",
+    "approval": "Approved by {by}: {title}",
+    "undo": "Undo requested by {by}: {title}",
+    "result": "Fix {outcome}: {title}",
+    "refusal": "The {title} by {by} was refused",
+    "rejection": "Cause {cause} was rejected by {by}",
+    "rejection_withdrawn": "The rejection of cause {cause} was withdrawn by {by}",
+    "ack": "Acknowledged by {by}",
+    "note": "Note by {by}",
+    "close": "Closed by {by}",
+    "reopen": "Reopened by {by}",
+    "end": "Resolved",
+}
+
+
+class TimelineEntry(NamedTuple):
+    at: datetime
+    text: str
 
 
 def onset_of(incident: Incident) -> datetime:
@@ -15,25 +41,24 @@ def onset_of(incident: Incident) -> datetime:
     return min([incident.opened_at, *measured, *(alert.starts_at for alert in incident.alerts if alert.has_start)])
 
 
-def timeline_of(incident: Incident) -> list[Event]:
-    return sorted(_events(incident), key=lambda event: event.at)
+def timeline_of(incident: Incident) -> list[TimelineEntry]:
+    """Bounded: the first alerts, and of the rest the newest."""
+    later_alerts = set([id(event) for event in incident.events if event.type == "alert"][MAX_ALERT_EVENTS:])
+    shown = [event for event in incident.events if id(event) not in later_alerts][-MAX_EVENTS:]
+    entries = [TimelineEntry(event.at, _sentence(event)) for event in shown]
+    if len(shown) < len(incident.events):
+        entries.insert(0, TimelineEntry(incident.opened_at, "Some events are left out here. The JSON has them all."))
+    return entries
 
 
-def _events(incident: Incident) -> Iterator[Event]:
-    yield Event(incident.opened_at, "The incident was opened.")
-    for alert in incident.alerts[:MAX_ALERTS]:
-        if alert.has_start:
-            yield Event(alert.starts_at, f"Alert {alert.name} began.")
-        if alert.status == "resolved" and alert.ends_at:
-            yield Event(alert.ends_at, f"Alert {alert.name} ended.")
-    if incident.diagnosed_at:
-        yield Event(incident.diagnosed_at, "The latest diagnosis ended.")
-    for fix in incident.fixes:
-        if fix.applied_at:
-            yield Event(fix.applied_at, f"Began to {fix.title}, on the word of {fix.approved_by}.")
-        if fix.finished_at:
-            yield Event(fix.finished_at, f"The fix to {fix.title}: {fix.outcome}.")
-    for one in incident.handling:
-        yield Event(one.at, f"{one.deed} by {one.by}{f': {one.text}' if one.text else '.'}")
-    if incident.resolved_at and not (incident.closed and incident.closed.at == incident.resolved_at):
-        yield Event(incident.resolved_at, "The incident was resolved.")
+def _sentence(event: Event) -> str:
+    if event.type == "alert":
+        times = f" ({units.counted(event.count, 'alert')})" if event.count and event.count > 1 else ""
+        said = f"Alert {_short(event.title or '')} {'resolved' if event.outcome == 'resolved' else 'arrived'}{times}"
+    else:
+        said = _SENTENCES[event.type].format_map(dict(event))
+    return f"{said}. {_short(event.text or '')}".strip()
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= MAX_TEXT_LENGTH else f"{text[:MAX_TEXT_LENGTH]}…"

@@ -88,7 +88,7 @@ def test_a_password_from_a_command_is_refused_and_not_shown():
 
 def test_a_typed_note_is_refused(state_dir):
     with closing(IncidentStore(state_dir)) as store:
-        number = store.open_alone("prod", [], None)
+        number = store.open_on_request("prod", [], None)
 
         done = command("note", number, "-", "--state-dir", state_dir, input="größe", encoding="cp1252")
 

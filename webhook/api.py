@@ -67,21 +67,21 @@ def api_routes(incidents: Incidents, actions: Actions) -> Blueprint:
 
     @api.get("/incidents/<incident_id>/report.md")
     def report(incident_id: str) -> ResponseReturnValue:
-        return Response(render_report(incidents.get(incident_id)), mimetype="text/markdown")
+        return Response(render_report(incidents.peek(incident_id)), mimetype="text/markdown")
 
     @api.get("/incidents/<incident_id>/export.html")
     def export(incident_id: str) -> ResponseReturnValue:
-        incident = actions.charted(incidents.get(incident_id))
+        incident = actions.charted(incidents.peek(incident_id))
         download = {"Content-Disposition": f'attachment; filename="incident-{incident.id}.html"'}
         return render_export(for_export(incident, free_text=request.args.get("free_text") == "true")), download
 
-    @api.post("/incidents/<incident_id>/<any(ack, note, close):verb>")
+    @api.post("/incidents/<incident_id>/<any(ack, note, close, reopen):verb>")
     def handle(incident_id: str, verb: HandlingVerb) -> ResponseReturnValue:
         body = _body()
         handling = Handling(verb=verb, by=caller(body.by), text=body.text or body.reason or "")
         return incidents.handle(incident_id, handling).model_dump(mode="json")
 
-    @api.post("/incidents/<incident_id>/causes/<int:number>/<any(approve, undo, reject):verb>")
+    @api.post("/incidents/<incident_id>/causes/<int:number>/<any(approve, undo, reject, unreject):verb>")
     def act(incident_id: str, number: int, verb: Verb) -> ResponseReturnValue:
         body = _body()
         is_done = actions.act(verb, incident_id, number, fix_id=body.fix, reason=body.reason, by=caller(body.by))

@@ -10,9 +10,10 @@ from monitor.alerting.alerts import Alert
 from monitor.data.dbt import FileName
 from monitor.errors import UsageError
 from monitor.signals import Metric
-from reports.incident import ONGOING, Handling, Incident, Status
+from reports.events import ONGOING, Status
+from reports.incident import Handling, Incident
 
-Verb = Literal["approve", "undo", "reject"]
+Verb = Literal["approve", "undo", "reject", "unreject"]
 STATUS_CHOICES = ("open", *get_args(Status))
 
 
@@ -54,6 +55,11 @@ class Overview(BaseModel):
 class Incidents(Protocol):
     def get(self, incident_id: str) -> Incident:
         """Raises NotFound."""
+
+    def peek(self, incident_id: str) -> Incident:
+        """With only a sample of a storm's alerts."""
+
+    def closed_while_firing(self, limit: int) -> list[Incident]: ...
 
     def newest(
         self, limit: int, before: str | None = None, only: Filter | None = None, *, peeks: bool = False

@@ -33,7 +33,7 @@ def page_routes(incidents: Incidents, actions: Actions, gate: Gate) -> Blueprint
     def targets() -> ResponseReturnValue:
         found = incidents.newest(OPEN_SHOWN + 1, only=Filter(status="open"), peeks=True)
         shown = {"incidents": found[:OPEN_SHOWN], "has_more": bool(found[OPEN_SHOWN:]), **dict(actions.overview())}
-        return render_page("targets", root=_root(), **shown)
+        return render_page("targets", root=_root(), closed=incidents.closed_while_firing(OPEN_SHOWN), **shown)
 
     @pages.get("/incidents")
     def listing() -> ResponseReturnValue:
@@ -54,23 +54,25 @@ def page_routes(incidents: Incidents, actions: Actions, gate: Gate) -> Blueprint
         return render_page(
             "incident",
             root=_root(),
-            incident=actions.charted(incidents.get(incident_id)),
+            incident=actions.charted(incidents.peek(incident_id)),
             paused_by=actions.overview().paused_by,
             form_token=gate.form_token,
             is_named=bool(login_name()),
         )
 
-    @pages.post("/incidents/<incident_id>/<any(ack, note, close):verb>")
+    @pages.post("/incidents/<incident_id>/<any(ack, note, close, reopen):verb>")
     def handle(incident_id: str, verb: HandlingVerb) -> ResponseReturnValue:
         gate.check_form()
-        text = request.form.get("text", "").replace("\r\n", "\n")
+        text, incident = request.form.get("text", "").replace("\r\n", "\n"), incidents.peek(incident_id)
+        if verb == "close" and incident.is_still_going and "confirmed" not in request.form:
+            return render_page("close", root=_root(), incident=incident, form=request.form)
         handled = incidents.handle(incident_id, Handling(verb=verb, by=caller(request.form.get("by")), text=text))
         return redirect(f"{_root()}incidents/{handled.id}", 303)
 
-    @pages.post("/incidents/<incident_id>/causes/<int:number>/<any(approve, undo, reject):verb>")
+    @pages.post("/incidents/<incident_id>/causes/<int:number>/<any(approve, undo, reject, unreject):verb>")
     def act(incident_id: str, number: int, verb: Verb) -> ResponseReturnValue:
         gate.check_form()
-        form, known = request.form, incidents.get(incident_id)
+        form, known = request.form, incidents.peek(incident_id)
         actions.act(
             verb, known.id, number, fix_id=form.get("fix"), reason=form.get("reason"), by=caller(form.get("by"))
         )

@@ -8,9 +8,11 @@ from contextlib import closing
 import psutil
 
 from benchmarks.footprint.setup import Daemon, catalog_of, megabytes_in, resident_megabytes
+from daemon.incidents.intake import file_alerts
 from daemon.service.runtime import Runtime
 from daemon.store.retention import prune
 from monitor.alerting.alerts import parse_body
+from reports.events import Event
 from tests import faults
 from tests.harness import Database, alert_body, configure, diagnose, wait_for
 
@@ -92,9 +94,10 @@ def _live_through_a_month(runtime: Runtime, samples: list[tuple], template) -> N
                 rows = ((stream, minute + at, body) for minute in minutes for stream, at, body in samples)
                 history.executemany("INSERT INTO samples VALUES ('prod', ?, ?, ?)", rows)
             for part in range(INCIDENTS_AN_HOUR):
-                (number,) = store.receive([("prod", parse_body(alert_body())[0])], 0, now - 900 * (3 - part))
+                (number,) = file_alerts(store, [("prod", parse_body(alert_body())[0])], 0, now - 900 * (3 - part))
                 with store.edit(number) as incident:
-                    vars(incident).update(vars(template), id=number, status="resolved")
+                    vars(incident).update(vars(template), id=number, events=incident.events)
+                    incident.add(*template.events, Event(type="end"))
                 store.save_report(incident)
             runtime.history.trim(now)
             prune(store, runtime.config.history, now)

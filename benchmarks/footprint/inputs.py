@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
+from daemon.incidents.intake import file_alerts
 from daemon.store.incidents import IncidentStore
 from diagnosis.knowledge.learning.documents import as_markdown
 from diagnosis.knowledge.learning.sections import section_tree
@@ -35,7 +36,9 @@ def help_time() -> None:
 
 def _file(alerts: list[dict], **more: object) -> None:
     with closing(IncidentStore(None)) as store:
-        store.receive([("prod", alert) for alert in parse_body(json.dumps({"alerts": alerts, **more}).encode())], 0)
+        file_alerts(
+            store, [("prod", alert) for alert in parse_body(json.dumps({"alerts": alerts, **more}).encode())], 0
+        )
 
 
 def _read_log(text: str) -> None:

@@ -34,7 +34,7 @@ _COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
     "Set up and run": (demo.demo, init.init, doctor.doctor, run.run),
     "Investigate": (diagnose.diagnose, incidents.incidents, lineage.lineage, handling.export, mcp.mcp),
     "Fix": (incidents.approve, incidents.undo, incidents.reject, fixes.pause, fixes.resume, fixes.journal),
-    "Be on call": (handling.ack, handling.note, handling.close, mute.mute),
+    "Be on call": (handling.ack, handling.note, handling.close, handling.reopen, mute.mute),
     "Learn and benchmark": (learn.learn, experts.experts, experts.train, replay.replay),
 }
 

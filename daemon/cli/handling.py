@@ -1,4 +1,4 @@
-"""The commands with which a person owns an incident, and hands it on."""
+"""The commands that acknowledge, annotate, close, reopen and export an incident."""
 
 import json
 import os
@@ -8,7 +8,7 @@ from io import TextIOWrapper
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, cast
 
-from typer import Argument, Option
+from typer import Argument, Option, confirm
 
 from daemon.cli import options
 from daemon.cli.console import show_either, typed_text, user_name
@@ -29,7 +29,7 @@ def ack(
     state_dir: options.StateDir = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Say that you are on it. No further fix of it runs unasked."""
+    """Say that you are on it. No further fix for it runs automatically."""
     _handle("ack", incident_id, text, options.Sources(config_file, dsn, admin_dsn, state_dir), as_json)
 
 
@@ -55,11 +55,25 @@ def close(
     state_dir: options.StateDir = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """End an incident by hand. An alert that fires anew opens another."""
+    """End an incident by hand. At a terminal, it asks first if the incident is not measured to be over."""
     _handle("close", incident_id, text, options.Sources(config_file, dsn, admin_dsn, state_dir), as_json)
 
 
+def reopen(
+    incident_id: options.IncidentId,
+    text: Remark = "",
+    config_file: options.ConfigFile = None,
+    dsn: options.Dsn = None,
+    admin_dsn: options.AdminDsn = None,
+    state_dir: options.StateDir = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Reopen an incident that was closed by hand."""
+    _handle("reopen", incident_id, text, options.Sources(config_file, dsn, admin_dsn, state_dir), as_json)
+
+
 def _handle(verb: "HandlingVerb", incident_id: str, text: str, sources: options.Sources, as_json: bool) -> None:
+    from reports.escaping import printable
     from reports.incident import MAX_NOTE_LENGTH, Handling
 
     if text == "-":
@@ -67,9 +81,15 @@ def _handle(verb: "HandlingVerb", incident_id: str, text: str, sources: options.
         text = sys.stdin.read(100 * MAX_NOTE_LENGTH)  # Far past the limit, so that trimming cannot bring it under.
     handling = Handling(verb=verb, by=user_name(), text=typed_text(text, "The note"))
     with sources.store() as store:
+        warning = ""
+        if verb == "close" and (incident := store.peek(incident_id)).is_still_going and not incident.closed:
+            firing = f" Still firing: {printable(', '.join(incident.firing[:5]))}." if incident.firing else ""
+            if sys.stdin.isatty() and sys.stderr.isatty() and not as_json:
+                confirm(f"It has not been measured to be over.{firing} Close it anyway?", abort=True, err=True)
+            warning = f"{firing} The command reopen takes this back."
         incident = store.handle(incident_id, handling)
-    is_overtaken = verb == "ack" and incident.is_being_fixed
-    warning = " A fix is under way already: the command pause stops it." if is_overtaken else ""
+    if verb == "ack" and incident.is_being_fixed:
+        warning = " A fix is already running: the command pause stops it."
     show_either(as_json, incident.model_dump(mode="json"), f"{handling.deed} by {handling.by}.{warning}")
 
 

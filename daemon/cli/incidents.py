@@ -120,21 +120,22 @@ def undo(
     state_dir: options.StateDir = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Take an applied fix back. Exits 1 if that was refused."""
+    """Undo a fix that was applied. Exits 1 if that was refused."""
     _act("undo", incident_id, number, fix_id, options.Sources(config_file, dsn, admin_dsn, state_dir), as_json)
 
 
 def reject(
     incident_id: options.IncidentId,
     number: CauseNumber = None,
-    reason: Annotated[str | None, Option(help="Why it is wrong, for whoever meets it again.")] = None,
+    reason: Annotated[str | None, Option(help="Why it is wrong, for whoever sees it again.")] = None,
+    take_back: Annotated[bool, Option("--take-back", help="Withdraw an earlier rejection of that cause.")] = False,
     config_file: options.ConfigFile = None,
     dsn: options.Dsn = None,
     admin_dsn: options.AdminDsn = None,
     state_dir: options.StateDir = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Withdraw a cause, and search again without it. Its fix never runs unasked again."""
+    """Mark a cause as wrong, and search again without it. Its fix no longer runs automatically, in any incident."""
     from daemon.cli.dispatch import dispatch
     from daemon.incidents.requests import Act
     from daemon.store.incidents import IncidentStore
@@ -145,9 +146,17 @@ def reject(
     config = sources.load(needs_target=False)
     with closing(IncidentStore(config.state_dir)) as store:
         incident = store.get(incident_id)
-        cause = incident.cause(_only_cause(incident, None) if number is None else number)
+        rejected = [cause.number for cause in incident.causes if cause.rejection is not None]
+        if number is None:
+            number = rejected[0] if take_back and len(rejected) == 1 else _only_cause(incident, None)
         reason = reason and typed_text(reason, "--reason")
-        request = Act(verb="reject", incident_id=incident.id, number=cause.number, reason=reason, by=user_name())
+        request = Act(
+            verb="unreject" if take_back else "reject",
+            incident_id=incident.id,
+            number=number,
+            reason=reason,
+            by=user_name(),
+        )
         dispatch(request, config, sources.command(is_service=False))
         incident = store.get(incident.id)
         show(incident.model_dump_json(indent=2) if as_json else render_report(incident))
@@ -163,7 +172,7 @@ def _act(
 ) -> None:
     from daemon.cli.dispatch import dispatch
     from daemon.incidents.requests import Act
-    from daemon.remedy.approvals import approvable, undoable
+    from daemon.remedy.approvals import approvable, refusal_recorded, undoable
     from daemon.store.incidents import IncidentStore
 
     start_logging(logging.ERROR)
@@ -171,7 +180,8 @@ def _act(
     with closing(IncidentStore(config.state_dir)) as store:
         incident = store.get(incident_id)
         cause = incident.cause(_only_cause(incident, fix_id) if number is None else number)
-        fix_id = (approvable if verb == "approve" else undoable)(cause, fix_id).id
+        with refusal_recorded(store, incident.id, cause.number, "approval" if verb == "approve" else verb, user_name()):
+            fix_id = (approvable if verb == "approve" else undoable)(cause, fix_id).id
         request = Act(verb=verb, incident_id=incident.id, number=cause.number, fix_id=fix_id, by=user_name())
         dispatch(request, config, sources.command(is_service=False))
         incident = store.get(incident_id)

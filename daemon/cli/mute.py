@@ -82,8 +82,8 @@ def _new_mute(scope: dict[str, list[str]], reason: str, until: datetime) -> "Mut
 
 def _check_patterns(new: "Mute", config: "Config") -> None:
     """A mute with a typo would match nothing, and the user would not notice."""
+    from daemon.incidents.routing import UNMATCHED
     from daemon.silences.selectors import fits
-    from daemon.store.filing import UNMATCHED
     from monitor.alerting.rules import configured_rules
 
     names = [target.name for target in config.targets]

@@ -1,32 +1,107 @@
 """Writes a diagnosis into its incident, keeping what earlier diagnoses published."""
 
+from collections.abc import Collection
 from itertools import pairwise
 
+from daemon.incidents.problems import identity_of, key_of, symptoms_by_cause
 from diagnosis.causes.findings import Finding
 from diagnosis.search.conclusion import Diagnosis
 from diagnosis.search.root_causes import Cause
 from diagnosis.search.tree import Node
 from diagnosis.tools.probe import Scene
 from monitor import units
+from monitor.artifacts import Artifact, metric_artifact
 from monitor.db.facts import ServerFacts
+from profiler.description import Description
 from profiler.owners import owner_of
+from profiler.symptoms.detection import Symptom
+from reports.events import Event, Status
 from reports.incident import CauseRecord, EvidenceStep, FixRecord, Incident, SearchNode
 
 DBT_FAILURES_SHOWN = 5
+MAX_SYMPTOMS = 100
+"""For each cause. A crowd on one row has a new lock holder every moment."""
+FROM_HISTORY = "The load is as it was recorded. Plans, indexes and statistics are as they are now."
+NOT_RECORDED = "Nothing was recorded in that window: give the --config or --state-dir of the service that was running."
+ONLY_TOTALS = "Only Prometheus recorded that window, and it has no sessions or statements: keep the service running."
+AT_THE_SOURCE = "Look at what the alert itself measures, and at its runbook."
+GENERAL_NEXT_CHECK = "Look at the statements, waits and log lines under Description, and at what was deployed lately."
 
 
-def record_diagnosis(incident: Incident, diagnosis: Diagnosis, *, only_adds: bool = False) -> None:
+def conclude(incident: Incident, diagnosis: Diagnosis, description: Description | None = None) -> None:
+    """Records the diagnosis, and what it amounts to. `description` has only this incident's symptoms."""
+    record_diagnosis(incident, diagnosis, description)
+    if incident.review and incident.review.total is None and incident.could_see:
+        incident.blind_spots.insert(0, ONLY_TOTALS)
+    elif incident.review and incident.could_see:
+        incident.notes.append(FROM_HISTORY)
+    elif incident.review:
+        incident.blind_spots.insert(0, NOT_RECORDED)
+    verdict = _verdict(incident, bool(diagnosis.causes), {advice.finding.culprit for advice in diagnosis.advice})
+    record_verdict(incident, verdict)
+    if verdict != "unexplained":
+        return
+    questions = incident.description.unchecked if incident.description else ()
+    if _is_blind(incident) or (questions and not incident.alerts):
+        incident.next_check = " ".join(incident.blind_spots[: None if incident.could_see else 1]) or None
+    elif questions and not _has_symptom(incident):
+        incident.next_check = AT_THE_SOURCE
+    else:
+        incident.next_check = incident.next_check or GENERAL_NEXT_CHECK
+
+
+def record_verdict(incident: Incident, verdict: Status) -> None:
+    if verdict != incident.lifecycle.verdict:
+        incident.add(Event(type="diagnosis", outcome=verdict))
+
+
+def _verdict(incident: Incident, found_causes: bool, harmless: Collection[Artifact]) -> Status:
+    """The one place that says "healthy". A symptom that was looked into, and found harmless, does not prevent it."""
+    standing = [cause for cause in incident.causes if cause.rejection is None]
+    if found_causes or any(cause.is_active or incident.review for cause in standing):
+        return "diagnosed"
+    has_questions = incident.description is None or incident.description.unchecked
+    if _has_symptom(incident, harmless) or has_questions or _is_blind(incident):
+        return "unexplained"
+    return "diagnosed" if standing else "healthy"
+
+
+def _has_symptom(incident: Incident, harmless: Collection[Artifact] = ()) -> bool:
+    symptoms = incident.description.symptoms if incident.description else ()
+    return bool(incident.user_report) or any((s.subject or metric_artifact(s.metric)) not in harmless for s in symptoms)
+
+
+def _is_blind(incident: Incident) -> bool:
+    return not incident.could_see or (incident.review is not None and incident.review.total is None)
+
+
+def record_diagnosis(
+    incident: Incident, diagnosis: Diagnosis, description: Description | None = None, *, only_adds: bool = False
+) -> None:
     """`only_adds` is for a late diagnosis of a state that has passed: the causes on record know better."""
     scene = diagnosis.ledger.scene
+    description = description or scene.description
+    symptoms = symptoms_by_cause(diagnosis.causes, description)
     published = {(cause.kind, cause.culprit): cause for cause in incident.causes}
     last_number = max((cause.number for cause in incident.causes), default=0)
-    found = []
+    found, events = [], []
     for cause in diagnosis.causes:
-        known = published.pop((cause.kind, cause.finding.culprit), None)
+        known = published.pop(key_of(cause), None)
         last_number += known is None
-        found.append(known if known and only_adds else _cause_record(cause, diagnosis, known, last_number))
+        is_back = bool(known and known.ended_at and known.ended_at < description.until and cause.is_current)
+        if known and (only_adds or (known.ended_at and not is_back)):
+            found.append(known)
+            continue
+        found.append(record := _cause_record(cause, diagnosis, known, last_number))
+        add_symptoms(record, symptoms[key_of(cause)])
+        if known is None or is_back or known.certainty != record.certainty:
+            events.append(Event(type="finding", cause=record.number, title=record.title, outcome=record.certainty))
+        if cause.finding.is_over:
+            events.append(Event(type="cause_end", cause=record.number))
     earlier = [one if only_adds else one.model_copy(update={"is_superseded": True}) for one in published.values()]
-    incident.causes = sorted([*found, *earlier], key=lambda cause: not cause.is_active)
+    incident.causes = [*found, *earlier]
+    incident.add(*events)
+    incident.causes.sort(key=lambda cause: not cause.is_active)
 
     read = {artifact.id for artifact in diagnosis.ledger.inspected()}
     unread = [cause for cause in found if not read.issuperset(step.partition("@")[0] for step in cause.evidence[1:])]
@@ -37,7 +112,7 @@ def record_diagnosis(incident: Incident, diagnosis: Diagnosis, *, only_adds: boo
 
     unseen = [entry.blind_spot for entry in diagnosis.ledger.entries.values() if entry.blind_spot]
     incident.blind_spots = list(dict.fromkeys([*scene.description.blind_spots, *scene.case.gaps(), *unseen]))
-    incident.description, incident.notes = scene.description, [*_dbt_failures(scene), *diagnosis.notes]
+    incident.description, incident.notes = description, [*_dbt_failures(scene, description), *diagnosis.notes]
     incident.next_check, incident.experts = diagnosis.next_check, diagnosis.summaries
     incident.cross_reviews, incident.citations = list(diagnosis.remarks), list(diagnosis.citations)
     warned = (result for result in scene.target.check_results.values() if result.verdict == "warned")
@@ -48,8 +123,12 @@ def record_diagnosis(incident: Incident, diagnosis: Diagnosis, *, only_adds: boo
     ]
 
 
-def _dbt_failures(scene: Scene) -> list[str]:
-    subjects = {symptom.subject for symptom in scene.description.symptoms}
+def add_symptoms(cause: CauseRecord, symptoms: Collection[Symptom]) -> None:
+    cause.symptoms = list({identity_of(one): one for one in (*cause.symptoms, *symptoms)}.values())[-MAX_SYMPTOMS:]
+
+
+def _dbt_failures(scene: Scene, description: Description) -> list[str]:
+    subjects = {symptom.subject for symptom in description.symptoms}
     said = [one.sentence for one in scene.target.dbt.project().failures.values() if one.artifact in subjects]
     more = len(said) - DBT_FAILURES_SHOWN
     return [*said[:DBT_FAILURES_SHOWN], *([f"{units.counted(more, 'more dbt node')} failed."] if more > 0 else [])]
@@ -77,25 +156,24 @@ def _cause_record(cause: Cause, diagnosis: Diagnosis, known: CauseRecord | None,
         evidence_steps=steps,
         culprit=finding.culprit,
         measure=finding.measure,
-        is_healed=finding.is_over,
         owner=next(filter(None, (owner_of(window, step) for step in reversed(cause.evidence))), None),
         harm=finding.harm,
         exhibits=[exhibit for exhibit in finding.exhibits if exhibit.lines],
     )
     if known:
         record.fix, record.other_fixes, record.is_first_offer = known.fix, known.other_fixes, known.is_first_offer
-        record.rejection = known.rejection
+        record.symptoms = known.symptoms
     _update_offers(record, finding, diagnosis.ledger.scene.description.server)
     return record
 
 
 def _update_offers(cause: CauseRecord, finding: Finding, server: ServerFacts | None) -> None:
-    """What was tried in vain is not offered again. What worked is, since the cause has come back."""
+    """A fix that did not help is not offered again. One that worked is, since the cause has come back."""
     if any(fix.is_under_way for fix in cause.fixes):
         return
-    in_vain = {fix.id for fix in cause.fixes if fix.outcome in ("unchanged", "undone", "failed")}
+    tried = {fix.id for fix in cause.fixes if fix.outcome in ("unchanged", "undone", "failed")}
     # It is only waiting for its clients, so the cause has not come back.
-    in_vain |= {fix.id for fix in cause.fixes if fix.must_reconnect and fix.is_in_place}
+    tried |= {fix.id for fix in cause.fixes if fix.must_reconnect and fix.is_in_place}
     offers = [
         FixRecord(
             id=fix.id,
@@ -113,9 +191,18 @@ def _update_offers(cause: CauseRecord, finding: Finding, server: ServerFacts | N
             is_follow_up=fix.is_follow_up,
         )
         for fix in finding.fixes
-        if fix.id not in in_vain
+        if fix.id not in tried
     ]
-    if offers and (cause.fix is None or cause.fix.outcome == "proposed" or not offers[0].is_follow_up):
+    undone = cause.fix if cause.fix and cause.fix.outcome == "undone" and cause.fix.is_on_offer else None
+    if undone and (same := next((one for one in offers if one.title == undone.title), None)):
+        # The undo rewrote the rows, so the same repair must find them by their new transaction id.
+        undone.action, undone.measure, undone.statements, undone.undo = (
+            same.action,
+            same.measure,
+            same.statements,
+            same.undo,
+        )
+    elif offers and (cause.fix is None or cause.fix.outcome == "proposed" or not offers[0].is_follow_up):
         cause.offer(offers[0])
         cause.other_fixes = [*offers[1:], *(fix for fix in cause.other_fixes if fix.outcome != "proposed")]
 

@@ -1,4 +1,4 @@
-"""What a command asks of whichever process holds the state folder, and the queue that carries it there."""
+"""A command's request to the process that holds the state folder, and the queue that carries it there."""
 
 import time
 from dataclasses import dataclass

@@ -1,56 +1,60 @@
-"""An incident ends when its symptoms are measured gone, not when an alert says so."""
+"""A cause ends when its symptom is measured gone, and an incident with its last cause."""
 
 import logging
 import threading
-from datetime import UTC, datetime
+from collections.abc import Sequence
 
+from daemon.incidents.problems import identity_of
 from daemon.remedy.measures import meter_for
 from daemon.store.incidents import IncidentStore
 from monitor.watcher import Watcher
-from profiler.symptoms.detection import HINTS, find_symptoms
+from profiler.symptoms.detection import HINTS, Symptom, find_symptoms
 from profiler.window import Window
-from reports.incident import Incident, Status
+from reports.events import Event, Status
+from reports.incident import CauseRecord, Incident
 
 log = logging.getLogger(__name__)
 
 OPEN_STATUSES: tuple[Status, ...] = ("diagnosed", "unexplained", "failed")
 
 
-def settle(incident_id: str, window: Window, watcher: Watcher, store: IncidentStore) -> bool:
-    """Heals the causes that the window no longer shows, and resolves the incident with the last. True on a change."""
+def end_what_is_over(incident_id: str, window: Window, watcher: Watcher, store: IncidentStore) -> bool:
+    """True if a cause or the incident has ended."""
     incident = store.peek(incident_id)
-    if incident.status not in OPEN_STATUSES or store.is_due(incident_id) or not watcher.sees_sessions:
+    if incident.status not in OPEN_STATUSES or store.queue.has(incident_id) or not watcher.sees_sessions:
         return False
-    healed = {
-        cause.number
-        for cause in incident.causes
-        if cause.is_active
-        and cause.measure
-        and not meter_for(cause.measure, watcher, threading.Event()).shows_in(window)
-    }
-    # What nothing can measure, such as a model's suspect, goes with the symptoms.
-    causes_remain = any(cause.is_active and cause.measure and cause.number not in healed for cause in incident.causes)
-    is_over = not causes_remain and _symptoms_are_gone(incident, window, watcher)
-    if not healed and not is_over:
+    if (reopened_at := incident.lifecycle.reopened_at) and window.since < reopened_at.timestamp() <= window.until:
+        return False  # The window still shows the time when all was well.
+    if not (events := _endings(incident, window, watcher)):
         return False
     with store.edit(incident_id) as latest:
-        if (latest.status, latest.diagnosed_at) != (incident.status, incident.diagnosed_at):
+        if latest.lifecycle != incident.lifecycle or store.queue.has(incident_id):
             return False
-        for cause in latest.causes:
-            cause.is_healed |= is_over or cause.number in healed
-        if is_over:
-            latest.status, latest.resolved_at = "resolved", datetime.now(UTC)
-            log.info("Incident %s is resolved: its symptoms are gone.", incident_id)
+        latest.add(*events)
+    if latest.resolved_at:
+        log.info("Incident %s is resolved.", incident_id)
     return True
 
 
-def _symptoms_are_gone(incident: Incident, window: Window, watcher: Watcher) -> bool:
-    symptoms = incident.description.symptoms if incident.description else ()
-    if not symptoms and incident.description and incident.causes:
-        symptoms = incident.description.hints
-    if not symptoms and not any(cause.measure for cause in incident.causes):
-        # Nothing here can measure it, so the word of whoever raised it is all there is.
-        return bool(incident.alerts) and all(alert.status == "resolved" for alert in incident.alerts)
+def _endings(incident: Incident, window: Window, watcher: Watcher) -> list[Event]:
     measured = {reading.metric for _, reading in window.readings}
-    holding = {symptom.rule for symptom in find_symptoms(window, (*watcher.rules.rules, *HINTS))}
-    return all(symptom.metric in measured and symptom.rule not in holding for symptom in symptoms)
+    holding = set(map(identity_of, find_symptoms(window, (*watcher.rules.rules, *HINTS))))
+    # Where nothing here can measure it, the word of whoever raised it is all there is.
+    have_alerts_ended = bool(incident.alerts) and not incident.firing
+
+    def are_gone(symptoms: Sequence[Symptom]) -> bool:
+        return all(symptom.metric in measured and identity_of(symptom) not in holding for symptom in symptoms)
+
+    def has_ended(cause: CauseRecord) -> bool:
+        shows = meter_for(cause.measure, watcher, threading.Event()).shows_in(window) if cause.measure else None
+        own = [symptom for symptom in cause.symptoms if not symptom.is_hint] or cause.symptoms
+        return not shows if shows is not None else are_gone(own or symptoms) if own or symptoms else have_alerts_ended
+
+    symptoms = incident.description.symptoms if incident.description else ()
+    active = [cause for cause in incident.causes if cause.is_active]
+    ended = [Event(type="cause_end", cause=cause.number) for cause in active if has_ended(cause)]
+    if len(ended) < len(active) or not are_gone(symptoms):
+        return ended
+    if symptoms or incident.status == "diagnosed":
+        return [*ended, Event(type="end", text="Its symptoms are gone.")]
+    return [Event(type="end", text="Its alerts have resolved.")] if have_alerts_ended else []

@@ -4,12 +4,13 @@ import socket
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from daemon.store.filing import UNMATCHED
 from monitor.alerting.alerts import OWN_LABEL, Alert
 from monitor.collectors.base import Target
 from monitor.config import is_loopback
 from monitor.db.connection import address_of
 
+UNMATCHED = "(unmatched)"
+"""The target of alerts that match none."""
 _NAMING_LABELS = ("target", "ins", "pod", "instance", "ip", "server", "cnpg_cluster", "cls")
 """pgmedic's own rule file, Pigsty, CloudNativePG and postgres_exporter, from one server to a whole cluster."""
 

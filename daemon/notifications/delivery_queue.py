@@ -1,4 +1,4 @@
-"""Notifications on disk: what each destination has been told, and what it is still owed."""
+"""Notifications on disk: what each destination has been sent, and what is still to be sent."""
 
 import json
 import logging
@@ -17,21 +17,21 @@ GIVE_UP_SECONDS = 86400
 END = "end"
 
 
-class Notices:
+class DeliveryQueue:
     def __init__(self, file: SqliteFile) -> None:
         self._file = file
         self._unrecorded: dict[str, tuple[str, float | None, int]] = {}
         """By destination: an attempt that could not be stored. It must not be repeated for that."""
 
-    def told(self, incident_id: str, destination: Destination) -> set[str]:
-        """Only END for one that has ended, so that all is news again if it comes back."""
+    def known_to(self, incident_id: str, destination: Destination) -> set[str]:
+        """The updates that it was sent. Only END once the incident has ended, so that a reopened one starts afresh."""
         with self._file.read() as db:
             found = "SELECT news FROM notices WHERE incident = ? AND destination = ? ORDER BY id"
             rows = db.execute(found, (incident_id, destination.name)).fetchall()
-        told: set[str] = set()
+        known: set[str] = set()
         for (news,) in rows:
-            told = {END} if END in json.loads(news) else (told - {END}) | set(json.loads(news))
-        return told
+            known = {END} if END in json.loads(news) else (known - {END}) | set(json.loads(news))
+        return known
 
     def add(self, incident_id: str, destination: Destination, news: Collection[str], message: Message) -> None:
         with self._file.write() as db:
@@ -41,7 +41,7 @@ class Notices:
             )
 
     def send_next(self, destination: Destination, now: float) -> bool:
-        """One incident's notices go in their order. True if one went out."""
+        """One incident's notifications are sent in order. True if one went out."""
         self._record_attempt(destination)
         with self._file.read() as db:
             due = db.execute(

@@ -11,7 +11,7 @@ from reports.markdown import render_part
 from reports.redaction import redacted
 
 MAX_TITLE_LENGTH = 200
-# Chat services read these as a call on everybody, or as a link under another name.
+# Chat services read these as a mention of everybody, or as a link under another name.
 _CALLS = re.compile(r"<(?=[!@#]|\w+:)|@(?=everyone|here|channel|all\b)")
 
 
@@ -34,12 +34,11 @@ def message_about(
 ) -> Message:
     screen = as_plain_text(render_part("first_screen", redacted(incident, free_text=free_text)))
     title, _, body = _CALLS.sub("\\g<0>\u200b", screen).partition("\n")
-    is_over = incident.status in ("resolved", "healthy")
     link = f"{external_url.rstrip('/')}/incidents/{incident.id}" if external_url else None
     return Message(
         title=f"{heading} on {incident.target}: {title}"[:MAX_TITLE_LENGTH],
         body=f"{body.strip()}\n\n{footer or link or f'The whole report: daemon incidents {incident.id}'}",
-        tone="success" if is_over else "failure" if incident.severity == "critical" else "warning",
+        tone="success" if incident.is_over else "failure" if incident.severity == "critical" else "warning",
         link=link,
         key=f"pgmedic/{incident.target}/{incident.id}/{incident.opened_at.timestamp():.0f}",
     )

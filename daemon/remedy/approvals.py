@@ -1,27 +1,39 @@
-"""Which fix may run, on whose word."""
+"""Which fix a person may approve or undo, and which may run automatically."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from daemon.remedy.config import ApplyMode
+from daemon.store.incidents import IncidentStore
 from diagnosis.fixes.fix import Risk
 from monitor.errors import Refused
+from reports.events import Event
 from reports.incident import CauseRecord, FixRecord, Incident
 
-_UNASKED_RISKS: dict[ApplyMode, tuple[Risk, ...]] = {"none": (), "safe": ("safe",), "all": ("safe", "approval")}
+_AUTOMATIC_RISKS: dict[ApplyMode, tuple[Risk, ...]] = {"none": (), "safe": ("safe",), "all": ("safe", "approval")}
+
+
+@contextmanager
+def refusal_recorded(store: IncidentStore, incident_id: str, number: int, request: str, by: str) -> Iterator[None]:
+    try:
+        yield
+    except Refused as refusal:
+        store.record(incident_id, Event(type="refusal", by=by, cause=number, title=request, text=str(refusal)))
+        raise
 
 
 def approvable(cause: CauseRecord, fix_id: str | None) -> FixRecord:
     """The fix that the approver saw: the one on offer, or another that is named by its id."""
     fix = next((one for one in cause.fixes if one.id == fix_id), cause.fix)
     if cause.rejection is not None:
-        raise Refused(f"Cause {cause.number} was rejected, so its fix does not run: diagnose again if it is back.")
+        raise Refused(f"Cause {cause.number} was rejected, so its fix does not run: take the rejection back first.")
     if fix is None:
         raise Refused(f"Cause {cause.number} has no fix on offer: read its report for what to do.")
     if fix_id not in (None, fix.id) or (fix_id is None and not cause.is_first_offer):
         raise Refused(f"The offer has changed, and is now to {fix.title}: approve it as fix {fix.id} if you agree.")
     if fix.outcome == "undone" and fix.side_effect:
         raise Refused(
-            f"It was taken back, since {fix.side_effect}: to accept that, approve fix {fix.at_its_price().id}."
+            f"It was undone, since {fix.side_effect}: to accept that, approve fix {fix.with_side_effect_accepted().id}."
         )
     if fix.risk == "manual":
         raise Refused(f"This is advice, which pgmedic never runs: {fix.title}. Its cost: {fix.cost}")
@@ -36,13 +48,13 @@ def undoable(cause: CauseRecord, fix_id: str | None) -> FixRecord:
     if fix.outcome == "applying":
         raise Refused("The fix is still running or being measured: undo it once that has ended.")
     if fix.is_foreign:
-        raise Refused("Somebody else applied that fix, so it is theirs to undo.")
+        raise Refused("Somebody else applied that fix, so pgmedic does not undo it.")
     if not fix.undo:
         raise Refused(f"That fix ({fix.title}) cannot be undone.")
     return fix
 
 
-def due_unasked(incident: Incident, mode: ApplyMode) -> Iterator[tuple[CauseRecord, FixRecord]]:
+def automatic_fixes(incident: Incident, mode: ApplyMode) -> Iterator[tuple[CauseRecord, FixRecord]]:
     """Each confirmed cause's fix on offer, and then what follows up on a fix that has worked."""
     for cause in incident.causes if incident.review is None else ():
         if cause.fix is None or cause.rejection is not None or cause.certainty != "confirmed":
@@ -50,5 +62,5 @@ def due_unasked(incident: Incident, mode: ApplyMode) -> Iterator[tuple[CauseReco
         offered = [cause.fix] if not (cause.is_healed or cause.is_superseded) or cause.fix.is_follow_up else []
         follow_ups = [fix for fix in cause.other_fixes if fix.is_follow_up and cause.fix.outcome == "verified"]
         for fix in (*offered, *follow_ups):
-            if fix.is_untried and fix.risk in _UNASKED_RISKS[mode]:
+            if fix.is_untried and fix.risk in _AUTOMATIC_RISKS[mode]:
                 yield cause, fix

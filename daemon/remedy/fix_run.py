@@ -27,6 +27,7 @@ from monitor.collectors.sessions import SessionCollector
 from monitor.db.credentials import Login
 from monitor.errors import CannotSee, Refused, StoreError, Unreachable
 from monitor.watcher import Watcher
+from reports.events import PGMEDIC, Event
 from reports.incident import FixRecord, Outcome
 
 log = logging.getLogger(__name__)
@@ -58,22 +59,22 @@ def _outcome_of(verdict: Verdict, *, is_harmful: bool) -> Outcome:
 
 
 class FixRun:
-    def __init__(self, practice: FixContext, incident_id: str, number: int, fix: FixRecord, progress: Progress) -> None:
+    def __init__(self, context: FixContext, incident_id: str, number: int, fix: FixRecord, progress: Progress) -> None:
         self.incident_id, self.number, self.fix = incident_id, number, fix
-        self._practice, self._progress = practice, progress
-        self._description = practice.store.peek(incident_id).description
-        self._workload = WorkloadWatch(practice.watcher, practice.stop)
+        self._context, self._progress = context, progress
+        self._description = context.store.peek(incident_id).description
+        self._workload = WorkloadWatch(context.watcher, context.stop)
 
     def run(self) -> None:
         try:
-            self._treat()
+            self._apply_and_measure()
         except Refused as refusal:
             self.fix.applied_at = None
             self._conclude("refused", str(refusal))
         except CannotSee as failure:
             self.recover(f"It failed: {_reason(failure)}.")
         except KeyboardInterrupt:
-            self._practice.stop.set()
+            self._context.stop.set()
             self.recover("It was interrupted.")
             raise
         except StoreError:
@@ -82,7 +83,7 @@ class FixRun:
             log.exception("The fix %s failed", self.fix.id)
             self.recover("pgmedic failed while it ran: see its log.")
 
-    def _treat(self) -> None:
+    def _apply_and_measure(self) -> None:
         fix, meter = self.fix, self._meter()
         with self._runner() as runner:
             self._recheck(runner)
@@ -94,25 +95,25 @@ class FixRun:
         values: list[Action] = [fix.action]
         trial = None
         if isinstance(fix.action, SetSetting):
-            settings, trial = values_to_try(fix.action, self._practice.watcher, self._progress)
-            values = list(settings[: self._practice.config.max_attempts])
+            settings, trial = values_to_try(fix.action, self._context.watcher, self._progress)
+            values = list(settings[: self._context.config.max_attempts])
         for action in values:
             fix.action, fix.statements = action, action.statements()
             verdict = self._measure(meter, self._apply())
-            if verdict.outcome != "unchanged" or action is values[-1] or self._practice.stop.is_set():
+            if verdict.outcome != "unchanged" or action is values[-1] or self._context.stop.is_set():
                 break
-            self._take_back(f"{verdict.reason} The next value is tried.")
+            self._roll_back(f"{verdict.reason} The next value is tried.")
             fix.undoing = fix.applied_at = fix.finished_at = None
             self._save("taken back", verdict.reason)
-        self._settle(verdict, trial)
+        self._keep_or_undo(verdict, trial)
 
     def _recheck(self, runner: Runner[Any]) -> None:
-        cause = self._practice.store.peek(self.incident_id).cause(self.number)
+        cause = self._context.store.peek(self.incident_id).cause(self.number)
         if cause.rejection is not None:
             raise Refused("Its cause was rejected meanwhile.")
-        if self._practice.stop.is_set():
+        if self._context.stop.is_set():
             raise Refused("pgmedic stopped before it began: approve it again.")
-        self._practice.guards.require_allowed(cause, self.fix)
+        self._context.guards.require_allowed(cause, self.fix)
         runner.admin.require_no_promotion(self.fix.timeline)
         runner.recheck()
 
@@ -129,22 +130,21 @@ class FixRun:
             return float(runner.admin.reader.run("SELECT extract(epoch FROM clock_timestamp())")[0][0])
 
     def _measure(self, meter: Meter[Any], changed_at: float) -> Verdict:
-        practice, fix = self._practice, self.fix
+        context, fix = self._context, self.fix
         self._progress("Measuring the symptom after the fix.")
         try:
             self._workload.begin()
-            holdovers = OldSessions(practice.watcher, fix.action, changed_at)
-            verdict = meter.after(practice.config.verify_within, holdovers)
+            old_sessions = OldSessions(context.watcher, fix.action, changed_at)
+            verdict = meter.after(context.config.verify_within, old_sessions)
             if meter.watches_workload and verdict.outcome != "unchanged" and not fix.accepted_side_effect:
                 fix.side_effect = self._workload.harm()
         except CannotSee as failure:
-            return Verdict("unmeasurable", f"Its effect could not be watched. {failure}")
+            return Verdict("unmeasurable", f"Its effect could not be measured. {failure}")
         return verdict
 
-    def _settle(self, verdict: Verdict, remark: str | None = None) -> None:
-        """Keeps the fix, or takes it back."""
+    def _keep_or_undo(self, verdict: Verdict, remark: str | None = None) -> None:
         fix = self.fix
-        if self._practice.stop.is_set():
+        if self._context.stop.is_set():
             if fix.outcome == "applying":
                 self._leave_unfinished("It is in place. pgmedic stopped, and will measure it when it next starts.")
             return
@@ -161,36 +161,41 @@ class FixRun:
         if fix.is_foreign or not fix.undo:
             self._conclude(outcome, reason)
             return
-        again = f" To keep it at that price, approve fix {fix.at_its_price().id}." if fix.side_effect else ""
+        again = (
+            f" To keep it despite that, approve fix {fix.with_side_effect_accepted().id}." if fix.side_effect else ""
+        )
         why = ", since it could not be checked" if outcome == "unmeasurable" else ""
         try:
-            self.undo(f"{reason} The fix was taken back{why}.{again}")
+            self.undo(f"{reason} The fix was undone{why}.{again}")
         except Refused as refusal:
             self._conclude(outcome, f"{reason} {refusal}")
 
     def _caveat(self) -> str:
         if self.fix.accepted_side_effect:
-            return f" Its price was accepted: {self.fix.accepted_side_effect}."
+            return f" Its side effect was accepted: {self.fix.accepted_side_effect}."
         if self._meter().watches_workload and not self._workload.has_baseline:
             return " No other statement could be compared."
         return ""
 
-    def undo(self, reason: str) -> None:
-        """One that is cut off stays on record as under way, for `recover` to finish."""
+    def undo(self, reason: str, by: str = PGMEDIC) -> None:
+        """One that is interrupted stays on record as under way, for `recover` to finish."""
+        fix, is_part_of_run = self.fix, self.fix.outcome == "applying"
+        fix.is_undone_on_request = by != PGMEDIC
         try:
-            self._take_back(reason)
-        except Refused:
-            self.fix.undoing = None
-            self._save("undo refused")
+            self._roll_back(reason, None if is_part_of_run else fix.event("undo", self.number, by=by))
+        except Refused as refusal:
+            fix.undoing = None
+            result = fix.event("result", self.number, outcome="refused", text=f"It was not undone. {refusal}")
+            self._save("undo refused", str(refusal), None if is_part_of_run else result)
             raise
         except CannotSee as failure:
             self._try_again_later("The undo has not finished", failure)
             return
         self._conclude("undone", reason)
 
-    def _take_back(self, reason: str) -> None:
+    def _roll_back(self, reason: str, event: Event | None = None) -> None:
         self.fix.undoing = reason
-        self._save("undoing", "; ".join(self.fix.undo))
+        self._save("undoing", "; ".join(self.fix.undo), event)
         with self._runner() as runner:
             self.fix.backend = runner.admin.backend
             self._save("connected", f"pid {runner.admin.backend[0]}")
@@ -207,7 +212,7 @@ class FixRun:
             )
 
     def recover(self, what_happened: str) -> None:
-        """Finds out how far it got, and then finishes it or clears it away."""
+        """Finds out how far it got, and then finishes it or cleans up."""
         fix = self.fix
         if fix.applied_at is None and fix.undoing is None:
             self._conclude("failed", f"{what_happened} Nothing was changed.")
@@ -220,11 +225,11 @@ class FixRun:
                     runner.finish_undo()
                     self._conclude("undone", fix.undoing)
                 elif fix.finished_at is None and not runner.recover():
-                    self._conclude("failed", f"{what_happened} Nothing of it is left behind.")
+                    self._conclude("failed", f"{what_happened} It left nothing behind.")
         except Refused as refusal:
-            self._conclude("failed", f"{what_happened} Its remains could not be cleared. {refusal}")
+            self._conclude("failed", f"{what_happened} What it left behind could not be cleaned up. {refusal}")
         except CannotSee as failure:
-            self._try_again_later(f"{what_happened} Its remains are not cleared", failure)
+            self._try_again_later(f"{what_happened} What it left behind is not cleaned up yet", failure)
             return
         if fix.is_under_way:
             fix.finished_at = fix.finished_at or datetime.now(UTC)
@@ -237,32 +242,32 @@ class FixRun:
         try:
             fix.before = meter.recall()
         except CannotSee as failure:
-            self._settle(Verdict("unmeasurable", f"Its effect could not be watched. {failure}"), remark)
+            self._keep_or_undo(Verdict("unmeasurable", f"Its effect could not be measured. {failure}"), remark)
             return
         if self._description:
             until = fix.applied_at.timestamp() if fix.applied_at else self._description.until.timestamp()
             self._workload.recall(until - RECALLED_SECONDS, until)
-        self._settle(self._measure(meter, fix.finished_at.timestamp()), remark)
+        self._keep_or_undo(self._measure(meter, fix.finished_at.timestamp()), remark)
 
     def _meter(self) -> Meter[Any]:
         assert self.fix.measure is not None, "only advice has no measure"
-        return meter_for(self.fix.measure, self._practice.watcher, self._practice.stop)
+        return meter_for(self.fix.measure, self._context.watcher, self._context.stop)
 
     @contextmanager
     def _runner(self) -> Iterator[Runner[Any]]:
-        practice, action = self._practice, self.fix.action
-        if practice.login is None:
+        context, action = self._context, self.fix.action
+        if context.login is None:
             raise Refused(NO_FIXING_ROLE)
 
         def journal(statement: str) -> None:
-            practice.store.journal.add(self.incident_id, self.number, self.fix.id, "running", statement)
+            context.store.journal.add(self.incident_id, self.number, self.fix.id, "running", statement)
 
         # Sessions first, since nothing else is read while the server is thought to be away.
-        practice.watcher.collect(SessionCollector, ServerCollector)
-        if practice.watcher.outage:
-            raise practice.watcher.outage
-        errand = Errand(practice.watcher, practice.guards, practice.stop, self._progress, journal, self.fix.was_unasked)
-        with open_admin(practice.login, action.in_database, errand) as admin:
+        context.watcher.collect(SessionCollector, ServerCollector)
+        if context.watcher.outage:
+            raise context.watcher.outage
+        errand = Errand(context.watcher, context.guards, context.stop, self._progress, journal, self.fix.was_unasked)
+        with open_admin(context.login, action.in_database, errand) as admin:
             admin.require_server(self.fix.system_id)
             yield RUNNERS[type(action)](action, admin)
 
@@ -273,11 +278,14 @@ class FixRun:
 
     def _conclude(self, outcome: Outcome, result: str) -> None:
         self.fix.outcome, self.fix.result, self.fix.undoing = outcome, result, None
-        self._save(outcome, result)
+        if outcome == "undone" and self.fix.is_on_offer:
+            self.fix.after = None  # That figure no longer holds.
+        self._save(outcome, result, self.fix.event("result", self.number, outcome=outcome, text=result))
         log.info("Incident %s, fix to %s: %s. %s", self.incident_id, self.fix.title, outcome, result)
 
-    def _save(self, event: str, detail: str = "") -> None:
-        store = self._practice.store
+    def _save(self, step: str, detail: str = "", event: Event | None = None) -> None:
+        store = self._context.store
         with store.edit(self.incident_id) as incident:
-            incident.record_fix(self.number, self.fix)
-            store.journal.add(self.incident_id, self.number, self.fix.id, event, detail)
+            incident.cause(self.number).record(self.fix)
+            incident.add(*filter(None, [event]))
+            store.journal.add(self.incident_id, self.number, self.fix.id, step, detail)

@@ -1,4 +1,4 @@
-"""What keeps a fix from running: always, or only without a person's word."""
+"""What keeps a fix from running: at all, or automatically."""
 
 import time
 from collections.abc import Iterator
@@ -18,8 +18,8 @@ PAUSED = "fixes were paused by {}, until somebody runs the command resume"
 
 
 class Guards:
-    def __init__(self, target: str, config: FixesConfig, store: IncidentStore, quiet: Silencer) -> None:
-        self._target, self._config, self._store, self._quiet = target, config, store, quiet
+    def __init__(self, target: str, config: FixesConfig, store: IncidentStore, silencer: Silencer) -> None:
+        self._target, self._config, self._store, self._silencer = target, config, store, silencer
 
     def protection_of(self, reach: Reach) -> str | None:
         config = self._config
@@ -76,7 +76,7 @@ class Guards:
         for other in self._store.open_with_cause(self._target, cause.signature):
             if other.acknowledged:
                 yield f"the same cause was acknowledged by {other.acknowledged.by}, in incident {other.id}"
-        if reason := self._quiet.hold_on(incident, cause, now):
+        if reason := self._silencer.hold_on(incident, cause, now):
             yield reason
         if (precedent := self._store.precedent(incident, cause.signature)) and precedent.rejection:
             yield f"this cause was rejected before: {precedent.rejection}"
@@ -90,8 +90,10 @@ class Guards:
         for other, known, done, ago in run:
             if done.id == fix.id and done.outcome in ("undone", "unchanged", "failed"):
                 yield f"it was tried in incident {other.id}, and ended as {done.outcome}"
-            if done.is_in_place and (thing := _contested(fix, done)):
-                yield f"it goes against a fix to {thing} in incident {other.id}"
+            if done.outcome == "undone" and done.is_undone_on_request and known.signature == cause.signature:
+                yield f"somebody undid a fix for this cause, in incident {other.id}"
+            if done.is_in_place and (thing := _conflict(fix, done)):
+                yield f"it would reverse a fix to {thing} in incident {other.id}"
             is_repeat = done.id == fix.id or (other.id != incident.id and known.object == cause.object)
             if is_repeat and ago < config.cool_down:
                 yield f"{cause.object} had a fix less than {units.duration(config.cool_down)} ago (fixes.cool_down)"
@@ -105,7 +107,7 @@ class Guards:
             yield reason
 
 
-def _contested(fix: FixRecord, done: FixRecord) -> str | None:
+def _conflict(fix: FixRecord, done: FixRecord) -> str | None:
     if fix.action.in_database != done.action.in_database:
         return None
     theirs = done.action.stance

@@ -1,4 +1,4 @@
-"""One target's fixes: whose turn it is, and on whose word."""
+"""Runs one target's fixes one at a time, each once it is approved or allowed to run automatically."""
 
 import threading
 import time
@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 from daemon.progress import Progress
 from daemon.remedy.actions import RUNNERS
-from daemon.remedy.approvals import approvable, due_unasked, undoable
+from daemon.remedy.approvals import approvable, automatic_fixes, refusal_recorded, undoable
 from daemon.remedy.config import ApplyMode
 from daemon.remedy.fix_run import NO_FIXING_ROLE, FixContext, FixRun
 from daemon.remedy.measures.old_sessions import OldSessions
@@ -16,26 +16,26 @@ from monitor.errors import CannotSee, Refused
 from reports.incident import CauseRecord, FixRecord, Incident
 
 RETRY_SECONDS = 30
-"""Before the remains of a fix are tackled again, when that has failed."""
+"""Between attempts to clean up after an interrupted fix."""
 
 
 class Remedy:
-    def __init__(self, practice: FixContext) -> None:
-        self._practice, self._store, self.guards = practice, practice.store, practice.guards
+    def __init__(self, context: FixContext) -> None:
+        self._context, self._store, self.guards = context, context.store, context.guards
         self._turn = threading.Lock()
-        self._in_hand: set[tuple[str, int, str]] = set()
+        self._running: set[tuple[str, int, str]] = set()
         self._recovers_at = 0.0
 
     @property
     def can_fix(self) -> bool:
-        return self._practice.login is not None
+        return self._context.login is not None
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._in_hand)
+        return bool(self._running)
 
     @contextmanager
-    def _its_turn(self, progress: Progress) -> Iterator[None]:
+    def _exclusively(self, progress: Progress) -> Iterator[None]:
         if self._turn.locked():
             progress("Waiting for another fix on this server to end.")
         with self._turn:
@@ -45,42 +45,43 @@ class Remedy:
         self, incident_id: str, number: int, fix_id: str | None, by: str, progress: Progress
     ) -> FixRecord | None:
         """None when the fix is running or in place already, so that approving twice acts once."""
-        if (fix := self._claim(incident_id, number, fix_id, by)) is None:
-            return None
-        with self._holding(incident_id, number, fix), self._its_turn(progress):
+        with refusal_recorded(self._store, incident_id, number, "approval", by):
+            if (fix := self._claim(incident_id, number, fix_id, by)) is None:
+                return None
+        with self._marked_running(incident_id, number, fix), self._exclusively(progress):
             self._run(incident_id, number, fix, progress)
         return fix
 
-    def run_unasked(self, incident_id: str, mode: ApplyMode, progress: Progress) -> FixRecord | None:
-        """The next fix that the guards let through. They are asked in its turn, so that two cannot pass as one."""
-        if not self.can_fix or not any(due_unasked(self._store.peek(incident_id), mode)):
+    def run_automatic(self, incident_id: str, mode: ApplyMode, progress: Progress) -> FixRecord | None:
+        """The next fix that the guards let through. They are asked under the lock, so that two cannot pass as one."""
+        if not self.can_fix or not any(automatic_fixes(self._store.peek(incident_id), mode)):
             return None
-        with self._its_turn(progress):
+        with self._exclusively(progress):
             incident = self._store.peek(incident_id)
-            for cause, offer in due_unasked(incident, mode):
+            for cause, offer in automatic_fixes(incident, mode):
                 if hold := self.guards.hold_on(incident, cause, offer):
                     self._hold(incident_id, cause, offer, hold, progress)
                 elif fix := self._claim(incident_id, cause.number, offer.id, f'the setting apply = "{mode}"', True):
-                    with self._holding(incident_id, cause.number, fix):
+                    with self._marked_running(incident_id, cause.number, fix):
                         self._run(incident_id, cause.number, fix, progress)
                     return fix
         return None
 
     def _hold(self, incident_id: str, cause: CauseRecord, offer: FixRecord, reason: str, progress: Progress) -> None:
         if offer.held != reason:
-            progress(f"Not about to {offer.title}, since {reason}.")
+            progress(f"pgmedic will not {offer.title} automatically, since {reason}.")
             with self._store.edit(incident_id) as incident:
                 for fix in incident.cause(cause.number).fixes:
                     fix.held = reason if (fix.id, fix.outcome) == (offer.id, "proposed") else fix.held
                 self._store.journal.add(incident_id, cause.number, offer.id, "held", reason)
 
     def _claim(
-        self, incident_id: str, number: int, fix_id: str | None, by: str, is_unasked: bool = False
+        self, incident_id: str, number: int, fix_id: str | None, by: str, is_automatic: bool = False
     ) -> FixRecord | None:
         with self._store.edit(incident_id) as incident:
             cause = incident.cause(number)
             fix = approvable(cause, fix_id)
-            if fix.is_under_way or fix.is_in_place or (incident_id, number, fix.id) in self._in_hand:
+            if fix.is_under_way or fix.is_in_place or (incident_id, number, fix.id) in self._running:
                 return None
             if not self.can_fix:
                 raise Refused(NO_FIXING_ROLE)
@@ -88,53 +89,57 @@ class Remedy:
             if fix is not cause.fix and not fix.is_follow_up:
                 cause.offer(fix)
             fix.forget_run()
-            fix.outcome, fix.approved_by, fix.was_unasked = "applying", by, is_unasked
-            incident.status, incident.resolved_at = "fixing", None
+            fix.outcome, fix.approved_by, fix.was_unasked = "applying", by, is_automatic
+            incident.add(fix.event("approval", number, by=by))
             self._store.journal.add(incident_id, number, fix.id, "approved", by)
-            self._in_hand.add((incident_id, number, fix.id))
+            self._running.add((incident_id, number, fix.id))
         return fix
 
     @contextmanager
-    def _holding(self, incident_id: str, number: int, fix: FixRecord) -> Iterator[None]:
-        self._in_hand.add((incident_id, number, fix.id))
+    def _marked_running(self, incident_id: str, number: int, fix: FixRecord) -> Iterator[None]:
+        self._running.add((incident_id, number, fix.id))
         try:
             yield
         finally:
-            self._in_hand.discard((incident_id, number, fix.id))
+            self._running.discard((incident_id, number, fix.id))
 
     def _run(self, incident_id: str, number: int, fix: FixRecord, progress: Progress) -> None:
         progress(f"About to {fix.title}.")
-        FixRun(self._practice, incident_id, number, fix, progress).run()
+        FixRun(self._context, incident_id, number, fix, progress).run()
 
-    def is_at_work(self, incident_id: str, number: int) -> bool:
-        return any(held[:2] == (incident_id, number) for held in list(self._in_hand))
+    def is_running(self, incident_id: str, number: int) -> bool:
+        return any(held[:2] == (incident_id, number) for held in list(self._running))
 
     def undo(self, incident_id: str, number: int, fix_id: str | None, by: str, progress: Progress) -> None:
-        undoable(self._store.peek(incident_id).cause(number), fix_id)
-        with self._its_turn(progress):
-            fix = undoable(self._store.peek(incident_id).cause(number), fix_id)
+        def chosen() -> FixRecord:
+            with refusal_recorded(self._store, incident_id, number, "undo", by):
+                return undoable(self._store.peek(incident_id).cause(number), fix_id)
+
+        chosen()  # So that a refusal does not wait for another fix.
+        with self._exclusively(progress):
+            fix = chosen()
             if fix.outcome != "undone":
                 self._store.journal.add(incident_id, number, fix.id, "undo asked", by)
-                FixRun(self._practice, incident_id, number, fix, progress).undo(f"It was undone by {by}.")
+                FixRun(self._context, incident_id, number, fix, progress).undo(f"It was undone by {by}.", by)
             if fix.outcome != "undone":
                 raise Refused(fix.result)
 
     def recover(self, progress: Progress) -> list[str]:
-        """Settles the fixes that a crash or a lost connection left under way. Returns their incidents."""
+        """Finishes the fixes that a crash or a lost connection left under way. Returns their incidents."""
         if not self.can_fix or time.monotonic() < self._recovers_at or not self._turn.acquire(blocking=False):
             return []
         try:
             left = [
                 (incident.id, cause.number, fix)
-                for incident in self._store.with_status(self._practice.watcher.target.config.name, "fixing")
+                for incident in self._store.with_status(self._context.watcher.target.config.name, "fixing")
                 for cause in incident.causes
                 for fix in cause.fixes
-                if fix.is_under_way and (incident.id, cause.number, fix.id) not in self._in_hand
+                if fix.is_under_way and (incident.id, cause.number, fix.id) not in self._running
             ]
             for incident_id, number, fix in left:
-                progress(f"Looking into the fix to {fix.title}, which was cut off.")
-                FixRun(self._practice, incident_id, number, fix, progress).recover("It was cut off.")
-                if fix.is_under_way and self._practice.watcher.sees_sessions:
+                progress(f"Recovering the interrupted fix to {fix.title}.")
+                FixRun(self._context, incident_id, number, fix, progress).recover("It was interrupted.")
+                if fix.is_under_way and self._context.watcher.sees_sessions:
                     self._recovers_at = time.monotonic() + RETRY_SECONDS
             return [incident_id for incident_id, _, _ in left]
         finally:
@@ -154,15 +159,15 @@ class Remedy:
             self._turn.release()
 
     def _notice(self, incident: Incident, cause: CauseRecord, progress: Progress) -> bool:
-        watcher, fix = self._practice.watcher, cause.fix
+        watcher, fix = self._context.watcher, cause.fix
         if fix is None or fix.measure is None or cause.rejection is not None or incident.description is None:
             return False
-        course = FixRun(self._practice, incident.id, cause.number, fix, progress)
+        run = FixRun(self._context, incident.id, cause.number, fix, progress)
         if fix.outcome == "unmeasurable" and fix.must_reconnect and fix.finished_at:
             old = OldSessions(watcher, fix.action, fix.finished_at.timestamp())
             if set(fix.must_reconnect) <= {*old.clients(), *old.clients_with_old_plans()}:
                 return False
-            course.verify()
+            run.verify()
             return True
         if fix.outcome not in ("proposed", "refused") or (runner := RUNNERS.get(type(fix.action))) is None:
             return False
@@ -170,10 +175,10 @@ class Remedy:
             seen = runner.sighting(fix.action, reader, incident.description.until)
         if not seen or self._is_our_own(incident, fix):
             return False
-        with self._holding(incident.id, cause.number, fix):
+        with self._marked_running(incident.id, cause.number, fix):
             fix.is_foreign, fix.finished_at, fix.held = True, datetime.now(UTC), None
             self._store.journal.add(incident.id, cause.number, fix.id, "noticed", seen)
-            course.verify(f"Somebody else applied it: {seen}.")
+            run.verify(f"Somebody else applied it: {seen}.")
         return True
 
     def _is_our_own(self, incident: Incident, fix: FixRecord) -> bool:

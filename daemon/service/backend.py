@@ -8,12 +8,12 @@ from datetime import UTC, datetime
 from functools import partial
 
 from daemon.incidents.handler import IncidentHandler
+from daemon.incidents.intake import Intake
 from daemon.incidents.requests import Act, Answer, Request, RequestQueue
 from daemon.progress import Progress
 from daemon.service.alert_sender import NOT_ARRIVING, AlertSender
 from daemon.service.runtime import Runtime
 from daemon.service.workers import Workers
-from daemon.store.intake import Intake
 from monitor.alerting.alerts import Alert
 from monitor.collectors.checks import CheckCollector
 from monitor.data.dbt import FileName
@@ -25,7 +25,7 @@ from webhook.backend import Overview, TargetHealth, Verb
 
 log = logging.getLogger(__name__)
 
-HTTP_PATIENCE_SECONDS = 3
+HTTP_TIMEOUT_SECONDS = 3
 """Long enough for a refusal to come back as one."""
 _VITALS = (Metric.CONNECTIONS_USED, Metric.ACTIVE_SESSIONS, Metric.BLOCKED_SESSIONS, Metric.HOST_CPU)
 
@@ -35,11 +35,11 @@ class ServiceBackend:
         self._sender = sender
         self._runtime, self._workers, self._requests = runtime, workers, RequestQueue(runtime.store)
         self._intake = Intake(runtime.store, runtime.config.search.debounce)
-        self.has_news = threading.Event()
+        self.has_new_alerts = threading.Event()
 
     def receive(self, alerts: Sequence[Alert]) -> list[str]:
         ids = self._intake.receive([(self._runtime.router.target_of(alert), alert) for alert in alerts])
-        self.has_news.set()
+        self.has_new_alerts.set()
         return ids
 
     def act(
@@ -49,7 +49,7 @@ class ServiceBackend:
         answer: Future[Answer] = Future()
         self._workers.spawn(verb, lambda: answer.set_result(self._answer(request, log.info)))
         try:
-            return bool(answer.result(HTTP_PATIENCE_SECONDS).result())
+            return bool(answer.result(HTTP_TIMEOUT_SECONDS).result())
         except TimeoutError:
             return False
 

@@ -1,6 +1,6 @@
 """Diagnoses and notifies our own alerts from memory, while the state folder cannot be written. No fix runs from here.
 
-That folder often shares its disk with the server, so this is how a full disk is told of.
+That folder often shares its disk with the server, so this is how a full disk is reported.
 """
 
 import logging
@@ -8,6 +8,7 @@ import time
 from datetime import UTC, datetime
 
 from daemon.incidents.handler import IncidentHandler
+from daemon.incidents.intake import file_alerts
 from daemon.notifications.dispatcher import Dispatcher
 from daemon.service.runtime import Runtime
 from daemon.store.incidents import IncidentStore
@@ -39,34 +40,37 @@ class MemoryFallback:
             )
             for section in config.targets
         }
-        self._aboard: dict[str, dict[str, Alert]] = {}
+        self._alerts: dict[str, dict[str, Alert]] = {}
 
-    def look_after(self, target: str, recorded_seconds: float) -> None:
+    def handle_alerts(self, target: str, recorded_seconds: float) -> None:
         handler = self._handlers[target]
         firing = {alert.fingerprint: alert for alert in handler.watcher.rules.firing()}
         is_needed = time.monotonic() - self._runtime.store.file.refused_at < REFUSING_SECONDS
-        if is_needed and (untold := {key: one for key, one in firing.items() if not self._is_on_record(target, one)}):
-            self._aboard.setdefault(target, {}).update(untold)
-        if (aboard := self._aboard.get(target)) is None:
+        if is_needed and (
+            unrecorded := {key: one for key, one in firing.items() if not self._is_on_record(target, one)}
+        ):
+            self._alerts.setdefault(target, {}).update(unrecorded)
+        if (alerts := self._alerts.get(target)) is None:
             return
-        ended = [aboard.pop(key).model_copy(update={"status": "resolved"}) for key in aboard.keys() - firing.keys()]
-        self._store.receive([(target, alert) for alert in (*aboard.values(), *ended)], 0)
+        ended = [alerts.pop(key).model_copy(update={"status": "resolved"}) for key in alerts.keys() - firing.keys()]
+        file_alerts(self._store, [(target, alert) for alert in (*alerts.values(), *ended)], 0)
         while due := handler.diagnose_due():
-            log.warning("%s", render_part("first_screen", redacted(self._store.peek(due[0]))))
+            for incident_id in due.incident_ids:
+                log.warning("%s", render_part("first_screen", redacted(self._store.peek(incident_id))))
         handler.follow_up(recorded_seconds)
 
     def _is_on_record(self, target: str, alert: Alert) -> bool:
-        """And those who are to be told of it have been."""
+        """And its notifications have been sent."""
         store = self._runtime.store
         incident = store.incident_of(target, alert)
         return bool(incident and incident.status not in ("queued", "diagnosing") and not store.is_pending(incident.id))
 
     @property
     def is_in_use(self) -> bool:
-        return bool(self._aboard)
+        return bool(self._alerts)
 
     def notify(self) -> None:
         self._dispatcher.review(datetime.now(UTC))
         for destination in self._dispatcher.destinations:
-            while self._dispatcher.notices.send_next(destination, time.time()):
+            while self._dispatcher.deliveries.send_next(destination, time.time()):
                 pass

@@ -6,14 +6,14 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.metrics_core import Metric as Family
 from prometheus_client.registry import Collector
 
-from daemon.notifications.delivery_queue import Notices
+from daemon.notifications.delivery_queue import DeliveryQueue
 from daemon.store.incidents import IncidentStore
 from daemon.store.model_calls import ModelCalls, usage_by_outcome
 
 
 class IncidentMetrics(Collector):
-    def __init__(self, store: IncidentStore, notices: Notices) -> None:
-        self._store, self._notices = store, notices
+    def __init__(self, store: IncidentStore, deliveries: DeliveryQueue) -> None:
+        self._store, self._deliveries = store, deliveries
 
     def collect(self) -> Iterator[Family]:
         incidents = GaugeMetricFamily("pgmedic_incidents", "Incidents on record", labels=["target", "status"])
@@ -22,7 +22,7 @@ class IncidentMetrics(Collector):
         yield incidents
         yield GaugeMetricFamily("pgmedic_fixes_paused", "1 while paused", self._store.journal.paused_by() is not None)
         notices = GaugeMetricFamily("pgmedic_notifications", "Notifications on record", labels=["to", "outcome"])
-        for destination, outcome, count in self._notices.count_by_outcome():
+        for destination, outcome, count in self._deliveries.count_by_outcome():
             notices.add_metric([destination, outcome], count)
         yield notices
         yield from self._of_the_model()

@@ -37,7 +37,7 @@ class Runtime:
             for section in config.targets
         }
         self.router = Router([handler.watcher.target for handler in self.handlers.values()])
-        self.store.requeue_interrupted()
+        self.store.queue.retry_interrupted()
 
     def _watcher(self, section: TargetSection) -> Watcher:
         target = self.config.watched(section, self.history.of(section.name))
@@ -49,7 +49,7 @@ class Runtime:
         self.history.trim(time.time())
         prune(self.store, self.config.history, time.time(), is_service=is_service)
 
-    def caretaker_of(self, target: str) -> IncidentHandler:
+    def handler_of(self, target: str) -> IncidentHandler:
         """A target that was given as a DSN is named by its address."""
         for handler in self.handlers.values():
             if target in (handler.name, handler.address):
@@ -64,20 +64,14 @@ class Runtime:
     def handle(self, request: Request, progress: Progress) -> str:
         """Does what a command asked, to the end. Returns the incident's id."""
         if isinstance(request, Diagnose):
-            handler = self.caretaker_of(request.target)
+            handler = self.handler_of(request.target)
             if request.past:
                 return handler.diagnose_past(request, *request.past, progress)
             handler.recover(progress)
             return handler.diagnose_now(request, progress)
         incident = self.store.peek(request.incident_id)
         incident.cause(request.number)
-        handler = self.caretaker_of(incident.target)
-        if request.verb == "approve":
-            handler.approve(request, progress)
-        elif request.verb == "undo":
-            handler.undo(request, progress)
-        else:
-            handler.reject(request, progress)
+        self.handler_of(incident.target).act(request.model_copy(update={"incident_id": incident.id}), progress)
         return incident.id
 
     def close(self) -> None:

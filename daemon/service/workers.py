@@ -19,7 +19,7 @@ class Workers:
         self._stop, self._turn = stop, threading.Lock()
         self._loops: list[threading.Thread] = []
         self._turned_at: dict[str, float] = {}
-        self._errands: list[threading.Thread] = []
+        self._tasks: list[threading.Thread] = []
         self._solos: dict[str, threading.Thread] = {}
 
     def repeat(self, name: str, work: Callable[[], None], pause: float) -> None:
@@ -33,7 +33,7 @@ class Workers:
 
     def spawn(self, name: str, work: Callable[[], None]) -> None:
         with self._turn:
-            self._errands = [*(thread for thread in self._errands if thread.is_alive()), _started(name, work)]
+            self._tasks = [*(thread for thread in self._tasks if thread.is_alive()), _started(name, work)]
 
     def run_once_at_a_time(self, name: str, work: Callable[[], None]) -> threading.Thread:
         """Nothing is begun while the last work of that name goes on, or rests after a failure."""
@@ -52,13 +52,13 @@ class Workers:
         return time.monotonic() - self._turned_at[name]
 
     @property
-    def have_errands(self) -> bool:
-        return any(thread.is_alive() for thread in self._errands)
+    def has_tasks(self) -> bool:
+        return any(thread.is_alive() for thread in self._tasks)
 
     def join(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
         # Each list is read only in its turn, since the threads before it may add to it.
-        for threads in (lambda: self._loops, self._solos.values, lambda: self._errands):
+        for threads in (lambda: self._loops, self._solos.values, lambda: self._tasks):
             for thread in list(threads()):
                 thread.join(max(0, deadline - time.monotonic()))
 

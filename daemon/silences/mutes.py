@@ -45,6 +45,6 @@ class Mutes:
 
 
 def review_open_incidents(db: sqlite3.Connection) -> None:
-    """Has the service think again about whom to tell of them."""
+    """Makes the service check again whom to notify of them."""
     open_ones = "takes_alerts AND status IN ('diagnosed', 'unexplained', 'fixing', 'failed')"
     db.execute(f"UPDATE incidents SET review_at = 0 WHERE {open_ones}")

@@ -48,10 +48,6 @@ class Selector(Section):
         )
 
     @property
-    def names_causes(self) -> bool:
-        return bool(self.kind or self.object or self.role or self.application)
-
-    @property
     def scope(self) -> str:
         given = {key: getattr(self, key) for key in Selector.model_fields if key != "reason"}
         return ", ".join(f"{key} {' or '.join(one)}" for key, one in given.items() if one) or "everything"

@@ -9,7 +9,6 @@ from daemon.silences.mutes import Mutes
 from daemon.silences.selectors import Expected, Selector
 from monitor.signals import Metric
 from reports.incident import CauseRecord, Incident
-from reports.strays import stray_alerts
 
 
 @dataclass(frozen=True)
@@ -30,15 +29,10 @@ class Silencer:
         causes: list[CauseRecord | None] = [
             cause for cause in incident.causes if cause.rejection is None and not cause.is_superseded
         ]
-        rules, strays = {alert.name for alert in incident.alerts}, stray_alerts(incident)
+        rules = {alert.name for alert in incident.alerts}
 
         def longest(rule: str | None, cause: CauseRecord | None) -> Silence | None:
-            able = (
-                silence
-                for silence in silences
-                if rule not in strays or silence.selector.rule or not silence.selector.names_causes
-            )
-            fitting = (silence for silence in able if silence.selector.matches(incident.target, rule, cause))
+            fitting = (silence for silence in silences if silence.selector.matches(incident.target, rule, cause))
             return max(fitting, key=lambda silence: silence.until, default=None)
 
         needed = [longest(rule, cause) for rule, cause in product(rules or [None], causes or [None])]

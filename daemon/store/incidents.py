@@ -1,39 +1,41 @@
 """Incidents and their alerts, in one file with the journal and the requests. Every commit is synced to disk."""
 
-import json
 import time
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from daemon.silences.mutes import Mutes
-from daemon.store import filing
+from daemon.store.alerts import Alerts
 from daemon.store.journal import Journal
+from daemon.store.queue import DiagnosisQueue
 from daemon.store.report_files import ReportFiles
 from daemon.store.schema import MIGRATIONS
-from monitor.alerting.alerts import OWN_LABEL, Alert
+from monitor.alerting.alerts import Alert
 from monitor.errors import NotFound, StoreDamaged
 from monitor.history.sqlite import IN_MEMORY, SqliteFile
-from reports.incident import Handling, Incident, Precedent, Status
+from reports.events import Event, Status
+from reports.incident import Handling, Incident, Precedent
 from webhook.backend import Filter
 
-SAMPLED_ALERTS = 100
+SAMPLED_ALERT_EVENTS = 20
 FOLLOWED_DIAGNOSES = 20
 """Of those that a command asked for, which nothing else ever closes."""
+MAX_JOINABLE = 100
 IDS_SKIPPED = 100
 """After damage, for incidents that had no report yet."""
 FIRST_ID_IN_MEMORY = 9_000_001
 
-_ALERTS = "SELECT record FROM alerts WHERE incident = ?1 ORDER BY rowid"
-_SAMPLE_OF_ALERTS = f"""
-    SELECT record FROM alerts WHERE rowid IN (
-        SELECT * FROM (SELECT rowid FROM alerts WHERE incident = ?1 ORDER BY rowid LIMIT {SAMPLED_ALERTS})
-        UNION ALL
-        SELECT * FROM (SELECT max(rowid) FROM alerts WHERE incident = ?1 GROUP BY name, status, severity
-                       ORDER BY status, severity DESC, 1 DESC LIMIT {SAMPLED_ALERTS}))
+_EVENTS = """
+    SELECT record FROM events WHERE rowid IN (
+        SELECT rowid FROM events WHERE incident = ?1 AND is_alert = 0
+        UNION ALL SELECT * FROM (SELECT rowid FROM events WHERE incident = ?1 AND is_alert = 1 ORDER BY rowid LIMIT ?2))
     ORDER BY rowid"""
+_NOT_IN_THE_RECORD = {"events", "alerts", "status", "resolved_at", "handling"}
 
 
 class IncidentStore:
@@ -41,12 +43,13 @@ class IncidentStore:
         """With no folder, it is in memory."""
         self._reports = ReportFiles(state_dir) if state_dir else None
         path = state_dir / "incidents.db" if state_dir else IN_MEMORY
-        self.file = SqliteFile(path, MIGRATIONS, durable=True, on_renewal=self._begin_anew if holds_lock else None)
+        self.file = SqliteFile(path, MIGRATIONS, durable=True, on_renewal=self._start_over if holds_lock else None)
         self.journal, self.mutes = Journal(self.file), Mutes(self.file)
+        self.alerts, self.queue = Alerts(self.file), DiagnosisQueue(self.file)
         if state_dir is None:
             _number_from(self.file, FIRST_ID_IN_MEMORY)
         elif holds_lock:
-            with suppress(StoreDamaged):  # It has then been begun anew.
+            with suppress(StoreDamaged):  # A new file has then taken its place.
                 self._notice_loss(state_dir)
 
     def _notice_loss(self, state_dir: Path) -> None:
@@ -55,42 +58,104 @@ class IncidentStore:
         with self.file.read() as db:
             is_new = not db.execute("SELECT 1 FROM sqlite_sequence WHERE name = 'incidents'").fetchone()
         if is_new and (self._reports.highest_id() or any(state_dir.glob("incidents.db.damaged-*"))):
-            self._begin_anew(self.file)
+            self._start_over(self.file)
 
-    def _begin_anew(self, file: SqliteFile) -> None:
+    def _start_over(self, file: SqliteFile) -> None:
         """An old report's command must not reach a new incident. Pauses, rejections and cool-downs are all lost."""
         assert self._reports is not None
         with file.write():
             _number_from(file, self._reports.highest_id() + IDS_SKIPPED)
             Journal(file).pause("pgmedic", "its record of earlier fixes was damaged")
 
-    def receive(self, alerts: Sequence[tuple[str, Alert]], debounce: float, now: float | None = None) -> list[str]:
-        """Files each target's alert with its incident, all in one commit."""
-        now = time.time() if now is None else now
+    def open(
+        self, target: str, now: float, *, alert_name: str | None = None, priority: int = 0, takes_alerts: bool = True
+    ) -> int:
+        """Later alerts of that name join it, for as long as it has no cause."""
+        record = Incident(id="", target=target, opened_at=datetime.fromtimestamp(int(now), UTC))
         with self.file.write() as db:
-            ids = [filing.file_alert(db, target, alert, debounce, now) for target, alert in alerts]
-        return [str(number) for number in dict.fromkeys(ids)]
+            inserted = db.execute(
+                """INSERT INTO incidents
+                       (target, status, began_at, opened_at, alert_name, priority, takes_alerts, record)
+                   VALUES (?1, ?2, ?3, ?3, ?4, ?5, ?6, ?7)""",
+                (target, record.status, now, alert_name, priority, takes_alerts, record.model_dump_json()),
+            )
+        return inserted.lastrowid or 0
 
-    def queue_again(self, incident_id: str, since: float) -> None:
-        with self.file.write() as db:
-            filing.queue(db, int(incident_id), since, 0, time.time())
-
-    def open_alone(self, target: str, alerts: Sequence[Alert], user_report: str | None) -> str:
+    def open_on_request(self, target: str, alerts: Sequence[Alert], user_report: str | None) -> str:
         """For a diagnosis that somebody asked for. No later alert joins it, and nobody is notified."""
         now = time.time()
         with self.file.write() as db:
-            number = filing.open_incident(db, target, now, now, takes_alerts=False)
+            number = self.open(target, now, takes_alerts=False)
+            db.execute("UPDATE incidents SET news_since = ? WHERE id = ?", (now, number))
             for alert in alerts:
-                filing.add_alert(db, number, alert, now)
+                self.alerts.add(number, alert, now)
+            self.log_alerts(number, ((alert.name, alert.status) for alert in alerts), now)
             with self.edit(str(number)) as incident:
                 incident.user_report = user_report
         return str(number)
 
-    def next_due(self) -> dict[str, float]:
-        """By target."""
+    def takes_alerts(self, incident_id: str) -> bool:
         with self.file.read() as db:
-            queued = "SELECT target, due_at FROM incidents WHERE due_at IS NOT NULL ORDER BY due_at DESC"
-            return dict(db.execute(queued))
+            return bool(db.execute("SELECT takes_alerts FROM incidents WHERE id = ?", (incident_id,)).fetchone()[0])
+
+    def log_alerts(self, number: int, alerts: Iterable[tuple[str, str]], now: float) -> None:
+        """One event for each name and status. These change no status, so the incident need not be loaded."""
+        at = datetime.fromtimestamp(now, UTC)
+        counted = Counter(alerts).items()
+        self._append(
+            number, [Event(at=at, type="alert", title=name, outcome=status, count=n) for (name, status), n in counted]
+        )
+
+    def _append(self, number: int, events: Sequence[Event]) -> None:
+        with self.file.write() as db:
+            rows = [(number, event.at.timestamp(), event.type == "alert", event.model_dump_json()) for event in events]
+            db.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", rows)
+            db.execute(
+                "UPDATE incidents SET review_at = 0 WHERE id = ? AND takes_alerts AND review_at IS NOT 0", (number,)
+            )
+
+    def move_alerts(self, source_id: str, destination_id: str, topics: Collection[str]) -> None:
+        """An incident that loses its last alert ends. If nobody has heard of it yet, its id leads to the other."""
+        source, destination = int(source_id), int(destination_id)
+        with self.file.write() as db:
+            self.log_alerts(destination, self.alerts.move(source, destination, topics), time.time())
+            if self.alerts.count(source):
+                return
+            with self.edit(source_id) as incident:
+                incident.add(Event(type="end", text=f"Incident {destination} explains its alerts, and has them now."))
+            db.execute("UPDATE incidents SET due_at = NULL, news_since = NULL WHERE id = ?", (source,))
+            if incident.diagnosed_at is None and not incident.handling and incident.llm is None:
+                db.execute("DELETE FROM events WHERE incident = ?", (source,))
+                db.execute("DELETE FROM incidents WHERE id = ?", (source,))
+                db.execute("INSERT INTO merged VALUES (?, ?)", (source, destination))
+
+    def sharing_name(self, target: str, alert_name: str) -> tuple[int, Status] | None:
+        """The incident that holds the unexplained alerts of that name."""
+        found = """SELECT id, status FROM incidents AS i WHERE target = ? AND alert_name = ? AND status <> 'resolved'
+                     AND (status NOT IN ('healthy', 'failed')
+                          OR EXISTS (SELECT 1 FROM alerts WHERE incident = i.id AND status = 'firing'))
+                   ORDER BY id DESC LIMIT 1"""
+        with self.file.read() as db:
+            row: tuple[int, Status] | None = db.execute(found, (target, alert_name)).fetchone()
+        return row
+
+    def count_without_cause(self, target: str, since: float, until: float) -> int:
+        """Of those opened in that time."""
+        found = (
+            "SELECT count(*) FROM incidents WHERE target = ? AND alert_name IS NOT NULL AND opened_at BETWEEN ? AND ?"
+        )
+        with self.file.read() as db:
+            return int(db.execute(found, (target, since, until)).fetchone()[0])
+
+    def joinable(self, target: str, since: float) -> list[Incident]:
+        """Those that are open, that have ended since then, or that were closed while an alert fires. Newest first."""
+        found = f"""SELECT id FROM incidents AS i WHERE target = ? AND takes_alerts
+                      AND (status IN ('diagnosed', 'fixing', 'unexplained') OR alert_name IS NULL AND (
+                          status <> 'resolved'
+                          OR is_closed AND EXISTS (SELECT 1 FROM alerts WHERE incident = i.id AND status = 'firing')
+                          OR EXISTS (SELECT 1 FROM events WHERE incident = i.id AND is_alert = 0 AND at >= ?)))
+                    ORDER BY alert_name IS NULL DESC, id DESC LIMIT {MAX_JOINABLE}"""
+        return self._incidents(found, (target, since))
 
     def follow_clock(self, step: float) -> None:
         """Whatever was due soon still is."""
@@ -99,73 +164,33 @@ class IncidentStore:
             db.execute("UPDATE incidents SET review_at = 0 WHERE review_at > 0")
             db.execute("UPDATE notices SET due_at = 0, made_at = made_at + ? WHERE due_at IS NOT NULL", (step,))
 
-    def take_due(self, target: str, now: float) -> tuple[str, float] | None:
-        """The incident whose turn it is, and when its news began."""
-        with self.file.read() as db:
-            due = "SELECT id FROM incidents WHERE due_at <= ? AND target = ? ORDER BY due_at LIMIT 1"
-            if not (row := db.execute(due, (now, target)).fetchone()):
-                return None
-        with self.file.write() as db:
-            (news_since,) = db.execute("SELECT news_since FROM incidents WHERE id = ?", row).fetchone()
-            db.execute(
-                """UPDATE incidents SET due_at = NULL, queued_at = NULL, news_since = NULL,
-                       status = CASE status WHEN 'fixing' THEN status ELSE 'diagnosing' END WHERE id = ?""",
-                row,
-            )
-        return str(row[0]), news_since
-
-    def drop_seen_news(self, incident_id: str, taken_at: float, names: Sequence[str], seen_at: float) -> None:
-        """Takes back its next turn, if each alert since its last has one of these names and began by `seen_at`."""
-        with self.file.write() as db:
-            db.execute(
-                """UPDATE incidents SET due_at = NULL, queued_at = NULL, news_since = NULL
-                   WHERE id = ?1 AND due_at IS NOT NULL AND NOT EXISTS (
-                       SELECT 1 FROM alerts WHERE incident = ?1 AND heard_at >= ?2
-                       AND (name NOT IN (SELECT value FROM json_each(?3)) OR starts_at > ?4))""",
-                (int(incident_id), taken_at, json.dumps(names), seen_at),
-            )
-
-    def requeue_interrupted(self) -> None:
-        """For a new holder of the folder: whatever is being diagnosed was cut off."""
-        with self.file.write() as db:
-            db.execute(
-                """UPDATE incidents SET status = 'queued', due_at = 0, news_since = began_at
-                   WHERE status IN ('queued', 'diagnosing') AND due_at IS NULL"""
-            )
-
-    def is_due(self, incident_id: str) -> bool:
-        with self.file.read() as db:
-            return bool(db.execute("SELECT due_at FROM incidents WHERE id = ?", (incident_id,)).fetchone()[0])
-
     def is_pending(self, incident_id: str) -> bool:
-        """It is yet to be diagnosed, or somebody is yet to be told."""
+        """A diagnosis or a notification is outstanding."""
         with self.file.read() as db:
-            found = """SELECT 1 FROM incidents WHERE id = ?1 AND (due_at IS NOT NULL OR review_at = 0)
+            found = """SELECT 1 FROM incidents WHERE id = ?1 AND (news_since IS NOT NULL OR review_at = 0)
                        UNION ALL SELECT 1 FROM notices WHERE incident = ?1 AND due_at IS NOT NULL"""
             return bool(db.execute(found, (incident_id,)).fetchone())
 
     def get(self, incident_id: str) -> Incident:
-        return self._load(incident_id, _ALERTS)
+        return self._load(incident_id, is_sampled=False)
 
     def peek(self, incident_id: str) -> Incident:
-        """Of a storm's alerts it has only the first, and the newest of each name, status and severity."""
-        return self._load(incident_id, _SAMPLE_OF_ALERTS)
+        """With only a sample of a storm's alerts, and of their events."""
+        return self._load(incident_id, is_sampled=True)
 
-    def _load(self, incident_id: str, of_alerts: str) -> Incident:
+    def _load(self, incident_id: str, *, is_sampled: bool) -> Incident:
+        found = "SELECT id, record FROM incidents WHERE id = coalesce((SELECT incident FROM merged WHERE id = ?1), ?1)"
         with self.file.read() as db:
-            row = db.execute("SELECT id, status, record FROM incidents WHERE id = ?", (incident_id,)).fetchone()
-            if row is None:
-                raise NotFound(
-                    f"There is no incident {incident_id} in {self.file.path.parent}: list them for their ids."
-                )
-            alerts = db.execute(of_alerts, row[:1]).fetchall()
-            (count,) = db.execute("SELECT count(*) FROM alerts WHERE incident = ?", row[:1]).fetchone()
+            if (row := db.execute(found, (incident_id,)).fetchone()) is None:
+                raise NotFound(f"There is no incident {incident_id}: list the incidents to see their ids.")
+            events = db.execute(_EVENTS, (row[0], SAMPLED_ALERT_EVENTS if is_sampled else -1)).fetchall()
         try:
-            incident = Incident.model_validate_json(row[2])
-            incident.alerts = [Alert.model_validate_json(record) for (record,) in alerts]
+            incident = Incident.model_validate_json(row[1])
+            incident.alerts = self.alerts.of(row[0], is_sampled=is_sampled)
+            incident.add(*(Event.model_validate_json(record) for (record,) in events))
         except ValidationError:
             raise StoreDamaged(f"The record of incident {row[0]} is damaged: read its saved report instead.") from None
-        incident.id, incident.status, incident.alert_count = str(row[0]), row[1], count
+        incident.id, incident.alert_count = str(row[0]), self.alerts.count(row[0])
         return incident
 
     @contextmanager
@@ -173,23 +198,33 @@ class IncidentStore:
         """Reads, changes and writes in one transaction, which holds up the webhook: do nothing slow inside."""
         with self.file.write() as db:
             incident = self.peek(incident_id)
+            stored = len(incident.events)
             yield incident
-            if incident.closed and not incident.is_being_fixed:
-                incident.status, incident.resolved_at = "resolved", incident.resolved_at or incident.closed.at
+            self._append(int(incident.id), incident.events[stored:])
+            record, is_closed = incident.model_dump_json(exclude=_NOT_IN_THE_RECORD), bool(incident.closed)
             db.execute(
                 """UPDATE incidents SET status = ?1, record = ?2, is_closed = ?3, due_at = iif(?3, NULL, due_at),
-                       review_at = iif(takes_alerts, 0, NULL) WHERE id = ?4""",
-                (incident.status, incident.model_dump_json(exclude={"alerts"}), bool(incident.closed), incident.id),
+                       alert_name = iif(?4, NULL, alert_name) WHERE id = ?5""",
+                (incident.status, record, is_closed, bool(incident.causes), incident.id),
             )
             db.executemany(
-                "INSERT INTO causes VALUES (?, ?, ?, ?) "
-                "ON CONFLICT DO UPDATE SET rejection = coalesce(excluded.rejection, rejection)",
-                [(incident.target, cause.signature, incident.id, cause.rejection) for cause in incident.causes],
+                "INSERT OR REPLACE INTO causes VALUES (?, ?, ?, ?)",
+                [
+                    (incident.target, cause.signature, incident.id, cause.rejection)
+                    for cause in sorted(incident.causes, key=lambda cause: cause.rejection is not None)
+                ],
             )
+
+    def record(self, incident_id: str, *events: Event) -> Incident:
+        with self.edit(incident_id) as incident:
+            incident.add(*events)
+        return incident
 
     def handle(self, incident_id: str, handling: Handling) -> Incident:
         with self.edit(incident_id) as incident:
             incident.take(handling)
+        if handling.verb == "reopen":
+            self.queue.retry_interrupted(incident.id)
         self.save_report(incident)
         return self.get(incident_id)
 
@@ -204,9 +239,7 @@ class IncidentStore:
                                  OR EXISTS (SELECT 1 FROM alerts WHERE incident = i.id AND instr(lower(name), ?5)))
                   ORDER BY id DESC LIMIT ?2"""
         words = only.search.strip().encode().lower().decode()  # SQLite lowers ASCII alone.
-        return self._incidents(
-            page, (before, limit, only.target, " ".join(only.statuses), words), _SAMPLE_OF_ALERTS if peeks else _ALERTS
-        )
+        return self._incidents(page, (before, limit, only.target, " ".join(only.statuses), words), is_sampled=peeks)
 
     def targets(self) -> list[str]:
         with self.file.read() as db:
@@ -229,32 +262,27 @@ class IncidentStore:
         fixed = "SELECT id FROM incidents WHERE target = ? AND id IN (SELECT incident FROM journal WHERE at > ?)"
         return self._incidents(fixed, (target, since))
 
-    def _incidents(
-        self, query: str, parameters: tuple[object, ...], of_alerts: str = _SAMPLE_OF_ALERTS
-    ) -> list[Incident]:
+    def closed_while_firing(self, limit: int) -> list[Incident]:
+        found = """SELECT id FROM incidents AS i WHERE status = 'resolved' AND is_closed AND takes_alerts
+                   AND EXISTS (SELECT 1 FROM alerts WHERE incident = i.id AND status = 'firing')
+                   ORDER BY id DESC LIMIT ?"""
+        return self._incidents(found, (limit,))
+
+    def _incidents(self, query: str, parameters: tuple[object, ...], *, is_sampled: bool = True) -> list[Incident]:
         """One that is damaged, or was pruned meanwhile, does not hide the rest."""
         with self.file.read() as db:
             ids = db.execute(query, parameters).fetchall()
         found = []
         for (number,) in ids:
             with suppress(StoreDamaged, NotFound):
-                found.append(self._load(str(number), of_alerts))
+                found.append(self._load(str(number), is_sampled=is_sampled))
         return found
 
-    def own_firing_alerts(self, target: str) -> list[Alert]:
-        with self.file.read() as db:
-            rows = db.execute(
-                f"""SELECT a.record FROM alerts AS a JOIN incidents AS i ON i.id = a.incident
-                    WHERE i.target = ? AND i.takes_alerts AND a.status = 'firing'
-                      AND instr(a.record, '"{OWN_LABEL}"')""",
-                (target,),
-            ).fetchall()
-        return [alert for (record,) in rows if (alert := Alert.model_validate_json(record)).is_own]
-
     def incident_of(self, target: str, alert: Alert) -> Incident | None:
-        filed = """SELECT i.id FROM alerts AS a JOIN incidents AS i ON i.id = a.incident
-                   WHERE a.fingerprint = ? AND a.starts_at = ? AND i.target = ? AND i.takes_alerts"""
-        return next(iter(self._incidents(filed, (alert.fingerprint, alert.starts_at.timestamp(), target))), None)
+        stored = self.alerts.find(target, alert)
+        with suppress(StoreDamaged, NotFound):
+            return self.peek(str(stored.incident)) if stored else None
+        return None
 
     def count_by_status(self) -> list[tuple[str, str, int]]:
         with self.file.read() as db:

@@ -26,7 +26,7 @@ def prune(store: IncidentStore, config: HistoryConfig, now: float, *, is_service
     """
     with store.file.write() as db:
         surplus = db.execute(_SURPLUS, (config.max_incidents, is_service, _AT_ONCE)).fetchall()
-        for table in ("alerts", "causes", "notices"):
+        for table in ("alerts", "events", "causes", "notices", "merged"):
             db.executemany(f"DELETE FROM {table} WHERE incident = ?", surplus)
         db.executemany("DELETE FROM incidents WHERE id = ?", surplus)
         fold_calls_before(db, now - max(config.max_age, DAY_SECONDS))

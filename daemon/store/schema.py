@@ -1,6 +1,9 @@
 """The tables of incidents.db. Its format version is the number of migrations."""
 
-MIGRATIONS = (
+from daemon.store.event_migration import add_events
+from monitor.history.sqlite import Migration
+
+MIGRATIONS: tuple[Migration, ...] = (
     """
     CREATE TABLE incidents (
         id INTEGER PRIMARY KEY AUTOINCREMENT, target TEXT NOT NULL, status TEXT NOT NULL,
@@ -41,4 +44,5 @@ MIGRATIONS = (
         id INTEGER PRIMARY KEY AUTOINCREMENT, body TEXT NOT NULL, wanted_until REAL NOT NULL,
         is_taken INTEGER NOT NULL DEFAULT 0, progress TEXT NOT NULL DEFAULT '', answer TEXT)
     """,
+    add_events,
 )

@@ -36,6 +36,10 @@ class Symptom:
     is_current: bool = True
     """It held at its metric's last reading."""
 
+    @property
+    def is_hint(self) -> bool:
+        return any(self.rule == hint.name for hint in HINTS)
+
 
 def find_symptoms(window: Window, rules: Iterable[Rule]) -> list[Symptom]:
     found: dict[tuple[str, Artifact | None], Symptom] = {}

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 
+from daemon.incidents.intake import file_alerts
 from daemon.notifications.config import NotificationConfig
 from daemon.notifications.destinations import destinations_of
 from daemon.notifications.dispatcher import Dispatcher
@@ -52,8 +53,8 @@ def fill(db: Database, state_dir: Path) -> None:
         load.stop()
         faults.lock_queue(db, readers=1)
         faults.let_queue_age(db)
-        store.receive([("prod", parse_body(alert_body("PostgresLocks", severity="critical"))[0])], 0)
-        number, _ = runtime.handlers["prod"].diagnose_due()
+        file_alerts(store, [("prod", parse_body(alert_body("PostgresLocks", severity="critical"))[0])], 0)
+        number = runtime.handlers["prod"].diagnose_due().incident_ids[-1]
         store.handle(number, Handling(verb="note", by="on call", text="It is the report."))
         destinations = destinations_of([NotificationConfig(url="json://127.0.0.1:9/hook")])
         Dispatcher(store, Silencer(store.mutes, ()), destinations, None).review(datetime.now(UTC))

@@ -22,8 +22,9 @@ from monitor.history.store import HistoryFile, Stream
 from profiler.data.profiles.snapshots import Snapshots
 from profiler.window import _MEASURING
 from reports.html import render_export
-from reports.markdown import render_report
+from reports.markdown import render_report, title_of
 from tests.diagnosis.wrong_data import shop
+from tests.harness import act
 
 HERE = Path(__file__).parent
 
@@ -87,6 +88,76 @@ def test_incidents(dump, tmp_path):
             assert (
                 Message.model_validate_json(file.execute("SELECT message FROM notices").fetchone()[0]).tone == "failure"
             )
+
+
+def test_events_are_rebuilt_from_what_format_1_stored(tmp_path):
+    restored(HERE / "incidents-1.sql", tmp_path, "SELECT 1")
+
+    with closing(IncidentStore(tmp_path)) as store:
+        stories = [[event.type for event in incident.events] for incident in store.newest(10)]
+        queue = store.get("4")
+
+    assert stories == [
+        ["alert", "finding", "finding", "diagnosis", "note"],
+        ["alert", "finding", "finding", "rejection", "diagnosis"],
+        ["alert", "finding", "diagnosis", "approval", "result", "end"],
+        ["diagnosis"],
+    ]
+    assert title_of(queue) == queue.causes[0].headline
+
+
+@pytest.mark.parametrize(
+    ("status", "is_healed", "more_steps"),
+    [
+        ("fixing", False, ["undo asked", "undoing"]),
+        ("diagnosed", False, ["undo asked", "undoing", "undone"]),
+        ("resolved", True, ["undo asked", "undoing", "undo refused"]),
+        ("resolved", True, ["undo asked"]),
+        ("diagnosed", False, []),
+        ("queued", True, []),
+        ("diagnosing", True, []),
+    ],
+)
+def test_an_incident_keeps_whatever_state_format_1_left_it_in(tmp_path, status, is_healed, more_steps):
+    restored(HERE / "incidents-1.sql", tmp_path, "SELECT 1")
+    with closing(sqlite3.connect(tmp_path / "incidents.db")) as file, file:
+        record = json.loads(file.execute("SELECT record FROM incidents WHERE id = 2").fetchone()[0])
+        (cause,) = record["causes"]
+        cause["is_healed"], cause["rejection"] = is_healed, "Not (quite) it (ann (HTTP client 10.0.0.1))"
+        cause["fix"]["undoing"] = "It was undone by ann." if status == "fixing" else None
+        record["resolved_at"] = record["resolved_at"] if status == "resolved" else None
+        file.execute("UPDATE incidents SET status = ?, record = ? WHERE id = 2", (status, json.dumps(record)))
+        steps = [(1.8e9 + place, step) for place, step in enumerate(more_steps)]
+        file.executemany("INSERT INTO journal VALUES (?, 2, 1, 'bf0675', ?, 'ann')", steps)
+
+    with closing(IncidentStore(tmp_path)) as store:
+        incident = store.get("2")
+        assert_holds(incident.model_dump(mode="json"), record | {"id": "2", "status": status})
+        assert incident.lifecycle.rejections[1].by == "ann (HTTP client 10.0.0.1)"
+        assert store.queue.has("2") == (status in ("queued", "diagnosing"))
+
+
+def test_a_repair_that_format_1_stored_can_still_be_undone(new_database, state_dir, open_runtime):
+    db = new_database("shop")
+    db.run(f"{shop.BUILD}; {shop.IN_CENTS}")
+    damaged = shop.rows_of(db)
+    state_dir.mkdir()
+    ((record,),) = restored(HERE / "incidents-1.sql", state_dir, "SELECT record FROM incidents WHERE id = 2")
+    fix = json.loads(record)["causes"][0]["fix"]
+    db.run("; ".join(fix["statements"]).replace("t.xmin = '731'", "t.id > 1100"))
+    this_server = {
+        fix["system_id"]: str(db.ask("SELECT system_identifier FROM pg_control_system()")),
+        ":16427}": f":{db.ask('SELECT %s::regclass::oid', shop.TABLE)}}}",
+    }
+    with closing(sqlite3.connect(state_dir / "incidents.db")) as file, file:
+        file.executemany("UPDATE incidents SET record = replace(record, ?, ?)", this_server.items())
+    runtime = open_runtime(db)
+    runtime.store.journal.resume("a test")
+    assert shop.rows_of(db) != damaged
+
+    undone = act(runtime, "undo", runtime.store.get("2"))
+
+    assert (undone.causes[0].fix.outcome, undone.resolved_at, shop.rows_of(db)) == ("undone", None, damaged)
 
 
 @formats_of("history")

@@ -49,9 +49,9 @@ class Meter(ABC, Generic[Data]):
     def after(self, within: float, old_sessions: OldSessions) -> Verdict:
         """Call it as soon as the fix's last statement has ended."""
 
-    def shows_in(self, window: Window) -> bool:
-        """Whether the symptom was there. If a meter cannot tell, the incident's rules decide when it ends."""
-        return True
+    def shows_in(self, window: Window) -> bool | None:
+        """Whether the symptom was there. None if this meter cannot tell, which leaves it to the alert rules."""
+        return None
 
     def ticks(self, within: float, pause: float = PAUSE_SECONDS) -> Iterator[float]:
         """The seconds that have passed, until time is up or pgmedic stops."""

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from daemon.incidents.records import record_diagnosis
+from daemon.incidents.records import record_diagnosis, record_verdict
 from daemon.mcp.functions import Arguments, Function
 from daemon.mcp.naming import artifact_as_said
 from daemon.mcp.toolbox import MANNERS, MAX_ID_LENGTH, Toolbox
@@ -65,4 +65,4 @@ class Submission:
         record_diagnosis(
             incident, Diagnosis(self._causes, self._toolbox.observations, self._toolbox.root, [], None, [*notes])
         )
-        incident.status = "diagnosed" if self._causes else "healthy" if self.is_begun else "unexplained"
+        record_verdict(incident, "diagnosed" if self._causes else "healthy" if self.is_begun else "unexplained")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from daemon.config import Config
-from daemon.incidents.investigation import conclude
+from daemon.incidents.records import conclude
 from daemon.replay.agents.agent import Agent
 from diagnosis.causes.findings import Finding, cause_kinds
 from diagnosis.search.conclusion import Diagnosis

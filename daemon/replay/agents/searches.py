@@ -3,7 +3,7 @@
 from functools import partial
 
 from daemon.config import Config
-from daemon.incidents.investigation import conclude
+from daemon.incidents.records import conclude
 from daemon.replay.agents.agent import Agent, counted_calls, require_an_answer
 from diagnosis.config import LlmConfig, Part
 from diagnosis.diagnose import Consultation, Expertise

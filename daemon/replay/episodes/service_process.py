@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 
 from daemon.config import read_config_file, validate_config
 from daemon.incidents.requests import Diagnose, RequestQueue
-from daemon.remedy.approvals import due_unasked
+from daemon.remedy.approvals import automatic_fixes
 from daemon.remedy.guards import PAUSED
 from daemon.replay.child_process import ChildProcess, Failed
 from daemon.replay.servers.cluster import FIXING_ROLE, SUPERUSER, WATCHING_ROLE, free_port
@@ -39,6 +39,7 @@ FAST_SAMPLING = {"counters_interval": 2, "catalog_interval": 3}
 # Waiting adds nothing for wrong data, and all its checks fail together.
 FOR_WRONG_DATA = {"debounce": 0, "min_window": 0}
 LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
+MAX_INCIDENTS = 100
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -156,46 +157,47 @@ class ServiceProcess(ExitStack):
         return [Incident.model_validate(one) for one in json.loads(self._call("/api/v1/incidents"))["incidents"]]
 
     def answer_to(self, name: str) -> Incident:
-        """Posts an alert that says nothing but its name, and waits for the diagnosis that has seen it."""
+        """Posts an alert that has only a name, and waits for its diagnosis. The answer has every incident's causes."""
         labels = {"alertname": name, "severity": "warning"}
         alert = Alert(name=name, labels=labels, fingerprint=fingerprint_of(labels), starts_at=datetime.now(UTC))
         self._await(lambda: self._call("/webhook", build_body([alert])), START_SECONDS)
 
         def answered() -> Incident | None:
-            settled = (one for one in self._incidents() if not (one.llm and one.llm.is_awaited))
-            ended = (one for one in settled if one.status not in ("queued", "diagnosing"))
-            return next(
-                (
-                    one
-                    for one in ended
-                    if one.status == "failed" or (one.description and name in one.description.alerts)
-                ),
-                None,
+            incidents = self._incidents()
+            own = next((one for one in incidents if any(alert.name == name for alert in one.alerts)), None)
+            is_waiting = any(one.llm and one.llm.is_awaited for one in incidents)
+            return (
+                None
+                if is_waiting or own is None or own.diagnosed_at is None
+                else _as_one([own, *(one for one in incidents if one is not own)])
             )
 
         return self._await(answered, self._seconds)
 
     def let_fix(self, incident_id: str, is_mended: Callable[[], bool]) -> Incident:
-        """Ends the pause, and returns the incident once no more of its fixes will run automatically.
+        """Ends the pause, and returns the incidents as one once no more of their fixes will run automatically.
 
         `is_mended` spares the wait for a second search.
         """
         idle_since = math.inf
 
+        def incidents() -> list[Incident]:
+            return sorted(self._store.newest(MAX_INCIDENTS), key=lambda one: one.id != incident_id)
+
         def has_ended() -> bool:
             nonlocal idle_since
-            incident = self._store.get(incident_id)
-            is_due = any(fix.held in (None, paused) for _, fix in due_unasked(incident, "all"))
-            if (is_due and incident.status != "resolved") or incident.is_being_fixed:
+            unresolved = [one for one in incidents() if one.causes and one.status != "resolved"]
+            is_due = any(fix.held in (None, paused) for one in unresolved for _, fix in automatic_fixes(one, "all"))
+            if is_due or any(one.is_being_fixed for one in unresolved):
                 idle_since = math.inf
                 return False
             idle_since = min(idle_since, time.monotonic())
-            has_run = any(fix.applied_at for fix in incident.fixes)
+            has_run = any(fix.applied_at for one in unresolved for fix in one.fixes)
             has_waited = time.monotonic() - idle_since > SECOND_LOOK_SECONDS
-            return not has_run or incident.status == "resolved" or has_waited or is_mended()
+            return not has_run or has_waited or is_mended()
 
         def are_all_held() -> bool:
-            return all(fix.held for _, fix in due_unasked(self._store.get(incident_id), "all"))
+            return all(fix.held for _, fix in automatic_fixes(_as_one(incidents()), "all"))
 
         paused = PAUSED.format(self._store.journal.paused_by())
         with suppress(DidNotHold):
@@ -204,4 +206,12 @@ class ServiceProcess(ExitStack):
             self._wake()
             wait_for(has_ended, FIX_SECONDS, POLL_SECONDS)
         self._store.journal.pause("replay", "while the outcome is judged")
-        return self._store.get(incident_id)
+        return _as_one(incidents())
+
+
+def _as_one(incidents: list[Incident]) -> Incident:
+    """Faults that are played together get an incident each, and are scored together."""
+    first, *others = [one for one in incidents if one.causes] or incidents[:1]
+    causes = [cause for one in (first, *others) for cause in one.causes]
+    inspected = dict.fromkeys(artifact for one in (first, *others) for artifact in one.inspected)
+    return first.model_copy(update={"causes": causes, "inspected": list(inspected)})

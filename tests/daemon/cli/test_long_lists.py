@@ -36,7 +36,7 @@ def test_a_chain_of_any_depth_is_drawn_whole_in_short_lines():
 def test_a_list_that_its_limit_cuts_says_so(state_dir):
     with closing(IncidentStore(state_dir)) as store:
         for _ in range(3):
-            store.open_alone("prod", [], None)
+            store.open_on_request("prod", [], None)
             store.journal.pause("ann", None)
 
     for name in ("incidents", "journal"):

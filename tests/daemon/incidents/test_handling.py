@@ -32,7 +32,7 @@ def test_nothing_is_fixed_unasked_under_a_mute_or_after_an_ack_but_a_person_stil
 
     store.handle(incident.id, Handling(verb="ack", by="bo"))
     store.mutes.lift(mute.id)
-    handler.apply_unasked(incident.id, "all", print)
+    handler.fix_automatically(incident.id, "all", print)
 
     assert store.get(incident.id).causes[0].fix.held == "the incident was acknowledged by bo"
     assert "in incident 1" in diagnose(runtime, watch=0.5, apply="all").causes[0].fix.held

@@ -17,9 +17,11 @@ from daemon.silences.selectors import Expected
 from daemon.silences.silencer import Silencer
 from daemon.store.incidents import IncidentStore
 from monitor.alerting.alerts import parse_body
-from reports.incident import CauseRecord, Handling
+from reports.events import Event
+from reports.incident import Handling
 from tests import faults
 from tests.harness import QUICK, alert_body, wait_for
+from tests.stored_incidents import END, cause, conclude, send
 
 NOW = datetime.now(UTC)
 
@@ -34,31 +36,13 @@ class Notifier:
         self.dispatcher = Dispatcher(store, quiet, destinations_of(configs), "https://example.org/medic/")
 
     def incident(self, name="Slow", summary="It scans.", **labels):
-        (number,) = self.store.receive([("prod", *parse_body(alert_body(name, **labels)))], 0)
-        self.store.take_due("prod", time.time() + 1)
-        with self.store.edit(number) as incident:
-            incident.status, incident.diagnosed_at = "diagnosed", NOW
-            incident.causes = incident.causes or [cause(1, summary=summary)]
-        return number
-
-    def change(self, number, **fields):
-        with self.store.edit(number) as incident:
-            for name, value in fields.items():
-                setattr(incident, name, value)
+        return conclude(self.store, send(self.store, name, **labels), cause(summary=summary))
 
     def work(self, later=0):
         self.dispatcher.review(NOW + timedelta(seconds=later))
         for destination in self.dispatcher.destinations:
-            while self.dispatcher.notices.send_next(destination, time.time() + later):
+            while self.dispatcher.deliveries.send_next(destination, time.time() + later):
                 pass
-
-
-def cause(number, kind="large_fetch", summary=""):
-    culprit = {"type": "table", "name": "public.orders"}
-    fields = {"object": "table:public.orders", "database": "shop", "certainty": "confirmed", "culprit": culprit}
-    return CauseRecord(
-        number=number, kind=kind, summary=summary, headline="Slow", evidence=[], evidence_steps=[], **fields
-    )
 
 
 @pytest.fixture
@@ -94,20 +78,23 @@ def test_only_news_is_told(store, receiver):
     number = notifier.incident()
     notifier.work()
     store.handle(number, Handling(verb="note", by="ann", text="Looking."))
-    notifier.incident("Companion")
     notifier.work()
     assert len(chat.bodies) == 1
 
-    for change in ({"causes": [cause(1), cause(2)]}, {"status": "resolved"}, {"notes": ["x"]}, {"status": "diagnosed"}):
-        notifier.change(number, **change)
+    conclude(store, number, cause(2))
+    notifier.work()
+    fix = {"cause": 1, "fix": "f", "at": NOW - timedelta(minutes=1)}
+    verified, undone = (Event(type="result", outcome=outcome, **fix) for outcome in ("verified", "undone"))
+    for events in ([verified, END], [Event(type="note", text="Good.")], [undone], [verified]):
+        store.record(number, *events)
         notifier.work()
 
-    assert [title.split()[0] for title in chat.titles] == ["Incident", "Update", "Resolved", "Incident"]
+    assert [title.split()[0] for title in chat.titles] == ["Incident", "Update", "Resolved", "Incident", "Update"]
 
 
 def test_a_storm_that_keeps_the_diagnosis_busy_does_not_put_the_page_off_for_long(store, receiver):
     notifier = Notifier(store, (chat := receiver()).url)
-    notifier.change(notifier.incident(), status="diagnosing")
+    store.queue.add(notifier.incident(), 0, 0)
     notifier.work()
     assert not chat.bodies
 
@@ -119,23 +106,22 @@ def test_a_storm_that_keeps_the_diagnosis_busy_does_not_put_the_page_off_for_lon
 def test_a_destination_hears_from_its_severity_up(store, receiver):
     chat, pager = receiver(), receiver()
     notifier = Notifier(store, chat.url, {"url": pager.url, "severity": "critical"})
-    notifier.incident(severity="WARN")
+    number = conclude(store, send(store, severity="WARN"), verdict="unexplained")
     notifier.work()
     assert (len(chat.bodies), len(pager.bodies)) == (1, 0)
 
-    store.receive([("prod", *parse_body(alert_body("Slow", severity="CRIT")))], 0)
-    assert store.is_due("1")
-    notifier.incident(severity="CRIT")
+    assert store.queue.has(send(store, severity="CRIT"))
+    conclude(store, number, verdict="unexplained")
     notifier.work()
 
-    assert (chat.titles[1:], pager.titles) == (["Update on prod: Slow"], ["Incident on prod: Slow"])
+    assert [title.split()[0] for title in (*chat.titles, *pager.titles)] == ["Incident", "Update", "Incident"]
 
 
 def test_what_was_not_taken_is_sent_again_in_order_after_a_restart(store, receiver):
     notifier = Notifier(store, (chat := receiver()).url)
     chat.status, number = 500, notifier.incident()
     notifier.work()
-    notifier.change(number, status="resolved")
+    store.record(number, END)
     notifier.work(later=-60)
     assert (chat.attempts, chat.bodies) == (1, [])
 
@@ -160,32 +146,29 @@ def test_a_muted_incident_is_told_only_if_it_outlasts_the_mute(store, receiver):
     assert store.get(number).muted is None
 
 
-def test_a_mute_hides_nothing_that_joins_its_incident(store, receiver):
+@pytest.mark.parametrize("muted", [{"rule": "slow"}, {"kind": "large_fetch"}])
+def test_a_mute_does_not_hide_an_alert_about_something_else(store, receiver, muted):
+    notifier = Notifier(store, (chat := receiver()).url)
+    store.mutes.add(Mute(by="ann", until=NOW + timedelta(hours=1), **muted))
+    notifier.incident()
+    conclude(store, send(store, "PaymentsDown", severity="critical"), verdict="unexplained")
+
+    notifier.work()
+
+    assert chat.titles == ["Incident on prod: PaymentsDown, and the cause was not found"]
+
+
+def test_a_mute_by_rule_does_not_hide_another_alert_that_joins_its_incident(store, receiver):
     notifier = Notifier(store, (chat := receiver()).url)
     store.mutes.add(Mute(rule="slow", by="ann", until=NOW + timedelta(hours=1)))
-    notifier.incident()
+    number = notifier.incident()
     notifier.work()
     assert not chat.bodies
 
-    notifier.incident("PostgresDown")
+    store.move_alerts(send(store, "PostgresDown"), number, [parse_body(alert_body("PostgresDown"))[0].topic])
     notifier.work()
 
-    assert len(chat.bodies) == 1
-
-
-def test_a_muted_cause_does_not_hide_a_critical_alert_about_something_else(store, receiver):
-    notifier = Notifier(store, (chat := receiver()).url)
-    store.mutes.add(Mute(kind="large_fetch", by="ann", until=NOW + timedelta(hours=1)))
-    notifier.incident("HighLatency", severity="critical")
-    notifier.work()
-    assert not chat.bodies
-
-    for name in ("ReplicationBroken", "PaymentsDown"):
-        notifier.incident(name, severity="critical")
-        notifier.work()
-
-    assert [title.split()[0] for title in chat.titles] == ["Still", "Update"]
-    assert "another reason: ReplicationBroken, PaymentsDown." in chat.bodies[1]["message"]
+    assert chat.titles == ["Still open on prod: Slow"]
 
 
 def test_a_corrected_destination_gets_what_is_open_and_tidying_up_pages_nobody(store, receiver):
@@ -197,12 +180,13 @@ def test_a_corrected_destination_gets_what_is_open_and_tidying_up_pages_nobody(s
     notifier = Notifier(store, right.url)
     notifier.dispatcher.catch_up()
     notifier.work()
-    for status in ("resolved", "fixing", "resolved"):
-        notifier.change(number, status=status, causes=[cause(1).model_copy(update={"is_healed": True})])
+    follow_up = {"cause": 1, "fix": "f", "is_follow_up": True}
+    for event in (END, Event(type="approval", **follow_up), Event(type="result", outcome="failed", **follow_up)):
+        store.record(number, event)
         notifier.work()
 
     assert [title.split()[0] for title in right.titles] == ["Incident", "Resolved"]
-    assert {outcome for _, outcome, _ in notifier.dispatcher.notices.count_by_outcome()} == {"sent", "dropped"}
+    assert {outcome for _, outcome, _ in notifier.dispatcher.deliveries.count_by_outcome()} == {"sent", "dropped"}
 
 
 def test_an_expected_job_is_told_when_it_overruns_and_not_when_it_ends_in_time(store, receiver):

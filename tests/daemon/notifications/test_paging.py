@@ -1,8 +1,6 @@
 """Each paging service's own requests, turned aside to a receiver on loopback."""
 
-import time
 from contextlib import closing
-from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
 import pytest
@@ -12,10 +10,9 @@ from apprise import NotifyBase
 from daemon.notifications.config import NotificationConfig
 from daemon.setup.doctor import check_notifications
 from daemon.store.incidents import IncidentStore
-from monitor.alerting.alerts import parse_body
 from reports.incident import Handling
-from tests.daemon.notifications.test_notifications import Notifier, cause
-from tests.harness import alert_body
+from tests.daemon.notifications.test_notifications import Notifier
+from tests.stored_incidents import cause, conclude
 
 UUID = "1b2c3d4e-0000-4000-8000-123456789abc"
 
@@ -42,11 +39,9 @@ def two_incidents(state_dir, stack):
         notifier = Notifier(store, url)
         first = notifier.incident(severity="critical")
         notifier.work()
-        (second,) = store.receive([("test", *parse_body(alert_body()))], 0)
-        store.take_due("test", time.time() + 1)
-        notifier.change(second, status="diagnosed", diagnosed_at=datetime.now(UTC), causes=[cause(1)])
+        notifier.incident(target="test")
         notifier.work(later=60)
-        notifier.change(first, causes=[cause(1), cause(2)])
+        conclude(store, first, cause(2))
         notifier.work(later=60)
         store.handle(first, Handling(verb="close", by="ann"))
         Notifier(store, url).work(later=60)

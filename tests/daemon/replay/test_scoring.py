@@ -15,6 +15,7 @@ from daemon.replay.results.standings import standings
 from daemon.replay.results.verdicts import verdict_on
 from diagnosis.fixes.actions.base import ByHand
 from monitor.artifacts import Artifact, ArtifactType
+from reports.events import Event
 from reports.incident import CauseRecord, FixRecord, Incident
 
 
@@ -32,7 +33,8 @@ def cause(kind, name, *sql):
 
 
 def answer(*causes, inspected=(), status="diagnosed"):
-    return Incident(id="1", target="t", opened_at=datetime.now(UTC), status=status, causes=causes, inspected=inspected)
+    events = [Event(type="diagnosis", outcome=status)]
+    return Incident(id="1", target="t", opened_at=datetime.now(UTC), events=events, causes=causes, inspected=inspected)
 
 
 SCAN = played("missing_index", "table:a", path=("query:1", "plan:1"), harms=(KILLING,))

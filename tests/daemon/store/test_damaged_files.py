@@ -3,27 +3,21 @@
 import sqlite3
 import time
 from contextlib import closing, suppress
-from datetime import UTC, datetime
 
 import pytest
 
 from daemon.store.incidents import IncidentStore
 from daemon.store.retention import prune
-from monitor.alerting.alerts import parse_body
 from monitor.alerting.rules import RuleEngine, configured_rules
 from monitor.config import HistoryConfig
 from monitor.errors import StoreError
 from monitor.history import sqlite
 from monitor.history.store import HistoryFile, Stream
 from monitor.signals import Metric, Reading
-from tests.harness import alert_body, command
+from tests.harness import command
+from tests.stored_incidents import END, send
 
 DAY = 86400
-
-
-def filed(store, name, now):
-    alert = parse_body(alert_body(name, datetime.fromtimestamp(now, UTC)))[0]
-    return store.receive([("prod", alert)], 1, now)[0]
 
 
 def test_history_goes_on_in_memory_while_another_program_locks_its_file(stack, state_dir, monkeypatch):
@@ -46,11 +40,11 @@ def test_history_goes_on_in_memory_while_another_program_locks_its_file(stack, s
 
 def test_an_emptied_store_overwrites_no_report_and_pauses_fixes(state_dir):
     with closing(IncidentStore(state_dir, holds_lock=True)) as store:
-        store.save_report(store.get(first := filed(store, "Slow", time.time())))
+        store.save_report(store.get(first := send(store, "Slow", time.time())))
     (state_dir / "incidents.db").write_bytes(b"")
 
     with closing(IncidentStore(state_dir, holds_lock=True)) as store:
-        assert int(filed(store, "Slow", time.time())) > int(first)
+        assert int(send(store, "Slow", time.time())) > int(first)
         assert store.journal.paused_by()
 
 
@@ -79,12 +73,12 @@ def test_a_renewal_that_fails_is_finished_before_the_next_use(stack, state_dir):
 
 def test_after_the_clock_is_set_back_an_old_incident_takes_no_new_alert_and_stays_due():
     store, now = IncidentStore(None), time.time()
-    first = filed(store, "Slow", now + DAY)
+    first = send(store, "Slow", now + DAY)
 
     store.follow_clock(-DAY)
 
-    assert store.take_due("prod", now)[0] == first
-    assert filed(store, "Other", now + 3600) != first
+    assert store.queue.take("prod", now)[0] == first
+    assert send(store, "Other", now + 3600) != first
 
 
 @pytest.mark.parametrize("step", [-DAY, DAY])
@@ -102,8 +96,7 @@ def test_a_rule_waits_as_long_as_before_when_the_clock_is_set(step):
 def test_a_command_leaves_the_services_incidents_alone(stack, state_dir):
     store, now = stack.enter_context(closing(IncidentStore(state_dir))), time.time()
     for hours in (3, 2, 1):
-        with store.edit(filed(store, f"Slow{hours}", now - 3600 * hours)) as incident:
-            incident.status = "resolved"
+        store.record(send(store, f"Slow{hours}", now - 3600 * hours), END)
 
     prune(store, HistoryConfig(max_incidents=1), now, is_service=False)
     assert len(store.newest(9)) == 3
