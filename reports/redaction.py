@@ -8,7 +8,14 @@ from dataclasses import replace
 from typing import Any
 
 from monitor.alerting.alerts import OBJECT_LABELS, OWN_LABEL, Alert
-from monitor.sql.redaction import shared_words, without_literals, without_passwords, words_without_values
+from monitor.sql.redaction import (
+    masked_statement,
+    shared_words,
+    without_literals,
+    without_passwords,
+    words_without_values,
+)
+from monitor.sql.tokens import has_phrase
 from profiler.owners import Owner
 from reports.events import PGMEDIC, Event
 from reports.incident import CauseRecord, Incident
@@ -106,7 +113,7 @@ def _alert(alert: Alert, free_text: bool) -> Alert:
 
 def _label(name: str, value: str, free_text: bool) -> str:
     if name in ("query", "sql", "statement"):
-        return without_literals(value)
+        return masked_statement(value)
     is_prose = re.search(r"[\s@]", value) or _ABOUT_A_PERSON.search(name)
     return shared_words(value, free_text=free_text) if is_prose and name not in _NAMING_LABELS else value
 
@@ -128,8 +135,8 @@ def _redact_cause(cause: CauseRecord, free_text: bool) -> None:
 
 def _statement(sql: str, cause: CauseRecord) -> str:
     """A pid or a setting's size is the point of a fix. A number beside rows may be one of their values."""
-    is_about_rows = cause.harm or re.search(r"\b(WHERE|VALUES|DEFAULT|CHECK)\b", sql)
-    return without_literals(sql) if is_about_rows and "pg_stat_activity" not in sql else sql
+    is_about_rows = cause.harm or has_phrase(sql, "where", "values", "default", "check")
+    return without_literals(sql) if is_about_rows and not has_phrase(sql, "pg_stat_activity") else sql
 
 
 def _masked(value: Any) -> Any:

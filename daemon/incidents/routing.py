@@ -4,6 +4,7 @@ import socket
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from monitor.addresses import host_of, short_name
 from monitor.alerting.alerts import OWN_LABEL, Alert
 from monitor.collectors.base import Target
 from monitor.config import is_loopback
@@ -28,8 +29,13 @@ class _Candidate:
     def is_called(self, name: str) -> bool:
         """A host's short name stands for its long one, but two long ones must be the same."""
         # CloudNativePG names a cluster's service NAME-rw.
-        own = (self.target.config.name.lower(), self.host, _short(self.host), _short(self.host).removesuffix("-rw"))
-        return name in own or _short(name) == self.host
+        own = (
+            self.target.config.name.lower(),
+            self.host,
+            short_name(self.host),
+            short_name(self.host).removesuffix("-rw"),
+        )
+        return name in own or short_name(name) == self.host
 
 
 class Router:
@@ -75,13 +81,8 @@ def _may_have(labels: dict[str, str], match: dict[str, str]) -> bool:
 
 def _host_in(address: str) -> str | None:
     """None for an exporter's own idea of "here", which says nothing of where that is."""
-    host, colon, port = address.rpartition(":")
-    host = (host if colon and port.isdigit() else address).strip("[]").lower()
+    host = host_of(address)
     return None if host == "local" or host.startswith("/") or is_loopback(host) else host
-
-
-def _short(host: str) -> str:
-    return host if host.replace(".", "").isdigit() else host.partition(".")[0]
 
 
 def _candidate(target: Target) -> _Candidate:

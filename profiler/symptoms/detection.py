@@ -10,7 +10,7 @@ from monitor.host.server_size import ServerSize
 from monitor.signals import DATA_METRICS, Metric
 from profiler.window import Window
 
-# Too little to page anybody, and worth a look once somebody has been paged.
+# These are too mild to raise an alert, but are checked during a diagnosis.
 HINTS = (
     Rule(Metric.DEAD_SHARE, Metric.DEAD_SHARE, "", above=0.2),  # Autovacuum's default scale factor.
     Rule(Metric.INVALID_INDEXES, Metric.INVALID_INDEXES, "", above=0),
@@ -48,7 +48,7 @@ def find_symptoms(window: Window, rules: Iterable[Rule]) -> list[Symptom]:
         worse = max if rule.above is not None else min
         for at, reading in window.readings:
             if rule.holds(reading):
-                # A metric that is itself an age says when the trouble began.
+                # A metric that is itself an age says when the problem began.
                 began_at = at - reading.value if rule.metric.endswith("_seconds") else at
                 new = Symptom(rule.name, rule.summary, rule.metric, reading.subject, reading.value, began_at, at)
                 known = found.get((rule.name, reading.subject), new)
@@ -58,10 +58,6 @@ def find_symptoms(window: Window, rules: Iterable[Rule]) -> list[Symptom]:
 
 
 def may_be_about_data(alerts: Iterable[Alert], rules: Iterable[Rule]) -> bool:
-    """A check that has failed for a week is no part of tonight's lock queue."""
-    names = data_alert_names(rules)
+    """False if all are our own operational alerts, so that their diagnosis does not run the data checks."""
+    names = [rule.name for rule in rules if rule.metric in DATA_METRICS]
     return any(not alert.is_own or alert.name in names for alert in alerts)
-
-
-def data_alert_names(rules: Iterable[Rule]) -> list[str]:
-    return [rule.name for rule in rules if rule.metric in DATA_METRICS]

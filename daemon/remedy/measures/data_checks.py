@@ -37,9 +37,10 @@ class CheckMeter(Meter[ChecksPass]):
 
     def _census_taker(self) -> CensusTaker:
         measure, lineage = self.measure, Lineage(self.watcher.target, self.measure.database)
-        return CensusTaker(
-            Substituter(lineage), measure.checks, measure.rehearsal, outputs=measure.outputs, with_all_readers=True
-        )
+        with lineage.reader.connected():
+            return CensusTaker(
+                Substituter(lineage), measure.checks, measure.rehearsal, outputs=measure.outputs, with_all_readers=True
+            )
 
     def _count_before(self) -> None:
         self._counts = None
@@ -77,7 +78,8 @@ class CheckMeter(Meter[ChecksPass]):
                 return True
 
         others = (check for check in self.watcher.target.checks() if check.database == measure.database)
-        return list(dict.fromkeys([*measure.checks, *measure.outputs, *filter(is_reached, others)]))
+        with lineage.reader.connected():
+            return list(dict.fromkeys([*measure.checks, *measure.outputs, *filter(is_reached, others)]))
 
     def _run(self, checks: Iterable[Check]) -> dict[Check, CheckResult]:
         reader = DataReader(self.watcher.target.server, self.measure.database)
