@@ -1,3 +1,7 @@
+import base64
+import gc
+import hashlib
+import hmac
 import itertools
 import os
 import re
@@ -11,7 +15,7 @@ import pytest
 from filelock import FileLock
 
 from daemon.replay.servers.binaries import postgres_bin
-from daemon.replay.servers.cluster import Cluster, free_port
+from daemon.replay.servers.cluster import APPLICATION_ROLE, FIXING_ROLE, SUPERUSER, WATCHING_ROLE, Cluster, free_port
 from daemon.service.loops import Service
 from daemon.service.runtime import Runtime
 from tests.harness import ANY_HOST, PROGRAM, Database, RunningService, configure, http_with_token, wait_for
@@ -21,6 +25,10 @@ from tests.scripted_model import ScriptedModel
 _database_numbers = itertools.count()
 # In an environment of its own, as users have it. 1.12 downloads more while it installs.
 DBT = ("dbt-core<1.12", "dbt-postgres")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection walks every imported module.
 
 
 @pytest.fixture(autouse=True)
@@ -45,7 +53,18 @@ def bin_dir(request):
 @pytest.fixture(scope="session")
 def cluster(bin_dir):
     with Cluster(bin_dir, {"autovacuum": "off", "max_prepared_transactions": "2"}) as cluster:
+        with cluster.connect() as connection:
+            for role in (SUPERUSER, WATCHING_ROLE, FIXING_ROLE, APPLICATION_ROLE):
+                connection.execute(f"ALTER ROLE {role} PASSWORD '{_quick_scram_secret(cluster.password)}'")
         yield cluster
+
+
+def _quick_scram_secret(password):
+    """With one iteration in place of 4096. The password is random, and the tests log in thousands of times."""
+    salted = hashlib.pbkdf2_hmac("sha256", password.encode(), salt := os.urandom(16), 1)
+    client_key, server_key = (hmac.digest(salted, name, "sha256") for name in (b"Client Key", b"Server Key"))
+    parts = (base64.b64encode(part).decode() for part in (salt, hashlib.sha256(client_key).digest(), server_key))
+    return "SCRAM-SHA-256$1:{}${}:{}".format(*parts)
 
 
 @pytest.fixture(scope="session")

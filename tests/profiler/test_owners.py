@@ -9,8 +9,14 @@ from tests.harness import diagnose
     ("comment", "tags"),
     [
         ("/*controller='orders',route='%2Fv1%2Forders'*/", {"controller": "orders", "route": "/v1/orders"}),
-        ("/*application:Shop,job:Export*/", {"application": "Shop", "job": "Export"}),
-        ('/* {"app": "dbt", "node_id": "model.shop.orders"} */', {"app": "dbt", "node_id": "model.shop.orders"}),
+        pytest.param(
+            "/*application:Shop,job:Export*/", {"application": "Shop", "job": "Export"}, marks=pytest.mark.slow
+        ),
+        pytest.param(
+            '/* {"app": "dbt", "node_id": "model.shop.orders"} */',
+            {"app": "dbt", "node_id": "model.shop.orders"},
+            marks=pytest.mark.slow,
+        ),
     ],
     ids=["sqlcommenter", "Rails", "dbt"],
 )

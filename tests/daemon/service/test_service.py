@@ -17,7 +17,7 @@ GUARDED = {"listen": "127.0.0.1:0", "token": "open-sesame"}
     ("fault", "kind"),
     [
         (faults.lock_queue, "blocking_session"),
-        (faults.missing_index, "missing_index"),
+        pytest.param(faults.missing_index, "missing_index", marks=pytest.mark.slow),
         (faults.stale_statistics, "stale_statistics"),
     ],
 )

@@ -13,6 +13,7 @@ def signal_of(fix):
     return statement.split()[1]
 
 
+@pytest.mark.slow
 def test_blames_the_root_and_not_the_waiting_migration(db, open_runtime):
     queue = faults.lock_queue(db)
     holder = queue.holder_pid

@@ -70,6 +70,7 @@ def test_a_reports_sql_spares_a_later_session_with_that_pid(db, open_runtime):
 
 
 @pytest.mark.parametrize(("timeout", "is_blamed"), [("20", True), ("1s", False)])
+@pytest.mark.slow
 def test_a_timeout_is_blamed_only_where_it_is_a_slip(db, open_runtime, timeout, is_blamed):
     db.run(f"ALTER ROLE app IN DATABASE {db.name} SET statement_timeout = '{timeout}'")
     failing(db, "SELECT pg_sleep(5)", clients=1 if is_blamed else 8)

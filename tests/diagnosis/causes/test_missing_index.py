@@ -70,6 +70,7 @@ INNOCENT = {
 
 
 @pytest.mark.parametrize(("statement", "setup"), INNOCENT.values(), ids=INNOCENT)
+@pytest.mark.slow
 def test_blames_no_index_where_none_would_help(db, open_runtime, statement, setup):
     db.run(f"{EVENTS}; {(setup or '').format(db.name, db.name)}")
     db.load(statement, clients=1)

@@ -20,6 +20,7 @@ def test_is_found_fixed_and_verified_as_a_safe_fix(db, open_runtime):
     assert "Nested Loop" not in str(db.run(f"EXPLAIN {faults.BATCH_JOIN.format(77)}"))
 
 
+@pytest.mark.slow
 def test_with_values_that_the_driver_sends_apart(db, open_runtime):
     faults.new_batch(db)
     db.load(
@@ -35,6 +36,7 @@ def test_with_values_that_the_driver_sends_apart(db, open_runtime):
     assert set(named(incident)) <= {("stale_statistics", table) for table in TABLES}
 
 
+@pytest.mark.slow
 def test_a_value_that_the_statistics_have_never_seen(db, open_runtime):
     db.run("""
         CREATE TABLE staging (code int, state text);
@@ -61,6 +63,7 @@ def test_stale_statistics_that_hurt_nobody_are_no_cause(db, open_runtime, statem
     assert diagnose(open_runtime(db), alerts=parse_body(alert_body())).causes == []
 
 
+@pytest.mark.slow
 def test_correlated_columns_are_not_called_stale(db, open_runtime):
     db.run("""
         CREATE TABLE places (a int, b int, c int, code int);

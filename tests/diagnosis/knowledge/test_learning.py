@@ -233,6 +233,7 @@ def test_a_model_adds_what_the_structure_misses_and_a_broken_run_resumes(
     assert list(resumed.unmapped.values()) == [["phase_of_the_moon"]]
 
 
+@pytest.mark.slow
 def test_a_runbook_changes_what_is_inspected_and_advised(db, open_runtime, state_dir, tmp_path, scripted_model):
     db.run("""CREATE TABLE jobs AS SELECT 'invoices' AS queue, 'stuck' AS state FROM generate_series(1, 7);
               CREATE FUNCTION sweep() RETURNS int LANGUAGE sql AS 'DELETE FROM jobs RETURNING 1'""")

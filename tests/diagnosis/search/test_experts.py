@@ -30,6 +30,7 @@ def two_causes(db):
     return {ORDERS, ("blocking_session", f"session:{queue.holder_pid}")}
 
 
+@pytest.mark.slow
 def test_a_larger_incident_selects_more_experts_and_a_model_stays_within_20000_tokens(db, open_runtime, scripted_model):
     runtime, both_at_once, met = open_runtime(db), threading.Barrier(2), []
     queue = faults.lock_queue(db)
@@ -210,6 +211,7 @@ def test_a_models_own_queries_show_it_the_server_and_no_values(db, open_runtime,
     assert not [prompt for prompt in model.prompts if "Lovelace" in prompt or "31337" in prompt]
 
 
+@pytest.mark.slow
 def test_experts_who_meet_the_same_failure_all_go_on_offline(db, open_runtime, scripted_model):
     both_asked = threading.Barrier(2)
 

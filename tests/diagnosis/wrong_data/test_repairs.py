@@ -24,7 +24,13 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("kind", FAULTS)
+IN_QUICK_TESTS = ("unit_drift", "duplicate_keys", "wrong_filter")
+"""One for each sort of repair: values are changed, rows are removed, a view is replaced."""
+
+
+@pytest.mark.parametrize(
+    "kind", [pytest.param(kind, marks=() if kind in IN_QUICK_TESTS else pytest.mark.slow) for kind in FAULTS]
+)
 def test_a_repair_gives_the_clean_rows_and_its_undo_the_damaged_ones(db, open_runtime, kind):
     runtime, (damage, culprit) = open_shop(db, open_runtime), FAULTS[kind]
     clean = rows_of(db, "sales")
@@ -124,6 +130,7 @@ def test_an_undo_does_not_overwrite_a_later_change(db, open_runtime):
     assert "-5" in db.ask("SELECT pg_get_viewdef('paid')")
 
 
+@pytest.mark.slow
 def test_the_healthy_snapshot_outlives_retention_and_the_faulty_runs(db, open_runtime):
     runtime = open_shop(db, open_runtime)
     db.run(COPIES)

@@ -163,6 +163,7 @@ def test_a_slip_of_the_keyboard_is_no_cause(own_cluster, new_database, open_runt
 
 
 @pytest.mark.parametrize("warm", [True, False])
+@pytest.mark.slow
 def test_a_report_is_traced_while_every_check_passes(db, open_runtime, warm):
     runtime = open_shop(db, open_runtime, warm=warm, filled="SELECT * FROM sales WHERE amount IS NULL")
     db.run("""CREATE OR REPLACE VIEW sales AS SELECT p.order_id, p.amount, p.placed_at, c.country
