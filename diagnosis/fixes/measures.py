@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from monitor.artifacts import Artifact
 from monitor.data.checks import Check
 from monitor.workload.statements import StatementLoad
-from profiler.data.corrections.row_counts import Census
+from profiler.data.corrections.row_counts import RowCounts
 from profiler.data.corrections.substitution import Substitution
 
 
@@ -48,7 +48,7 @@ class ChecksPass(BaseModel, frozen=True):
     """Those that a user reported. They must come out as the rehearsal does."""
     rehearsal: Substitution
     """What the repair amounts to, for a role that cannot write."""
-    counts: tuple[Census, Census] | None = None
+    counts: tuple[RowCounts, RowCounts] | None = None
     """Without the repair and with it, at the diagnosis, which found a reason for each loss between the two."""
     moves_values: bool = True
     """False for a rename, after which there is nothing to count."""

@@ -7,7 +7,7 @@ from monitor.data.checks import Check, run_check
 from monitor.errors import CannotSee
 from monitor.signals import Flaw
 from profiler.data.case import DataSymptom, Pipeline
-from profiler.data.corrections.row_counts import Census, CensusTaker, Loss, Tally
+from profiler.data.corrections.row_counts import Loss, RowCounter, RowCounts, Tally
 from profiler.data.corrections.substitution import Substitution
 from profiler.data.corrections.suspicions import Evidence, Method, Rebuilding, Suspicion, Variant
 from profiler.data.lineage.datasets import Field, quoted
@@ -20,8 +20,8 @@ SHRINKAGE = 0.02
 
 @dataclass(frozen=True)
 class CountedLosses:
-    before: Census
-    after: Census
+    before: RowCounts
+    after: RowCounts
     losses: tuple[Loss, ...]
     """The losses that no evidence justifies."""
 
@@ -63,16 +63,16 @@ class LossChecker:
         pipeline = self._pipeline
         checks = [one.check for one in symptoms if one.origin != "report"]
         outputs = [one.check for one in symptoms if one.origin == "report"]
-        taker = CensusTaker(pipeline.substituter, checks, self._change, outputs=outputs)
+        counter = RowCounter(pipeline.substituter, checks, self._change, outputs=outputs)
         with pipeline.planning():
-            before, after = (taker.count(is_changed=is_so, known=pipeline.counts) for is_so in (False, True))
-        losses = [loss for loss in taker.losses(before, after) if not self._is_as_when_healthy(loss, after)]
+            before, after = (counter.count(is_changed=is_so, known=pipeline.counts) for is_so in (False, True))
+        losses = [loss for loss in counter.losses(before, after) if not self._is_as_when_healthy(loss, after)]
         partial = [loss for loss in losses if loss.what != "values" and not loss.is_total]
         if partial and self._drops_only_surplus_rows():
             losses = [loss for loss in losses if loss not in partial]
         return CountedLosses(before, after, tuple(losses))
 
-    def _is_as_when_healthy(self, loss: Loss, after: Census) -> bool:
+    def _is_as_when_healthy(self, loss: Loss, after: RowCounts) -> bool:
         """Reverting a change may remove the rows that came with it. That excuses a known repair, but not a guess."""
         variant = self._variant
         if variant.method is not Method.REPAIR or not variant.is_known or self._suspicion.grade is not Evidence.NEW:

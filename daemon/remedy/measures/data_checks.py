@@ -17,7 +17,7 @@ from monitor.data.checks import Check, CheckResult, run_check
 from monitor.data.reader import DataReader
 from monitor.errors import CannotSee, Refused
 from monitor.signals import Metric
-from profiler.data.corrections.row_counts import Census, CensusTaker, Loss
+from profiler.data.corrections.row_counts import Loss, RowCounter, RowCounts
 from profiler.data.corrections.substitution import Substituter
 from profiler.data.lineage.columns import Lineage
 from profiler.window import Window
@@ -31,14 +31,14 @@ class CheckMeter(Meter[ChecksPass]):
     watches_workload = False
     _before: dict[Check, CheckResult]
     _rehearsed: dict[Check, CheckResult]
-    _counts: tuple[Census, Census] | None
+    _counts: tuple[RowCounts, RowCounts] | None
     """Without the repair, and with it rehearsed."""
     _slack = 0.0
 
-    def _census_taker(self) -> CensusTaker:
+    def _row_counter(self) -> RowCounter:
         measure, lineage = self.measure, Lineage(self.watcher.target, self.measure.database)
         with lineage.reader.connected():
-            return CensusTaker(
+            return RowCounter(
                 Substituter(lineage), measure.checks, measure.rehearsal, outputs=measure.outputs, with_all_readers=True
             )
 
@@ -46,12 +46,12 @@ class CheckMeter(Meter[ChecksPass]):
         self._counts = None
         if not self.measure.moves_values:
             return
-        taker = self._census_taker()
-        with taker.lineage.reader.connected():
-            first, rehearsed, now = (taker.count(is_changed=is_changed) for is_changed in (False, True, False))
+        counter = self._row_counter()
+        with counter.lineage.reader.connected():
+            first, rehearsed, now = (counter.count(is_changed=is_changed) for is_changed in (False, True, False))
         self._counts, self._slack = (now, rehearsed), 0 if first == now else BUSY_SLACK
-        justified = taker.losses(*self.measure.counts) if self.measure.counts else []
-        for loss in taker.losses(now, rehearsed, self._slack):
+        justified = counter.losses(*self.measure.counts) if self.measure.counts else []
+        for loss in counter.losses(now, rehearsed, self._slack):
             if not any(loss == one and loss.is_total == one.is_total for one in justified):
                 raise Refused(f"In a rehearsal of the repair, {loss}, so nothing was changed: diagnose again.")
 
@@ -61,10 +61,10 @@ class CheckMeter(Meter[ChecksPass]):
             return None
         if self._counts is None:
             raise CannotSee("The row counts from before the repair were not recorded.")
-        taker = self._census_taker()
-        with taker.lineage.reader.connected():
-            now = taker.count(is_changed=False, is_strict=True)
-        since_before, since_rehearsal = (taker.losses(earlier, now, self._slack) for earlier in self._counts)
+        counter = self._row_counter()
+        with counter.lineage.reader.connected():
+            now = counter.count(is_changed=False, is_strict=True)
+        since_before, since_rehearsal = (counter.losses(earlier, now, self._slack) for earlier in self._counts)
         return next((loss for loss in since_before if loss in since_rehearsal), None)
 
     def _concerned(self, lineage: Lineage) -> list[Check]:

@@ -12,7 +12,7 @@ from diagnosis.wrong_data.trials import Proof, Trial
 from monitor.data.checks import Check
 from monitor.errors import CannotSee
 from profiler.data.case import Pipeline
-from profiler.data.corrections.row_counts import Census, CensusTaker
+from profiler.data.corrections.row_counts import RowCounter, RowCounts
 from profiler.data.corrections.substitution import Substitution
 from profiler.data.corrections.suspicions import (
     Deduplication,
@@ -84,19 +84,19 @@ def offer_for(pipeline: Pipeline, trial: Trial) -> Offer:
 
 def _with_other_readers(
     plan: RepairPlan, fix: Fix, checks: tuple[Check, ...]
-) -> tuple[Fix, tuple[Census, Census] | None]:
+) -> tuple[Fix, tuple[RowCounts, RowCounts] | None]:
     """The trial counted only the relations that the checks read. Another view may need the rows that the repair
     removes."""
     pipeline, trial = plan.pipeline, plan.trial
     assert trial.counted and trial.variant, "a repair that was not counted is advice"
     try:
-        taker = CensusTaker(pipeline.substituter, checks, plan.rehearsal, with_all_readers=True)
+        counter = RowCounter(pipeline.substituter, checks, plan.rehearsal, with_all_readers=True)
         with pipeline.planning():
-            before, after = (taker.count(is_changed=is_so, known=pipeline.counts) for is_so in (False, True))
+            before, after = (counter.count(is_changed=is_so, known=pipeline.counts) for is_so in (False, True))
     except CannotSee:
         return fix.as_advice("its effect on some downstream relations could not be measured"), None
-    on_the_way = taker.losses(trial.counted.before, trial.counted.after)
-    losses = [loss for loss in taker.losses(before, after) if loss not in on_the_way]
+    on_the_way = counter.losses(trial.counted.before, trial.counted.after)
+    losses = [loss for loss in counter.losses(before, after) if loss not in on_the_way]
     drops_surplus_rows = any(loss.what == "rows" for loss in on_the_way)
     has_proved_values = isinstance(trial.variant.correction, RowChange | Rebuilding)
     for loss in losses:

@@ -24,7 +24,7 @@ class Tally:
 
 
 @dataclass(frozen=True)
-class Census:
+class RowCounts:
     tallies: dict[str, Tally] = field(default_factory=dict)
     """By relation."""
     comparisons: dict[str, int] = field(default_factory=dict)
@@ -53,7 +53,7 @@ def tally_query(lineage: Lineage, relation: str) -> tuple[str, list[str]]:
     return f"SELECT {', '.join(['count(*)', *(f'count({name})' for name in columns)])} FROM {relation}", columns
 
 
-class CensusTaker:
+class RowCounter:
     """Counts what lies between a change and some checks, with the change substituted or as things are."""
 
     def __init__(
@@ -83,7 +83,7 @@ class CensusTaker:
 
     def count(
         self, *, is_changed: bool, is_strict: bool = False, known: dict[str, tuple[int, ...]] | None = None
-    ) -> Census:
+    ) -> RowCounts:
         """Skips a relation that fails on its own data, since that may be the symptom. `known` caches the counts."""
         change, known = self._change if is_changed else Substitution(), {} if known is None else known
 
@@ -92,25 +92,25 @@ class CensusTaker:
                 (known[text],) = self.lineage.reader.guarded(text, self.lineage.target.data.check_timeout)
             return known[text]
 
-        census = Census()
+        counts = RowCounts()
         for relation in self._relations:
             query, columns = tally_query(self.lineage, relation)
             try:
                 rows, *values = ask(query)
-                census.tallies[relation] = Tally(rows, dict(zip(columns, values, strict=True)))
+                counts.tallies[relation] = Tally(rows, dict(zip(columns, values, strict=True)))
             except QueryFailed as failure:
                 if is_changed or is_strict or failure.sqlstate[:2] not in ("21", "22"):
                     raise
         for check in self._checks:
             try:
                 if tests := list(self._tests_in(parse(check.query), change)):
-                    census.comparisons[check.name] = sum(ask(_comparisons_in(test))[0] for test in tests)
+                    counts.comparisons[check.name] = sum(ask(_comparisons_in(test))[0] for test in tests)
             except QueryFailed as failure:
                 if failure.sqlstate[:2] not in ("21", "22", "42") or failure.is_denied:
                     raise
-        return census
+        return counts
 
-    def losses(self, before: Census, after: Census, slack: float = 0) -> list[Loss]:
+    def losses(self, before: RowCounts, after: RowCounts, slack: float = 0) -> list[Loss]:
         """`slack` is the share of the rows by which other people's writes may move a count."""
         found, dropped = [], 0
         for relation in (name for name in before.tallies if name in after.tallies):
