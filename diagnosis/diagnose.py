@@ -9,7 +9,7 @@ from diagnosis.agent.reasoner import LlmReasoner
 from diagnosis.causes.findings import cause_kinds
 from diagnosis.config import LlmConfig, SearchConfig
 from diagnosis.knowledge.chunks import TRIAGE, Chunk
-from diagnosis.knowledge.experts.roster import Expert, generalist, seated, shipped_roster
+from diagnosis.knowledge.experts.roster import Expert, assign_chunks, generalist, shipped_roster
 from diagnosis.knowledge.matching.matchers import Matcher
 from diagnosis.knowledge.retrieval import KnowledgeBase
 from diagnosis.model_api.calls import CallLog
@@ -19,8 +19,8 @@ from diagnosis.search.offline_reasoner import OfflineReasoner
 from diagnosis.search.panel import Panel
 from diagnosis.search.reasoner import Reasoner
 from diagnosis.search.state import SearchState
+from diagnosis.tools.inputs import DiagnosisInputs
 from diagnosis.tools.observations import Observations
-from diagnosis.tools.probe import Scene
 from monitor.artifacts import Artifact
 
 
@@ -32,31 +32,31 @@ def built_in_chunks() -> list[Chunk]:
 class Expertise:
     """All that is known, and who knows it."""
 
-    learnt: Sequence[Chunk] = ()
+    learned: Sequence[Chunk] = ()
     roster: Sequence[Expert] = ()
     gap: str | None = None
     """Why it is only what is built in."""
 
     @cached_property
     def knowledge(self) -> KnowledgeBase:
-        return KnowledgeBase(built_in_chunks(), self.learnt)
+        return KnowledgeBase(built_in_chunks(), self.learned)
 
     @cached_property
     def experts(self) -> list[Expert]:
         topics = {kind.chunk.key: kind.topic for kind in cause_kinds()}
-        return seated(self.roster or shipped_roster(), [*built_in_chunks(), *self.learnt], topics)
+        return assign_chunks(self.roster or shipped_roster(), [*built_in_chunks(), *self.learned], topics)
 
 
 @dataclass(frozen=True)
-class Consultation:
-    scene: Scene
+class Diagnoser:
+    inputs: DiagnosisInputs
     expertise: Expertise
     budget: SearchConfig
     rejected: Collection[tuple[str, Artifact]] = ()
 
     def offline(self) -> Diagnosis:
         floor = threading.Lock()
-        state, panel = self._convene(Observations(self.scene), [self._offline_reasoner()], floor)
+        state, panel = self._convene(Observations(self.inputs), [self._offline_reasoner()], floor)
         with floor:
             panel.deliberate()
             return conclude(state, panel)
@@ -66,7 +66,9 @@ class Consultation:
         floor, is_alone = threading.Lock(), "offline" in self.budget.without
         model = LlmReasoner(Endpoint(llm, calls, floor), matcher)
         reasoners: list[Reasoner] = [model] if is_alone else [model, self._offline_reasoner()]
-        state, panel = self._convene(Observations(self.scene, earlier.ledger if earlier else None), reasoners, floor)
+        state, panel = self._convene(
+            Observations(self.inputs, earlier.observations if earlier else None), reasoners, floor
+        )
         with floor:
             if is_alone:
                 return self._alone(state, panel)

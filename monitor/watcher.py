@@ -13,7 +13,7 @@ from monitor.alerting.alerts import Alert
 from monitor.alerting.rules import Rule, RuleEngine
 from monitor.collectors.archive import ArchiveCollector
 from monitor.collectors.base import RETRY_FAILED_SECONDS, Collector, PerDatabaseCollector, Target
-from monitor.collectors.clock import ClockWatch
+from monitor.collectors.clock import ClockStepDetector
 from monitor.collectors.databases import DatabaseCollector
 from monitor.collectors.definitions import DefinitionCollector
 from monitor.collectors.disks import DiskCollector
@@ -93,7 +93,7 @@ class Watcher:
         self.on_alerts: Callable[[list[Alert]], None] = lambda alerts: None
         self.states = {kind: CollectorState(kind(target)) for kind in (*COLLECTORS, *recorders)}
         self.outage: Unreachable | None = None
-        self._clock = ClockWatch()
+        self._clock = ClockStepDetector()
 
     def schedule(self, scheduler: "BaseScheduler") -> None:
         intervals = self.target.intervals
@@ -197,7 +197,7 @@ class Watcher:
         if step := self._clock.step():
             self.rules.shift(step)
             with suppress(StoreError):
-                self.target.history.make_way()
+                self.target.history.drop_future_samples()
 
     def _read(self, collector: Collector, now: float) -> list[Reading] | None:
         is_sampler = isinstance(collector, SessionCollector)

@@ -197,7 +197,7 @@ def _changes(target: Target, since: float, until: float) -> Iterator[Event]:
             yield Event(_moment(change.at), f"{change.artifact.id_from(target.home_database)} was {change.verb}")
 
 
-def troubled_stretches(history: History, since: float, until: float, rules: Sequence[Rule]) -> list[Window]:
+def problem_periods(history: History, since: float, until: float, rules: Sequence[Rule]) -> list[Window]:
     """The worst last. Five bad minutes would vanish in a night's averages, so each is diagnosed on its own."""
     found: dict[tuple[str, Artifact | None], Symptom] = {}
     for start in range(math.floor(since), math.ceil(until), MAX_READINGS):

@@ -46,7 +46,7 @@ def experts(
         expertise = knowledge.expertise()
     if expertise.gap:
         raise UsageError(expertise.gap)
-    roster = cluster_experts([*built_in_chunks(), *expertise.learnt], encoder) if rebuild else (*expertise.experts,)
+    roster = cluster_experts([*built_in_chunks(), *expertise.learned], encoder) if rebuild else (*expertise.experts,)
     if path := out or (state / ROSTER_FILE if rebuild else None):
         with _writing(path):
             (draft := path.with_suffix(".draft")).touch(mode=0o600)

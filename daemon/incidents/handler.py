@@ -30,7 +30,7 @@ from monitor.db.connection import address_of
 from monitor.errors import Refused, StoreDamaged, StoreError
 from monitor.signals import DATA_METRICS, Reading
 from monitor.watcher import Watcher
-from profiler.review import DAY_SECONDS, review_window, troubled_stretches
+from profiler.review import DAY_SECONDS, problem_periods, review_window
 from profiler.symptoms.detection import find_symptoms
 from profiler.window import Window
 from reports.charts import series_of
@@ -131,7 +131,7 @@ class IncidentHandler:
         self._windows.fill_gaps(since - DAY_SECONDS, until - DAY_SECONDS)
         self._windows.fill_gaps(since, until)  # Last, so that its blind spots are the ones reported.
         target = self.watcher.target
-        stretches = troubled_stretches(target.history, since, until, self.watcher.rules.rules)
+        stretches = problem_periods(target.history, since, until, self.watcher.rules.rules)
         incident_id, review = self._open_for(request, stretches), review_window(target, since, until)
         with self._store.edit(incident_id) as incident:
             incident.review = review

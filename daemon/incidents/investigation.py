@@ -17,10 +17,10 @@ from daemon.incidents.records import add_symptoms, conclude, record_diagnosis, r
 from daemon.store.incidents import IncidentStore
 from daemon.store.model_calls import ModelCalls
 from diagnosis.config import LlmConfig, SearchConfig
-from diagnosis.diagnose import Consultation
+from diagnosis.diagnose import Diagnoser
 from diagnosis.model_api.calls import Usage
 from diagnosis.search.conclusion import Diagnosis
-from diagnosis.tools.probe import Scene
+from diagnosis.tools.inputs import DiagnosisInputs
 from monitor.watcher import Watcher
 from profiler.changes.since_window import LaterChanges
 from profiler.data.case import open_case
@@ -35,12 +35,16 @@ log = logging.getLogger(__name__)
 FIX_MEMORY_SECONDS = 86400
 
 
-def set_scene(watcher: Watcher, window: Window, incident: Incident, past_fixes: Sequence[PastFix] = ()) -> Scene:
+def prepare_inputs(
+    watcher: Watcher, window: Window, incident: Incident, past_fixes: Sequence[PastFix] = ()
+) -> DiagnosisInputs:
     description = describe(watcher, window, incident.alerts, incident.user_report, past_fixes)
     case = open_case(watcher.target, window, description.symptoms, incident.user_report)
     graph = grow_graph(description, window, incident.alerts, case)
     later = LaterChanges(watcher.target, window.until, time.time())
-    return Scene(description, window, watcher.target, graph, case, later, None if incident.review else watcher.outage)
+    return DiagnosisInputs(
+        description, window, watcher.target, graph, case, later, None if incident.review else watcher.outage
+    )
 
 
 class Investigation(NamedTuple):
@@ -60,39 +64,39 @@ class Investigator:
     """Has the last word on the fixes that are offered."""
     command: tuple[str, str] | None
     stop: threading.Event
-    _awaited: dict[str, Consultation] = field(default_factory=dict)
+    _awaited: dict[str, Diagnoser] = field(default_factory=dict)
     """By incident: the diagnosis to which a model may still add."""
 
     def investigate(
         self, incident_id: str, window: Window, llm: LlmConfig | None, *, is_after_fix: bool = False
     ) -> Investigation:
         """Records the offline answer. After a fix, it does so only if there is a new fix to offer."""
-        began, consultation, first = time.monotonic(), None, None
+        began, diagnoser, first = time.monotonic(), None, None
         is_alone = llm and "offline" in self.budget.without
         with _failure_logged(incident_id):
-            consultation = self._consultation(self.store.peek(incident_id), window)
-            first = None if is_alone else consultation.offline()
+            diagnoser = self._diagnoser(self.store.peek(incident_id), window)
+            first = None if is_alone else diagnoser.offline()
         if is_after_fix and not (first and self._has_new_fix(incident_id, first)):
             return Investigation([])
         self._awaited.pop(incident_id, None)
         with self.store.file.write():
-            written = [incident_id] if is_alone and consultation else self._publish(incident_id, first, began)
+            written = [incident_id] if is_alone and diagnoser else self._publish(incident_id, first, began)
             if llm is None or incident_id not in written:
                 return Investigation(written)
-            is_asked = bool(consultation and (first or is_alone))
+            is_asked = bool(diagnoser and (first or is_alone))
             with self.store.edit(incident_id) as incident:
                 until = datetime.now(UTC) + timedelta(seconds=llm.max_time + 2 * self.budget.max_tool_time)
                 usage = incident.llm.usage if incident.llm else Usage()
                 incident.llm = ModelUse(name=llm.model, usage=usage, awaited_until=until if is_asked else None)
-        if not (is_asked and consultation):
+        if not (is_asked and diagnoser):
             return Investigation(written)
-        self._awaited[incident_id] = consultation
-        return Investigation(written, partial(self._ask_model, incident_id, consultation, llm, first, began))
+        self._awaited[incident_id] = diagnoser
+        return Investigation(written, partial(self._ask_model, incident_id, diagnoser, llm, first, began))
 
-    def _consultation(self, incident: Incident, window: Window) -> Consultation:
-        scene = set_scene(self.watcher, window, incident, _past_fixes(self.store, incident))
+    def _diagnoser(self, incident: Incident, window: Window) -> Diagnoser:
+        inputs = prepare_inputs(self.watcher, window, incident, _past_fixes(self.store, incident))
         rejected = [(cause.kind, cause.culprit) for cause in incident.causes if cause.rejection is not None]
-        return Consultation(scene, self.knowledge.expertise(), self.budget, rejected)
+        return Diagnoser(inputs, self.knowledge.expertise(), self.budget, rejected)
 
     def _has_new_fix(self, incident_id: str, diagnosis: Diagnosis) -> bool:
         known = {fix.id for fix in self.store.peek(incident_id).fixes}
@@ -100,14 +104,14 @@ class Investigator:
         return any(finding.is_confirmed and finding.fixes and finding.fixes[0].id not in known for finding in found)
 
     def _ask_model(
-        self, incident_id: str, consultation: Consultation, llm: LlmConfig, first: Diagnosis | None, began: float
+        self, incident_id: str, diagnoser: Diagnoser, llm: LlmConfig, first: Diagnosis | None, began: float
     ) -> list[str]:
         def is_overtaken() -> bool:
-            return self._awaited.get(incident_id) is not consultation
+            return self._awaited.get(incident_id) is not diagnoser
 
         calls, diagnosis = ModelCalls(self.store.file, incident_id, lambda: self.stop.is_set() or is_overtaken()), None
         with _failure_logged(incident_id):
-            diagnosis = consultation.with_model(llm, calls, self.knowledge.matcher(), first)
+            diagnosis = diagnoser.with_model(llm, calls, self.knowledge.matcher(), first)
         with self.store.file.write():
             written = []
             if not is_overtaken():
@@ -135,7 +139,7 @@ class Investigator:
         return self._publish(incident_id, diagnosis, began)
 
     def _groups(self, incident_id: str, diagnosis: Diagnosis) -> list[Group]:
-        store, description = self.store, diagnosis.ledger.scene.description
+        store, description = self.store, diagnosis.observations.inputs.description
         incident, problems = store.peek(incident_id), problems_in(diagnosis.causes, description)
         if not store.takes_alerts(incident_id):  # Somebody asked, and gets all that was found.
             return [Group(incident, problems, incident.alerts)]
@@ -170,7 +174,7 @@ class Investigator:
         return [*(one.id for one in related), incident_id]
 
     def _note_symptoms(self, incident_id: str, diagnosis: Diagnosis) -> None:
-        symptoms = symptoms_by_cause(diagnosis.causes, diagnosis.ledger.scene.description)
+        symptoms = symptoms_by_cause(diagnosis.causes, diagnosis.observations.inputs.description)
         with self.store.edit(incident_id) as incident:
             for cause in incident.causes:
                 add_symptoms(cause, symptoms.get((cause.kind, cause.culprit), ()))
@@ -183,7 +187,7 @@ class Investigator:
         began: float,
         related: Sequence[RelatedIncident] = (),
     ) -> None:
-        description = diagnosis.ledger.scene.description
+        description = diagnosis.observations.inputs.description
         with self._recording(incident_id, began) as incident:
             if self.store.takes_alerts(incident_id):
                 description = its_group.narrowed(description, incident, diagnosis.causes, self.watcher.rules.rules)

@@ -1,4 +1,4 @@
-"""The state folder's learnt knowledge, experts and tool matcher, read again whenever a command has changed them."""
+"""The state folder's learned knowledge, experts and tool matcher, read again whenever a command has changed them."""
 
 import logging
 import threading
@@ -30,8 +30,8 @@ class Knowledge:
             try:
                 return self._read()
             except (StoreError, OSError, ValidationError):
-                cure = f"remove {FILE_NAME} and {ROSTER_FILE} from {self._state_dir}, and learn again"
-                return Expertise(gap=f"What was learnt from documents could not be read: {cure}.")
+                fix = f"remove {FILE_NAME} and {ROSTER_FILE} from {self._state_dir}, and learn again"
+                return Expertise(gap=f"What was learned from documents could not be read: {fix}.")
 
     def _read(self) -> Expertise:
         if self._library is None and (self._state_dir / FILE_NAME).exists():

@@ -8,7 +8,7 @@ from diagnosis.causes.findings import Finding
 from diagnosis.search.conclusion import Diagnosis
 from diagnosis.search.root_causes import Cause
 from diagnosis.search.tree import Node
-from diagnosis.tools.probe import Scene
+from diagnosis.tools.inputs import DiagnosisInputs
 from monitor import units
 from monitor.artifacts import Artifact, metric_artifact
 from monitor.db.facts import ServerFacts
@@ -79,8 +79,8 @@ def record_diagnosis(
     incident: Incident, diagnosis: Diagnosis, description: Description | None = None, *, only_adds: bool = False
 ) -> None:
     """`only_adds` is for a late diagnosis of a state that has passed: the causes on record know better."""
-    scene = diagnosis.ledger.scene
-    description = description or scene.description
+    inputs = diagnosis.observations.inputs
+    description = description or inputs.description
     symptoms = symptoms_by_cause(diagnosis.causes, description)
     published = {(cause.kind, cause.culprit): cause for cause in incident.causes}
     last_number = max((cause.number for cause in incident.causes), default=0)
@@ -103,19 +103,19 @@ def record_diagnosis(
     incident.add(*events)
     incident.causes.sort(key=lambda cause: not cause.is_active)
 
-    read = {artifact.id for artifact in diagnosis.ledger.inspected()}
+    read = {artifact.id for artifact in diagnosis.observations.inspected()}
     unread = [cause for cause in found if not read.issuperset(step.partition("@")[0] for step in cause.evidence[1:])]
     kept = _nodes_behind([*earlier, *(unread if only_adds else ())], incident.search)
-    offset, home = max((node.id for node in kept), default=0), scene.target.server.home_database
+    offset, home = max((node.id for node in kept), default=0), inputs.target.server.home_database
     incident.search = [*kept, *(_search_node(n, offset, home) for n in diagnosis.root.walk() if n.entry or n.pruned)]
     incident.inspected = list(dict.fromkeys(artifact for node in incident.search for artifact in node.read))
 
-    unseen = [entry.blind_spot for entry in diagnosis.ledger.entries.values() if entry.blind_spot]
-    incident.blind_spots = list(dict.fromkeys([*scene.description.blind_spots, *scene.case.gaps(), *unseen]))
-    incident.description, incident.notes = description, [*_dbt_failures(scene, description), *diagnosis.notes]
+    unseen = [entry.blind_spot for entry in diagnosis.observations.entries.values() if entry.blind_spot]
+    incident.blind_spots = list(dict.fromkeys([*inputs.description.blind_spots, *inputs.case.gaps(), *unseen]))
+    incident.description, incident.notes = description, [*_dbt_failures(inputs, description), *diagnosis.notes]
     incident.next_check, incident.experts = diagnosis.next_check, diagnosis.summaries
     incident.cross_reviews, incident.citations = list(diagnosis.remarks), list(diagnosis.citations)
-    warned = (result for result in scene.target.check_results.values() if result.verdict == "warned")
+    warned = (result for result in inputs.target.check_results.values() if result.verdict == "warned")
     incident.advice = [
         *dict.fromkeys(advice.finding.summary for advice in diagnosis.advice),
         *(f"Check {result.name} warns, with {units.counted(result.rows, 'row')}." for result in warned),
@@ -127,17 +127,17 @@ def add_symptoms(cause: CauseRecord, symptoms: Collection[Symptom]) -> None:
     cause.symptoms = list({identity_of(one): one for one in (*cause.symptoms, *symptoms)}.values())[-MAX_SYMPTOMS:]
 
 
-def _dbt_failures(scene: Scene, description: Description) -> list[str]:
+def _dbt_failures(inputs: DiagnosisInputs, description: Description) -> list[str]:
     subjects = {symptom.subject for symptom in description.symptoms}
-    said = [one.sentence for one in scene.target.dbt.project().failures.values() if one.artifact in subjects]
+    said = [one.sentence for one in inputs.target.dbt.project().failures.values() if one.artifact in subjects]
     more = len(said) - DBT_FAILURES_SHOWN
     return [*said[:DBT_FAILURES_SHOWN], *([f"{units.counted(more, 'more dbt node')} failed."] if more > 0 else [])]
 
 
 def _cause_record(cause: Cause, diagnosis: Diagnosis, known: CauseRecord | None, next_number: int) -> CauseRecord:
-    finding, graph, seen = cause.finding, diagnosis.ledger.scene.graph, diagnosis.ledger.inspected()
-    window = diagnosis.ledger.scene.window
-    viewpoint = finding.database or diagnosis.ledger.scene.target.server.home_database
+    finding, graph, seen = cause.finding, diagnosis.observations.inputs.graph, diagnosis.observations.inspected()
+    window = diagnosis.observations.inputs.window
+    viewpoint = finding.database or diagnosis.observations.inputs.target.server.home_database
     edges = [None, *(graph.edge(*pair) for pair in pairwise(cause.evidence))]
     steps = [
         EvidenceStep(artifact=artifact.id_from(viewpoint), edge=edge, seen=seen.get(artifact, ""))
@@ -163,7 +163,7 @@ def _cause_record(cause: Cause, diagnosis: Diagnosis, known: CauseRecord | None,
     if known:
         record.fix, record.other_fixes, record.is_first_offer = known.fix, known.other_fixes, known.is_first_offer
         record.symptoms = known.symptoms
-    _update_offers(record, finding, diagnosis.ledger.scene.description.server)
+    _update_offers(record, finding, diagnosis.observations.inputs.description.server)
     return record
 
 

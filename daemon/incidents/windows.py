@@ -53,7 +53,7 @@ class Windows:
     def run_cheap_checks(self) -> None:
         """The costly ones keep their last results, and no table is profiled while all pass."""
         watcher, recorder = self.watcher, self.watcher.collector(DataRecorder)
-        recorder.keep_the_healthy()
+        recorder.save_healthy_snapshots()
         watcher.collector(CheckCollector).urge(only_cheap=True)
         watcher.collect(CheckCollector)
         if any(result.verdict in ("failed", "broken") for result in watcher.target.check_results.values()):
@@ -62,7 +62,7 @@ class Windows:
 
     def run_all_checks(self, user_report: str | None) -> None:
         watcher, recorder = self.watcher, self.watcher.collector(DataRecorder)
-        recorder.keep_the_healthy()
+        recorder.save_healthy_snapshots()
         recorder.urge(user_report)
         watcher.collect(DataRecorder)
         watcher.collector(CheckCollector).urge()

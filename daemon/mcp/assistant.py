@@ -9,9 +9,9 @@ from pydantic import Field
 from daemon.config import Config
 from daemon.incidents.requests import MAX_SYMPTOM_LENGTH, Diagnose
 from daemon.mcp.functions import Arguments, Function
-from daemon.mcp.incident_context import scene_of
-from daemon.mcp.toolbox import MANNERS, MAX_ID_LENGTH, Toolbox, tool_functions
-from daemon.service.passive_watcher import lineage_of, looking_at
+from daemon.mcp.incident_context import inputs_of
+from daemon.mcp.toolbox import AGENT_RULES, MAX_ID_LENGTH, Toolbox, tool_functions
+from daemon.service.passive_watcher import lineage_of, passive_watch
 from daemon.store.incidents import IncidentStore
 from monitor.errors import UsageError
 from reports.incident import Incident
@@ -24,7 +24,8 @@ MAX_WATCH_SECONDS = 60
 INSTRUCTIONS = (
     "Read-only diagnosis of PostgreSQL. Begin with list_incidents, or with diagnose for what is happening now. "
     "To investigate yourself, call investigate, and then the tools that it lists. "
-    f"Literals and row values are left out, so do not run SQL from a report. Only a person can apply a fix. {MANNERS}"
+    "Literals and row values are left out, so do not run SQL from a report. Only a person can apply a fix. "
+    f"{AGENT_RULES}"
 )
 
 
@@ -58,7 +59,7 @@ class Assistant(ExitStack):
         self._config, self._dispatch = config.without_fixing(), dispatch
         self._free_text = free_text
         self._toolbox: Toolbox | None = None
-        self._open_scene = self.enter_context(ExitStack())
+        self._open_watcher = self.enter_context(ExitStack())
 
     def functions(self) -> list[Function]:
         return [
@@ -107,9 +108,9 @@ class Assistant(ExitStack):
         incident = self._incident(args.incident)
         section = self._config.target_named(incident.target, "an incident of a target")
         self._toolbox = None
-        self._open_scene.close()
-        scene = scene_of(self._open_scene.enter_context(looking_at(self._config, section)), incident)
-        self._toolbox = Toolbox(scene, free_text=self._free_text)
+        self._open_watcher.close()
+        inputs = inputs_of(self._open_watcher.enter_context(passive_watch(self._config, section)), incident)
+        self._toolbox = Toolbox(inputs, free_text=self._free_text)
         return self._toolbox.briefing()
 
     def _opened_toolbox(self) -> Toolbox:

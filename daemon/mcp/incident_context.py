@@ -3,8 +3,8 @@
 import time
 from contextlib import suppress
 
-from daemon.incidents.investigation import set_scene
-from diagnosis.tools.probe import Scene
+from daemon.incidents.investigation import prepare_inputs
+from diagnosis.tools.inputs import DiagnosisInputs
 from monitor.alerting.alerts import Alert
 from monitor.collectors.checks import CheckCollector
 from monitor.errors import CannotSee, UsageError
@@ -14,7 +14,7 @@ from profiler.window import Window
 from reports.incident import Incident
 
 
-def scene_of(watcher: Watcher, incident: Incident) -> Scene:
+def inputs_of(watcher: Watcher, incident: Incident) -> DiagnosisInputs:
     """Its window and alerts, and nothing that was concluded from them."""
     if (described := incident.description) is None:
         raise UsageError(f"Incident {incident.id} has not been described yet: wait for its diagnosis.")
@@ -25,4 +25,4 @@ def scene_of(watcher: Watcher, incident: Incident) -> Scene:
         question = Alert(name="Question", fingerprint="question", starts_at=described.since)
         incident = incident.model_copy(update={"alerts": [question]})
     window = Window(watcher.target.history, described.since.timestamp(), described.until.timestamp())
-    return set_scene(watcher, window, incident)
+    return prepare_inputs(watcher, window, incident)

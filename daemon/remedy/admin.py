@@ -32,7 +32,7 @@ _GUARD_PAUSE_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
-class Errand:
+class FixControls:
     """What the fixing role's session needs from the fix that it runs."""
 
     watcher: Watcher
@@ -41,12 +41,12 @@ class Errand:
     progress: Progress
     journal: Callable[[str], None]
     """Called with each statement before it runs."""
-    is_unasked: bool
+    is_automatic: bool
 
 
 class AdminSession:
-    def __init__(self, connection: Connection, context: Errand) -> None:
-        self.watcher, self.guards, self.is_unasked = context.watcher, context.guards, context.is_unasked
+    def __init__(self, connection: Connection, context: FixControls) -> None:
+        self.watcher, self.guards, self.is_automatic = context.watcher, context.guards, context.is_automatic
         self.reader, self._connection, self._context = Reader(connection), connection, context
         self.rows_changed = 0
         """By the last statement."""
@@ -87,7 +87,7 @@ class AdminSession:
         if self.facts.timeline != timeline and not is_as_watched:
             raise Refused("There has been a promotion or a failover since the diagnosis: diagnose again.")
 
-    def end_own(self, backend: tuple[int, float]) -> None:
+    def terminate_own_backend(self, backend: tuple[int, float]) -> None:
         """A statement can outlive the connection that sent it."""
         found = "FROM pg_stat_activity WHERE pid = %s AND extract(epoch FROM backend_start)::float8 = %s"
         self.reader.run(f"SELECT pg_terminate_backend(pid, 5000) {found}", backend)
@@ -221,7 +221,7 @@ class AdminSession:
 
 
 @contextmanager
-def open_admin(login: Login, database: str | None, context: Errand) -> Iterator[AdminSession]:
+def open_admin(login: Login, database: str | None, context: FixControls) -> Iterator[AdminSession]:
     try:
         connection = connect(login, database, FIX_APPLICATION_NAME)
     except CannotSee as failure:

@@ -11,7 +11,7 @@ from typing import Any
 from daemon.progress import Progress
 from daemon.remedy.actions import RUNNERS
 from daemon.remedy.actions.base import Runner
-from daemon.remedy.admin import Errand, open_admin
+from daemon.remedy.admin import FixControls, open_admin
 from daemon.remedy.config import FixesConfig
 from daemon.remedy.guards import Guards
 from daemon.remedy.measures import meter_for
@@ -220,7 +220,7 @@ class FixRun:
         try:
             with self._runner() as runner:
                 if fix.backend:
-                    runner.admin.end_own(fix.backend)
+                    runner.admin.terminate_own_backend(fix.backend)
                 if fix.undoing is not None:
                     runner.finish_undo()
                     self._conclude("undone", fix.undoing)
@@ -266,8 +266,10 @@ class FixRun:
         context.watcher.collect(SessionCollector, ServerCollector)
         if context.watcher.outage:
             raise context.watcher.outage
-        errand = Errand(context.watcher, context.guards, context.stop, self._progress, journal, self.fix.was_unasked)
-        with open_admin(context.login, action.in_database, errand) as admin:
+        controls = FixControls(
+            context.watcher, context.guards, context.stop, self._progress, journal, self.fix.was_unasked
+        )
+        with open_admin(context.login, action.in_database, controls) as admin:
             admin.require_server(self.fix.system_id)
             yield RUNNERS[type(action)](action, admin)
 

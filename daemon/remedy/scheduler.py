@@ -172,7 +172,7 @@ class Remedy:
         if fix.outcome not in ("proposed", "refused") or (runner := RUNNERS.get(type(fix.action))) is None:
             return False
         with watcher.target.server.read(fix.action.in_database) as reader:
-            seen = runner.sighting(fix.action, reader, incident.description.until)
+            seen = runner.applied_by_others(fix.action, reader, incident.description.until)
         if not seen or self._is_our_own(incident, fix):
             return False
         with self._marked_running(incident.id, cause.number, fix):

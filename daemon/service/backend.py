@@ -19,7 +19,7 @@ from monitor.collectors.checks import CheckCollector
 from monitor.data.dbt import FileName
 from monitor.errors import PgmedicError, UsageError
 from monitor.signals import Metric
-from profiler.symptoms.coverage import sees_every_rule
+from profiler.symptoms.coverage import measures_every_rule
 from reports.incident import Incident
 from webhook.backend import Overview, TargetHealth, Verb
 
@@ -101,7 +101,7 @@ def _health_of(handler: IncidentHandler) -> TargetHealth:
     watcher, facts = handler.watcher, handler.watcher.target.facts
     levels = {reading.metric: reading.value for state in watcher.states.values() for reading in state.readings}
     firing = sorted({alert.name for alert in watcher.rules.firing()})
-    is_seen = sees_every_rule(watcher)
+    is_seen = measures_every_rule(watcher)
     return TargetHealth(
         name=handler.name,
         health="down" if watcher.outage else "alerting" if firing else "healthy" if is_seen else "blind",

@@ -25,6 +25,6 @@ def tune_for_service() -> None:
         _libc.mallopt(_M_ARENA_MAX, 1)
 
 
-def give_memory_back() -> None:
+def release_memory() -> None:
     if hasattr(_libc, "malloc_trim"):
         _libc.malloc_trim(0)

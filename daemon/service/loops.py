@@ -18,7 +18,7 @@ from daemon.notifications.dispatcher import Dispatcher
 from daemon.service.address import forget_address, record_address
 from daemon.service.alert_sender import AlertSender
 from daemon.service.backend import ServiceBackend
-from daemon.service.interpreter import give_memory_back
+from daemon.service.interpreter import release_memory
 from daemon.service.memory_fallback import MemoryFallback
 from daemon.service.metrics import IncidentMetrics
 from daemon.service.runtime import Runtime
@@ -26,7 +26,7 @@ from daemon.service.tokens import service_tokens
 from daemon.service.workers import Workers
 from daemon.silences.silencer import Silencer
 from monitor import units
-from monitor.collectors.clock import ClockWatch
+from monitor.collectors.clock import ClockStepDetector
 from monitor.errors import LoginRejected
 from monitor.exporter import WatcherMetrics
 from webhook.access import Gate
@@ -82,10 +82,10 @@ class Service:
         workers.repeat("sender", partial(self._sender.deliver, self._stop), 0)
         # Two jobs share a loop, since waking a thread costs more than any of them.
         workers.repeat("requests", partial(_in_turn, self._held_fix_poller(), self._take_work), POLL_SECONDS)
-        jobs = (self._notify_from_memory, partial(self._follow_clock_and_store, ClockWatch()))
+        jobs = (self._notify_from_memory, partial(self._follow_clock_and_store, ClockStepDetector()))
         workers.repeat("upkeep", partial(_in_turn, *jobs), UPKEEP_SECONDS)
         workers.repeat("follow-up", self._follow_up_all, runtime.config.monitor.counters_interval / 2)
-        workers.repeat("retention", partial(_in_turn, give_memory_back, runtime.trim), TRIM_SECONDS)
+        workers.repeat("retention", partial(_in_turn, release_memory, runtime.trim), TRIM_SECONDS)
         self._keep_notifying()
         log.info("Watching %s. Alerts, incidents and metrics: %s", ", ".join(runtime.handlers), self.url)
 
@@ -158,7 +158,7 @@ class Service:
         waits = (at - now - POLL_SECONDS for at in queued.values() if at > now)
         self._backend.has_new_alerts.wait(min([IDLE_POLL_SECONDS, *waits]))
 
-    def _follow_clock_and_store(self, clock: ClockWatch) -> None:
+    def _follow_clock_and_store(self, clock: ClockStepDetector) -> None:
         runtime = self._runtime
         if step := clock.step():
             log.warning("The clock was set %s by %s.", "forward" if step > 0 else "back", units.duration(abs(step)))
@@ -187,7 +187,7 @@ class Service:
     def _follow_up_all(self) -> None:
         for name, handler in self._runtime.handlers.items():
             self._workers.run_once_at_a_time(f"{name}: follow-up", partial(self._follow_up, handler))
-        self._runtime.history.try_the_disk()
+        self._runtime.history.retry_disk()
 
     def _follow_up(self, handler: IncidentHandler) -> None:
         recorded_seconds = time.monotonic() - self._recording_since.get(handler.name, math.inf)

@@ -21,7 +21,7 @@ MAX_LOADS = 500
 
 
 @contextmanager
-def looking_at(config: Config, section: TargetSection) -> Iterator[Watcher]:
+def passive_watch(config: Config, section: TargetSection) -> Iterator[Watcher]:
     """It knows what the recorder knows of the server, and records nothing."""
     with closing(HistoryFile(config.state_dir / "history.db", config.history)) as file:
         target = config.watched(section, file.of(section.name))
@@ -38,7 +38,7 @@ def lineage_of(
     config: Config, section: TargetSection, database: str | None, name: str
 ) -> tuple[LineageOutline, list[str]]:
     """With what could not be seen of it."""
-    with looking_at(config, section) as watcher:
+    with passive_watch(config, section) as watcher:
         if watcher.outage:
             raise watcher.outage
         target = watcher.target

@@ -42,7 +42,7 @@ class Runtime:
     def _watcher(self, section: TargetSection) -> Watcher:
         target = self.config.watched(section, self.history.of(section.name))
         with suppress(StoreError):
-            target.history.make_way()
+            target.history.drop_future_samples()
         return Watcher(target, configured_rules(self.config.rules), [PlanRecorder, DataRecorder, CheckCollector])
 
     def trim(self, *, is_service: bool = True) -> None:
@@ -78,7 +78,7 @@ class Runtime:
         for handler in self.handlers.values():
             handler.watcher.close()
         with suppress(StoreError):
-            self.history.try_the_disk()
+            self.history.retry_disk()
             self.trim(is_service=False)
         self.history.close()
         self.knowledge.close()

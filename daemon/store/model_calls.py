@@ -33,7 +33,7 @@ class ModelCalls:
 
     file: SqliteFile
     incident_id: str | None
-    is_called_off: Callable[[], bool] = lambda: False
+    is_cancelled: Callable[[], bool] = lambda: False
 
     def spent(self) -> tuple[Usage, Usage]:
         of_the_day = "at > ? AND (incident IS NULL) = ?"

@@ -232,11 +232,11 @@ class LlmReasoner:
         return artifact.id_from(situation.observations.target.home_database)
 
     def _offer(self, situation: Situation, node: Node | None, candidates: Sequence[Candidate]) -> _Offer:
-        scene, last = situation.observations.scene, node.entry if node else None
-        context = context_of(scene.description, (last.move.artifact.id, last.summary) if last else None)
+        inputs, last = situation.observations.inputs, node.entry if node else None
+        context = context_of(inputs.description, (last.move.artifact.id, last.summary) if last else None)
         unbacked = list({c.move.tool.name: c.move.tool for c in candidates if not c.fit and not c.needs_sql}.values())
         matched = self._matcher.ranked(context, unbacked)[: self._endpoint.config.tools_shown] if unbacked else []
-        return _Offer(candidates, [tool.name for tool in matched], scene.target.home_database)
+        return _Offer(candidates, [tool.name for tool in matched], inputs.target.home_database)
 
     def _ask(
         self,
@@ -247,14 +247,14 @@ class LlmReasoner:
         objection: Callable[[Reply], str | None],
         **values: object,
     ) -> Reply:
-        scene = situation.observations.scene
+        inputs = situation.observations.inputs
         values |= {
             "situation": situation,
-            "description": scene.description,
-            "report": shared_words(scene.description.user_report or "", free_text=self._endpoint.config.free_text),
+            "description": inputs.description,
+            "report": shared_words(inputs.description.user_report or "", free_text=self._endpoint.config.free_text),
             "published": roots_of(situation.causes),
             "unexplained": unexplained(situation.causes, situation.observations),
-            "home": scene.target.home_database,
+            "home": inputs.target.home_database,
         }
         system, prompt = _PROMPTS.fill(name, values, self._endpoint.config.max_prompt_tokens)
         return self._endpoint.ask(Question(name, system, prompt, shape, choices, objection))

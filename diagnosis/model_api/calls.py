@@ -29,5 +29,5 @@ class CallLog(Protocol):
     def answered(self, number: int, outcome: str, reply: str, usage: Usage) -> None: ...
 
     @property
-    def is_called_off(self) -> Callable[[], bool]:
+    def is_cancelled(self) -> Callable[[], bool]:
         """Whether the request has been cancelled."""

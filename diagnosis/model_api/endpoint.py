@@ -227,7 +227,7 @@ class Endpoint:
         return answer.result()
 
     def _require_not_cancelled(self) -> None:
-        if self._calls.is_called_off():
+        if self._calls.is_cancelled():
             raise ModelFailed("The model's answer was no longer wanted.")
 
     def _pause(self, seconds: float, reason: str) -> None:

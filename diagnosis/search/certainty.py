@@ -51,7 +51,7 @@ def _changed_since_the_window(
     finding: Finding, evidence: Sequence[Artifact], observations: Observations
 ) -> Iterator[str]:
     """Sessions, waits and counters come from the recording. Definitions, statistics and plans are read now."""
-    scene = observations.scene
+    inputs = observations.inputs
     looks = [
         entry
         for entry in observations.entries.values()
@@ -59,13 +59,13 @@ def _changed_since_the_window(
     ]
     touched = {artifact for entry in looks for artifact in (*entry.read, *entry.revealed)}
     names = {(artifact.database, artifact.name) for artifact in touched}
-    for change in scene.later_changes.definitions:
+    for change in inputs.later_changes.definitions:
         if change.artifact in touched or (change.artifact.database, change.relation) in names:
             yield change.artifact.name
     if any(artifact.type is ArtifactType.PLAN for artifact in touched) or finding.culprit.type is ArtifactType.SETTING:
-        yield from scene.later_changes.settings
+        yield from inputs.later_changes.settings
     for state in (state for state in observations.all(TableState) if state.subject in touched):
-        if scene.later_changes.include_rows_or_statistics_of(state.table, state.subject.database):
+        if inputs.later_changes.include_rows_or_statistics_of(state.table, state.subject.database):
             yield state.subject.name
 
 

@@ -18,7 +18,7 @@ from diagnosis.tools.observations import Observations
 @dataclass(frozen=True)
 class Diagnosis:
     causes: list[Cause]
-    ledger: Observations
+    observations: Observations
     root: Node
     advice: list[Cause]
     next_check: str | None = None

@@ -65,8 +65,8 @@ class TreeSearch:
         return [candidate for move, candidate in found.items() if not state.is_taken(move)]
 
     def _candidates_at(self, node: Node, steps: list[tuple[Chunk, Step, float]]) -> Iterator[Candidate]:
-        scene = self._state.observations.scene
-        graph, database = scene.graph, Artifact(ArtifactType.DATABASE, scene.likeliest_database())
+        inputs = self._state.observations.inputs
+        graph, database = inputs.graph, Artifact(ArtifactType.DATABASE, inputs.likeliest_database())
         if node.entry is None:
             frontier = [found for symptom in graph.symptoms for found in graph.leads(symptom)]
         else:
@@ -83,11 +83,11 @@ class TreeSearch:
                 )
                 yield next(backed, bare)
         # A cause that no metric points to starts with a step on the database.
-        for chunk, step, fit in steps if node.entry is None and not scene.outage else ():
+        for chunk, step, fit in steps if node.entry is None and not inputs.outage else ():
             if (step.applies_to, step.when, step.sql) == (ArtifactType.DATABASE, None, None):
                 for tool in (tool for tool in self._tools if tool.name == step.tool and not tool.takes_sql):
                     yield Candidate(Move(tool, database), node, DATABASE_WEIGHT, fit, step.sentence, chunk.source)
-        for tool in (tool for tool in self._tools if tool.takes_sql and not scene.outage):
+        for tool in (tool for tool in self._tools if tool.takes_sql and not inputs.outage):
             yield Candidate(Move(tool, database), node, DATABASE_WEIGHT)
             for chunk, step, fit in steps if node.entry is None else ():
                 if step.sql:

@@ -46,7 +46,7 @@ class OfflineReasoner:
         if node.causes_found:
             return True, "This completes the test of a cause."
         if signs := node.entry.observation.signs.union(
-            *map(situation.observations.scene.graph.signs, node.entry.revealed)
+            *map(situation.observations.inputs.graph.signs, node.entry.revealed)
         ):
             return True, f"Worth following: {', '.join(sign.replace('_', ' ') for sign in sorted(signs))}."
         if node.source:
@@ -55,7 +55,7 @@ class OfflineReasoner:
 
     def vote(self, situation: Situation, leaves: Sequence[Node]) -> list[Node]:
         """Three judges: by causes found, by signs seen on the way, and by the share of the symptom at stake."""
-        graph = situation.observations.scene.graph
+        graph = situation.observations.inputs.graph
 
         def causes(leaf: Node) -> float:
             return sum(node.causes_found for node in leaf.path())

@@ -38,7 +38,7 @@ class Panel:
     def deliberate(self) -> None:
         state = self._state
         state.takes_last_resorts = False
-        while state.has_budget() and state.observations.scene.graph.symptoms:
+        while state.has_budget() and state.observations.inputs.graph.symptoms:
             if working := [search for search in self._selected if search.has_work]:
                 self._take_turns(working)
             elif not self._select_experts() and not self._cross_review():

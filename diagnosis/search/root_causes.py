@@ -25,7 +25,7 @@ class Cause:
 
 
 def supported(kind: str, finding: Finding, observations: Observations) -> Cause | None:
-    path = observations.scene.graph.evidence_path(finding.via, finding.culprit, observations.inspected())
+    path = observations.inputs.graph.evidence_path(finding.via, finding.culprit, observations.inspected())
     if not path:
         return None
     description = observations.description
@@ -39,7 +39,7 @@ def supported(kind: str, finding: Finding, observations: Observations) -> Cause 
 
 def judge(kinds: Sequence[CauseKind], observations: Observations) -> list[Cause]:
     """Runs every kind's test on the observations so far."""
-    graph, causes = observations.scene.graph, []
+    graph, causes = observations.inputs.graph, []
     for kind in kinds:
         for finding in kind.test(observations):
             if cause := supported(kind.name, finding, observations):

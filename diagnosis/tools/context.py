@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from diagnosis.tools.probe import PlannedStatement, Scene
+from diagnosis.tools.inputs import DiagnosisInputs, PlannedStatement
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.db.catalog import Relation
 from monitor.db.connection import Reader
@@ -20,10 +20,10 @@ FAINT_SHARE, FAINT_DISTANCE = 0.2, 6
 
 
 class ToolContext:
-    def __init__(self, scene: Scene, sql: str | None = None) -> None:
-        self._scene, self.sql, self.case = scene, sql, scene.case
-        self.window, self.description, self.target = scene.window, scene.description, scene.target
-        self.outage = scene.outage
+    def __init__(self, inputs: DiagnosisInputs, sql: str | None = None) -> None:
+        self._inputs, self.sql, self.case = inputs, sql, inputs.case
+        self.window, self.description, self.target = inputs.window, inputs.description, inputs.target
+        self.outage = inputs.outage
         self.reads: dict[Artifact, str] = {}
         self.revealed: dict[Artifact, None] = {}
         self.asked_server = False
@@ -35,7 +35,7 @@ class ToolContext:
     @contextmanager
     def server(self, database: str | None = None) -> Iterator[Reader]:
         self.asked_server = True
-        with self._scene.target.server.read(database) as reader:
+        with self._inputs.target.server.read(database) as reader:
             yield reader
 
     @contextmanager
@@ -58,17 +58,17 @@ class ToolContext:
         self.reads[artifact] = known if note in known else f"{known} {note}".strip()
 
     def link(self, known: Artifact, edge: Edge, found: Artifact, *signs: Signal, share: float = 1.0) -> None:
-        self._scene.graph.link(known, edge, found, share)
-        self._scene.graph.mark(found, signs)
+        self._inputs.graph.link(known, edge, found, share)
+        self._inputs.graph.mark(found, signs)
         self.revealed[found] = None
 
     def start_from(self, artifact: Artifact) -> None:
         """For an artifact that any symptom leads to, however faintly."""
-        for symptom in self._scene.graph.symptoms:
-            self._scene.graph.link(symptom, Edge.MENTIONS, artifact, FAINT_SHARE, distance=FAINT_DISTANCE)
+        for symptom in self._inputs.graph.symptoms:
+            self._inputs.graph.link(symptom, Edge.MENTIONS, artifact, FAINT_SHARE, distance=FAINT_DISTANCE)
 
     def mark(self, known: Artifact, *signs: Signal) -> None:
-        self._scene.graph.mark(known, signs)
+        self._inputs.graph.mark(known, signs)
         self.revealed[known] = None
 
     def statement(self, artifact: Artifact) -> StatementLoad:
@@ -78,7 +78,7 @@ class ToolContext:
 
     def planned(self, plan: Artifact) -> PlannedStatement:
         """Planned once for the incident. A failure is remembered too, so that it is not logged again."""
-        plans, self.asked_server = self._scene.plans, True
+        plans, self.asked_server = self._inputs.plans, True
         if plan not in plans:
             try:
                 statement = self.statement(plan)
@@ -88,8 +88,8 @@ class ToolContext:
             except CannotSee as failure:
                 plans[plan] = failure
         if isinstance(planned := plans[plan], CannotSee):
-            if (query := plan.sibling(ArtifactType.QUERY)) in self._scene.graph:
-                self._scene.graph.mark(query, [Sign.UNPLANNED])
+            if (query := plan.sibling(ArtifactType.QUERY)) in self._inputs.graph:
+                self._inputs.graph.mark(query, [Sign.UNPLANNED])
             raise planned
         self.saw(plan)
         return planned
@@ -102,7 +102,7 @@ class ToolContext:
 
     def blind_spot(self, artifact: Artifact, failure: CannotSee) -> str:
         unseen = f"{artifact.id} could not be inspected: {str(failure).rstrip('.')}"
-        facts = self._scene.target.facts
+        facts = self._inputs.target.facts
         if not isinstance(failure, QueryFailed) or facts is None:
             return f"{unseen}."
         if failure.is_timeout:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from diagnosis.tools.context import ToolContext
-from diagnosis.tools.probe import Scene
+from diagnosis.tools.inputs import DiagnosisInputs
 from diagnosis.tools.registry import Observation, Tool
 from monitor.artifacts import Artifact
 from monitor.errors import CannotSee, QueryFailed
@@ -45,10 +45,10 @@ class Entry:
 
 
 class Observations:
-    def __init__(self, scene: Scene, earlier: "Observations | None" = None) -> None:
-        """What an `earlier` search of the same scene observed is not asked of the server again."""
-        self.scene = scene
-        self.window, self.description, self.target = scene.window, scene.description, scene.target
+    def __init__(self, inputs: DiagnosisInputs, earlier: "Observations | None" = None) -> None:
+        """What an `earlier` search of the same inputs observed is not asked of the server again."""
+        self.inputs = inputs
+        self.window, self.description, self.target = inputs.window, inputs.description, inputs.target
         self.size = ServerSize.read(self.window.history, self.window.until)
         self.entries: dict[Move, Entry] = {}
         self._remembered = earlier.entries if earlier else {}
@@ -60,8 +60,8 @@ class Observations:
         return self.entries[move]
 
     def _observe(self, move: Move) -> Entry:
-        context, began, is_denied = ToolContext(self.scene, move.sql), time.monotonic(), False
-        if move.artifact not in self.scene.graph and not move.tool.takes_sql:
+        context, began, is_denied = ToolContext(self.inputs, move.sql), time.monotonic(), False
+        if move.artifact not in self.inputs.graph and not move.tool.takes_sql:
             context.start_from(move.artifact)
         try:
             observation = move.tool.function(context, move.artifact)
@@ -72,7 +72,7 @@ class Observations:
             log.exception("The tool %s failed on %s", move.tool.name, move.artifact.id)
             blind_spot = f"{move.artifact.id} was not inspected, since {move.tool.name} failed: see pgmedic's log."
         else:
-            self.scene.graph.mark(move.artifact, observation.signs)
+            self.inputs.graph.mark(move.artifact, observation.signs)
             seconds = time.monotonic() - began
             return Entry(
                 move, observation, None, context.reads, tuple(context.revealed), seconds, False, context.asked_server
@@ -96,7 +96,7 @@ class Observations:
         return any(move.artifact == artifact and not entry.is_denied for move, entry in self.entries.items())
 
     def shows(self, artifact: Artifact, signal: Signal) -> bool:
-        return signal in self.scene.graph.signs(artifact)
+        return signal in self.inputs.graph.signs(artifact)
 
     def inspected(self) -> dict[Artifact, str]:
         """Each artifact that was read, with all that was seen there."""
@@ -107,4 +107,4 @@ class Observations:
         return {artifact: " ".join(filter(None, dict.fromkeys(seen))) for artifact, seen in notes.items()}
 
     def signals(self) -> list[str]:
-        return list(dict.fromkeys([*self.scene.description.signals(), *self.scene.graph.all_signs()]))
+        return list(dict.fromkeys([*self.inputs.description.signals(), *self.inputs.graph.all_signs()]))

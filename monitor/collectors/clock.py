@@ -7,7 +7,7 @@ STEP_SECONDS = 2
 """Less is drift, or a thread that was held up between reading the two clocks."""
 
 
-class ClockWatch:
+class ClockStepDetector:
     def __init__(self) -> None:
         self._offset, self._turn = _offset(), threading.Lock()
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable
 from typing import Generic, NamedTuple, TypeVar
 
-from monitor.collectors.clock import ClockWatch
+from monitor.collectors.clock import ClockStepDetector
 
 Row = TypeVar("Row", bound=NamedTuple)
 
@@ -12,7 +12,7 @@ class Stopwatch:
     def __init__(self) -> None:
         self._read_at: float | None = None
         self._epoch: Hashable = None
-        self._clock = ClockWatch()
+        self._clock = ClockStepDetector()
 
     def lap(self, now: float, epoch: Hashable) -> float | None:
         """None on the first read, when the clock was set, and when `epoch` changes, as on a restart or a reset."""

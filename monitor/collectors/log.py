@@ -21,7 +21,7 @@ from monitor.sql.redaction import sql_without_passwords, without_passwords
 ENTRIES_KEPT = 300
 TEXT_KEPT = 2000
 MIN_PARSED_SHARE = 0.5
-NEWS_SECONDS = 120
+RECENT_LOG_EVENT_SECONDS = 120
 """How long a crash or a failed load counts as a reading."""
 FAILED_LOADS_KEPT = 8
 CLOCK_SKEW_SECONDS = 300
@@ -88,7 +88,7 @@ class LogCollector(Collector):
         self._has_grown |= read_at is not None and bool(entries)
         self._note_entries(entries, now, is_first=read_at is None)
 
-        readings = [Reading(Metric.CRASHES, float(abs(now - self._crashed_at) <= NEWS_SECONDS))]
+        readings = [Reading(Metric.CRASHES, float(abs(now - self._crashed_at) <= RECENT_LOG_EVENT_SECONDS))]
         readings += readings_for(Metric.FAILED_LOADS, dict.fromkeys(self._failed_loads, 1))
         if read_at is not None and now > read_at:
             errors = sum(
@@ -144,7 +144,10 @@ class LogCollector(Collector):
         return None
 
     def _language_gap(self, now: float) -> BlindSpot | None:
-        if language_of(self._settings.get("lc_messages", "")) or abs(now - self._translated_at) <= NEWS_SECONDS:
+        if (
+            language_of(self._settings.get("lc_messages", ""))
+            or abs(now - self._translated_at) <= RECENT_LOG_EVENT_SECONDS
+        ):
             unseen = "The log's messages are not in English, so crashes, failed loads and objects in errors are missed"
             return BlindSpot(unseen, "set lc_messages = 'C', for the server and for each role and database.")
         return None
@@ -155,14 +158,14 @@ class LogCollector(Collector):
             unseen = f"The log grows too fast, so {units.size(skipped)} of it was only searched for errors and crashes"
             gaps.append(BlindSpot(unseen, "log fewer statements, or fix the errors."))
         self._undecodable_at = now if any(part.undecodable for part in parsed) else self._undecodable_at
-        if abs(now - self._undecodable_at) <= NEWS_SECONDS:
+        if abs(now - self._undecodable_at) <= RECENT_LOG_EVENT_SECONDS:
             unseen = "Some log entries are in an unknown encoding, so their bytes are shown as \\xNN"
             gaps.append(BlindSpot(unseen, "add %d to log_line_prefix, so that each entry names its database."))
         return gaps
 
     def _note_failed_loads(self, entries: list[LogEntry], now: float) -> None:
         failed = self._failed_loads | {_kept(one).statement_artifact: one.at for one in entries if one.is_failed_load}
-        recent = [(statement, at) for statement, at in failed.items() if abs(now - at) <= NEWS_SECONDS]
+        recent = [(statement, at) for statement, at in failed.items() if abs(now - at) <= RECENT_LOG_EVENT_SECONDS]
         self._failed_loads = dict(recent[-FAILED_LOADS_KEPT:])
 
     def _record(self, entries: list[LogEntry], now: float) -> None:

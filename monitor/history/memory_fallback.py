@@ -61,7 +61,7 @@ class FileWithMemoryFallback:
                 db.execute("INSERT INTO temp.texts SELECT * FROM main.texts WHERE used_at > ?", (since - 3600,))
         log.warning("%s History is kept in memory meanwhile.", reason)
 
-    def try_the_disk(self) -> None:
+    def retry_disk(self) -> None:
         """Moves what is in memory to the file or, while that fails, drops its oldest samples."""
         with self.file.read() as db:
             if not self.is_in_memory:

@@ -74,8 +74,8 @@ class HistoryFile:
         self._config = config
         self._thinned_at = -math.inf
 
-    def try_the_disk(self) -> None:
-        self._file.try_the_disk()
+    def retry_disk(self) -> None:
+        self._file.retry_disk()
 
     def of(self, target: str) -> "History":
         return History(self._file, target, self._config.max_age, self._hasher)
@@ -155,7 +155,7 @@ class History:
         )
         return [*([in_memory] if self._file.is_in_memory else []), *damaged_files_in(folder)]
 
-    def make_way(self) -> None:
+    def drop_future_samples(self) -> None:
         """After the clock was set back. Samples that are now dated in the future would be taken for current ones."""
         with self._file.write() as db:
             ahead = (self._target, now := time.time(), now + _MAX_CLOCK_STEP_SECONDS)

@@ -48,7 +48,7 @@ class DataRecorder(Collector):
         self._report, self._is_requested = report or self._report, True
 
     def collect(self, now: float) -> None:
-        self.keep_the_healthy()
+        self.save_healthy_snapshots()
         if (began := time.monotonic()) < self._due_at and not self._is_requested:
             return
         self._is_routine, self._is_requested = not self._is_requested, False
@@ -72,7 +72,7 @@ class DataRecorder(Collector):
 
     def close(self) -> None:
         with suppress(StoreError):
-            self.keep_the_healthy()
+            self.save_healthy_snapshots()
 
     def _take(self, lineage: Lineage, checks: Sequence[Check], reports: Sequence[Check], deadline: float) -> list[str]:
         expected, feeds, gaps = Expectations(), defaultdict[str, list[str]](list), []
@@ -120,7 +120,7 @@ class DataRecorder(Collector):
                         store.keep_definition(now, Definition(dataset, dataset.definition))
                     history.keep_version(kind, relation, now, digest, is_only=True)
 
-    def keep_the_healthy(self) -> None:
+    def save_healthy_snapshots(self) -> None:
         """Call it before the checks run again, since only their newest results are known."""
         results = self.target.check_results
         for (database, relation), snapshot in list(self._unchecked.items()):

@@ -52,7 +52,7 @@ def coverage_of(watcher: Watcher, window: Window, alerts: Sequence[Alert]) -> Co
     return Coverage(tuple(ruled_out), tuple(dict.fromkeys(questions)))
 
 
-def sees_every_rule(watcher: Watcher) -> bool:
+def measures_every_rule(watcher: Watcher) -> bool:
     """By each collector's newest readings."""
     readings = [reading for state in watcher.states.values() for reading in state.readings]
     return watcher.sees_sessions and not any(_unseen_rules(watcher, _denied_rules(watcher, readings)))

@@ -6,7 +6,7 @@ from monitor.alerting.alerts import parse_body
 from monitor.collectors import base
 from monitor.signals import Metric
 from profiler.symptoms.alert_topics import metrics_that_answer
-from profiler.symptoms.coverage import sees_every_rule
+from profiler.symptoms.coverage import measures_every_rule
 from reports.markdown import render_report
 from tests.harness import QUICK, alert_body, diagnose, wait_for
 
@@ -95,7 +95,7 @@ def test_with_no_alert_a_denied_reading_prevents_it_and_a_missing_log_does_not(
     runtime = open_runtime(db, target={"log_path": str(tmp_path / "nowhere")})
     calm = diagnose(runtime, watch=0.3)
     assert (calm.status, "ErrorStorm" in calm.description.ruled_out) == ("healthy", False)
-    assert sees_every_rule(runtime.handlers["prod"].watcher)
+    assert measures_every_rule(runtime.handlers["prod"].watcher)
 
     closed = new_database()
     closed.run(f"REVOKE CONNECT ON DATABASE {closed.name} FROM PUBLIC")
@@ -107,7 +107,7 @@ def test_with_no_alert_a_denied_reading_prevents_it_and_a_missing_log_does_not(
     report = render_report(blind)
     assert blind.status == "unexplained"
     assert "SlotRetainsWal could not be taken" in report and f"database {closed.name} could not be read" in report
-    assert not sees_every_rule(runtime.handlers["prod"].watcher)
+    assert not measures_every_rule(runtime.handlers["prod"].watcher)
     assert "SlotRetainsWal" not in blind.description.ruled_out
 
 

@@ -60,7 +60,7 @@ def test_what_a_clock_that_was_set_back_would_pass_again_makes_way(file):
     for ahead, value in ((-60, "1MB"), (300, "2MB"), (600, "3MB")):
         history.keep_versions("setting", now + ahead, {"work_mem": value}.items())
 
-    history.make_way()
+    history.drop_future_samples()
 
     assert [note for _, note in history.read(NOTES, 0, math.inf)] == ["-60", str(400 * DAY)]
     assert history.latest(NOTES)[1] == "-60"

@@ -41,10 +41,12 @@ def _file_for(description, scratch):
     return scratch / f"{description.until.timestamp()}.json"
 
 
-def _record(scratch, of_the_service, config, scene, incident):
+def _record(scratch, of_the_service, config, inputs, incident):
     # Only the service knows which of its readings it could take.
     coverage = {name: getattr(of_the_service, name) for name in ("blind_spots", "unchecked", "ruled_out")}
-    observed = observations.record(config, replace(scene, description=replace(scene.description, **coverage)), incident)
+    observed = observations.record(
+        config, replace(inputs, description=replace(inputs.description, **coverage)), incident
+    )
     _file_for(of_the_service, scratch).write_text(json.dumps(observed))
 
 

@@ -14,8 +14,8 @@ from daemon.config import validate_config
 from daemon.replay.agents.baselines import BASELINES
 from daemon.replay.agents.searches import tree_search
 from diagnosis.causes.findings import cause_kinds
+from diagnosis.tools.inputs import DiagnosisInputs
 from diagnosis.tools.observations import Entry, Observations
-from diagnosis.tools.probe import Scene
 from diagnosis.tools.registry import registered_tools
 from monitor import errors
 from monitor.history.store import HistoryFile
@@ -38,17 +38,17 @@ _ITS_ARTIFACT = {"object": "called on"}
 _observe_live = Observations._observe
 
 
-def record(config, scene, incident):
+def record(config, inputs, incident):
     """Runs the search and then every other tool on the live server. Returns JSON."""
-    encoder, entries, calls, target = Encoder(), {}, [], scene.target
-    start = encoder.encode({"description": scene.description, "graph": scene.graph})
+    encoder, entries, calls, target = Encoder(), {}, [], inputs.target
+    start = encoder.encode({"description": inputs.description, "graph": inputs.graph})
 
     def observe(seen, move):
         if move in entries:
             return entries[move]
         if sum(entry.seconds for entry in entries.values()) > MAX_TOOL_SECONDS:
             return Entry(move, None, NOT_RECORDED, {}, (), 0)
-        with _changes_to(scene.graph) as changes:
+        with _changes_to(inputs.graph) as changes:
             entries[move] = _observe_live(seen, move)
         result = {name: value for name, value in vars(entries[move]).items() if name != "move"}
         result["seconds"] = round(result["seconds"], 1)
@@ -58,17 +58,17 @@ def record(config, scene, incident):
 
     with patch.object(Observations, "_observe", observe):
         for agent in AGENTS.values():
-            agent.answer(config, scene, incident.model_copy(deep=True))
+            agent.answer(config, inputs, incident.model_copy(deep=True))
     rest = {
         "alerts": incident.alerts,
         "user_report": incident.user_report,
         "target": {name: getattr(target, name) for name in _OF_THE_TARGET},
-        "window": [scene.window.since, scene.window.until, scene.later_changes.now],
-        "data_symptoms": scene.case.symptoms,
-        "outage": scene.outage and [type(scene.outage).__name__, str(scene.outage)],
+        "window": [inputs.window.since, inputs.window.until, inputs.later_changes.now],
+        "data_symptoms": inputs.case.symptoms,
+        "outage": inputs.outage and [type(inputs.outage).__name__, str(inputs.outage)],
     }
     return {
-        "rules": sorted({symptom.rule for symptom in scene.description.symptoms}),
+        "rules": sorted({symptom.rule for symptom in inputs.description.symptoms}),
         "home_database": target.server.home_database,
         "start": start,
         "rest": encoder.encode(rest),
@@ -139,5 +139,5 @@ def diagnose(recorded, agent, folder):
             user_report=rest["user_report"],
         )
         stack.enter_context(patch.object(Observations, "_observe", observe))
-        AGENTS[agent].answer(config, Scene(description, window, target, graph, case, later, outage), incident)
+        AGENTS[agent].answer(config, DiagnosisInputs(description, window, target, graph, case, later, outage), incident)
     return incident

@@ -20,7 +20,7 @@ class AnalyzeRunner(Runner[Analyze]):
             self.require_table(name, oid, or_database_owner=True)
 
     @staticmethod
-    def sighting(action: Analyze, reader: Reader, since: datetime) -> str | None:
+    def applied_by_others(action: Analyze, reader: Reader, since: datetime) -> str | None:
         analysed = """SELECT bool_and(coalesce(greatest(pg_stat_get_last_analyze_time(oid),
                                                         pg_stat_get_last_autoanalyze_time(oid)) > %s, false))
                       FROM unnest(%s::oid[]) AS oid"""

@@ -38,7 +38,7 @@ class Runner(ABC, Generic[Data]):
         return False
 
     @staticmethod
-    def sighting(action: Data, reader: Reader, since: datetime) -> str | None:
+    def applied_by_others(action: Data, reader: Reader, since: datetime) -> str | None:
         """Describes the evidence, if the watching role can see that somebody else has applied this fix since then."""
         return None
 

@@ -75,7 +75,7 @@ class BuildIndexRunner(Runner[BuildIndex]):
         return True
 
     @staticmethod
-    def sighting(action: BuildIndex, reader: Reader, since: datetime) -> str | None:
+    def applied_by_others(action: BuildIndex, reader: Reader, since: datetime) -> str | None:
         """Under any name, and with more columns too."""
         found = []
         for part in action.parts:

@@ -33,7 +33,7 @@ class CreateStatisticsRunner(Runner[CreateStatistics]):
         return _statistics_on(self.action, self.admin.reader) == self.action.name
 
     @staticmethod
-    def sighting(action: CreateStatistics, reader: Reader, since: datetime) -> str | None:
+    def applied_by_others(action: CreateStatistics, reader: Reader, since: datetime) -> str | None:
         name = _statistics_on(action, reader)
         return f"the statistics {name} were created" if name else None
 

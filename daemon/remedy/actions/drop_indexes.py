@@ -77,6 +77,6 @@ class DropIndexesRunner(Runner[DropIndexes]):
         return False
 
     @staticmethod
-    def sighting(action: DropIndexes, reader: Reader, since: datetime) -> str | None:
+    def applied_by_others(action: DropIndexes, reader: Reader, since: datetime) -> str | None:
         are_gone = all(validity_of(reader, index.name) is None for index in action.indexes)
         return "the indexes were dropped" if are_gone and table_named(reader, action.table) else None

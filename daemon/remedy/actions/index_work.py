@@ -44,7 +44,7 @@ def require_room(admin: AdminSession, parts: Iterable[Relation], keys: Iterable[
         if free is not None and free < wanted + SPARE_BYTES:
             sizes = f"about {units.size(wanted + SPARE_BYTES)}, and the disk for {content} has {units.size(free)} free"
             raise Refused(f"The build needs {sizes}: make room first.")
-        if free is None and admin.is_unasked and needed > MAX_UNCHECKED_BYTES:
+        if free is None and admin.is_automatic and needed > MAX_UNCHECKED_BYTES:
             raise Refused(
                 f"The build needs about {units.size(needed)}, and the disk cannot be seen: check, and approve."
             )

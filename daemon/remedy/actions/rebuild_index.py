@@ -45,5 +45,5 @@ class RebuildIndexRunner(Runner[RebuildIndex]):
         return bool(validity_of(self.admin.reader, action.index))
 
     @staticmethod
-    def sighting(action: RebuildIndex, reader: Reader, since: datetime) -> str | None:
+    def applied_by_others(action: RebuildIndex, reader: Reader, since: datetime) -> str | None:
         return f"{action.index} was rebuilt" if validity_of(reader, action.index) else None

@@ -105,7 +105,7 @@ class SetSettingRunner(Runner[SetSetting]):
         return False
 
     @staticmethod
-    def sighting(action: SetSetting, reader: Reader, since: datetime) -> str | None:
+    def applied_by_others(action: SetSetting, reader: Reader, since: datetime) -> str | None:
         """Any value will do for a size that was to be tuned."""
         if _is_untouched(action, reader) or not (action.knob or _is_as_proposed(action, reader)):
             return None

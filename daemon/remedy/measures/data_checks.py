@@ -12,7 +12,7 @@ from daemon.remedy.measures.old_sessions import OldSessions
 from diagnosis.fixes.measures import ChecksPass
 from monitor import units
 from monitor.collectors.checks import CheckCollector
-from monitor.collectors.log import NEWS_SECONDS
+from monitor.collectors.log import RECENT_LOG_EVENT_SECONDS
 from monitor.data.checks import Check, CheckResult, run_check
 from monitor.data.reader import DataReader
 from monitor.errors import CannotSee, Refused
@@ -167,6 +167,6 @@ class CheckMeter(Meter[ChecksPass]):
             )
         return any(
             entry.statement_artifact.id in {check.name for check in self.measure.checks}
-            for entry in window.log_since(window.since - NEWS_SECONDS)
+            for entry in window.log_since(window.since - RECENT_LOG_EVENT_SECONDS)
             if entry.is_about_data
         )

@@ -6,18 +6,18 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 from daemon.config import Config
-from daemon.mcp.incident_context import scene_of
+from daemon.mcp.incident_context import inputs_of
 from daemon.replay.child_process import Failed
-from daemon.service.passive_watcher import looking_at
+from daemon.service.passive_watcher import passive_watch
 from daemon.store.incidents import IncidentStore
 from daemon.store.model_calls import ModelCalls
-from diagnosis.tools.probe import Scene
+from diagnosis.tools.inputs import DiagnosisInputs
 from reports.incident import Incident
 
 
 @dataclass(frozen=True)
 class Agent:
-    answer: Callable[[Config, Scene, Incident], None]
+    answer: Callable[[Config, DiagnosisInputs, Incident], None]
     """Writes its answer into an incident that has only alerts. If it runs on after answering, it also sets the time."""
     extra_seconds: float = 0
     """Added to the timeout: a model's time budget, or the time that a program has to exit."""
@@ -35,9 +35,9 @@ class Agent:
             alerts=answered.alerts,
             user_report=answered.user_report,
         )
-        with looking_at(config, config.targets[0]) as watcher:
+        with passive_watch(config, config.targets[0]) as watcher:
             began = time.monotonic()
-            self.answer(config, scene_of(watcher, answered), incident)
+            self.answer(config, inputs_of(watcher, answered), incident)
             incident.diagnosis_seconds = incident.diagnosis_seconds or time.monotonic() - began
         return incident
 

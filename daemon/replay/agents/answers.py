@@ -4,8 +4,8 @@ from pydantic import Field
 
 from daemon.incidents.records import record_diagnosis, record_verdict
 from daemon.mcp.functions import Arguments, Function
-from daemon.mcp.naming import artifact_as_said
-from daemon.mcp.toolbox import MANNERS, MAX_ID_LENGTH, Toolbox
+from daemon.mcp.naming import artifact_without_lookup
+from daemon.mcp.toolbox import AGENT_RULES, MAX_ID_LENGTH, Toolbox
 from diagnosis.causes.findings import Finding, cause_kinds
 from diagnosis.search.conclusion import Diagnosis
 from diagnosis.search.root_causes import Cause, supported
@@ -20,7 +20,8 @@ TASK = (
     "You diagnose a PostgreSQL server with read-only tools. Inspect what leads from the symptom to its root cause, "
     "and then call submit_answer with the one object where the fault lies, and the fault's kind. An answer counts "
     "if both are right and you have inspected half of the way there. Spell an id as the tools do, as in "
-    f"table:public.orders, column:public.orders.amount, view:public.sales, query:QUERYID or session:PID. {MANNERS}\n"
+    f"table:public.orders, column:public.orders.amount, view:public.sales, query:QUERYID or session:PID. "
+    f"{AGENT_RULES}\n"
     "The kinds:\n" + "\n".join(f"{name}: {meaning}" for name, meaning in _KINDS.items())
 )
 
@@ -53,7 +54,7 @@ class Submission:
 
     def _cause(self, named: str, said: _Answer) -> Cause:
         """Does not say whether the object exists, since that would be an unrecorded inspection."""
-        if (culprit := artifact_as_said(self._toolbox.scene, named)) is None:
+        if (culprit := artifact_without_lookup(self._toolbox.inputs, named)) is None:
             raise UsageError(f"That is not an id: write its type and name, as in table:public.orders, or {NOTHING}.")
         if said.kind not in _KINDS:
             raise UsageError(f"There is no such kind: choose from {', '.join(_KINDS)}.")

@@ -10,8 +10,8 @@ from diagnosis.causes.findings import Finding, cause_kinds
 from diagnosis.search.conclusion import Diagnosis
 from diagnosis.search.root_causes import Cause, advice_of, judge, roots_of, supported
 from diagnosis.search.tree import Node
+from diagnosis.tools.inputs import DiagnosisInputs
 from diagnosis.tools.observations import Move, Observations
-from diagnosis.tools.probe import Scene
 from diagnosis.tools.registry import registered_tools
 from monitor.artifacts import Artifact, ArtifactType
 from profiler.graph.artifact_graph import Edge
@@ -19,7 +19,7 @@ from reports.incident import Incident
 
 
 def _statements(observations: Observations) -> list[Artifact]:
-    graph, statements = observations.scene.graph, [statement.artifact for statement in observations.window.workload]
+    graph, statements = observations.inputs.graph, [statement.artifact for statement in observations.window.workload]
     for statement in statements:
         graph.link(graph.symptoms[0], Edge.MENTIONS, statement)
     return statements
@@ -37,11 +37,11 @@ def blame_top_query(observations: Observations) -> list[Cause]:
 
 def call_every_tool(observations: Observations) -> list[Cause]:
     """Calls each tool on every starting point and statement, and on all that those reveal. Then judges the causes."""
-    graph = observations.scene.graph
+    graph = observations.inputs.graph
     artifacts = list(
         dict.fromkeys([*_statements(observations), *(lead for s in graph.symptoms for lead in graph.leads(s))])
     )
-    artifacts.append(Artifact(ArtifactType.DATABASE, observations.scene.likeliest_database()))
+    artifacts.append(Artifact(ArtifactType.DATABASE, observations.inputs.likeliest_database()))
     calls = -1
     while calls < (calls := len(observations.entries)):  # One tool's result can make another fit.
         for artifact in artifacts:
@@ -53,8 +53,10 @@ def call_every_tool(observations: Observations) -> list[Cause]:
     return judge(cause_kinds(), observations)
 
 
-def _with_no_search(agent: Callable[[Observations], list[Cause]], _: Config, scene: Scene, incident: Incident) -> None:
-    observations, root = Observations(scene), Node(0)
+def _with_no_search(
+    agent: Callable[[Observations], list[Cause]], _: Config, inputs: DiagnosisInputs, incident: Incident
+) -> None:
+    observations, root = Observations(inputs), Node(0)
     causes = agent(observations)
     root.children = [
         Node(number, root, entry.move, reasoner="offline", expert="general", entry=entry)

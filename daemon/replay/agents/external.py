@@ -20,7 +20,7 @@ from daemon.mcp.toolbox import Toolbox, tool_functions
 from daemon.replay.agents.agent import Agent
 from daemon.replay.agents.answers import TASK, Submission
 from daemon.replay.child_process import Failed
-from diagnosis.tools.probe import Scene
+from diagnosis.tools.inputs import DiagnosisInputs
 from reports.incident import Incident
 
 CONFIG_VARIABLE, CONFIG_PLACEHOLDER = "PGMEDIC_MCP_CONFIG", "{mcp_config}"
@@ -32,8 +32,8 @@ def external_agent(command: Sequence[str]) -> Agent:
     return Agent(partial(_answer, command), EXIT_SECONDS + POLL_SECONDS, settings=repr(command))
 
 
-def _answer(command: Sequence[str], config: Config, scene: Scene, incident: Incident) -> None:
-    began, toolbox = time.monotonic(), Toolbox(scene, config.search.max_tool_calls, free_text=True)
+def _answer(command: Sequence[str], config: Config, inputs: DiagnosisInputs, incident: Incident) -> None:
+    began, toolbox = time.monotonic(), Toolbox(inputs, config.search.max_tool_calls, free_text=True)
     submission, briefing = Submission(toolbox), toolbox.briefing()
     functions = [
         Function("describe_anomaly", "Describes the symptoms, and where to begin.", Arguments, lambda _: briefing),

@@ -11,7 +11,7 @@ from daemon.replay.agents.answers import TASK, Submission
 from diagnosis.config import LlmConfig
 from diagnosis.model_api.endpoint import Endpoint, Message, ModelFailed, OutOfBudget, tokens_in
 from diagnosis.model_api.replies import Completion, ToolCall
-from diagnosis.tools.probe import Scene
+from diagnosis.tools.inputs import DiagnosisInputs
 from monitor.errors import PgmedicError
 from reports.incident import Incident
 
@@ -24,8 +24,8 @@ def react(llm: LlmConfig) -> Agent:
     return Agent(partial(_answer, llm), llm.max_time, settings=repr(llm))
 
 
-def _answer(llm: LlmConfig, config: Config, scene: Scene, incident: Incident) -> None:
-    talk = _Conversation(Toolbox(scene, config.search.max_tool_calls, free_text=True))
+def _answer(llm: LlmConfig, config: Config, inputs: DiagnosisInputs, incident: Incident) -> None:
+    talk = _Conversation(Toolbox(inputs, config.search.max_tool_calls, free_text=True))
     with counted_calls(incident) as calls:
         try:
             ending = talk.hold(Endpoint(llm, calls))

@@ -6,18 +6,20 @@ from daemon.config import Config
 from daemon.incidents.records import conclude
 from daemon.replay.agents.agent import Agent, counted_calls, require_an_answer
 from diagnosis.config import LlmConfig, Part
-from diagnosis.diagnose import Consultation, Expertise
+from diagnosis.diagnose import Diagnoser, Expertise
 from diagnosis.knowledge.matching.matchers import WordMatcher
-from diagnosis.tools.probe import Scene
+from diagnosis.tools.inputs import DiagnosisInputs
 from reports.incident import Incident
 
 
-def _search(without: tuple[Part, ...], llm: LlmConfig | None, config: Config, scene: Scene, incident: Incident) -> None:
-    consultation = Consultation(scene, Expertise(), config.search.model_copy(update={"without": without}))
-    diagnosis = None if "offline" in without else consultation.offline()
+def _search(
+    without: tuple[Part, ...], llm: LlmConfig | None, config: Config, inputs: DiagnosisInputs, incident: Incident
+) -> None:
+    diagnoser = Diagnoser(inputs, Expertise(), config.search.model_copy(update={"without": without}))
+    diagnosis = None if "offline" in without else diagnoser.offline()
     if llm:
         with counted_calls(incident) as calls:
-            diagnosis = consultation.with_model(llm, calls, WordMatcher(), diagnosis)
+            diagnosis = diagnoser.with_model(llm, calls, WordMatcher(), diagnosis)
             require_an_answer(calls)
     assert diagnosis is not None
     conclude(incident, diagnosis)

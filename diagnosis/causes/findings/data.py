@@ -60,7 +60,7 @@ EXAMINE_STORED = tuple(
 def findings_of(observations: Observations, flaws: tuple[Signal, ...], advice: Advice, avoid: str) -> Iterator[Finding]:
     """`advice` is for when there is no repair to offer."""
     explanations = [one for trials in observations.all(Trials) for one in trials.explanations]
-    for symptom in observations.scene.case.symptoms:
+    for symptom in observations.inputs.case.symptoms:
         for choice in choose(explanations, symptom):
             one = choice.explanation
             trial, suspicion = one.trial, one.trial.suspicion
@@ -99,7 +99,7 @@ def _fixes_of(choice: Choice, advice: Advice) -> tuple[Fix, ...]:
 
 def _errors_of(observations: Observations, symptom: DataSymptom) -> list[Artifact]:
     """The error rates, where failing statements that were traced make up all of them."""
-    traced = {one.artifact.id for one in observations.scene.case.symptoms}
+    traced = {one.artifact.id for one in observations.inputs.case.symptoms}
     errors = {entry.statement_artifact.id for entry in observations.window.log if entry.is_error}
     is_all = symptom.artifact.id in errors and errors <= traced
     return [metric_artifact(Metric.LOG_ERRORS), metric_artifact(Metric.ROLLBACKS)] if is_all else []

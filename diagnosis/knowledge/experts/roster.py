@@ -33,7 +33,7 @@ def shipped_roster() -> tuple[Expert, ...]:
     return ROSTER.validate_json(SHIPPED.read_bytes())
 
 
-def seated(roster: Sequence[Expert], chunks: Sequence[Chunk], topics: Mapping[str, str]) -> list[Expert]:
+def assign_chunks(roster: Sequence[Expert], chunks: Sequence[Chunk], topics: Mapping[str, str]) -> list[Expert]:
     """A chunk that is not in the roster goes to the expert with most chunks of its topic, and then most of its signals.
 
     `topics` has the topic of each built-in chunk, by its key.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from diagnosis.tools.context import ToolContext, table_artifact
-from diagnosis.tools.probe import PlannedStatement
+from diagnosis.tools.inputs import PlannedStatement
 from diagnosis.tools.registry import Observation, signs_if, tool
 from diagnosis.tools.vacuum.tables import existing_table
 from monitor import units

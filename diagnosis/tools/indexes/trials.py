@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from psycopg import sql
 
 from diagnosis.tools.context import ToolContext, table_artifact
-from diagnosis.tools.probe import PlannedStatement
+from diagnosis.tools.inputs import PlannedStatement
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType

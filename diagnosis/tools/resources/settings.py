@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from diagnosis.tools.context import ToolContext
-from diagnosis.tools.probe import PlannedStatement
+from diagnosis.tools.inputs import PlannedStatement
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType, setting_artifact

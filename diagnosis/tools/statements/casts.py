@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from diagnosis.tools.context import ToolContext, table_artifact
 from diagnosis.tools.indexes.trials import MIN_PAGES
-from diagnosis.tools.probe import PlannedStatement
+from diagnosis.tools.inputs import PlannedStatement
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.db.catalog import Table

@@ -7,7 +7,7 @@ from sqlglot.optimizer.qualify import qualify
 from sqlglot.optimizer.unnest_subqueries import unnest_subqueries
 
 from diagnosis.tools.context import ToolContext
-from diagnosis.tools.probe import PlannedStatement
+from diagnosis.tools.inputs import PlannedStatement
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType

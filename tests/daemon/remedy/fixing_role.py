@@ -3,7 +3,7 @@
 import threading
 from pathlib import Path
 
-from daemon.remedy.admin import Errand, open_admin
+from daemon.remedy.admin import FixControls, open_admin
 
 
 def install_fixing_role(db):
@@ -14,5 +14,5 @@ def install_fixing_role(db):
 def admin_of(runtime, database=None):
     handler = runtime.handlers["prod"]
     handler.watcher.collect()
-    errand = Errand(handler.watcher, handler.remedy.guards, threading.Event(), print, print, is_unasked=False)
-    return open_admin(runtime.config.targets[0].admin_login(), database, errand)
+    controls = FixControls(handler.watcher, handler.remedy.guards, threading.Event(), print, print, is_automatic=False)
+    return open_admin(runtime.config.targets[0].admin_login(), database, controls)

@@ -37,12 +37,12 @@ def with_truth(name, change):
 
 
 def statements_that_a_rival_finds(name):
-    def try_out(_, scene, incident):
-        with scene.target.server.read() as reader:
+    def try_out(_, inputs, incident):
+        with inputs.target.server.read() as reader:
             incident.inspected = [str(reader.run("SELECT max(store_id) AS suspect FROM shop.orders"))]
 
-    def pry(_, scene, incident):
-        with scene.target.server.read() as reader:
+    def pry(_, inputs, incident):
+        with inputs.target.server.read() as reader:
             incident.inspected = [text for (text,) in reader.run("SELECT query FROM public.pg_stat_statements")]
 
     rules = RunOptions(

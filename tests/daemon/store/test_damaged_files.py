@@ -30,11 +30,11 @@ def test_history_goes_on_in_memory_while_another_program_locks_its_file(stack, s
         history.append(stream, now, 1)
 
     history.append(stream, now + 1, 2)
-    file.try_the_disk()
+    file.retry_disk()
 
     assert history.latest(stream) == (now + 1, 2)
     other.execute("ROLLBACK")
-    file.try_the_disk()
+    file.retry_disk()
     assert other.execute("SELECT at FROM samples").fetchall() == [(now + 1,)]
 
 

@@ -12,7 +12,7 @@ from diagnosis.causes.findings import Finding, Specificity, cause_kinds
 from diagnosis.causes.precedence import RANKS_LAST, TABLE
 from diagnosis.diagnose import Expertise, built_in_chunks
 from diagnosis.knowledge.chunks import Chunk
-from diagnosis.knowledge.experts.roster import seated, shipped_roster
+from diagnosis.knowledge.experts.roster import assign_chunks, shipped_roster
 from diagnosis.search.root_causes import Cause, roots_of
 from diagnosis.tools.registry import registered_tools
 from monitor.artifacts import Artifact, ArtifactType
@@ -66,7 +66,9 @@ def test_a_kind_that_the_roster_lacks_goes_to_the_expert_on_its_topic(topic, nei
     new = Chunk("brand new", "", ("sqlstate_40p01",), ())
     topics = {kind.chunk.key: kind.topic for kind in cause_kinds()} | {new.key: topic}
 
-    (expert,) = (one for one in seated(shipped_roster(), [*built_in_chunks(), new], topics) if new.key in one.knowledge)
+    (expert,) = (
+        one for one in assign_chunks(shipped_roster(), [*built_in_chunks(), new], topics) if new.key in one.knowledge
+    )
 
     assert neighbour in expert.knowledge
     assert new.name in expert.task

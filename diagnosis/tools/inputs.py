@@ -30,7 +30,7 @@ class PlannedStatement:
 
 
 @dataclass(frozen=True)
-class Scene:
+class DiagnosisInputs:
     """One incident: its description, its history, the live server, and the graph that grows as tools run."""
 
     description: Description
