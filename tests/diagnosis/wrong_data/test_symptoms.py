@@ -7,12 +7,14 @@ import time
 import psycopg
 import pytest
 
+from daemon.incidents.intake import file_alerts
 from daemon.replay.servers.load import Load
 from monitor.alerting.alerts import parse_body
 from profiler.data import recorder
 from profiler.data.profiles.snapshots import Snapshots
 from tests.diagnosis.wrong_data.shop import AMOUNT, BUILD, IN_CENTS, MATCHES_BANK, TABLE, look, open_shop
 from tests.harness import QUICK, alert_body, command, diagnose, named, wait_for
+from webhook.backend import Filter
 
 BROKEN = {
     "typo": ("SELEC 1", "not valid SQL"),
@@ -89,18 +91,19 @@ def test_a_scheduled_check_raises_its_alert_and_resolves_it(db, start_service):
 def test_the_alert_that_a_diagnosis_itself_raises_starts_no_second_one(db, open_runtime):
     runtime = open_shop(db, open_runtime, sections={"search": {"min_window": 0}})
     handler, store = runtime.handlers["prod"], runtime.store
-    handler.watcher.on_alerts = lambda alerts: store.receive(
-        [("prod", alert) for alert in alerts if alert.name == "DataCheckFailed"], debounce=0
+    handler.watcher.on_alerts = lambda alerts: file_alerts(
+        store, [("prod", alert) for alert in alerts if alert.name == "DataCheckFailed"], debounce=0
     )
     db.run(IN_CENTS)
-    store.receive([("prod", alert) for alert in parse_body(alert_body("FiguresLookOdd"))], debounce=0)
+    file_alerts(store, [("prod", alert) for alert in parse_body(alert_body("FiguresLookOdd"))], debounce=0)
 
-    incident_id, _ = handler.diagnose_due()
+    (incident_id,) = handler.diagnose_due().incident_ids
+    assert handler.diagnose_due().incident_ids == []
 
     incident = store.get(incident_id)
     assert named(incident) == [("unit_drift", AMOUNT)]
-    assert set(incident.description.alerts) == {"FiguresLookOdd", "DataCheckFailed"}
-    assert handler.diagnose_due() is None
+    assert {alert.name for alert in incident.alerts} == {"FiguresLookOdd", "DataCheckFailed"}
+    assert (handler.diagnose_due(), len(store.newest(9, only=Filter(status="open")))) == (None, 1)
 
 
 def test_a_fault_during_a_routine_round_of_profiling_is_profiled_for_its_diagnosis(db, open_runtime, monkeypatch):
