@@ -121,7 +121,7 @@ def test_an_index_from_the_teams_own_migration_is_verified_with_no_fixing_role(d
     incident = service.wait_for(lambda incident: incident.fixes[0].outcome != "proposed")
     assert (fix_of(incident).outcome, fix_of(incident).is_foreign) == ("verified", True)
     assert "Somebody else applied it: public.theirs was built." in render_report(incident)
-    with pytest.raises(Refused, match="theirs to undo"):
+    with pytest.raises(Refused, match="pgmedic does not undo it"):
         act(service.runtime, "undo", incident)
 
 
