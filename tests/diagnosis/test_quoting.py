@@ -1,7 +1,6 @@
 import pytest
 
 from diagnosis.tools.data.quoting import plain_outputs
-from profiler.data.lineage.parsing import parse
 
 
 @pytest.mark.parametrize(
@@ -19,4 +18,4 @@ from profiler.data.lineage.parsing import parse
     ],
 )
 def test_an_output_that_is_cut_from_a_statement_or_a_sample_is_not_shown(sql, plain):
-    assert plain_outputs(parse(sql)) == plain
+    assert plain_outputs(sql) == plain

@@ -3,10 +3,10 @@
 import json
 import math
 import sqlite3
+import sys
 import zlib
 from contextlib import closing
 from datetime import UTC, datetime
-from gc import get_objects
 from pathlib import Path
 
 import pytest
@@ -75,7 +75,7 @@ def test_incidents(dump, tmp_path):
             assert_holds(incident.model_dump(mode="json"), json.loads(record) | {"id": str(number), "status": status})
             for told in (render_report(incident), render_export(incident)):
                 assert all(cause.kind in told.replace("\\", "") for cause in incident.causes)
-        queue, slow, repaired, _ = store.newest(10)
+        queue, slow, repaired, _ = store.newest(10)[-4:]
         assert (queue.alerts[0].name, queue.handling[0].text) == ("PostgresLocks", "It is the report.")
         assert store.precedent(queue, slow.cause(1).signature).rejection
         assert ModelCalls(store.file, slow.id).listed()[0].request["model"] == "scripted"
@@ -163,7 +163,9 @@ def test_a_repair_that_format_1_stored_can_still_be_undone(new_database, state_d
 @formats_of("history")
 def test_history(dump, tmp_path):
     samples = restored(dump, tmp_path, "SELECT stream, at, body FROM samples")
-    streams = [*(kind.stream() for kind in _MEASURING), *(one for one in get_objects() if isinstance(one, Stream))]
+    modules = (module for name, module in list(sys.modules.items()) if name.startswith(("monitor.", "profiler.")))
+    declared = (one for module in modules for one in vars(module).values() if isinstance(one, Stream))
+    streams = [*(kind.stream() for kind in _MEASURING), *declared]
     by_name = {stream.name: stream for stream in streams}
 
     with closing(HistoryFile(tmp_path / "history.db", HistoryConfig())) as file:

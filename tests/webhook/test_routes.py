@@ -39,13 +39,13 @@ def service(db, start_service):
 def test_a_grafana_body_is_stored_before_it_is_answered(service):
     status, answer = service.http("/webhook", json.dumps(GRAFANA).encode(), method="PUT")
 
-    assert (status, answer) == (200, {"accepted": 2, "incidents": ["1"]})
-    slow, locks = service.incidents()[0].alerts
+    assert (status, answer) == (200, {"accepted": 2, "incidents": ["1", "2"]})
+    (locks,), (slow,) = (incident.alerts for incident in service.incidents())
     assert (slow.starts_at, slow.ends_at) == (datetime(2026, 1, 31, 3, 2, 11, 123456, UTC), None)
     assert (slow.severity, slow.fingerprint, locks.status) == ("critical", "ab12", "resolved")
 
 
-def test_a_bad_body_is_refused_with_its_cure(service):
+def test_a_bad_body_is_refused_with_what_to_do(service):
     for body in (b"", b"{", b"[]", b'{"alerts": [{}]}', b'{"alerts": [{"labels": []}]}', b"[" * 100_000, b"\xff\xfe"):
         status, answer = service.http("/webhook", body)
         assert status == 400

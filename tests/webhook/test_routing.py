@@ -81,7 +81,7 @@ def test_the_evidence_starts_from_the_alert_that_is_about_it(db, open_runtime):
 
     assert incident.causes[0].evidence[0] in ("alert:BackendsWaiting", "alert:LockQueue")
     assert Metric.CONNECTIONS_USED in [series.metric for series in incident.charts]
-    assert "connections_used_ratio stands at" in render_report(incident)
+    assert "connections_used_ratio is" in render_report(incident)
 
 
 def test_an_unmatched_alert_is_shown_and_ends_when_either_of_its_two_senders_says_so(db, start_service):

@@ -17,6 +17,12 @@ NEARLY_SPENT = "CREATE TABLE tickets (id serial PRIMARY KEY); SELECT setval('tic
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 
 
+@pytest.fixture(autouse=True)
+def collectors_never_pause(monkeypatch):
+    """On a busy machine, the catalog would otherwise be read only about once a minute."""
+    monkeypatch.setattr("monitor.watcher.LONGEST_PAUSE_SECONDS", 0)
+
+
 def kinds(incident):
     return [cause.kind for cause in incident.causes]
 

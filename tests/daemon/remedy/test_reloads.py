@@ -77,6 +77,7 @@ def test_an_undo_waits_for_a_pending_edit_too(db, runner):
     install_fixing_role(db)
     fix = runner("fixer")
     fix.apply()
+    wait_for(lambda: db.ask("SHOW work_mem") == "8MB")
     edit(db, "pg_hba.conf")
 
     with pytest.raises(Refused, match=r"pg_hba\.conf"):

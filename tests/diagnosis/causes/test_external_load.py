@@ -8,7 +8,7 @@ import threading
 import psutil
 import pytest
 
-from daemon.incidents.resolution import settle
+from daemon.incidents.resolution import end_what_is_over
 from monitor.collectors.host import HostCollector
 from monitor.host.samples import HOST
 from monitor.signals import Metric
@@ -67,7 +67,7 @@ def test_load_that_delays_sessions_ranks_below_a_lock_and_ends_with_its_process(
         hog.wait()
     watcher = runtime.handlers["prod"].watcher
     since, until = watcher.watch(0.7, threading.Event())
-    settle(incident.id, Window(watcher.target.history, since, until), watcher, runtime.store)
+    end_what_is_over(incident.id, Window(watcher.target.history, since, until), watcher, runtime.store)
     active = [cause.object for cause in runtime.store.get(incident.id).causes if cause.is_active]
     assert (first.object in active, load.object in active) == (True, False)
 

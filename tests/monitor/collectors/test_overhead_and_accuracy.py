@@ -75,7 +75,7 @@ def test_a_rejected_query_is_sent_once_and_stops_no_other_collector(db, watcher,
 
 def test_a_costly_collector_rests_in_proportion(watcher, monkeypatch):
     monkeypatch.setattr(RelationCollector, "core_share", 1e-9)
-    monkeypatch.setattr(watching, "LONGEST_REST_SECONDS", 1e9)
+    monkeypatch.setattr(watching, "LONGEST_PAUSE_SECONDS", 1e9)
     watcher.collect()
     read_at = {kind: state.succeeded_at for kind, state in watcher.states.items() if kind.cadence == "counters"}
 
