@@ -4,6 +4,7 @@ Nothing here knows which fault was played.
 """
 
 import json
+import math
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -29,8 +30,8 @@ from tests.recordings.object_json import Decoder, Encoder
 
 AGENTS = {"search": tree_search(), "every_tool": BASELINES["every-tool"]}
 """The search comes first: the tools for wrong data build on each other, and are recorded in its order."""
-MAX_TOOL_SECONDS = 30
-"""Only on a large pipeline do all tools together take longer. The rest are then left out."""
+MORE_TOOL_SECONDS = 6
+"""After the search. Only on a large pipeline do all the other tools take longer, and the rest are then left out."""
 NOT_RECORDED = "This is not in the recording."
 _OF_THE_TARGET = ("facts", "check_results", "statements_home")
 _ITS_ARTIFACT = {"object": "called on"}
@@ -46,7 +47,7 @@ def record(config, inputs, incident):
     def observe(seen, move):
         if move in entries:
             return entries[move]
-        if sum(entry.seconds for entry in entries.values()) > MAX_TOOL_SECONDS:
+        if sum(entry.seconds for entry in entries.values()) > budget:
             return Entry(move, None, NOT_RECORDED, {}, (), 0)
         with _changes_to(inputs.graph) as changes:
             entries[move] = _observe_live(seen, move)
@@ -57,8 +58,10 @@ def record(config, inputs, incident):
         return entries[move]
 
     with patch.object(Observations, "_observe", observe):
+        budget = math.inf
         for agent in AGENTS.values():
             agent.answer(config, inputs, incident.model_copy(deep=True))
+            budget = sum(entry.seconds for entry in entries.values()) + MORE_TOOL_SECONDS
     rest = {
         "alerts": incident.alerts,
         "user_report": incident.user_report,
