@@ -1,5 +1,6 @@
 """An incident's events, and the state machine that derives its status from them."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -52,6 +53,7 @@ class Lifecycle:
     findings: dict[int, Event] = field(default_factory=dict)
     """By cause: the event that gave it its title."""
     cause_ends: dict[int, datetime] = field(default_factory=dict)
+    recurrences: Counter[int] = field(default_factory=Counter)
     rejections: dict[int, Event] = field(default_factory=dict)
     results: list[Event] = field(default_factory=list)
     _running: set[tuple[int, str | None]] = field(default_factory=set)
@@ -88,7 +90,7 @@ class Lifecycle:
             case "diagnosis":
                 self.verdict = cast(Status, event.outcome)
             case "finding":
-                self.cause_ends.pop(cause, None)
+                self.recurrences[cause] += self.cause_ends.pop(cause, None) is not None
                 if cause not in self.findings or self.findings[cause].outcome != "confirmed":
                     self.findings[cause] = event
             case "cause_end":

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 
 from daemon.incidents.problems import Problem, identity_of, is_alert_for, key_of, symptoms_by_cause
 from diagnosis.search.conclusion import Diagnosis
@@ -14,6 +15,9 @@ from profiler.symptoms.alert_scope import Scope, scope_of
 from profiler.symptoms.alert_topics import metrics_named_by
 from profiler.symptoms.detection import Symptom
 from reports.incident import Incident
+
+ALERT_LAG = timedelta(seconds=30)
+"""An alert can begin this long after its problem has ended, because of the sender's scrape interval."""
 
 
 @dataclass(eq=False)
@@ -31,12 +35,13 @@ class Group:
 
     @property
     def has_new_cause(self) -> bool:
-        """Or confirms one that was suspected."""
+        """Or has one that is back, or confirms one that was suspected."""
         if self.incident is None or self.incident.resolved_at:
             return self.incident is None
         known = {(cause.kind, cause.culprit): cause for cause in self.incident.causes}
         return any(
             (record := known.get(key_of(cause))) is None
+            or (record.ended_at and cause.is_current)
             or (record.is_active and record.certainty != "confirmed" and cause.finding.is_confirmed)
             for cause in self.causes
         )
@@ -89,45 +94,45 @@ def group(
 
     `alerts` are the incident's, and `others` the incidents that may be joined.
     """
-    owners = {problem: _owner_of(problem, [incident, *others]) for problem in problems}
-    closed = [other for other in others if other.closed]
-    dismissed = [
-        problem for problem in problems if not owners[problem] and any(_has_cause(one, problem) for one in closed)
-    ]
     existing = {other.id: Group(other) for other in (incident, *others)}
+    own, closed = existing[incident.id], [other for other in others if other.closed]
+    owners = {problem: _owner_of(problem, [incident, *others]) for problem in problems}
     groups = {problem: existing[owner.id] if owner else Group(None) for problem, owner in owners.items()}
-    own = existing[incident.id]
+    # What somebody has closed by hand comes back only with an alert that it explains.
+    fresh = [one for one in problems if not owners[one] and not any(_has_cause(other, one) for other in closed)]
     for alert in alerts:
-        explaining = [p for p in problems if p.explains(alert) or _was_filed_with(alert, owners[p], incident)]
-        is_new = [p for p in explaining or problems if owners[p] is None]
-        if not explaining:
-            is_new = [p for p in is_new if p.could_explain(alert) and p not in dismissed]
-        elif owners[explaining[0]]:
-            is_new = [p for p in is_new if p.is_confirmed]
-        # One symptom can have several causes. An incident that has a cause keeps its alerts.
-        destination = own if incident.causes else next((groups[p] for p in (*is_new, *explaining)), own)
-        if incident.causes and any(cause.is_active for cause in incident.causes) and not explaining:
-            is_new = []
-        for problem in is_new:
-            groups[problem] = groups[problem] if groups[problem].alerts else destination
-        destination.alerts.append(alert)
+        explaining = [problem for problem in problems if _explains(problem, owners[problem], alert, incident)]
+        if not explaining and not any(cause.is_active for cause in incident.causes):
+            explaining = [problem for problem in fresh if problem.could_explain(alert)][:1]
+        home = groups[explaining[0]] if explaining and not incident.causes else own
+        home.alerts.append(alert)
+        if home is own or home.incident is None:  # One symptom can have several causes.
+            groups |= {one: home for one in explaining if not owners[one] and not groups[one].alerts}
 
-    # Our own rules will raise an alert for whatever else lasts, unless somebody has been paged and has no answer yet.
-    keeps_the_rest = not incident.causes and (bool(own.alerts) or not all(alert.is_own for alert in alerts))
+    # Our own rules will report whatever else lasts, but somebody who has been paged should not wait for that.
+    opens_the_rest = not incident.causes and (bool(own.alerts) or not all(alert.is_own for alert in alerts))
     for problem, its_group in groups.items():
-        is_worth_one = (
-            keeps_the_rest
-            and problem.is_current
-            and problem not in dismissed
-            and (problem.is_confirmed or problem.symptoms)
-        )
-        if its_group.incident or its_group.alerts or is_worth_one:
+        is_notable = problem in fresh and problem.is_current and (problem.is_confirmed or problem.symptoms)
+        if its_group.incident or its_group.alerts or (opens_the_rest and is_notable):
             its_group.problems.append(problem)
-    found = [one for one in dict.fromkeys(groups.values()) if one.problems and one is not own]
-    if not own.alerts and (heir := next((one for one in found if one.incident is None and one.alerts), None)):
-        found.remove(heir)
-        own.problems, own.alerts = [*own.problems, *heir.problems], heir.alerts
-    return [*(() if incident.causes else found), own]
+    elsewhere = [one for one in dict.fromkeys(groups.values()) if one.problems and one is not own]
+    if not own.alerts and (first_new := next((one for one in elsewhere if one.incident is None and one.alerts), None)):
+        elsewhere.remove(first_new)  # The incident that exists will do for it.
+        own.problems, own.alerts = first_new.problems, first_new.alerts
+    return [*(() if incident.causes else elsewhere), own]
+
+
+def _explains(problem: Problem, owner: Incident | None, alert: Alert, incident: Incident) -> bool:
+    if owner is None or owner is incident:
+        return problem.explains(alert)
+    if (
+        owner.resolved_at
+        and alert.status == "firing"
+        and not (alert.has_start and alert.starts_at <= owner.resolved_at + ALERT_LAG)
+    ):
+        return False
+    # An outside alert of this name and object may be there already, as the copy from another sender is.
+    return problem.explains(alert) or (not alert.is_own and any(alert.topic == one.topic for one in owner.alerts))
 
 
 def _owner_of(problem: Problem, incidents: Sequence[Incident]) -> Incident | None:
@@ -151,14 +156,4 @@ def _has_cause(incident: Incident, problem: Problem) -> bool:
     return any(
         (cause.kind, cause.culprit) in keys or not symptoms.isdisjoint(map(identity_of, cause.symptoms))
         for cause in incident.causes
-    )
-
-
-def _was_filed_with(alert: Alert, owner: Incident | None, incident: Incident) -> bool:
-    """Its incident has an outside alert of this name and object already, such as the copy from another sender."""
-    return (
-        not alert.is_own
-        and owner is not None
-        and owner is not incident
-        and any(alert.topic == one.topic for one in owner.alerts)
     )

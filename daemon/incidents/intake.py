@@ -38,6 +38,7 @@ class _Filing:
         self._store, self._debounce, self._now = store, debounce, now
         self._joinable = cache(partial(store.joinable, since=now - LATE_SECONDS))
         self._changes: dict[int, list[tuple[str, str]]] = defaultdict(list)
+        self._checked: set[int] = set()
 
     def file(self, alerts: Sequence[tuple[str, Alert]]) -> list[str]:
         targets = {
@@ -58,7 +59,10 @@ class _Filing:
         elif known.status == "resolved":
             # It is a new alert if it has no start to go by, or comes too late to be a copy.
             return known.incident if alert.has_start and self._now - known.heard_at <= LATE_SECONDS else None
-        elif known.incident_status == "resolved" and not alert.is_own:
+        elif known.incident_status in ("healthy", "failed") and not alert.has_start:
+            return known.incident if self._now - known.heard_at <= LATE_SECONDS else None
+        elif known.incident_status == "resolved" and not alert.is_own and known.incident not in self._checked:
+            self._checked.add(known.incident)
             self._reopen_if_outlasted(known, alert)
         return known.incident
 

@@ -105,9 +105,10 @@ class Dispatcher:
         heading, incident.muted = "Still open" if incident.muted else "Incident", None
         updates = _updates(incident)
         due = {update for update, at in updates.items() if at is None or at <= now}
+        is_active = incident.status in ("unexplained", "failed") or any(cause.is_active for cause in incident.causes)
         for destination, known in sent.items():
             is_wanted = SEVERITY_ORDER.index(incident.severity) >= SEVERITY_ORDER.index(destination.severity)
-            if is_wanted and due - known:
+            if is_wanted and due - known and (END not in known or is_active):
                 send(destination, due - known, "Update" if known - {END} else heading)
         return min((at for at in updates.values() if at and at > now), default=None)
 
@@ -116,9 +117,14 @@ def _updates(incident: Incident) -> dict[str, datetime | None]:
     """All that is worth a message, by the key under which its delivery is stored. A time is when it is due."""
     lifecycle, counts = incident.lifecycle, Counter[str]()
     causes = [f"cause {number}" for number in lifecycle.findings if number not in lifecycle.rejections]
+    recurrences = [f"cause {number} again {times}" for number, times in lifecycle.recurrences.items() if times]
+    # In a storm, an incident with no cause holds alerts of many names.
+    alerts = (
+        [] if causes else [f"alert {alert.name}" for alert in incident.alerts if alert.name != incident.alerts[0].name]
+    )
     unexplained = ["no cause"] if not causes or lifecycle.verdict == "unexplained" else []
     critical = ["critical"] if incident.severity == "critical" else []
-    updates: dict[str, datetime | None] = dict.fromkeys([*causes, *unexplained, *critical])
+    updates: dict[str, datetime | None] = dict.fromkeys([*causes, *recurrences, *alerts, *unexplained, *critical])
     for result in (result for result in lifecycle.results if result.outcome != "refused"):
         counts[key := f"fix {result.fix} {result.outcome}"] += 1
         again = f" {counts[key]}" if counts[key] > 1 else ""

@@ -177,12 +177,14 @@ class FixRun:
             return " No other statement could be compared."
         return ""
 
-    def undo(self, reason: str, by: str = PGMEDIC) -> None:
+    def undo(self, reason: str, requested_by: str | None = None) -> None:
         """One that is interrupted stays on record as under way, for `recover` to finish."""
         fix, is_part_of_run = self.fix, self.fix.outcome == "applying"
-        fix.is_undone_on_request = by != PGMEDIC
+        fix.is_undone_on_request = requested_by is not None
         try:
-            self._roll_back(reason, None if is_part_of_run else fix.event("undo", self.number, by=by))
+            self._roll_back(
+                reason, None if is_part_of_run else fix.event("undo", self.number, by=requested_by or PGMEDIC)
+            )
         except Refused as refusal:
             fix.undoing = None
             result = fix.event("result", self.number, outcome="refused", text=f"It was not undone. {refusal}")

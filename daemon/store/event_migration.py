@@ -22,6 +22,15 @@ _TABLES = (
     "CREATE INDEX events_by_incident ON events (incident, is_alert)",
     "CREATE TABLE merged (id INTEGER PRIMARY KEY, incident INTEGER NOT NULL REFERENCES incidents)",
 )
+_WERE_OTHER = (
+    "slow_function", "inefficient_index", "wasted_space", "lock_contention", "sync_replication_wait",
+    "connection_churn", "manual_checkpoints", "sequence_out_of_sync", "edited_value", "lost_rows", "format_drift",
+    "wrong_expression",
+)  # fmt: skip
+# A cause that was rejected as `other` stays rejected under the kind that it has now.
+_CARRY_REJECTIONS = """
+    INSERT OR IGNORE INTO causes SELECT target, ? || substr(signature, length('other') + 1), incident, rejection
+    FROM causes WHERE signature LIKE 'other %' AND rejection IS NOT NULL"""
 _FROM_JOURNAL = {"approved": "approval", "undo asked": "undo"}
 _OUTCOMES = ("verified", "unchanged", "undone", "unmeasurable", "refused", "failed")
 
@@ -39,6 +48,7 @@ def add_events(db: sqlite3.Connection) -> None:
         for (number,) in db.execute("SELECT id FROM incidents").fetchall():
             with suppress(ValueError, KeyError, TypeError):  # A damaged record is reported when it is read.
                 _migrate(db, number)
+        db.executemany(_CARRY_REJECTIONS, [(kind,) for kind in _WERE_OTHER])
 
 
 def _migrate(db: sqlite3.Connection, number: int) -> None:

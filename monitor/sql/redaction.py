@@ -62,7 +62,7 @@ def _without_passwords(sql: str) -> str:
             edits.append((token.start, token.end, "'***'"))
         elif is_value or token.kind is Kind.COMMENT:
             edits.append((token.start, token.end, _masked_inside(token)))
-        if token.kind is not Kind.COMMENT and token.word != "=":
+        if token.kind is not Kind.COMMENT and token.text not in ("=", "N", "n"):  # N'…' is scanned as two tokens.
             previous = token.name.lower()
     return spliced(sql, edits)
 

@@ -137,6 +137,17 @@ def test_an_incident_keeps_whatever_state_format_1_left_it_in(tmp_path, status, 
         assert store.queue.has("2") == (status in ("queued", "diagnosing"))
 
 
+def test_a_cause_that_was_rejected_as_other_stays_rejected_under_its_new_kind(tmp_path):
+    restored(HERE / "incidents-1.sql", tmp_path, "SELECT 1")
+    with closing(sqlite3.connect(tmp_path / "incidents.db")) as file, file:
+        file.execute("INSERT INTO causes VALUES ('prod', 'other shop column:public.rates.vat', 3, 'On purpose (ann)')")
+
+    with closing(IncidentStore(tmp_path)) as store:
+        precedent = store.precedent(store.get("4"), "edited_value shop column:public.rates.vat")
+
+    assert precedent.rejection == "On purpose (ann), in incident 3"
+
+
 def test_a_repair_that_format_1_stored_can_still_be_undone(new_database, state_dir, open_runtime):
     db = new_database("shop")
     db.run(f"{shop.BUILD}; {shop.IN_CENTS}")

@@ -92,6 +92,28 @@ def test_only_news_is_told(store, receiver):
     assert [title.split()[0] for title in chat.titles] == ["Incident", "Update", "Resolved", "Incident", "Update"]
 
 
+def test_a_cause_that_comes_back_is_notified_and_one_that_stays_ended_is_not(store, receiver):
+    notifier = Notifier(store, (chat := receiver()).url)
+    number, diagnosed = notifier.incident(), Event(type="diagnosis", outcome="diagnosed")
+    ended, found = Event(type="cause_end", cause=1), Event(type="finding", cause=1, outcome="confirmed")
+
+    for events in ([], [ended, found], [END], [Event(type="requeue"), diagnosed]):
+        store.record(number, *events)
+        notifier.work()
+
+    assert [title.split()[0] for title in chat.titles] == ["Incident", "Update", "Resolved"]
+
+
+def test_a_new_name_in_a_storms_shared_incident_is_notified(store, receiver):
+    notifier = Notifier(store, (chat := receiver()).url)
+    for name in [*(f"Alert{number}" for number in range(11)), "BackupFailed"]:
+        conclude(store, send(store, name), verdict="unexplained")
+        notifier.work()
+
+    assert [title.split()[0] for title in chat.titles] == [*["Incident"] * 11, "Update"]
+    assert "newest first: BackupFailed, Alert10." in chat.bodies[-1]["message"]
+
+
 def test_a_storm_that_keeps_the_diagnosis_busy_does_not_put_the_page_off_for_long(store, receiver):
     notifier = Notifier(store, (chat := receiver()).url)
     store.queue.add(notifier.incident(), 0, 0)

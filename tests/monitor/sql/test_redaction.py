@@ -81,3 +81,7 @@ def test_a_statement_loses_its_passwords_and_keeps_its_form(sql, kept):
 def test_a_runbooks_secret_is_masked(line):
     assert "hunter2" not in document_without_secrets(line)
     assert document_without_secrets("The password is rotated daily.") == "The password is rotated daily."
+
+
+def test_a_password_in_a_national_character_literal_is_masked():
+    assert sql_without_passwords("UPDATE users SET password = N'hunter2'") == "UPDATE users SET password = N'***'"
