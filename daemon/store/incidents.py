@@ -269,13 +269,14 @@ class IncidentStore:
         return self._incidents(found, (limit,))
 
     def _incidents(self, query: str, parameters: tuple[object, ...], *, is_sampled: bool = True) -> list[Incident]:
-        """One that is damaged, or was pruned meanwhile, does not hide the rest."""
+        """One that is damaged, or was pruned or merged meanwhile, does not hide the rest."""
         with self.file.read() as db:
             ids = db.execute(query, parameters).fetchall()
         found = []
         for (number,) in ids:
             with suppress(StoreDamaged, NotFound):
-                found.append(self._load(str(number), is_sampled=is_sampled))
+                if (incident := self._load(str(number), is_sampled=is_sampled)).id == str(number):
+                    found.append(incident)
         return found
 
     def incident_of(self, target: str, alert: Alert) -> Incident | None:

@@ -211,7 +211,8 @@ class ServiceProcess(ExitStack):
 
 def _as_one(incidents: list[Incident]) -> Incident:
     """Faults that are played together get an incident each, and are scored together."""
-    first, *others = [one for one in incidents if one.causes] or incidents[:1]
+    diagnosed = sorted((one for one in incidents if one.causes), key=lambda one: one.causes[0].certainty != "confirmed")
+    first, *others = diagnosed or incidents[:1]
     causes = [cause for one in (first, *others) for cause in one.causes]
     inspected = dict.fromkeys(artifact for one in (first, *others) for artifact in one.inspected)
     return first.model_copy(update={"causes": causes, "inspected": list(inspected)})
