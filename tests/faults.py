@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from tests.harness import wait_for
 
+# Parallel workers would only take the cores from the other tests.
 ORDERS = """
-    CREATE TABLE orders (id int PRIMARY KEY, customer int, note text);
+    CREATE TABLE orders (id int PRIMARY KEY, customer int, note text) WITH (parallel_workers = 0);
     INSERT INTO orders SELECT n, n % 20000, md5(n::text) FROM generate_series(1, 200000) n;
     ANALYZE orders"""
 
@@ -23,13 +24,19 @@ BATCH_JOIN = "SELECT count(*) FROM shipments h JOIN scans s USING (code) WHERE h
 
 def missing_index(db):
     db.run(ORDERS)
-    return db.load("SELECT * FROM orders WHERE customer = %s", lambda chance: [chance.randrange(20000)], clients=1)
+    return _look_up_customers(db)
+
+
+def _look_up_customers(db):
+    return db.load(
+        "SELECT * FROM orders WHERE customer = %s", lambda chance: [chance.randrange(20000)], clients=1, pause=0.008
+    )
 
 
 def invalid_index(db):
     db.run(f"{ORDERS}; CREATE INDEX by_customer ON orders (customer)")
     db.run("UPDATE pg_index SET indisvalid = false WHERE indexrelid = 'by_customer'::regclass", role="postgres")
-    return db.load("SELECT * FROM orders WHERE customer = %s", lambda chance: [chance.randrange(20000)], clients=1)
+    return _look_up_customers(db)
 
 
 def redundant_indexes(db):

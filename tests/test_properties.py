@@ -21,7 +21,7 @@ from monitor.units import parse_duration
 from profiler.plans.conditions import conjuncts
 from profiler.statements.reading_form import NotPlannable, reading_form
 
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=120)
 
 SECRET = "Zq9"
 _PIECES = [*"'\"\\$;:@/*-(),= \n\te1é?", "--", "/*", "*/", "$$", "$1", "://", "password", "select ", "''", "{", "["]

@@ -17,12 +17,6 @@ NEARLY_SPENT = "CREATE TABLE tickets (id serial PRIMARY KEY); SELECT setval('tic
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 
 
-@pytest.fixture(autouse=True)
-def collectors_never_pause(monkeypatch):
-    """On a busy machine, the catalog would otherwise be read only about once a minute."""
-    monkeypatch.setattr("monitor.watcher.LONGEST_PAUSE_SECONDS", 0)
-
-
 def kinds(incident):
     return [cause.kind for cause in incident.causes]
 
@@ -35,13 +29,12 @@ def post(service, name, **labels):
 
 
 def test_unrelated_problems_get_an_incident_each_and_each_ends_by_itself(db, start_service, receiver):
-    db.run(shop.BUILD)
-    chat, monitor = receiver(), QUICK["monitor"] | {"catalog_interval": 1}
-    checks = {"checks": [{"name": "matches_bank", "sql": shop.MATCHES_BANK, "every": 1}]}
-    service = start_service(db, **QUICK | {"monitor": monitor}, target=checks, notifications=[{"url": chat.url}])
+    db.run(f"{shop.BUILD}; {NEARLY_SPENT}")
+    chat, checks = receiver(), {"checks": [{"name": "matches_bank", "sql": shop.MATCHES_BANK, "every": 1}]}
+    service = start_service(db, **QUICK, target=checks, notifications=[{"url": chat.url}])
     faults.lock_queue(db)
     lock = service.wait_for_cause("blocking_session")
-    db.run(f"{shop.IN_CENTS}; {NEARLY_SPENT}")
+    db.run(shop.IN_CENTS)
     data, sequence = map(service.wait_for_cause, ("unit_drift", "sequence_exhaustion"))
 
     explained = [post(service, name).id for name in ("PostgresqlTooManyLocks", "HighLatency", "SequenceExhaustion")]
@@ -74,8 +67,9 @@ def test_unrelated_problems_get_an_incident_each_and_each_ends_by_itself(db, sta
 
 
 def test_a_cause_with_no_fix_ends_with_its_symptom_and_the_next_problem_is_notified_as_itself(
-    db, start_service, receiver
+    db, start_service, receiver, monkeypatch
 ):
+    monkeypatch.setattr("monitor.watcher.LONGEST_PAUSE_SECONDS", 0)  # Or a busy machine reads sequences once a minute.
     chat, monitor = receiver(), QUICK["monitor"] | {"catalog_interval": 1}
     db.run(NEARLY_SPENT)
     service = start_service(db, **QUICK | {"monitor": monitor}, notifications=[{"url": chat.url}])

@@ -55,9 +55,10 @@ def test_an_approval_of_another_offer_or_cause_is_refused(db, open_runtime):
     ],
 )
 def test_an_index_is_not_built_once_the_table_has_changed(db, open_runtime, change, reason):
-    faults.missing_index(db)
+    load = faults.missing_index(db)
     runtime = open_runtime(db)
     incident = diagnose(runtime)
+    load.stop()
     db.run(change)
 
     fix = fix_of(act(runtime, "approve", incident))

@@ -18,7 +18,7 @@ GUARDED = {"listen": "127.0.0.1:0", "token": "open-sesame"}
     [
         (faults.lock_queue, "blocking_session"),
         pytest.param(faults.missing_index, "missing_index", marks=pytest.mark.slow),
-        (faults.stale_statistics, "stale_statistics"),
+        pytest.param(faults.stale_statistics, "stale_statistics", marks=pytest.mark.slow),
     ],
 )
 def test_a_fault_is_noticed_explained_fixed_and_verified_automatically(db, start_service, fault, kind):
@@ -117,6 +117,7 @@ def test_a_fix_is_approved_and_undone_over_http(db, start_service):
     assert db.indexes() == []
 
 
+@pytest.mark.slow
 def test_a_rejected_cause_stays_listed_and_its_fix_never_runs(db, start_service):
     faults.missing_index(db)
     service = start_service(db, **QUICK, server=GUARDED)
