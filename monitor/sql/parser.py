@@ -10,7 +10,8 @@ from typing import Any, cast
 from monitor.errors import CannotSee
 from monitor.sql.server_messages import known_parts
 
-MAX_LENGTH = 500_000
+MAX_LENGTH = 1_100_000
+"""Room for the longest data check, inside the query that counts its rows."""
 MAX_OPERATORS = 15_000
 """Each can make the tree one level deeper, and the parser's C code overflows its stack on a deep enough tree."""
 _FLAT_TOKENS = {"IDENT", "SCONST", "ICONST", "FCONST", "PARAM", "AS", "AND", "OR", "ASCII_41", "ASCII_44", "ASCII_46"}

@@ -14,10 +14,10 @@ _STANDINGS = {
 _RANKS = {"agent": "Agent", "rank": "Rank", "rank_stability": "Keeps it", "best_rank": "Best", "worst_rank": "Worst"}
 _GROUNDING = {
     "agent": "Agent", "lg": "LG", "cur": "CUR", "er": "ER", "ep": "EP", "ef1": "EF1", "read": "Read half the path",
-    "rc1_read": "RC@1 there", "unread": "Read less", "rc1_unread": "RC@1 there",
+    "rc1_read": "RC@1 of those", "unread": "Read under half", "rc1_unread": "RC@1 of those",
 }  # fmt: skip
 _COSTS = {
-    "agent": "Agent", "acc": "Acc", "acc_several": "Acc, several", "fix": "Fix", "healed": "Healed",
+    "agent": "Agent", "acc": "Acc", "acc_several": "Acc with several faults", "fix": "Fix", "healed": "Healed",
     "false_verified": "False verified", "seconds": "Seconds", "tool_calls": "Tool calls", "tokens": "Tokens",
 }  # fmt: skip
 _PIPELINE = {
@@ -65,7 +65,7 @@ def tables_of(board: Mapping[str, Any]) -> list[Table]:
     by_hops = [row | {"hops": "all"} if row["hops"] is None else row for row in board["pipeline"]]
     tables = [
         table_of("Standings", _STANDINGS, rows, sizes.format(**rows[0]) + _made_with(board["run"])),
-        table_of("Rank stability", _RANKS, rows if len(rows) > 1 else [], "When the environments are drawn again."),
+        table_of("Rank stability", _RANKS, rows if len(rows) > 1 else [], "Ranks in resamples of the environments."),
         table_of("Accuracy against grounding", _GROUNDING, rows),
         table_of("Fixes and cost", _COSTS, rows),
         table_of("Self-play", _ROUNDS, board["rounds"]),

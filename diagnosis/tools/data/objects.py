@@ -31,16 +31,15 @@ class Examination(Observation):
         return frozenset([Sign.SUSPECTED, *(one.flaw for one in self.suspicions)] if self.suspicions else [])
 
 
-def saw_relation(context: ToolContext, lineage: Lineage, relation: str, columns: list[str]) -> None:
-    """Records the relation as inspected, with the sources of these columns."""
+def saw_relation(context: ToolContext, lineage: Lineage, relation: str) -> None:
+    """Records the relation as inspected, with its inputs."""
     own, step = lineage.artifact(relation), lineage.step(relation)
     context.saw(own)
     for one in lineage.steps(relation):
         context.saw(one.artifact)
-    if step:
-        sources = sorted({lineage.column_name(ref) for column in columns for ref in step.sources.get(column, ())})
-        more = ", …" if len(sources) > 4 else ""
-        context.saw(step.artifact, f"It reads {', '.join(sources[:4] or step.inputs[:4])}{more}.")
+    if step and step.inputs:
+        more = ", and more" if len(step.inputs) > 4 else ""
+        context.saw(step.artifact, f"It reads {', '.join(step.inputs[:4])}{more}.")
 
 
 def _raised(pipeline: Pipeline, artifact: Artifact, suspicions: list[Suspicion]) -> Examination:
@@ -82,5 +81,5 @@ def inspect(context: ToolContext, relation: Artifact) -> Examination:
         newest = pipeline.snapshots.get("newest", name)
         if newest and newest.profile and any(anomaly.column is None for anomaly in newest.profile.oddities):
             found += [one for one in pipeline.anomalies(name) if one.column is None]
-        saw_relation(context, lineage, name, pipeline.wanted(name))
+        saw_relation(context, lineage, name)
         return _raised(pipeline, relation, found)

@@ -66,7 +66,7 @@ def reconcile(context: ToolContext, relation: Artifact) -> Reconciliation:
     its joins drop or multiply rows."""
     with context.pipeline(relation) as pipeline:
         lineage, wanted, balance = pipeline.lineage, pipeline.wanted(relation.name), None
-        saw_relation(context, lineage, relation.name, wanted)
+        saw_relation(context, lineage, relation.name)
         if (editable := pipeline.editable(relation.name)) is None:
             return Reconciliation(relation, (), None)
         joins = measure_joins(lineage, editable.parsed)
@@ -96,7 +96,7 @@ def recompute(context: ToolContext, relation: Artifact) -> Trials:
     make the checks pass."""
     with context.pipeline(relation) as pipeline:
         lineage, rebuild = pipeline.lineage, pipeline.substituter.rebuild_of(relation.name)
-        saw_relation(context, lineage, relation.name, pipeline.wanted(relation.name))
+        saw_relation(context, lineage, relation.name)
         difference = compare(lineage, rebuild, lineage.target.data.check_timeout) if rebuild else None
         found = _drift(lineage, rebuild, difference) if rebuild and difference else None
         return run_trials(context, pipeline, relation, [found] if found else [])

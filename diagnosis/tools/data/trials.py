@@ -117,7 +117,7 @@ def run_trials(context: ToolContext, pipeline: Pipeline, subject: Artifact, susp
             link_upstream(context, pipeline, symptom, carrying := symptom.upstream.carrying(suspicion.relation))
             context.saw(symptom.artifact)
             for name in carrying:
-                saw_relation(context, pipeline.lineage, name, symptom.upstream.columns_of(name))
+                saw_relation(context, pipeline.lineage, name)
         if trial.best_proof > Proof.NONE and (explanation := _explanation(context, pipeline, trial)):
             explanations.append(explanation)
     return Trials(subject, tuple(tried), tuple(explanations), 0)

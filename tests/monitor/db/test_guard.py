@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from pydantic import SecretStr
 
 from monitor.artifacts import Artifact, ArtifactType
+from monitor.config import MAX_CHECK_LENGTH
 from monitor.data.checks import Check, run_check
 from monitor.data.reader import DataReader
 from monitor.db.catalog import read_table
@@ -237,6 +238,12 @@ def test_only_what_is_known_passes(db, server_as):
 
     assert [query[:50] for query, reason in refused.items() if reason not in (refusal(server, query) or "")] == []
     assert [refusal(server, query, Purpose.RUN) for query in allowed] == [None] * len(allowed)
+
+
+def test_the_longest_check_that_the_configuration_allows_runs(db, server_as):
+    check = Check("c", db.name, "SELECT '".ljust(MAX_CHECK_LENGTH - 1, "x") + "'", 30)
+
+    assert run_check(DataReader(server_as("pgmedic"), db.name), check).verdict == "failed"
 
 
 def test_a_superusers_check_makes_no_slot(db, server_as):

@@ -62,8 +62,8 @@ class Agency:
             raise DidNotHold("A check fails on the healthy pipeline.")
 
     def _unrecorded(self) -> Connection:
-        """As the application, but out of pg_stat_statements, where a definition's text would tell what changed."""
-        options = f"-c pg_stat_statements.track=none -c role={APPLICATION_ROLE}"
+        """As the application, but unseen: a definition's text would tell what changed."""
+        options = f"-c pg_stat_statements.track=none -c track_activities=off -c role={APPLICATION_ROLE}"
         return self.stage.cluster.connect(self.stage.database, options=options)
 
     def _application(self) -> Connection:

@@ -67,8 +67,9 @@ class Warehouse:
         return self.stage.cluster.connect(self.stage.database, APPLICATION_ROLE)
 
     def _observer(self) -> Connection:
-        """The benchmark's own statements stay out of pg_stat_statements."""
-        return self.stage.cluster.connect(self.stage.database, options="-c pg_stat_statements.track=none")
+        """The benchmark's own statements stay out of pg_stat_statements and the session samples."""
+        options = "-c pg_stat_statements.track=none -c track_activities=off"
+        return self.stage.cluster.connect(self.stage.database, options=options)
 
     def catch_up(
         self,
