@@ -12,6 +12,21 @@ from monitor.alerting.rules import DEFAULT_RULES, Rule
 from monitor.signals import DATA_METRICS, Metric, Sign
 
 _GENERATED = "`make docs` writes this page from the code."
+_VARIANTS = {
+    "bad_setting:timeout": "The setting is `statement_timeout` or `lock_timeout`",
+    "checkpoint_storm:ample_max_wal_size": "`max_wal_size` is at least 1 GB, and a quarter of `shared_buffers`",
+    "connection_exhaustion:busy": "At least a third of the client's connections are running a query",
+    "disk_full:wal": "WAL takes at least a quarter of the used space",
+    "error_storm:…": "The repeated error is the one named, such as `lock_timeout`",
+    "other:costly_statement": "One query keeps the server busy",
+    "other:lock_wait": "Most sessions are in one wait event of the type `Lock`",
+    "other:wait": "Most sessions are in one wait event of any other type",
+    "plan_regression:proved": "The earlier plan was recorded, and used indexes that still exist",
+    "server_down:no_space": "The log says that the disk filled up",
+    "slow_function:dominant": "The query takes many times longer than its plan accounts for",
+    "temp_spill:low_work_mem": "`work_mem` is below PostgreSQL's default",
+    "type_mismatch:proved": "The column has an index, and the cast was seen in the plan, and not only inferred",
+}
 
 
 def _table(headings: list[str], rows: list[list[str]]) -> list[str]:
@@ -24,6 +39,7 @@ def _cause_row(kind: CauseKind) -> list[str]:
     signals |= set(DATA_METRICS) if Sign.DOUBTED in signals else set()
     return [
         f"`{kind.name}`",
+        "" if kind.is_last_resort else f"`{kind.topic}`",
         f"{kind.summary} {kind.chunk.content}",
         ", ".join(rule.name for rule in DEFAULT_RULES if rule.metric in signals),
         ", ".join(dict.fromkeys(f"`{step.tool}`" for step in kind.chunk.steps)),
@@ -45,15 +61,20 @@ def causes_page() -> str:
             "incidents",
             f"that fit no kind. {_GENERATED}",
             "",
-            *_table(["Kind", "What it is", "[Rules](rules.md)", "Tools"], list(map(_cause_row, kinds))),
+            *_table(["Kind", "Topic", "What it is", "[Rules](rules.md)", "Tools"], list(map(_cause_row, kinds))),
             "",
             "## Which cause explains which",
             "",
             "When a confirmed cause explains another finding, only the cause is reported. `kind:variant` is one "
             "form of a",
-            "kind, and `topic/*` is every kind of a topic. Kinds that no row relates are reported side by side.",
+            "kind (see [Variants](#variants)), and `topic/*` is every kind with that Topic in the table above.",
+            "Kinds that no row relates are reported side by side.",
             "",
             *_table(["Cause", "Explains", "Where", "Why"], list(map(_precedence_row, TABLE))),
+            "",
+            "## Variants",
+            "",
+            *_table(["Variant", "When"], [[f"`{name}`", when] for name, when in _VARIANTS.items()]),
             "",
         ]
     )
@@ -72,11 +93,14 @@ def rules_page() -> str:
             "",
             f"[Configuration](configuration.md#rules) says how to change or add a rule. {_GENERATED}",
             "",
-            *_table(["Rule", "Holds when", "For", "Severity"], list(map(_rule_row, DEFAULT_RULES))),
+            *_table(["Rule", "Threshold", "For", "Severity"], list(map(_rule_row, DEFAULT_RULES))),
             "",
-            "A threshold for each 16 cores is not lowered on a smaller server. Where the host cannot be seen, pgmedic",
-            "assumes one core for each GB of `shared_buffers`, and at least 16. An `above` that you set is "
-            "never scaled.",
+            'A threshold "for each 16 cores" grows on a larger server: at 64 cores it is four times as high. It never',
+            "shrinks on a smaller one. Where the host cannot be seen, pgmedic assumes",
+            "one core for each GB of `shared_buffers`, and at least 16. An `above` that you set is never scaled.",
+            "",
+            "Freezing is overdue at 1.5 times `autovacuum_freeze_max_age`, or its multixact counterpart. Where that is",
+            "over 1 billion, it is overdue at 1 billion or at 80% of the setting, whichever is higher.",
             "",
             "`/metrics` has each metric under the prefix `pgmedic_`. Rules name it without the prefix.",
             "",

@@ -43,10 +43,10 @@ class Metric(StrEnum):
 
     STATEMENTS = "statements_per_second", "Statements finished", 100
     STATEMENT_LOAD = "statement_load", "Seconds spent in statements each second", 0.5
-    SLOW_STATEMENT_LOAD = "slow_statement_load", "Execution time per second of one slow query", 0.1
+    SLOW_STATEMENT_LOAD = "slow_statement_load", "Seconds spent each second in one slow query", 0.1
     ROW_WAITERS = "row_lock_waiters", "Sessions waiting for row locks on hot rows", 1
     COMMIT_WAITERS = "commit_waiters", "Sessions waiting for the WAL flush to commit tiny transactions", 1
-    STALLED_SESSIONS = "stalled_sessions", "Sessions in any other wait event that dominates the server", 1
+    STALLED_SESSIONS = "stalled_sessions", "Sessions stuck on a wait event that dominates the server", 1
     WRITE_FLOOD = "write_flood_sessions", "Sessions whose inserts or deletes slow down other work", 1
     LOOPED_CALLS = "looped_calls_per_second", "Calls of an N+1 query, run once for each row of another", 100
     BUFFER_TURNOVER = "buffer_turnovers_per_second", "Times that small queries refill shared_buffers", 0.5
@@ -60,7 +60,7 @@ class Metric(StrEnum):
     UNUSED_INDEX_WRITES = "unused_index_writes_per_second", "Entries written to duplicate or unused indexes", 5000
     INVALID_INDEXES = "invalid_indexes", "1 for an invalid index that is not being built", 0.5
     SEQUENCE_USED = "sequence_used_ratio", "Share used of a sequence's range, or of its narrowest column's", 0.1
-    FREEZE_OVERDUE = "freeze_overdue_ratio", "Oldest unfrozen XID's age, divided by its overdue age", 0.2
+    FREEZE_OVERDUE = "freeze_overdue_ratio", "Oldest XID's age, as a share of the age when freezing is overdue", 0.2
 
     WAL_BYTES = "wal_bytes_per_second", "WAL written, or replayed on a standby", 2**20
     TIMED_CHECKPOINTS = "timed_checkpoints_per_second", "Checkpoints started by checkpoint_timeout", 0.2

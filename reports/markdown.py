@@ -8,6 +8,7 @@ import jinja2
 
 from monitor import units
 from monitor.signals import Metric
+from profiler.graph.artifact_graph import Edge
 from reports.charts import as_text_lines, charts_of
 from reports.escaping import Markdown, as_block, as_code, as_mermaid_label, as_sql_block, as_text
 from reports.incident import CauseRecord, FixRecord, Incident, SearchNode
@@ -23,12 +24,24 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     keep_trailing_newline=True,
 )
+# Each is read from the earlier step of the evidence to the later one.
+_EDGE_WORDS: dict[str, str] = {
+    Edge.MENTIONS: "leads to",
+    Edge.READS: "uses",
+    Edge.DERIVES_FROM: "traces back to",
+    Edge.INDEXES: "has the index",
+    Edge.CONSTRAINS: "is constrained by",
+    Edge.BLOCKS: "is blocked by",
+    Edge.HOLDS_BACK: "is held back by",
+    Edge.GOVERNS: "depends on",
+}
 FORMATS = {
     "duration": units.duration,
     "number": units.number,
     "percent": units.percent,
     "size": units.size,
     "counted": units.counted,
+    "edge": lambda edge: _EDGE_WORDS.get(edge, edge),
     "clock": lambda moment: f"{moment.astimezone(UTC):%H:%M:%S} UTC",
     "moment": lambda moment: f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC",
 }
@@ -66,7 +79,7 @@ def title_of(incident: Incident) -> str:
         return f"No symptom found on {incident.target}"
     if not symptoms and not alerts and not incident.user_report:
         return f"No symptom found on {incident.target}, but not all of it could be measured"
-    return f"{subject}, and the cause was not found"
+    return f"{subject}: the cause was not found"
 
 
 def render_report(incident: Incident, now: datetime | None = None) -> str:
@@ -113,7 +126,7 @@ def render_part(
 def _diagram(cause: CauseRecord) -> Iterator[str]:
     yield "flowchart TD"
     for place, step in enumerate(cause.evidence_steps):
-        edge = f'|"{as_mermaid_label(step.edge)}"|' if step.edge else ""
+        edge = f'|"{as_mermaid_label(_EDGE_WORDS.get(step.edge, step.edge))}"|' if step.edge else ""
         yield f"""  {f"n{place - 1} -->{edge} " if place else ""}n{place}["{as_mermaid_label(step.artifact)}"]"""
 
 

@@ -13,7 +13,7 @@ MAX_TEXT_LENGTH = 500
 _SENTENCES = {
     "requeue": "Reopened",
     "diagnosis_start": "The diagnosis started",
-    "diagnosis": "The diagnosis ended ({outcome})",
+    "diagnosis": "The diagnosis finished, with the status {outcome}",
     "finding": "Cause {cause} was found ({outcome}): {title}",
     "cause_end": "Cause {cause} ended",
     "approval": "Approved by {by}: {title}",

@@ -57,7 +57,7 @@ class Fix:
         if self.risk == "manual":
             return self
         return replace(
-            self, risk="manual", cost=f"{self.cost} Check it first: pgmedic does not run it, since {reason}."
+            self, risk="manual", cost=f"{self.cost} Review the SQL first: pgmedic does not run it, because {reason}."
         )
 
 

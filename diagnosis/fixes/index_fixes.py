@@ -13,7 +13,7 @@ from profiler.plans.index_design import IndexDesign
 
 MAX_NAME_BYTES = 63
 OUR_INDEX_NAME = re.compile(r"_[0-9a-f]{4}_idx$")
-BLOCKING_BUILD = "build it without CONCURRENTLY; that blocks writes until it is done."
+BLOCKING_BUILD = "build the index without CONCURRENTLY; that blocks writes until it is done."
 
 
 def index_fix(design: IndexDesign, table: Table, database: str, search_path: str) -> Fix:

@@ -23,7 +23,7 @@ def with_certainty(finding: Finding, evidence: Sequence[Artifact], observations:
         return _suspected(finding, "Its fix was tried, and did not help.")
     if changed := sorted(set(_changed_since_the_window(finding, evidence, observations))):
         return _suspected(
-            finding, f"This is based on the catalog as it is now, and {changed[0]} has changed since then."
+            finding, f"{changed[0]} changed after the period examined, so it may have been different at the time."
         )
     if finding.is_confirmed and finding.planned_work and not _matches_measured_time(finding.planned_work):
         return _suspected(finding, "This is based on the planner's estimate, which does not match the measured time.")

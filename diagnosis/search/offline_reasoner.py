@@ -44,11 +44,9 @@ class OfflineReasoner:
         if node.entry is None or node.entry.observation is None:
             return False, "It could not be inspected."
         if node.causes_found:
-            return True, "This completes the test of a cause."
-        if signs := node.entry.observation.signs.union(
-            *map(situation.observations.inputs.graph.signs, node.entry.revealed)
-        ):
-            return True, f"Worth following: {', '.join(sign.replace('_', ' ') for sign in sorted(signs))}."
+            return True, "It points to a possible cause."
+        if node.entry.observation.signs.union(*map(situation.observations.inputs.graph.signs, node.entry.revealed)):
+            return True, "It gave a lead to follow."
         if node.source:
             return True, "A document asks for it."
         return False, "Nothing here explains the symptom."
@@ -71,7 +69,7 @@ class OfflineReasoner:
 
     def cross_review(self, situation: Situation, causes: Sequence[Cause], candidates: Sequence[Candidate]) -> Critique:
         choices = self.next_moves(situation, candidates)
-        return Critique(f"Not yet ruled out. {choices[0].reason}".strip() if choices else "", choices)
+        return Critique(f"It asked for one more check. {choices[0].reason}".strip() if choices else "", choices)
 
     def review(self, situation: Situation) -> Review:
         if situation.causes:
@@ -96,4 +94,4 @@ class OfflineReasoner:
 def _summary_of(situation: Situation, last: Node) -> str:
     calls = [node for node in situation.root.walk() if node.entry and node.expert == last.expert]
     decisive = [node.entry.summary for node in calls if node.entry and node.causes_found]
-    return f"{units.counted(len(calls), 'call')}. {decisive[-1] if decisive else 'None completed the test of a cause.'}"
+    return f"{units.counted(len(calls), 'call')}. {decisive[-1] if decisive else 'It found no cause.'}"

@@ -93,7 +93,7 @@ class SearchState:
         victims = self.victims()
         for node in self.root.walk() if victims else ():
             if node.is_pending and node.move and node.move.artifact in victims and not node.source:
-                node.pruned, node.reflection = True, f"Not run: it is a victim of {victims[node.move.artifact].id}."
+                node.pruned, node.reflection = True, f"Not run: {victims[node.move.artifact].id} already explains it."
 
     def ask(self, question: Callable[[Reasoner], Answer]) -> tuple[Answer, str]:
         """Also returns the name of the reasoner that answered."""

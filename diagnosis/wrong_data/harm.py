@@ -55,11 +55,11 @@ def harm_of(pipeline: Pipeline, trial: Trial, symptom: DataSymptom, bad_rows: tu
         else f"the rows of {output.name}"
     )
     sign = {
-        "check": f"Check {symptom.check.name} "
-        + (f"returns {units.counted(symptom.result.rows, 'row')}." if symptom.result.rows else "cannot run."),
+        "check": f"The check {symptom.check.name} "
+        + (f"returns {units.counted(symptom.result.rows, 'failing row')}." if symptom.result.rows else "cannot run."),
         "report": "A user has reported it.",
     }.get(symptom.origin, "A statement that reads it fails.")
-    extent = [f"{units.counted(bad_rows[0], 'row')} of {relation}."] if bad_rows else []
+    extent = [f"{units.counted(bad_rows[0], 'affected row')} in {relation}."] if bad_rows else []
     readers: list[str] = []
     with suppress(CannotSee):
         # The output's totals take two more runs like the check's own, of which the substituted one is slower.
@@ -133,6 +133,8 @@ def _since(pipeline: Pipeline, trial: Trial, bad_rows: tuple[int, str | None] | 
     ):
         moment = f"{datetime.fromtimestamp(healthy.at, UTC):%Y-%m-%d %H:%M:%S} UTC"
         said.append(
-            f"It was last seen healthy at {moment}." if first else f"after {moment}, when it was last seen healthy."
+            f"It was last seen healthy at {moment}."
+            if first
+            else f"some time after {moment}, when it was last seen healthy."
         )
     return " ".join(said) or "not known, because no snapshot shows when the data was last right."

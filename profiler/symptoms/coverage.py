@@ -81,7 +81,7 @@ def _question_left_by(alert: Alert, watcher: Watcher, readings: list[Reading], d
     rules, target = watcher.rules.rules, watcher.target
     own = [rule.metric for rule in rules if rule.name == alert.name]
     if not (metrics := own or metrics_that_answer(alert.name)):
-        return f"pgmedic has no measurement of what {alert.name} is about."
+        return f"pgmedic has no metric that matches the alert {alert.name}."
     if (database := alert.labels.get("datname")) and target.facts and database not in target.databases():
         return f"{alert.name} is about a database that is not watched."
     if not own and _names_another_server(alert, target.config, metrics):

@@ -64,7 +64,7 @@ def test_an_alert_about_a_backup_is_unexplained_and_notifies(db, start_service, 
 
     (message,) = wait_for(lambda: chat.bodies)
     assert service.incidents()[0].status == "unexplained"
-    assert "no measurement of what NightlyBackupFailed is about" in str(message)
+    assert "no metric that matches the alert NightlyBackupFailed" in str(message)
     assert "Ruled out" in str(message) and "LockQueue" in str(message)
 
 
@@ -78,7 +78,7 @@ def test_an_alert_is_answered_only_by_a_reading_of_its_own_subject(db, open_runt
         "disk_used_ratio, which could not": status_after(runtime, "HostOutOfDiskSpace", mountpoint="/mnt/backups"),
         "replication_delay_seconds, which could not": status_after(runtime, "PostgresReplicationLag"),
         "another server or host": status_after(runtime, "HostOutOfMemory", instance="web-7.example.org:9100"),
-        "no measurement": status_after(runtime, "PostgresqlTooManyDeadTuples", relname="big"),
+        "no metric that matches": status_after(runtime, "PostgresqlTooManyDeadTuples", relname="big"),
     }
     for _ in range(3):
         db.session("BEGIN")

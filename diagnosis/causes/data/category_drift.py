@@ -7,7 +7,7 @@ from profiler.data.corrections.suspicions import Suspicion
 
 @data_cause(
     knowledge=(
-        "When a new label replaces an old one, map it in the views that read it, and leave the source as it was sent."
+        "A new label that replaces an old one is mapped in the views that read it. The source stays as it was sent."
     ),
     flaws=(Flaw.LABELS,),
     steps=EXAMINE_COLUMNS,

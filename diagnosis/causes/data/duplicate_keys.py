@@ -16,6 +16,6 @@ from profiler.data.corrections.suspicions import Suspicion
 )
 def advice(found: Suspicion) -> str:
     return (
-        f"look at the rows of {found.relation} that share a key, since they differ. If only one can be right, keep "
+        f"compare the rows of {found.relation} that share a key; their values differ. If only one is right, keep "
         "that and make the key unique. If all are valid, aggregate them where they are joined"
     )

@@ -11,7 +11,7 @@ from profiler.data.corrections.suspicions import Suspicion
     ),
     flaws=(Flaw.EDITED,),
     steps=EXAMINE_COLUMNS,
-    avoid="loosen the check to match.",
+    avoid="loosen the check to make it pass.",
 )
 def advice(found: Suspicion) -> str:
     return f"ask who edited {found.culprit.name}, and restore the old values if it was a mistake"

@@ -12,7 +12,7 @@ from profiler.data.corrections.suspicions import Suspicion
     ),
     flaws=(Flaw.LOAD_GAP,),
     steps=EXAMINE_STORED,
-    avoid="simply run the load again. It would skip the same rows, or double them once more.",
+    avoid="simply run the load again. It would skip the same rows, or duplicate them again.",
 )
 def advice(found: Suspicion) -> str:
     return f"rebuild {found.relation}"

@@ -12,7 +12,7 @@ from profiler.data.corrections.suspicions import Suspicion
     ),
     flaws=(Flaw.LOST_ROWS,),
     steps=EXAMINE_DEFINITIONS,
-    avoid="loosen the check to match.",
+    avoid="loosen the check to make it pass.",
 )
 def advice(found: Suspicion) -> str:
     return f"find out what deleted rows from {found.relation}, and restore them from their source or a backup"

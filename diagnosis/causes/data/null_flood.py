@@ -15,6 +15,4 @@ from profiler.data.corrections.suspicions import Suspicion
     avoid="fill them with a default, or loosen the check. That would make data up.",
 )
 def advice(found: Suspicion) -> str:
-    return (
-        f"load those rows of {found.relation} again from their source: no column or table here still holds the values"
-    )
+    return f"load those rows of {found.relation} again from their source; pgmedic found no other copy of the values"

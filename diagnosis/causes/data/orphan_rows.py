@@ -15,4 +15,4 @@ from profiler.data.corrections.suspicions import Suspicion
     avoid="delete the orphans, or make up parents for them.",
 )
 def advice(found: Suspicion) -> str:
-    return f"load the missing parent rows, or correct the keys in {found.culprit.name}: neither is stored here"
+    return f"load the missing parent rows, or correct the keys in {found.culprit.name}; pgmedic found no copy of either"

@@ -9,7 +9,7 @@ from profiler.data.corrections.suspicions import Suspicion
     knowledge=("The cause is the first view whose aggregate contradicts its alias, or whose grouping has changed."),
     flaws=(Flaw.AGGREGATE,),
     steps=EXAMINE_DEFINITIONS,
-    avoid="loosen the check to match.",
+    avoid="loosen the check to make it pass.",
 )
 def advice(found: Suspicion) -> str:
     return f"correct the aggregate in {found.culprit.id}"

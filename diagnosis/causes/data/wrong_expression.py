@@ -9,7 +9,7 @@ from profiler.data.corrections.suspicions import Suspicion
     knowledge="It is blamed only if the check passes with the earlier definition.",
     flaws=(Flaw.EXPRESSION,),
     steps=EXAMINE_DEFINITIONS,
-    avoid="loosen the check to match.",
+    avoid="loosen the check to make it pass.",
 )
 def advice(found: Suspicion) -> str:
     return f"find out why the definition of {found.relation} was changed, and restore it"

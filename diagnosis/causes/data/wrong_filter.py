@@ -9,7 +9,7 @@ from profiler.data.corrections.suspicions import Suspicion
     knowledge="Most filters are intended. One is blamed only if restoring or correcting it makes the check pass.",
     flaws=(Flaw.FILTER,),
     steps=EXAMINE_DEFINITIONS,
-    avoid="loosen the check to match.",
+    avoid="loosen the check to make it pass.",
 )
 def advice(found: Suspicion) -> str:
     return f"correct the conditions of {found.culprit.id}"

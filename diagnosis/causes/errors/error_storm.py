@@ -53,7 +53,7 @@ def find_error_storms(observations: Observations) -> Iterator[Finding]:
             summary=error.summary,
             is_confirmed=named.type is not ArtifactType.LOG,
             impact=min(10, error.per_second),
-            fixes=(by_hand(title, "a change by the application's owner.", "the errors stop at once."),),
+            fixes=(by_hand(title, "work for the application's owner.", "the errors stop at once."),),
             avoid="drop a constraint or grant all privileges just to stop the errors.",
             variant=next((name for words, name in _VARIANTS.items() if re.search(words, message)), ""),
         )

@@ -26,7 +26,7 @@ def find_lagging_sequences(observations: Observations) -> Iterator[Finding]:
                 culprit=sequence,
                 database=sequence.database,
                 via=error.named.artifact,
-                headline=f"Inserts fail because {sequence.name} is behind its table",
+                headline=f"Inserts fail because the sequence {sequence.name} is behind its table",
                 summary=f"{sequence.name} returns values that the table already has. {error.summary}",
                 is_confirmed=True,
                 impact=min(10, error.per_second),

@@ -43,7 +43,7 @@ def find_outages(observations: Observations) -> Iterator[Finding]:
             summary=found.summary,
             is_confirmed=found.is_explained,
             impact=OUTAGE_IMPACT * observations.size.load_scale if found.is_down else 5,
-            fixes=(by_hand(title, "after a crash it replays its WAL first.", "it accepts connections."),),
+            fixes=(by_hand(title, "after a crash, startup replays the WAL first.", "the server accepts connections."),),
             avoid="run pg_resetwal, or delete anything in the data directory.",
             variant="no_space" if found.reason == DISK_FILLED else "",
         )

@@ -64,7 +64,7 @@ def stalled_sessions(observations: Observations, found: DominantWait, headline: 
         summary=f"{found.summary} {setting.spelled_for(None, None)}." if setting else found.summary,
         is_confirmed=True,
         impact=found.stall.sessions if found.stall else 0,
-        fixes=(by_hand(title, "a change by its owner.", "the waiting sessions continue at once."),),
+        fixes=(by_hand(title, "work for its owner.", "the waiting sessions continue at once."),),
     )
 
 

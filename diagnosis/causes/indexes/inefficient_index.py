@@ -35,7 +35,7 @@ from monitor.signals import Metric, Sign
 )
 def find_inefficient_indexes(observations: Observations) -> Iterator[Finding]:
     for heavy, finding in heavy_indexes(observations):
-        name, expect = heavy.index.name, "each call reads few blocks."
+        name, expect = heavy.index.name, "the query reads far fewer blocks."
         if heavy.method == "gin":
             title = f"merge the pending list of {name}, and keep gin_pending_list_limit small"
             merge = f"SELECT gin_clean_pending_list({sql.Literal(name).as_string()})"

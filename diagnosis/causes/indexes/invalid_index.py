@@ -20,7 +20,7 @@ from monitor.signals import Metric, Sign
 
 
 @cause(
-    knowledge="A failed concurrent build leaves an index that is never read. Rebuild it, and do not add a second one.",
+    knowledge="A failed concurrent build leaves an index that is never read. The fix is a rebuild, not a second index.",
     signals=(Metric.SEQUENTIAL_ROWS,),
     steps=(
         Step("inspect_index", ArtifactType.INDEX, "See why the plan does not use it.", Sign.PASSES_OVER_INDEX),
@@ -32,7 +32,7 @@ def find_invalid_indexes(observations: Observations) -> Iterator[Finding]:
         if not (state.invalid and state.table and state.index and (database := state.subject.database)):
             continue
         index, fix = state.subject, _rebuild(state.table, state.index, database, state.may_have_duplicates)
-        headline, reason = f"{index.name} is invalid", f"{index.name} was left invalid, so no plan can use it."
+        headline, reason = f"The index {index.name} is invalid", f"{index.name} is invalid, so no query can use it."
         tried = [(one.subject, one.trials) for one in observations.all(IndexTrials)]
         for via, trials in (*tried, *((one.subject, one.trials) for one in observations.all(ScanCounts))):
             cost = observations.about(StatementCost, via.sibling(ArtifactType.QUERY))
@@ -54,7 +54,7 @@ def find_invalid_indexes(observations: Observations) -> Iterator[Finding]:
 
 def _rebuild(table: Table, index: Index, database: str, may_have_duplicates: bool) -> Fix:
     name, keys = index.name, ", ".join(index.keys)
-    cost, expect = "it reads the table twice, blocking neither reads nor writes.", "plans use it at once."
+    cost, expect = "it reads the table twice, blocking neither reads nor writes.", "queries can use it at once."
     if index.is_partitioned:
         return by_hand(f"build the index that {name} lacks on some partitions, and attach it", cost, expect)
     if not may_have_duplicates:

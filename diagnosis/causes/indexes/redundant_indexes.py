@@ -68,7 +68,7 @@ def find_redundant_indexes(observations: Observations) -> Iterator[Finding]:
                 database=table.database,
                 via=costs[0].subject if costs and review.subject == table else review.subject,
                 headline=f"Writes to {name} are slowed by duplicate or unused indexes",
-                summary=f"{summary} Every write has to update them. {costs[0].time_used if costs else ''}".strip(),
+                summary=f"{summary} Each index slows down writes. {costs[0].time_used if costs else ''}".strip(),
                 is_confirmed=True,
                 impact=max(load, MIN_LOAD),
                 fixes=(_drop(review, database, next(filter(None, [*costs, *writers]), None)),),
@@ -84,7 +84,7 @@ def find_redundant_indexes(observations: Observations) -> Iterator[Finding]:
 
 def _drop(review: IndexReview, database: str, writer: StatementCost | None) -> Fix:
     table, names = review.table.relation.name, sorted(review.needless)
-    cost = "a job that runs less often than weekly may need one." if review.unused else "none; an equal index stays."
+    cost = "a job that runs less than weekly may need one." if review.unused else "none; one copy of each is kept."
     measure = StatementSpeedsUp.of(writer.statement) if writer else ShowsLater(when="in the time that its writes take")
     action = dropping(review.table, names, database, are_needless=True)
     return Fix(action, "approval", f"drop {len(names)} indexes of {table}", cost, "faster writes.", measure)

@@ -49,5 +49,5 @@ def find_unindexed_keys(observations: Observations) -> Iterator[Finding]:
                     slow_statement(cost, headline, key.summary, index_fix(design, key.child, database, "")),
                     culprit=key.constraint,
                     impact=statement.working_load * key.pages / all_pages,
-                    avoid=f"drop the constraint, or {BLOCKING_BUILD}",
+                    avoid=f"drop the constraint. Do not {BLOCKING_BUILD}",
                 )

@@ -22,5 +22,5 @@ def find_bloated_indexes(observations: Observations) -> Iterator[Finding]:
     for heavy, finding in heavy_indexes(observations):
         if heavy.method == "btree":
             name, cost = heavy.index.name, "it reads the table twice, blocking neither reads nor writes."
-            fix = by_hand(f"rebuild {name}", cost, "each call reads few blocks.", f"REINDEX INDEX CONCURRENTLY {name}")
+            fix = by_hand(f"rebuild {name}", cost, "queries read fewer blocks.", f"REINDEX INDEX CONCURRENTLY {name}")
             yield replace(finding, headline=f"The index {name} is bloated", fixes=(fix,))

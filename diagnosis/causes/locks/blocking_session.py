@@ -33,7 +33,7 @@ _EXPECT = "no waiters within 5 s."
 @cause(
     knowledge=(
         "The root of a lock queue is the holder that waits for nobody. A DDL statement that waits for it blocks "
-        "everybody behind it, but is a victim too. Judge the holder by the sessions that it blocks."
+        "everybody behind it, but is a victim too. The holder's harm is the sessions that it blocks."
     ),
     signals=(
         Metric.LOCK_QUEUE,
@@ -133,7 +133,7 @@ def _fixes(holding: LockHolder, gate: Session | None) -> Iterator[Fix]:
     if session is None:
         yield from cancel_gate
         name = sql.Literal(holding.subject.name).as_string()
-        title = "ask its transaction manager whether it should commit; only if not, roll it back"
+        title = "check with its transaction manager, and roll it back only if it is not meant to commit"
         yield Fix(ByHand(sql=(f"ROLLBACK PREPARED {name}",)), "manual", title, "its changes are lost.", _EXPECT)
     elif protection := spared_as(session):
         yield from cancel_gate

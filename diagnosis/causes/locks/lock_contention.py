@@ -21,7 +21,7 @@ _FIXES = {
 
 
 @cause(
-    knowledge="The lock keeps changing hands, so no single holder is at fault. The way that the table is locked is.",
+    knowledge="The lock keeps changing hands, so the cause is how the table is locked, and not any single holder.",
     signals=(wait_signal("LWLock"), Metric.ACTIVE_SESSIONS),
     steps=(
         FOLLOW_THE_WAIT,

@@ -14,7 +14,7 @@ from monitor.signals import Metric, wait_signal
 
 
 @cause(
-    knowledge="The lock changes hands many times a second, so no single holder is at fault. The table's hot rows are.",
+    knowledge="The lock changes hands many times a second, so the cause is the table's hot rows, not any one holder.",
     signals=(Metric.BLOCKED_SESSIONS, wait_signal("Lock")),
     steps=(
         Step("inspect_row_waits", ArtifactType.QUERY, "Find the table whose rows they wait for.", Metric.ROW_WAITERS),
@@ -25,10 +25,10 @@ def find_hot_rows(observations: Observations) -> Iterator[Finding]:
         if crowd.stall and (table := crowd.leads_to):
             waiters = units.number(crowd.stall.sessions)
             fix = by_hand(
-                f"limit the clients that write to {table.name} to a few, and commit right after the write",
-                "they queue in the pool instead. As a lasting fix, split a hot row into several, or take jobs with "
+                f"let only a few clients write to {table.name} at a time, and commit right after the write",
+                "the others queue in the pool. As a lasting fix, split a hot row into several, or take jobs with "
                 "SKIP LOCKED.",
-                "fewer waiters at once, and as many writes or more.",
+                "fewer sessions wait, and write throughput does not fall.",
             )
             yield Finding(
                 culprit=table,

@@ -12,7 +12,7 @@ from monitor.signals import Metric
 
 
 @cause(
-    knowledge="Only a failure with no success after it counts, or a queue that does not drain.",
+    knowledge="It is reported when the last attempt to archive was a failure, or the queue does not drain.",
     signals=(Metric.DISK_USED,),
     steps=(Step("inspect_archiver", ArtifactType.METRIC, "See whether it fails or is slow.", Metric.ARCHIVE_STUCK),),
 )
@@ -38,5 +38,5 @@ def find_stuck_archiver(observations: Observations) -> Iterator[Finding]:
             is_confirmed=True,
             impact=2,
             fixes=(by_hand(title, "none.", "the archiver catches up by itself."),),
-            avoid="delete WAL files, or set it to a command that does nothing; the archive would have a gap.",
+            avoid="delete WAL files, or archive with a command that does nothing; the archive would have a gap.",
         )

@@ -42,6 +42,6 @@ def _finding(observations: Observations, database: Artifact, headline: str, summ
         summary=summary,
         is_confirmed=True,
         impact=FAILING_WRITES * observations.size.load_scale,
-        fixes=(by_hand(title, "clients reconnect.", "every write reaches the one primary."),),
-        avoid="promote a second server, or judge indexes and vacuum by a new primary's empty counters.",
+        fixes=(by_hand(title, "clients reconnect.", "all writes go to the new primary."),),
+        avoid="promote a second server, or trust index and vacuum statistics yet; a new primary's start at zero.",
     )

@@ -45,7 +45,7 @@ def find_conflicts(observations: Observations) -> Iterator[Finding]:
         else:
             title, cost = (
                 "shorten the query, or raise max_standby_streaming_delay",
-                "the standby falls behind for as long as it waits.",
+                "with a longer delay, the standby lags while replay waits for the query.",
             )
         yield Finding(
             culprit=found.blamed,

@@ -45,7 +45,7 @@ def find_lag(observations: Observations) -> Iterator[Finding]:
             impact=1,
             fixes=(
                 by_hand(
-                    _fix_title(found), "queries on it see old data until it has caught up.", "the lag falls steadily."
+                    _fix_title(found), "the standby serves old data until it has caught up.", "the lag falls steadily."
                 ),
             ),
             avoid="promote it or drop its slot; it is missing the newest data.",

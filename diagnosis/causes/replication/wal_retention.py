@@ -43,7 +43,7 @@ def find_slots(observations: Observations) -> Iterator[Finding]:
             fixes=(
                 by_hand(
                     title,
-                    "none. max_slot_wal_keep_size would limit the WAL, but invalidates the slot.",
+                    "none. Setting max_slot_wal_keep_size instead would cap the WAL, but can invalidate the slot.",
                     "the WAL is removed at the first checkpoint after the consumer has caught up.",
                 ),
             ),

@@ -43,7 +43,7 @@ def find_connection_holders(observations: Observations) -> Iterator[Finding]:
                 is_confirmed=found.held() >= LARGE_SHARE * found.used,
                 impact=FAILING_LOGINS * observations.size.load_scale,
                 fixes=_fixes(found, client, observations.description),
-                avoid="raise max_connections; it needs a restart, and a leak fills any number.",
+                avoid="raise max_connections; it needs a restart, and a leak would use up the new limit too.",
                 variant="busy" if is_busy else "",
             )
 

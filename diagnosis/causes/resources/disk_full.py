@@ -24,7 +24,7 @@ _FIXES = {
 
 
 @cause(
-    knowledge="Find what uses the space. When WAL piles up, the cause is usually a replication slot or the archiver.",
+    knowledge="The report says what uses the space. WAL usually piles up behind a replication slot or the archiver.",
     signals=(error_signal("53100"),),
     steps=(Step("inspect_mount", ArtifactType.MOUNT, "See what uses its space.", Metric.DISK_USED),),
 )
@@ -41,7 +41,7 @@ def find_full_disks(observations: Observations) -> Iterator[Finding]:
             summary=found.summary,
             is_confirmed=True,
             impact=1.5 * FAILING_WRITES * observations.size.load_scale if mount.used_ratio >= FULL_SHARE else 3,
-            fixes=(by_hand(title, "more disk space, or the files that are removed.", "writes keep working."),),
+            fixes=(by_hand(title, "the price of more disk, or the loss of what you remove.", "writes keep working."),),
             avoid="delete anything in pg_wal, or run VACUUM FULL, which needs even more space.",
             variant="wal" if is_by_wal else "",
         )

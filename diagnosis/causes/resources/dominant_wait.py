@@ -1,4 +1,4 @@
-"""Most sessions are in one wait event, and what governs that wait was not found."""
+"""Most sessions are in one wait event, and pgmedic could not trace it to a table or a setting."""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -52,7 +52,7 @@ def find_competitors(observations: Observations) -> Iterator[Finding]:
 def _headline(observations: Observations, found: CompetingProcess) -> str:
     """If it is the only cause, this is the report's title, which must start with any symptom that it does not
     explain."""
-    takes = f"{'took' if found.is_over else 'takes'} the host's {found.program.resource} from PostgreSQL"
+    takes = f"{'took' if found.is_over else 'takes'} the host's {found.program.resource} away from PostgreSQL"
     others = (symptom.summary for symptom in observations.description.symptoms if symptom.metric not in _EFFECTS)
     if other := next(others, None):
         return f"{other}; {found.program.name} also {takes}"

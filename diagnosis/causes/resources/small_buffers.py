@@ -35,7 +35,7 @@ def find_small_buffers(observations: Observations) -> Iterator[Finding]:
                 culprit=state.subject,
                 database=None,
                 via=churn.subject,
-                headline="The working set does not fit shared_buffers",
+                headline="The working set does not fit in shared_buffers",
                 summary=f"{state.spelled_for(None, None)}. {churn.summary}",
                 is_confirmed=host is not None,
                 impact=churn.stall.statement.load,

@@ -34,7 +34,7 @@ def find_commit_queues(observations: Observations) -> Iterator[Finding]:
                 culprit=crowd.subject,
                 database=crowd.subject.database,
                 via=crowd.subject,
-                headline=f"{units.number(stall.sessions)} sessions are waiting to commit tiny transactions",
+                headline=f"Commits of tiny transactions keep {units.counted(stall.sessions, 'session')} waiting",
                 summary=(
                     f"{quoted(stall.statement)} is committed on its own {stall.statement.rate:,.0f} times a second, "
                     f"and on average {units.number(stall.sessions)} sessions wait for {gate}."

@@ -16,7 +16,7 @@ from monitor.signals import Metric
 
 
 @cause(
-    knowledge="With nothing else found, name the change that came with the slowdown, or else the costliest plan node.",
+    knowledge="The report names the change that came with the slowdown, or else the costliest plan node.",
     signals=(Metric.SLOW_STATEMENT_LOAD, Metric.POSTGRES_CPU),
     steps=FIND_THE_TIME,
     is_last_resort=True,
@@ -39,13 +39,13 @@ def find_costly_statements(observations: Observations) -> Iterator[Finding]:
         )
         if changes and changes.newest:
             culprit, title = changes.newest, f"undo the change to {changes.newest.name}, if it came with the slowdown"
-            where = f"It used to be faster, and {changes.listing}"
-        fix = by_hand(title, "a change by its owner.", "the load on the server falls.")
+            where = f"It used to be faster. {changes.listing}"
+        fix = by_hand(title, "work for its owner.", "the load on the server falls.")
         yield replace(
             slow_statement(
                 cost,
                 f"One query keeps the server busy: {quoted(cost.statement)}",
-                f"No known cause was found in this query. {where}",
+                f"pgmedic could not tell why this query is costly. {where}",
                 fix,
             ),
             culprit=culprit,

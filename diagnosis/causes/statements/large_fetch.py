@@ -39,7 +39,7 @@ def find_large_fetches(observations: Observations) -> Iterator[Finding]:
         if rows >= BULKY_ROWS and (cost.is_heavy or rows * statement.rate >= MIN_ROWS_PER_SECOND * cost.load_scale):
             reason = f"Each call returns {units.counted(rows, 'row')}."
         elif shape and shape.plan.form.has_offset and _skips_most(cost, shape):
-            reason = f"Each call reads and throws away all the rows before its OFFSET, to return {units.number(rows)}."
+            reason = f"Each call reads and discards all rows before its OFFSET, to return {units.counted(rows, 'row')}."
             title = "use keyset pagination (WHERE id > the last id seen) instead of OFFSET"
         elif shape and cost.is_heavy and (size := rows * _wide_bytes(shape)) >= BULKY_BYTES:
             reason = f"Each call returns about {units.size(size)} of large values, in {units.counted(rows, 'row')}."
@@ -47,7 +47,7 @@ def find_large_fetches(observations: Observations) -> Iterator[Finding]:
             reason = "The query spends its time sending rows to a client that reads them slowly."
         else:
             continue
-        fix = by_hand(title, "a change in the application.", "each call reads about as much as the client uses.")
+        fix = by_hand(title, "a change in the application.", "each call reads only what the client uses.")
         yield replace(
             slow_statement(cost, f"A query fetches too much: {quoted(statement)}", reason, fix),
             avoid="add an index; the query asks for all these rows.",

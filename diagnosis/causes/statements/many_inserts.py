@@ -31,5 +31,5 @@ def find_insert_crowds(observations: Observations) -> Iterator[Finding]:
                 flood,
                 "Many small inserts are saturating the server",
                 f"Small inserts, {flood.stall.statement.rate:,.0f} a second,",
-                by_hand(title, "rows wait a moment to be batched.", "as many rows, for a fraction of the CPU."),
+                by_hand(title, "rows wait a moment to be batched.", "the same rows are written with far less CPU."),
             )

@@ -26,12 +26,12 @@ from profiler.plans.accesses import Access
 MORE_BLOCKS, MORE_ROWS = 5, 3
 """Times its usual figures: a worse plan reads at least 5 times the blocks, for at most 3 times the rows."""
 
-_EXPECT = "it reads as few blocks as before."
+_EXPECT = "the query reads as few blocks as before."
 _CUSTOM_PLANS = "plan_cache_mode"
 
 
 @cause(
-    knowledge="Compare a query with its own history. If it reads far more for the same rows, find what changed.",
+    knowledge="A query is compared with its own history. If it reads far more for the same rows, something changed.",
     signals=(Metric.SLOW_STATEMENT_LOAD, Metric.ROWS_READ),
     steps=(
         *FIND_THE_TIME,
@@ -47,8 +47,8 @@ def find_regressions(observations: Observations) -> Iterator[Finding]:
             reads_more = now.blocks >= MORE_BLOCKS * (usual.blocks + 1)
             if reads_more or changes.has_new_plan:
                 reason = (
-                    f"A call took {units.duration(usual.seconds)} and {units.number(usual.blocks)} blocks, and now "
-                    f"needs {units.number(now.blocks)} blocks for as many rows. {changes.summary}"
+                    f"A call once took {units.duration(usual.seconds)} and read {units.number(usual.blocks)} blocks. "
+                    f"It now reads {units.number(now.blocks)}, without returning many more rows. {changes.summary}"
                 )
                 before = changes.plan_before
                 # With an index gone, or a table that was always read whole and has grown, the plan is not at fault.
@@ -95,7 +95,7 @@ def _way_back(observations: Observations, cost: StatementCost, changes: Statemen
         index = change.artifact
         if change.verb == "created" and index.type is ArtifactType.INDEX and index.name in used and index.database:
             action = dropping(used[index.name], [index.name], index.database, are_needless=False)
-            loss = "whatever it was built for is slow again, until an index suits both."
+            loss = "the queries that it was built for may slow down again."
             return [Fix(action, "approval", f"drop the new index {index.name}", loss, _EXPECT)]
     if changes.definitions or changes.settings:
         return [by_hand("undo the change that came with the slowdown", "the query is planned again.", _EXPECT)]

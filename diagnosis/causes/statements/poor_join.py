@@ -19,7 +19,7 @@ from monitor.signals import Metric, Sign, wait_signal
 
 _REWRITES = {
     "no condition": "add the condition that joins {}",
-    "no equality": "join {} by an equality; split an OR into a UNION",
+    "no equality": "join {} on an equality; if the condition has an OR, split the query into a UNION",
     "fan-out": "aggregate each side before joining {}",
     "nested loop": "let the planner hash the join of {}: compare plain columns of one type",
 }
@@ -41,7 +41,7 @@ def find_poor_joins(observations: Observations) -> Iterator[Finding]:
             continue
         headline, expect = (
             f"A query has an inefficient join: {quoted(cost.statement)}",
-            "it handles about as many rows as it reads.",
+            "the join no longer multiplies the rows that it reads.",
         )
         misled = [one for one in (check.wrong if check else ()) if one.together and one.misled_into == "a nested loop"]
         if joins.wide:

@@ -47,7 +47,7 @@ def find_slow_code(observations: Observations) -> Iterator[Finding]:
         calls = f", which calls {routine.function.name}" if routine.hook and routine.function else ""
         reason = f"The query invokes {culprit.type} {culprit.name}{calls}. {body.summary if body else ''}".strip()
         title = f"make {culprit.name} faster, or move its work out of the query"
-        fix = by_hand(title, "a change by its owner.", "the query is as fast as its plan suggests.")
+        fix = by_hand(title, "work for its owner.", "the query no longer spends its time there.")
         # With its plan unseen, the time may as well be the statement's own.
         is_unplanned = observations.shows(code.subject, Sign.UNPLANNED) and cost.has_plan
         is_measured = not is_unplanned or bool(body and body.counted_seconds)

@@ -30,7 +30,7 @@ MIN_CAP_BYTES, CAP_MEMORY_SHARE = 2**30, 1 / 32
 
 
 @cause(
-    knowledge="work_mem applies to each sort of each session, so raise it only for the role that needs it.",
+    knowledge="work_mem applies to each sort of each session, so it is raised only for the role that needs it.",
     signals=(Metric.TEMP_BYTES, wait_signal("IO")),
     steps=(
         *FIND_THE_TIME,
@@ -88,8 +88,8 @@ def _more_memory(observations: Observations, cost: StatementCost, spill: Spill, 
         tuning_role(setting, statement.login_role, cost.subject.database, sizes),
         setting,
         observations.target.managed_by,
-        f"give role {statement.login_role} a work_mem of {estimate} MB, or the best value in a trial up to {high} MB",
-        f"each of that role's sorts may take that much: at most {units.size(high * 2**20 * at_work)} at today's load.",
+        f"give role {statement.login_role} a work_mem of {estimate} MB (pgmedic may try values up to {high} MB)",
+        f"each sort by that role may use that much: at most {units.size(high * 2**20 * at_work)} at today's load.",
         "new sessions of the role write no temporary files.",
     )
     return replace(fix, measure=StatementSpeedsUp.of(statement, "spill"))

@@ -26,9 +26,9 @@ def find_mismatches(observations: Observations) -> Iterator[Finding]:
             cast = max(found.casts, key=lambda cast: cast.is_indexed)
             column, own_type = f"{cast.table.relation.name}.{cast.column}", cast.table.columns[cast.column].type
             change = (
-                "have the driver send the value" if cast.is_by_driver else "remove the cast, and give the other side"
+                "have the driver send the value" if cast.is_by_driver else "remove the cast, and write the other side"
             )
-            then = "it uses the index at once." if cast.is_indexed else "an index on the column can then be used."
+            then = "the query uses the index." if cast.is_indexed else "an index on the column can then be used."
             fix = by_hand(f"{change} as {own_type}, the type of {column}", "a change in the application.", then)
             headline = f"A cast keeps a query from using an index on {column}"
             yield replace(

@@ -31,7 +31,7 @@ def find_old_ids(observations: Observations) -> Iterator[Finding]:
             culprit=subject,
             database=subject.database or subject.name,
             via=subject,
-            headline=f"{subject.name} is approaching wraparound",
+            headline=f"{subject.name} is approaching ID wraparound",
             summary=found.summary,
             is_confirmed=True,
             impact=1 + 50 * found.age.age / WRAPAROUND_AGE,

@@ -22,7 +22,7 @@ from monitor.workload.protection import spared_as
 
 @cause(
     knowledge=(
-        "Judge an old snapshot by the dead rows that it keeps, and not by its age. An idle READ COMMITTED "
+        "An old snapshot's harm is the dead rows that it keeps, and not its age. An idle READ COMMITTED "
         "transaction holds none, and a logical slot holds only catalog rows. A transaction that has written holds "
         "back vacuum in every database."
     ),
@@ -93,7 +93,7 @@ def _release(found: HorizonHolder, database: str) -> Fix:
         measure = HorizonMoves(database=database, diagnosed_age=found.holder.seen_from(database).age)
         return Fix(action, "approval", f"end {session.client} (pid {name})", cost, expect, measure)
     if found.subject.type is ArtifactType.PREPARED:
-        title = "ask its transaction manager whether it should commit; only if not, roll it back"
+        title = "check with its transaction manager, and roll it back only if it is not meant to commit"
         title += "" if found.holder.database == database else f", in database {found.holder.database}"
         return by_hand(title, "its changes are lost.", expect, f"ROLLBACK PREPARED {quoted}")
     if found.holder.is_active:

@@ -50,7 +50,7 @@ def outcome_of(trial: Trial) -> str:
         verb = "change" if trial.effects[symptom] > Effect.UNTESTED else "stay the same"
         result = f"the figures in {symptom.check.name} {verb}"
     else:
-        what = f"check {symptom.check.name}" if symptom.origin == "check" else "the statement"
+        what = f"the check {symptom.check.name}" if symptom.origin == "check" else "the statement"
         runs_again = symptom.result.verdict == "broken" and trial.effects[symptom] is Effect.COVERS
         result = f"{what} {'can run again' if runs_again else _OUTCOMES[trial.effects[symptom]]}"
     doubt = (
@@ -58,7 +58,7 @@ def outcome_of(trial: Trial) -> str:
         if trial.doubt and trial.effects[symptom] > Effect.UNTESTED
         else ""
     )
-    return f"With {trial.variant.words}, {result}.{doubt}"
+    return f"In a read-only trial with {trial.variant.words}, {result}.{doubt}"
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ _READY = re.compile("database system is ready to accept")
 # The most specific first.
 _REASONS = {
     "No space left on device": DISK_FILLED,
-    r"terminated by signal 9": "one of its processes was killed, as the kernel does when memory runs out",
+    r"terminated by signal 9": "one of its processes was killed, possibly by the kernel's OOM killer",
     r"terminated by (signal|exception)|exited with exit code 2": "one of its processes crashed",
     r"could not (load|bind|create|access|open|map|locate)|configuration file .* contains errors": "it fails to start",
     r"received \w+ shutdown request": SHUT_DOWN,

@@ -50,7 +50,7 @@ class RepeatedError:
     @property
     def summary(self) -> str:
         statement = f" The statement: {shown_sql(self.entry.statement)}" if self.entry.statement else ""
-        return f'{units.number(self.per_second)} errors a second say "{self.message}".{statement}'
+        return f"This error occurs {units.number(self.per_second)} times a second: {self.message}.{statement}"
 
 
 @dataclass(frozen=True)

@@ -23,10 +23,10 @@ class SequenceState(Observation):
     @property
     def summary(self) -> str:
         use = self.use
-        limit = f"{use.narrow_column} can hold" if use.narrow_column else "it can give"
-        pace = f", which lasts {units.duration(self.seconds_left)} at this pace" if self.seconds_left else ""
+        limit = f"the range of {use.narrow_column}" if use.narrow_column else "its range"
+        pace = f", enough for {units.duration(self.seconds_left)} at this pace" if self.seconds_left else ""
         return (
-            f"{use.name} has used {units.percent(min(1, use.used_ratio))} of what {limit}: "
+            f"The sequence {use.name} has used {units.percent(min(1, use.used_ratio))} of {limit}: "
             f"{max(0, (use.limit - use.last_value) * (1 if use.limit > 0 else -1)):,.0f} values are left{pace}."
         )
 

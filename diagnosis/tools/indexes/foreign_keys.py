@@ -51,7 +51,7 @@ class UnindexedKey:
         size = units.size(sum(part.size_bytes for part in self.scanned_parts))
         return (
             f"{self.child.relation.name} ({', '.join(self.columns)}) refers to {self.by_way_of[-1]} and has no index, "
-            f"so {size} are scanned for each key that is deleted or changed."
+            f"so {size} is scanned for each key that is deleted or changed."
         )
 
 

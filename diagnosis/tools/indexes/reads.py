@@ -125,6 +125,6 @@ def _weight(reader: Reader, call: CallCost, scan: Scan, index: Index, is_passed_
         return f"{text}, where its rows need about {units.size(needed)}."
     if index.method == "gin" and scan.node.children[0].cost >= call.blocks >= BLOCKS_PER_ROW * call.rows:
         return (
-            f"{text}. The planner expects a search of it to be that costly, as it does when the pending list is long."
+            f"{text}. The planner's cost for searching this GIN index is as high, which points to a long pending list."
         )
     return None

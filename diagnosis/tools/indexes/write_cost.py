@@ -65,10 +65,10 @@ class IndexReview(Observation):
 
     @property
     def verdict(self) -> str:
-        counts = {"duplicate another": len(self.copies), "have had no scan for a week or more": len(self.unused)}
+        counts = {"duplicating another": len(self.copies), "not scanned for a week or more": len(self.unused)}
         found = " and ".join(f"{count} {words}" for words, count in counts.items() if count)
-        text = f"Of the {self.count} indexes of {self.table.relation.name}, {found or 'none is known to be needless'}."
-        doubt = f" It is unknown whether {self.undecided} of them are needed, because {self.doubt}."
+        text = f"Indexes of {self.table.relation.name}: {self.count} in all, {found or 'none known to be redundant'}."
+        doubt = f" pgmedic cannot tell whether {self.undecided} of them are needed, because {self.doubt}."
         return text + (doubt if self.undecided else "")
 
     @property

@@ -42,7 +42,7 @@ class ReplicationProgress(Observation):
         if self.subject.type is ArtifactType.SLOT:
             reader = f"its consumer (pid {one.pid}) is connected" if one.pid else "nothing is connected to it"
             budget = units.size(self.budget_bytes)
-            kept = f"The {one.state} slot {one.name} keeps {behind} of WAL, where max_wal_size is {budget}."
+            kept = f"The {one.state} slot {one.name} keeps {behind} of WAL (max_wal_size is {budget})."
             return f"{kept} It {moving}, and {reader}."
         unreplayed = (one.received or one.position) - one.position
         stage = (
@@ -51,7 +51,7 @@ class ReplicationProgress(Observation):
             else "has not been received yet"
         )
         lag = f"The standby {one.name} is {units.duration(one.delay)} and {behind} behind"
-        return f"{lag}, and {moving} (state: {one.state}). Most of that {stage}."
+        return f"{lag}, and {moving} (state: {one.state}). Most of that WAL {stage}."
 
     @property
     def signs(self) -> frozenset[Sign]:
@@ -77,7 +77,8 @@ class RecoveryConflicts(Observation):
         if self.holds_up_replay and not self.count:
             return "WAL replay is waiting for a query on this standby."
         times = f", {self.count} times" if self.count > 1 else ""
-        return f"WAL replay has cancelled queries on this standby{times}. {self.reason or ''}".strip()
+        reason = f" The log says: {self.reason}" if self.reason else ""
+        return f"WAL replay has cancelled queries on this standby{times}.{reason}"
 
     @property
     def signs(self) -> frozenset[Sign]:
@@ -144,7 +145,7 @@ def read_recovery_conflicts(context: ToolContext, artifact: Artifact) -> Recover
     found = RecoveryConflicts(artifact, count, reason, statement.artifact if statement else setting, holds_up_replay)
     if statement:
         context.link(artifact, Edge.BLOCKS, statement.artifact)
-        context.saw(statement.artifact, f"{found.summary} Text: {shown_sql(statement.text)}")
+        context.saw(statement.artifact, f"{found.summary} SQL: {shown_sql(statement.text)}")
     else:
         context.link(artifact, Edge.GOVERNS, setting)
         context.saw(setting, f"{found.summary} It is {context.setting(setting.name)}.")

@@ -59,9 +59,8 @@ class Checkpoints(Observation):
         seen = f"{units.counted(self.forced, 'checkpoint')} started ahead of schedule."
         return (
             f"{'The log warns of frequent checkpoints.' if self.warned > self.forced else seen} "
-            f"{units.size(self.wal_per_second)} "
-            f"of WAL a second against a max_wal_size of {units.size(self.budget_bytes)} forces one every "
-            f"{units.duration(self.spacing)}."
+            f"The server writes {units.size(self.wal_per_second)} of WAL a second. With a max_wal_size of "
+            f"{units.size(self.budget_bytes)}, that forces a checkpoint every {units.duration(self.spacing)}."
         )
 
     @property

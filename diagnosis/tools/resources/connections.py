@@ -44,7 +44,7 @@ class ConnectionUse(Observation):
             states[group.state or "hidden"] += group.count
         doing = ", ".join(f"{count} {state}" for state, count in states.most_common())
         origin = f"role {self.groups[0].role}, database {self.groups[0].database}, from {self.groups[0].address}"
-        share = f"{self.held()} of the {self.used} connections under {self.limit}"
+        share = f"{self.held()} of the {self.used} connections in use that count against {self.limit}"
         return f"{self.client.name} ({origin}) holds {share}: {doing}."
 
     @property

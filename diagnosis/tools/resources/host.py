@@ -43,12 +43,12 @@ class CompetingProcess(Observation):
         program, delay = self.program, self.program.delay
         more = f" and {len(program.pids) - 1} more like it" if len(program.pids) > 1 else ""
         text = (
-            f"{program.name} (pid {self.subject.name}{more}), which is neither this server nor a client of it, "
+            f"{program.name} (pid {self.subject.name}{more}), which is not PostgreSQL or one of its clients, "
             f"{'took' if self.is_over else 'takes'} {units.percent(program.share)} of the host's {program.resource}."
         )
         waits = (
-            f" Each second, the server's sessions {'waited' if self.is_over else 'wait'} "
-            f"{units.duration(delay.waiting)} for it, and run for {units.duration(delay.working)}."
+            f" The server's sessions {'waited' if self.is_over else 'wait'} {units.duration(delay.waiting)} for the "
+            f"{program.resource} for every {units.duration(delay.working)} of work."
         )
         return text + (waits if delay.waiting else "")
 
@@ -75,10 +75,10 @@ class MountState(Observation):
         text = f"{mount.path} ({', '.join(mount.holds)}) is {units.percent(mount.used_ratio)} full"
         text += f", with {units.size(mount.free_bytes)} free"
         if self.bytes_per_second > 0:
-            text += f", which lasts {units.duration(mount.free_bytes / self.bytes_per_second)} at this pace"
-        sizes = ", ".join(f"{content} {units.size(size)}" for content, size in self.contents.items() if size)
+            text += f", enough for {units.duration(mount.free_bytes / self.bytes_per_second)} at this pace"
+        sizes = ", ".join(f"{content} ({units.size(size)})" for content, size in self.contents.items() if size)
         growing = f" Most new rows go to {self.growing_table}." if self.growing_table else ""
-        return f"{text}." + (f" It holds: {sizes}." if sizes else "") + growing
+        return f"{text}." + (f" The space goes to: {sizes}." if sizes else "") + growing
 
     @property
     def signs(self) -> frozenset[Sign]:

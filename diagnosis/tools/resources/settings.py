@@ -79,7 +79,7 @@ class SettingState(Observation):
     def summary(self) -> str:
         own = f"{self.server_value} on the server" if self.server_value is not None else "not set on the server"
         scoped = "".join(f"; {override.label} is {override.value}" for override in self.overrides)
-        return f"It is {own} (default: {self.default or 'empty'}){scoped}."
+        return f"{self.subject.name} is {own} (default: {self.default or 'empty'}){scoped}."
 
     @property
     def signs(self) -> frozenset[Sign]:
@@ -158,7 +158,7 @@ def _replanned(reader: Reader, plan: Artifact, planned: PlannedStatement, tuned:
     needed = sorted((name for name in defaults if gain(name)[0] >= MIN_GAIN), key=lambda name: -gain(name)[0])
     needed = needed or [name for name in defaults if gain(*(defaults.keys() - {name}))[0] < MIN_GAIN] or [*defaults]
     names, factor = " and ".join(needed), units.number(best[0])
-    effect = f"With {names} at the default, the planner estimates {factor} times fewer rows."
+    effect = f"With {names} at the default, the plan would handle an estimated {factor} times fewer rows."
     return SettingTrial(
         plan, tuple(map(setting_artifact, needed)), effect, (root.shape(), best[1]), planned.rows_handled()
     )

@@ -37,9 +37,9 @@ class StatementChanges(Observation):
 
     @property
     def listing(self) -> str:
-        found = [f"{change.artifact.id} was {change.verb} by {_clock(change.at)}" for change in self.definitions]
-        found += [f"{one.name} became {one.new or 'its default'} by {_clock(one.at)}" for one in self.settings]
-        return f"{'; '.join(found[-3:])}." if found else "No change to a definition or a setting was recorded."
+        found = [f"{one.artifact.type} {one.artifact.name} was {one.verb} {_seen(one.at)}" for one in self.definitions]
+        found += [f"{one.name} became {one.new or 'its default'} {_seen(one.at)}" for one in self.settings]
+        return f"What changed: {'; '.join(found[-3:])}." if found else "No schema or setting change was recorded."
 
     @property
     def summary(self) -> str:
@@ -50,8 +50,8 @@ class StatementChanges(Observation):
         return signs_if({Sign.CHANGED: self.definitions or self.settings or self.has_new_plan})
 
 
-def _clock(at: float) -> str:
-    return f"{datetime.fromtimestamp(at, UTC):%H:%M:%S} UTC"
+def _seen(at: float) -> str:
+    return f"(first seen at {datetime.fromtimestamp(at, UTC):%H:%M:%S} UTC)"
 
 
 @tool(ArtifactType.QUERY)

@@ -94,15 +94,15 @@ class StatementCost(Observation):
         parts = [f"It {self.duration}, and uses {units.percent(statement.share)} of database time"]
         if statement.calls:
             blocks, rows = (units.number(total / statement.calls) for total in (statement.blocks, statement.rows))
-            parts.append(f"{units.counted(statement.calls, 'call')}, with {blocks} blocks and {rows} rows each")
+            parts.append(f"{units.counted(statement.calls, 'call')} (blocks per call: {blocks}, rows: {rows})")
         if statement.waits:
             wait, count = statement.waits.most_common(1)[0]
-            parts.append(f"{units.percent(count / statement.waits.total())} on {wait}")
+            parts.append(f"{units.percent(count / statement.waits.total())} of its time on {wait}")
         return "; ".join(parts) + "."
 
     @property
     def summary(self) -> str:
-        return f"{self.figures} Text: {shown_sql(self.statement.text)}"
+        return f"{self.figures} SQL: {shown_sql(self.statement.text)}"
 
     @property
     def signs(self) -> frozenset[Sign]:
@@ -126,7 +126,7 @@ def inspect_statement(context: ToolContext, query: Artifact) -> StatementCost:
     usual = usual_cost(context.window, statement) if statement.working_load >= MIN_WORKING_LOAD else None
     cost = StatementCost(query, statement, usual, context.size.load_scale)
     clients = ", ".join(client for client, _ in statement.clients.most_common(3))
-    sender = f"Role {statement.role}" + (f", sent by {clients}" if clients else "")
+    sender = f"Run as role {statement.role}" + (f" by {clients}" if clients else "")
     text = statement.example.query if statement.example and not statement.example.is_query_cut else statement.text
     context.saw(query, f"{cost.figures} {sender}: {shown_sql(text)}")
     context.link(

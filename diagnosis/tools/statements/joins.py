@@ -19,7 +19,7 @@ from profiler.statements.reading_form import reading_form
 
 _FLAWS = {
     "no condition": "with no condition between them",
-    "no equality": "by a condition with no equality to hash or merge by",
+    "no equality": "without an equality, so it cannot use a hash or merge join",
     "nested loop": "row by row, in a nested loop",
     "fan-out": "on a key that is unique on neither side",
 }
@@ -57,7 +57,7 @@ class Subqueries(Observation):
             return "No costly subquery runs for each row."
         tables, share = ", ".join(self.per_row.tables), units.percent(self.per_row.cost_share)
         runs = units.counted(self.per_row.runs, "time")
-        return f"A subquery on {tables} runs once for each row: an estimated {runs} a call, {share} of the cost."
+        return f"A subquery on {tables} runs once for each row: about {runs} a call, and {share} of the estimated cost."
 
     @property
     def signs(self) -> frozenset[Sign]:

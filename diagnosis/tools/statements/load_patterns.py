@@ -33,7 +33,7 @@ class LoadPattern(Observation):
     @property
     def summary(self) -> str:
         if self.stall is None:
-            return "It did not last."
+            return "The wait did not last."
         return (
             f"On average {units.number(self.stall.sessions)} sessions wait on {self.stall.wait}, most of them in "
             f"{quoted(self.stall.statement)}."
@@ -82,8 +82,8 @@ class BufferChurn(LoadPattern):
         missed = units.percent(self.stall.statement.blocks_read / self.stall.statement.blocks)
         turnovers = units.number(self.stall.sessions)
         return (
-            f"Small queries such as {quoted(self.stall.statement)} find {missed} of their blocks missing from "
-            f"shared_buffers, and replace all of it {turnovers} times a second."
+            f"Small queries such as {quoted(self.stall.statement)} miss shared_buffers on {missed} of their block "
+            f"reads, and turn the whole cache over {turnovers} times a second."
         )
 
 
@@ -110,7 +110,7 @@ class QueryLoop(Observation):
 
 
 def _pressure(context: ToolContext, metric: Metric, query: Artifact) -> Pressure:
-    context.saw(query, f"Text: {shown_sql(context.statement(query).text)}")
+    context.saw(query, f"SQL: {shown_sql(context.statement(query).text)}")
     pressure = context.window.pressure_during(metric, query)
     # The server's pattern is none of this statement's business, unless it was read for it.
     return pressure if context.window.series(metric, query) else replace(pressure, workload=(), samples=())

@@ -59,7 +59,7 @@ class PlanShape(Observation):
 
 def _narrowing(access: Access) -> str:
     columns = dict.fromkeys(column for condition in access.conditions for column in condition.columns)
-    return f" by {', '.join(columns)}" if columns else ""
+    return f", filtered on {', '.join(columns)}" if columns else ""
 
 
 @tool(ArtifactType.PLAN)

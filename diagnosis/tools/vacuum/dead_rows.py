@@ -59,7 +59,7 @@ class DeadSpace(Observation):
         filled = "" if self.filled_share is None else f"; live rows fill {units.percent(self.filled_share)} of it"
         return (
             f"{part.name} is {units.size(part.size_bytes)}, with {units.counted(part.dead_rows, 'dead row')} "
-            f"({units.percent(dead_share(part))} of all){filled}."
+            f"({units.percent(dead_share(part))} of its rows){filled}."
         )
 
     @property
@@ -76,8 +76,8 @@ class FreezeState(Observation):
     def summary(self) -> str:
         age = self.age
         return (
-            f"The oldest {age.counter} id of {age.table} is {age.age:,} old. Freezing is forced at {age.forced_at:,}, "
-            f"and writes stop at about {WRAPAROUND_AGE:,}."
+            f"The oldest {age.counter} ID in {age.table} has an age of {age.age:,}. Freezing is forced at "
+            f"{age.forced_at:,}, and writes stop at about {WRAPAROUND_AGE:,}."
             + (" A vacuum of it is running." if age.is_being_vacuumed else "")
         )
 
@@ -98,8 +98,8 @@ class HorizonHolder(Observation):
         lasted = f" for {units.duration(self.seconds)}" if self.seconds else ""
         behind = units.counted(self.holder.age, "transaction")
         who = who or f"The {self.holder.type.replace('prepared', 'prepared transaction')} {self.holder.name}"
-        who += f" with a write in database {self.holder.database}," if self.holder.id_age else ""
-        return f"{who} has held vacuum back{lasted}, by {behind}."
+        wrote = f" It has written in database {self.holder.database}." if self.holder.id_age else ""
+        return f"{who} has held vacuum back{lasted}, and is {behind} old.{wrote}"
 
     @property
     def signs(self) -> frozenset[Sign]:

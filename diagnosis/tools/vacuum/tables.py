@@ -34,7 +34,7 @@ class TableState(Observation):
         )
         changed = units.counted(sum(part.unanalyzed_rows for part in table.parts), "row")
         indexes = f"indexed on {', '.join(keys)}" if keys else "no index"
-        return f"{units.size(self.size_bytes)}{partitions}; {indexes}; {changed} changed since {analyzed}."
+        return f"The table is {units.size(self.size_bytes)}{partitions}; {indexes}; {changed} changed since {analyzed}."
 
     @property
     def signs(self) -> frozenset[Sign]:

@@ -56,7 +56,7 @@ def offer_for(pipeline: Pipeline, trial: Trial) -> Offer:
     plan.doubt("no check says what the right figures are", when=outputs and not trial.cleared)
     plan.doubt("this fix alone does not make the check pass", when=not trial.cleared)
     is_guessed = trial.suspicion.grade < Evidence.STRONG and not (trial.variant and trial.variant.is_known)
-    plan.doubt("the passing check is the only evidence for it", when=is_guessed)
+    plan.doubt("the only evidence for it is that the check then passes", when=is_guessed)
     try:
         fix = _fix(plan)
     except CannotSee as failure:

@@ -41,7 +41,7 @@ def redefine(plan: RepairPlan, texts: dict[str, tuple[str, str]], verb: str, *, 
         views.append(_view_change(plan, steps[name], old, new, is_restoring=is_restoring))
     oids = {name: step.output.oid for name, step in steps.items()}
     action = ReplaceViews(database=plan.lineage.database, oids=oids, views=tuple(views))
-    return plan.finish(action, f"{verb} {', '.join(texts)}", f"readers of the view wait for one transaction.{caution}")
+    return plan.finish(action, f"{verb} {', '.join(texts)}", f"queries on the view wait while it is replaced.{caution}")
 
 
 def _view_change(plan: RepairPlan, step: Step, old: str, new: str, *, is_restoring: bool) -> ViewChange:

@@ -57,7 +57,7 @@ class RepairPlan:
         action = action.model_copy(update={"refreshes": refreshes, "oids": oids})
         views = (dataset for dataset in map(self.lineage.dataset, oids) if dataset.kind == "m")
         if blocking := [view.name for view in views if not view.unique_keys]:
-            cost += f" Readers of {', '.join(blocking)} wait for the refresh, because a unique index is missing."
+            cost += f" Readers of {', '.join(blocking)} wait for the refresh: CONCURRENTLY needs a unique index."
         title += f", and then {'; '.join(dict.fromkeys(self.afterwards))}" if self.afterwards else ""
         fix = Fix(action, "approval", title, cost, EXPECT)
         return fix.as_advice(self.doubts[0]) if self.doubts else fix

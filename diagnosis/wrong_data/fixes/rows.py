@@ -64,7 +64,7 @@ def change_rows(plan: RepairPlan, change: RowChange) -> Fix:
         where=change.where,
     )
     return plan.finish(
-        action, title, f"those rows are locked for one transaction. Their originals are kept in {saved}."
+        action, title, f"those rows are locked until the repair commits. Their old values are saved in {saved}."
     )
 
 
@@ -72,7 +72,8 @@ def set_aside(plan: RepairPlan, found: Deduplication) -> Fix:
     table, dropped, constraint = plan.dataset, found.constraint, None
     exact, every = (later_copies(table, found.key, only_exact=only_exact) for only_exact in (True, False))
     rows, saved = _counted(plan, f"{table.name} AS t", f"(t.tableoid, t.ctid) IN ({exact})")
-    title, cost = f"move {units.counted(rows, 'exact duplicate')} out of {table.name}", f"they are kept in {saved}."
+    title = f"move {units.counted(rows, 'exact duplicate')} out of {table.name}"
+    cost = f"the removed rows are saved in {saved}."
     if dropped is None:
         cost += f" With no unique key on {table.listed(found.key)}, duplicates can come back."
     elif plan.lineage.reader.own(f"SELECT count(*) FROM ({every}) AS later", seconds=SECONDS)[0][0] > rows:
@@ -129,7 +130,7 @@ def rebuild(plan: RepairPlan, period: Rebuilding) -> Fix:
     return by_hand(
         f"rebuild {stored.name} from {period.first} to {last}",
         "the rows of that period are backed up and replaced. "
-        f"pg_stat_statements hides the load's constants: check them in the SQL.{warning}",
+        f"Check the constants in the SQL: pg_stat_statements hides those of the real load.{warning}",
         EXPECT,
         "BEGIN",
         *plan.rebuilding(stored, where),

@@ -33,5 +33,5 @@ def find_edited_values(examined: ExaminedTable, field: Field) -> Iterator[Suspic
     summary = f"{examined.name_of(field)} has been changed in {rows} since its checks last passed."
     found = examined.suspicion(Flaw.EDITED, Evidence.NEW, field, summary, [variant], where, len(edited) / len(sample))
     yield replace(
-        found, alternative="The change may have been intended, and the check's reference data may be out of date."
+        found, alternative="The change may have been intended; if so, the check's reference data may be out of date."
     )

@@ -73,7 +73,7 @@ def _with_many_keys(table: Dataset, field: Field, where: str) -> Variant:
     """Any one key may lead to a row that is filtered out, or to another group than the one that fails."""
     keys = f"SELECT {field.quoted} FROM {table.name} WHERE {field.quoted} IS NOT NULL LIMIT {STAND_IN_KEYS}"
     drawn = f"(ARRAY({keys}))[1 + abs(hashtext(t.ctid::text) % (SELECT greatest(count(*), 1) FROM ({keys}) AS keys))]"
-    return changing("other rows' keys in their place", Method.STAND_IN, RowChange(table, {field.name: drawn}, where))
+    return changing("keys borrowed from other rows", Method.STAND_IN, RowChange(table, {field.name: drawn}, where))
 
 
 def find_successor(examined: ExaminedTable, field: Field) -> Iterator[Suspicion]:
@@ -135,7 +135,9 @@ def find_orphans(examined: ExaminedTable, field: Field) -> Iterator[Suspicion]:
         grade, prior = (Evidence.GUESS, 0.4) if doubts_the_join else (grade, 0.6)
         real = f"(SELECT {link.parent.columns[link.parent_column].quoted} FROM {link.parent.name} LIMIT 1)"
         adopted = changing(
-            "a key that exists in their place", Method.STAND_IN, RowChange(table, {field.name: real}, where)
+            "the orphaned keys replaced by an existing one",
+            Method.STAND_IN,
+            RowChange(table, {field.name: real}, where),
         )
         summary = f"{examined.name_of(field)} has no matching row in {link.parent.name}, {words}."
         variants = [adopted, *_made_up_parents(table, link, where), without_rows(table, where)]

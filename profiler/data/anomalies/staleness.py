@@ -36,7 +36,7 @@ def find_staleness(examined: ExaminedTable) -> Iterator[Suspicion]:
         ] * examined.needs_recent_rows
         if others := {other.name: cut for other in examined.other_sources if (cut := _cut_at(other, newest))}:
             others[table.name] = f"SELECT * FROM {table.name} WHERE {field.quoted} < {newest}::date"
-            variants.append(Variant("every source cut off before its last day", Method.STAND_IN, Substitution(others)))
+            variants.append(Variant("all sources cut off at the day it stopped", Method.STAND_IN, Substitution(others)))
         has_gone_back = (
             examined.before and times[-1] < examined.before.newest.get(field.name, 0) - STALE_AFTER_GAPS * usual
         )

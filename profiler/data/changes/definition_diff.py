@@ -37,7 +37,7 @@ def changed_definition(lineage: Lineage, step: Step, now: str, old: str, when: s
         redefining("its earlier definition", relation, now, text, is_restoring=True, is_known=True)
         for text in dict.fromkeys([restored, old])
     ]
-    summary = f"{name_of(step)} has changed in {_WORDS[flaw]} {when}."
+    summary = f"{name_of(step)} has changed {when}. The change affects {_WORDS[flaw]}."
     return Suspicion(
         flaw, grade, step.artifact, relation, None, summary, tuple(variants), prior=0.9, set_aside=newly_read
     )

@@ -169,7 +169,7 @@ def changing(
 
 
 def with_typical_value(table: Dataset, column: str, value: str, where: str) -> Variant:
-    return changing("a typical value in their place", Method.STAND_IN, RowChange(table, {column: value}, where))
+    return changing("a typical value in those rows", Method.STAND_IN, RowChange(table, {column: value}, where))
 
 
 def without_rows(table: Dataset, where: str) -> Variant:

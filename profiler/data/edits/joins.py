@@ -160,7 +160,7 @@ def _further_keys(
         (f"{' AND '.join(_equality(editable, keyed, pair) for pair in more)} added", _extended(editable, keyed, more))
         for more in additions[:MAX_ALTERNATIVES]
     ]
-    what = f"joins {keyed.join.alias_or_name} on only part of its key, so that rows are multiplied"
+    what = f"joins {keyed.join.alias_or_name} on only part of its key, which multiplies rows"
     is_backed = grade is Evidence.STRONG or is_measured
     yield editable.suspicion(
         Flaw.JOIN,
@@ -212,7 +212,7 @@ def _bounded(editable: EditableQuery, keyed: KeyedJoin) -> Suspicion:
                     edits.append(
                         (f"{other} as its other bound", [Replacement(span[1], span[1], added)] if span else None)
                     )
-    what = f"joins {alias} on only one end of its validity period, so that rows are multiplied"
+    what = f"joins {alias} on only one end of its validity period, which multiplies rows"
     return editable.suspicion(Flaw.JOIN, Evidence.STRONG, what, edits, prior=0.85)
 
 

@@ -91,7 +91,7 @@ class _Axis:
         elif low == high or (self.field and high == np.nanmax(self.places)):
             where = f"{name} {'=' if low == high else '>='} {self._edge(low)}"
         if self.field:
-            which = "with the highest" if high == np.nanmax(self.places) else "in one range of"
+            which = "with the highest" if high == np.nanmax(self.places) else "within one range of"
             words = f"the rows {which} {self.field.quoted}"
         else:
             words = f"the rows written by {'one transaction' if low == high else 'consecutive transactions'}"

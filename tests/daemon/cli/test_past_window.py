@@ -90,4 +90,4 @@ def test_the_past_is_not_confirmed_by_a_catalog_that_has_changed_since(db, open_
         ("missing_index", "confirmed"),
         ("missing_index", "suspected"),
     ]
-    assert "public.orders has changed since" in after.summary
+    assert "public.orders changed after the period examined" in after.summary

@@ -132,7 +132,7 @@ def test_an_undone_repair_is_on_offer_again_and_every_step_is_an_event(db, start
 
     assert [one["status"] for one in (first, undone, again)] == ["resolved", "diagnosed", "resolved"]
     assert [one["causes"][0]["ended_at"] is None for one in (first, undone, again)] == [False, True, False]
-    assert ("/causes/1/approve" in page, "check_failed reached 1" in page, "0 of 1 check" in page) == (
+    assert ("/causes/1/approve" in page, "metric <code>check_failed</code>" in page, "0 of 1 check" in page) == (
         True,
         True,
         False,

@@ -177,7 +177,7 @@ def test_a_mute_does_not_hide_an_alert_about_something_else(store, receiver, mut
 
     notifier.work()
 
-    assert chat.titles == ["Incident on prod: PaymentsDown, and the cause was not found"]
+    assert chat.titles == ["Incident on prod: PaymentsDown: the cause was not found"]
 
 
 def test_a_mute_by_rule_does_not_hide_another_alert_that_joins_its_incident(store, receiver):

@@ -60,7 +60,7 @@ def test_load_that_delays_sessions_ranks_below_a_lock_and_ends_with_its_process(
     assert (first.object, title_of(incident)) == (f"session:{queue.holder_pid}", first.headline)
     (load,) = [cause for cause in others if cause.object in {f"process:{hog.pid}" for hog in hogs}]
     assert (load.kind, load.certainty, load.is_active) == ("external_load", "confirmed", True)
-    assert "the server's sessions wait" in load.summary
+    assert "The server's sessions wait" in load.summary
 
     for hog in hogs:
         hog.kill()

@@ -50,7 +50,7 @@ def test_a_repair_gives_the_clean_rows_and_its_undo_the_damaged_ones(db, open_ru
 @pytest.mark.parametrize(
     ("damage", "kind", "reason"),
     [
-        (NULLS, "null_flood", "no column or table here still holds"),
+        (NULLS, "null_flood", "found no other copy of the values"),
         (IN_CENTS.replace("*", "/"), "unit_drift", "last digits are lost"),
         (
             f'{COPIES}; UPDATE {TABLE} SET "Amount %" = 1 WHERE xmin::text = txid_current()::text',

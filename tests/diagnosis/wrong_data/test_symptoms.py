@@ -64,7 +64,7 @@ def test_the_exit_status_follows_the_checks(db, state_dir, tmp_path):
     failed = status(MATCHES_BANK)
     assert failed.returncode == 1
     first_screen = failed.stdout.partition("## ")[0]
-    for said in ("revenue in public.daily_revenue", "2025-03-18", "100 rows of", "instead of", "public.sales"):
+    for said in ("revenue in public.daily_revenue", "2025-03-18", "100 affected rows in", "instead of", "public.sales"):
         assert said in first_screen
 
 
