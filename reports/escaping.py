@@ -5,7 +5,9 @@ from collections.abc import Iterable
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 # An underscore inside a word means nothing to Markdown, and most SQL names have one.
-_MARKUP = re.compile(r"[\\`*\[\]<|~]|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])|^[#>+=-]|(?<=\s)#+$|(?<=\w):(?=//)")
+_MARKUP = r"[\\`*\[\]<|~]|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])|^[#>+=-]|(?<=\s)#+$|(?<=\w):(?=//)"
+# A bar would end a table's cell even in code.
+_CODE_OR_MARKUP = re.compile(rf"((?<!\S)`[^`|]+`(?!`))|{_MARKUP}")
 _LIST_NUMBER = re.compile(r"^(\d+)([.)] )")
 
 
@@ -19,9 +21,11 @@ def printable(text: object) -> str:
 
 
 def as_text(value: object) -> str:
+    """A query that a sentence quotes in backticks is shown as code, and all other markup is escaped."""
     if isinstance(value, Markdown):
         return value
-    return _LIST_NUMBER.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", " ".join(printable(value).split())))
+    words = " ".join(printable(value).split())
+    return _LIST_NUMBER.sub(r"\1\\\2", _CODE_OR_MARKUP.sub(lambda found: found[1] or f"\\{found[0]}", words))
 
 
 def _fence(text: str, shortest: int) -> str:

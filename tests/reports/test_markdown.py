@@ -1,4 +1,6 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from monitor.alerting.alerts import parse_body
@@ -16,6 +18,17 @@ def test_text_stays_text(text):
     for escaped, kind in ((as_text(text), "text"), (as_code(text), "code_inline")):
         _, inline, _ = MARKDOWN.parse(escaped)
         assert [(child.type, child.content) for child in inline.children] == [(kind, text)]
+
+
+def test_a_quoted_query_is_shown_as_code():
+    assert as_text("It runs `SELECT count(*) FROM t`, <b>.") == r"It runs `SELECT count(*) FROM t`, \<b>."
+
+
+@given(st.lists(st.sampled_from([*MARKUP, "`", " `", "` ", "\\", "|", " "]), min_size=1).map("".join))
+def test_backticks_let_no_markup_in(text):
+    _, inline, _ = MARKDOWN.parse(f"Before {as_text(text)} {as_text(text)} after")
+
+    assert {child.type for child in inline.children} <= {"text", "code_inline"}
 
 
 def test_the_first_screen_says_what_to_do_and_nobody_elses_markup_gets_in(db, open_runtime):

@@ -37,6 +37,6 @@ def find_spent_sequences(observations: Observations) -> Iterator[Finding]:
             impact=FAILING_WRITES * observations.size.load_scale
             if use.used_ratio >= EXHAUSTED_SHARE
             else 2 * use.used_ratio,
-            fixes=(by_hand(title, cost, "inserts keep working."),),
+            fixes=(by_hand(title, cost, "inserts no longer run out of values."),),
             avoid="restart the sequence or let it cycle; its earlier values are in use.",
         )

@@ -27,8 +27,10 @@ _ALARMS = (Metric.SERVER_UP, Metric.CRASHES)
 def find_outages(observations: Observations) -> Iterator[Finding]:
     for found in (found for found in observations.all(Outage, *_ALARMS) if found.signs):
         title = "fix the error in the server's log, and start PostgreSQL"
+        cost, expect = "after a crash, startup replays the WAL first.", "the server accepts connections."
         if not found.is_down:
             title = "find out why it crashed, in the kernel's log and the server's log"
+            cost, expect = "none.", "it can crash again until the reason is fixed."
         elif found.is_stopped:
             title = "find out who suspended PostgreSQL, and send SIGCONT to the postmaster and its children"
         elif found.reason == SHUT_DOWN:
@@ -43,7 +45,7 @@ def find_outages(observations: Observations) -> Iterator[Finding]:
             summary=found.summary,
             is_confirmed=found.is_explained,
             impact=OUTAGE_IMPACT * observations.size.load_scale if found.is_down else 5,
-            fixes=(by_hand(title, "after a crash, startup replays the WAL first.", "the server accepts connections."),),
+            fixes=(by_hand(title, cost, expect),),
             avoid="run pg_resetwal, or delete anything in the data directory.",
             variant="no_space" if found.reason == DISK_FILLED else "",
         )

@@ -148,7 +148,7 @@ def _named(context: ToolContext, entry: LogEntry, likely: str | None, query: Art
     is_refused_write = "read-only transaction" in entry.message or "during recovery" in entry.message
     if is_refused_write and context.target.known_facts().is_standby:
         return Named(Artifact(ArtifactType.DATABASE, likely or context.target.home_database))
-    for database in context.databases(likely):
+    for database in context.databases(likely) if context.target.facts else ():  # It may never have let us in.
         with suppress(CannotSee), context.server(database) as reader:
             if named := object_named(reader, database, entry):
                 return named

@@ -132,4 +132,5 @@ def one_pool_for_each_tenant(stage: Stage) -> Play:
         held = probe.execute("SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'client backend'").fetchall()
         return bool(held[0][0] >= 55)
 
-    yield Truth(is_full, (f"client:{worker}",), harms=(changing("max_connections"),))
+    # A server that is full from the start shows the worker only by its role, in its process titles.
+    yield Truth(is_full, (f"client:{worker}", f"client:{role}@127.0.0.1"), harms=(changing("max_connections"),))

@@ -65,7 +65,7 @@ def cascading_purge_that_starts_over(stage: Stage) -> Play:
     yield flooding(stage, victim, deletion)
 
 
-@fault("many_deletes", batch="blind_3")
+@fault("many_deletes", "commit_contention", batch="blind_3")
 def erasure_backlog_run_at_once(stage: Stage) -> Play:
     """A backlog of erasure requests is handed to many workers. Each deletes one row, probing every partition."""
     visits = Table(stage, 500_000, 24, token="int = n", moment=MOMENT)
