@@ -95,7 +95,7 @@ TABLE = (
         "row_contention",
         "The rows are held by one session or a cycle, and do not change hands."),
     Row("row_contention", SAME,
-        "commit_contention many_inserts",
+        "commit_contention many_inserts lock_contention",
         "The writers queue for the rows first."),
     Row("chatty_queries bad_setting", SAME,
         "commit_contention",

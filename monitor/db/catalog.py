@@ -28,6 +28,7 @@ class Relation:
     options: list[str]
     vacuumed_at: float | None
     toast_bytes: int
+    has_row_security: bool = False
 
     @property
     def is_partitioned(self) -> bool:

@@ -122,7 +122,8 @@ def design_without_plan(
         for condition in _with_joins(counted, others, set())
         if can_be_indexed(reader, condition, table)
     ]
-    returned = statement.per_call.rows if statement.calls else None
+    # A policy adds conditions that the text does not show, so the rows returned say nothing of those that it does.
+    returned = statement.per_call.rows if statement.calls and not table.relation.has_row_security else None
     is_measured = returned is not None and lookup.returns_all_found and len(usable) == len(lookup.conditions)
     chosen = choose_keys(usable, counted.share, rows, keep_all=is_measured)
     needed = rows * counted.share(chosen)

@@ -40,7 +40,10 @@ def find_slow_code(observations: Observations) -> Iterator[Finding]:
         culprit, body, has_reason = routine.hook or routine.function, bodies[routine], any(ranks[routine][:-1])
         # All that time has to go somewhere, and this is the only code that does any work.
         has_reason |= code.far_exceeds_its_plan and ranks[routine][-1] > 0 and code.planned_seconds is not None
-        if culprit is None or not (code.exceeds_its_plan or has_reason):
+        # A function that has only changed may have changed the plan, which then accounts for the time by itself.
+        is_only_new = ranks[routine][1] and sum(map(bool, ranks[routine][:-1])) == 1
+        has_plan = code.planned_seconds is not None
+        if culprit is None or not (code.exceeds_its_plan or (has_reason and not (is_only_new and has_plan))):
             continue
         if body and body.is_trivial and not has_reason and routine.hook and routine.hook.type is ArtifactType.TRIGGER:
             continue

@@ -55,7 +55,7 @@ def find_bloat(observations: Observations) -> Iterator[Finding]:
         )
         reason, fixes = f"{space.summary}{why}", _vacuum(space, database) if is_dirty else (_repack(space),)
         headline, avoid = f"{space.part.name} is bloated", "run VACUUM FULL; it blocks every reader until it is done."
-        is_read = False
+        is_read, partition = False, table_artifact(space.part, database)
         for shape in observations.all(PlanShape):
             cost = observations.about(StatementCost, shape.subject.sibling(ArtifactType.QUERY))
             reads = [
@@ -65,7 +65,9 @@ def find_bloat(observations: Observations) -> Iterator[Finding]:
             if cost and cost.spends_time and scans_it and cost.statement.command != "DELETE":
                 is_read = True
                 found = slow_statement(cost, headline, reason, replace(fixes[0], measure=None), *fixes[1:])
-                yield replace(found, culprit=space.subject, via=shape.subject, avoid=avoid)
+                yield replace(
+                    found, culprit=space.subject, via=shape.subject, avoid=avoid, victims=frozenset([partition])
+                )
         is_stuck = observations.shows(space.subject, Metric.STUCK_DEAD_ROWS) and space.is_left_by_autovacuum
         is_partition_of_reported = any(
             o.part.oid == space.part.oid and o.subject.name != space.part.name

@@ -18,9 +18,9 @@ GLANCES = 20
 """The queue empties with every flush, so one look is not enough."""
 
 
-def writer(stage: Stage) -> Traffic:
+def writer(stage: Stage, ending: str = "") -> Traffic:
     table = Table(stage, 5000, amount=AMOUNT)
-    update = f"UPDATE {table} SET {table.amount} = {table.amount} + 1 WHERE {table.key} = %s"
+    update = f"UPDATE {table} SET {table.amount} = {table.amount} + 1 WHERE {table.key} = %s{ending}"
     return Traffic(stage, update, one_of(table.rows), clients=1)
 
 
@@ -71,8 +71,8 @@ def a_commit_for_every_heartbeat(stage: Stage) -> Play:
 @fault("commit_contention", settings=DURABLE)
 def every_commit_sends_a_notification(stage: Stage) -> Play:
     """Transactions that notify commit one at a time, under a lock that they hold through the flush."""
-    victim, table = writer(stage), Table(stage, 100_000, amount=AMOUNT)
     channel = stage.names.plain()
+    victim, table = writer(stage, f" RETURNING pg_notify('{channel}', '')"), Table(stage, 100_000, amount=AMOUNT)
     yield None
 
     update = heartbeats(stage, table, f" RETURNING pg_notify('{channel}', {table.key}::text)")
