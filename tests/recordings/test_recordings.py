@@ -17,11 +17,11 @@ from tests.recordings.files import Recording, faults_to_record, path_of, recorde
 EXPECTED_FAILURES = tomllib.loads(Path(__file__).with_name("expected_failures.toml").read_text())
 
 
-def for_each(names):
-    """With the test's expected failures, each of which must be one of the names."""
+def for_each(names, table=None):
+    """With the expected failures in the test's own table or the one given. Each must be one of the names."""
 
     def parametrize(test):
-        reasons = EXPECTED_FAILURES[test.__name__.removeprefix("test_")]
+        reasons = EXPECTED_FAILURES.get(table or test.__name__.removeprefix("test_"), {})
         assert set(reasons) <= set(names), f"{test.__name__} has no case {set(reasons) - set(names)}"
         marks = {
             name: pytest.mark.xfail(reason=why, raises=AssertionError, strict=True) for name, why in reasons.items()
@@ -45,6 +45,9 @@ def assert_right_answer(name, agent):
         reference = {*recording.path, incident.causes[0].object}
         assert incident.status == "diagnosed"
         assert len(reference & set(incident.inspected)) >= GROUNDED_RECALL * len(reference)
+        if not incident.advice:  # Advice is how a symptom is found to be harmless.
+            unexplained = set(incident.description.symptoms) - set(incident.causes[0].symptoms)
+            assert not unexplained, "Each of these would open another incident for the same fault."
 
 
 @for_each(recorded_names())
@@ -52,7 +55,13 @@ def test_search_gives_the_right_answer(name):
     assert_right_answer(name, "search")
 
 
-@for_each(recorded_names())
+@for_each([name for name in recorded_names() if all_faults()[name].is_harmless])
+def test_running_every_tool_raises_no_false_alarm(name):
+    assert_right_answer(name, "every_tool")
+
+
+@pytest.mark.slow
+@for_each([name for name in recorded_names() if not all_faults()[name].is_harmless], "search_gives_the_right_answer")
 def test_running_every_tool_gives_the_right_answer(name):
     assert_right_answer(name, "every_tool")
 
