@@ -87,6 +87,7 @@ def rules_that_held():
     return {rule for name in recorded_names() for rule in Recording.read(name).observed["rules"]}
 
 
+@pytest.mark.slow
 @for_each([rule.name for rule in DEFAULT_RULES])
 def test_default_rule_holds_in_a_recording(name):
     assert name in rules_that_held()

@@ -26,6 +26,7 @@ def all_that_leaves(incident):
     return render_export(shared) + json.dumps(shared_json(shared)) + message_about(incident, "", None).model_dump_json()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("damage", "values"),
     [

@@ -5,6 +5,7 @@ import re
 from contextlib import closing
 
 import networkx as nx
+import pytest
 
 from daemon.service.passive_watcher import lineage_of
 from daemon.store.incidents import IncidentStore
@@ -13,6 +14,7 @@ from reports.lineage import as_tree
 from tests.harness import command, configure
 
 
+@pytest.mark.slow
 def test_lineage_lists_every_view_of_a_long_chain(db, state_dir):
     views = [f"CREATE VIEW v{number + 1} AS SELECT id FROM v{number}" for number in range(510)]
     db.run(";".join(["CREATE TABLE v0 (id int)", *views]))

@@ -43,6 +43,7 @@ def test_a_blocker_that_has_gone_is_named_while_the_service_runs(db, run_service
     assert incident["review"]["by_wait"][0]["name"] == "Lock:relation"
 
 
+@pytest.mark.slow
 def test_with_no_cause_it_shows_the_load_the_changes_and_the_gap(db, open_runtime, state_dir):
     runtime = open_runtime(db, monitor={"sessions_interval": 0.25})
     db.running("SELECT pg_sleep(600)", application="napper", waits_for="Timeout")
@@ -76,6 +77,7 @@ def test_a_window_that_was_not_recorded_is_never_healthy(db, state_dir):
     assert "Nothing was recorded in that window" in result.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", ["ALTER TABLE orders ADD extra int", "ANALYZE orders"])
 def test_the_past_is_not_confirmed_by_a_catalog_that_has_changed_since(db, open_runtime, change):
     load, runtime = faults.missing_index(db), open_runtime(db)

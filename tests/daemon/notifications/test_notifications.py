@@ -51,6 +51,7 @@ def store(state_dir):
         yield store
 
 
+@pytest.mark.slow
 def test_a_real_incident_is_told_on_diagnosis_and_at_its_end_while_another_destination_hangs(
     db, start_service, receiver
 ):

@@ -118,6 +118,7 @@ def test_a_build_that_fails_leaves_no_invalid_index(db, open_runtime):
     assert (fix.outcome, db.indexes()) == ("failed", [])
 
 
+@pytest.mark.slow
 def test_a_fixing_role_without_the_right_is_told_the_grant(db, open_runtime):
     faults.missing_index(db)
     queue = faults.lock_queue(db)
@@ -132,6 +133,7 @@ def test_a_fixing_role_without_the_right_is_told_the_grant(db, open_runtime):
     assert db.is_connected(queue.holder_pid)
 
 
+@pytest.mark.slow
 def test_a_fixing_role_on_another_server_is_refused(db, own_cluster, new_database, open_runtime):
     faults.missing_index(db)
     twin = new_database(db.name, on=own_cluster())
@@ -143,6 +145,7 @@ def test_a_fixing_role_on_another_server_is_refused(db, own_cluster, new_databas
     assert "another server" in fix.result
 
 
+@pytest.mark.slow
 def test_with_no_fixing_role_the_report_gives_the_sql(db, open_runtime):
     faults.missing_index(db)
     runtime = open_runtime(db, target={"admin_dsn": None})

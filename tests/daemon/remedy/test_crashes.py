@@ -79,6 +79,7 @@ def test_a_kill_in_the_middle_of_a_build_leaves_no_invalid_index(db, open_runtim
     assert (recovered(runtime, incident).outcome, db.indexes()) == ("failed", [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_rebuild", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_connection_that_is_lost_in_a_build(db, open_runtime, is_rebuild):
     faults.invalid_index(db) if is_rebuild else faults.missing_index(db)

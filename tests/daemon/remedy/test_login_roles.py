@@ -27,6 +27,7 @@ def as_web(db):
     return start
 
 
+@pytest.mark.slow
 def test_work_mem_is_offered_to_the_login_role(db, as_web, open_runtime):
     db.run(f"ALTER DATABASE {db.name} SET work_mem = '64kB'")
     as_web(SORT)
@@ -38,6 +39,7 @@ def test_work_mem_is_offered_to_the_login_role(db, as_web, open_runtime):
     assert statement.startswith('ALTER ROLE "web" SET work_mem')
 
 
+@pytest.mark.slow
 def test_a_bad_setting_of_the_login_role_is_found_and_a_protected_role_behind_it_is_spared(db, as_web, open_runtime):
     for name in ("enable_indexscan", "enable_bitmapscan"):
         db.run(f"ALTER ROLE web SET {name} = off", role="postgres")

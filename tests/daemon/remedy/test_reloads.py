@@ -89,6 +89,7 @@ def test_an_undo_waits_for_a_pending_edit_too(db, runner):
     assert db.ask("SHOW work_mem") == "4MB"
 
 
+@pytest.mark.slow
 def test_a_role_that_cannot_see_the_files_does_not_reload(db, runner):
     db.run("CREATE SCHEMA pgmedic_fixes; CREATE FUNCTION pgmedic_fixes.edited_config_files() RETURNS text RETURN NULL")
 

@@ -8,9 +8,12 @@ import subprocess
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.harness import PROGRAM, alert_body, http
 
 
+@pytest.mark.slow
 def test_it_reports_readiness_beats_reloads_and_stops(db, config_file, stack, tmp_path):
     (credentials := tmp_path / "credentials").mkdir()
     (credentials / "token").write_text("open-sesame\n")

@@ -102,6 +102,7 @@ def test_a_missing_index_is_found_and_offered(db, open_runtime):
     assert incident.causes[0].fix.statements[0].endswith("ON public.orders (customer)")
 
 
+@pytest.mark.slow
 def test_without_pg_stat_statements_it_is_suspected(new_database, bare_cluster, open_runtime):
     db = new_database(on=bare_cluster, with_statements=False)
     db.run(faults.ORDERS)
@@ -122,6 +123,7 @@ def test_stale_statistics_are_found_and_no_index_is_offered(db, open_runtime):
     assert {statement.split()[0] for statement in incident.causes[0].fix.statements} == {"ANALYZE"}
 
 
+@pytest.mark.slow
 def test_a_tables_everyday_changes_are_not_blamed_for_its_missing_index(db, open_runtime):
     db.run(f"{faults.ORDERS}; ALTER TABLE orders ADD state text DEFAULT 'done'; CREATE INDEX ON orders (state)")
     db.run("ANALYZE orders; INSERT INTO orders SELECT n, n % 20000 FROM generate_series(200001, 210000) n")
@@ -134,6 +136,7 @@ def test_a_tables_everyday_changes_are_not_blamed_for_its_missing_index(db, open
     assert named(diagnose(open_runtime(db), watch=2.5)) == [("missing_index", "table:public.orders")]
 
 
+@pytest.mark.slow
 def test_a_list_of_unseen_length_confirms_no_index(db, open_runtime):
     db.run(faults.ORDERS)
     db.load(

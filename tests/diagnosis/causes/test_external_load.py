@@ -49,6 +49,7 @@ def test_load_that_an_idle_server_does_not_feel_is_no_cause(runtime, hogs):
     assert (named(incident), incident.description.symptoms) == ([], ())
 
 
+@pytest.mark.slow
 def test_load_that_delays_sessions_ranks_below_a_lock_and_ends_with_its_process(db, runtime, hogs):
     queue = faults.lock_queue(db, readers=0)
     db.load(WORK, clients=2, pause=0.01)

@@ -38,6 +38,7 @@ def statement(number, calls, rows_each=1, seconds_each=0.0001):
     return StatementLoad(artifact, "SELECT 1", role="app", seconds=10, **counters)
 
 
+@pytest.mark.slow
 def test_an_index_build_that_outwaits_a_report_is_no_lock_queue(db, open_runtime):
     db.run("CREATE TABLE notes (id int)")
     db.running("SELECT pg_sleep(600)", waits_for="Timeout")
@@ -101,6 +102,7 @@ def test_what_a_function_raises_does_not_reach_the_model(db, open_runtime, scrip
     assert not [prompt for prompt in model.prompts if "Lovelace" in prompt]
 
 
+@pytest.mark.slow
 def test_a_column_named_password_hides_no_missing_index(db, open_runtime):
     db.run(f"{faults.ORDERS}; ALTER TABLE orders RENAME note TO password")
     db.load("SELECT id FROM orders WHERE (customer = 5 AND password = 'hunter2')", clients=1)
@@ -134,6 +136,7 @@ def test_only_true_copies_of_a_used_index_are_dropped_and_can_be_built_again(db,
     assert sorted(db.indexes()) == before
 
 
+@pytest.mark.slow
 def test_a_queue_that_has_cleared_hides_no_errors_that_go_on(db, open_runtime):
     queue = faults.lock_queue(db)
     db.run("CREATE TABLE jobs (id int)")
@@ -171,6 +174,7 @@ def test_one_chance_sight_of_a_wait_does_not_make_a_victim(sightings, working_sh
     assert update.working_share == working_share
 
 
+@pytest.mark.slow
 def test_one_deadlock_that_is_counted_late_is_only_advice(own_cluster, new_database, open_runtime):
     db = new_database(on=own_cluster(deadlock_timeout="50ms"))
     db.run("CREATE TABLE seats AS SELECT generate_series(1, 2) AS id")

@@ -51,6 +51,7 @@ def test_a_value_that_the_statistics_have_never_seen(db, open_runtime):
     assert named(diagnose(open_runtime(db))) == [("stale_statistics", "table:public.staging")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "statement",
     ["SELECT count(*) FROM shipments WHERE batch = 77", faults.BATCH_JOIN.format(3)],

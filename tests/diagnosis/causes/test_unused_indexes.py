@@ -99,6 +99,7 @@ def test_old_counters_show_unused_indexes_and_a_reset_stops_the_drop(db, open_ru
     assert (fix.outcome, "counters were reset" in fix.result, len(db.indexes())) == ("refused", True, len(KEYS) + 1)
 
 
+@pytest.mark.slow
 def test_a_crash_makes_the_counters_new(own_cluster, new_database, open_runtime, monkeypatch):
     db = new_database(on=own_cluster())
     indexed_table(db)
@@ -114,6 +115,7 @@ def test_a_crash_makes_the_counters_new(own_cluster, new_database, open_runtime,
     assert (count, " only " in doubt) == (0, True)
 
 
+@pytest.mark.slow
 def test_counters_miss_a_standby_and_a_promotion(own_cluster, new_database, stack, open_runtime, monkeypatch):
     db = new_database(on=own_cluster())
     indexed_table(db)

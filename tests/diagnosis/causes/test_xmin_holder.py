@@ -37,6 +37,7 @@ def runnable_now(incident):
     return [fix.title for fix in incident.fixes if fix.risk != "manual" and not fix.is_follow_up]
 
 
+@pytest.mark.slow
 def test_a_writer_in_another_database_is_the_holder(db, new_database, runtime):
     elsewhere = new_database()
     reader = elsewhere.session("BEGIN ISOLATION LEVEL REPEATABLE READ", "SELECT 1")

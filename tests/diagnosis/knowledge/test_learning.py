@@ -279,6 +279,7 @@ def test_only_the_modules_that_read_documents_need_the_extra():
     assert importing.stdout.split() == ["documents", "learn"], importing.stderr
 
 
+@pytest.mark.slow
 def test_without_its_extra_only_learning_is_refused(db, state_dir, tmp_path):
     def daemon(*arguments):
         return without_the_extra("from daemon.cli import main; main()", *arguments, "--state-dir", state_dir)

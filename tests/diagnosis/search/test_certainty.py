@@ -1,6 +1,9 @@
+import pytest
+
 from tests.harness import diagnose
 
 
+@pytest.mark.slow
 def test_a_plans_estimate_confirms_nothing_that_the_clock_contradicts(db, open_runtime):
     db.run("CREATE TABLE a AS SELECT n FROM generate_series(1, 700) n; CREATE TABLE b AS TABLE a; ANALYZE a, b")
     runtime = open_runtime(db)

@@ -115,6 +115,7 @@ def by_the_evidence(prompt):
     return {"artifact": re.search(r'(?m)^"(.+?)": .*tgenabled=D', prompt)[1]}
 
 
+@pytest.mark.slow
 def test_a_model_reaches_a_cause_that_no_rule_covers_and_a_guesser_does_not(db, open_runtime, scripted_model):
     db.run(SILENT_TRIGGER)
     runtime, asked = open_runtime(db), {"user_report": "nothing is audited any more", "watch": 0.5, "apply": "all"}

@@ -43,6 +43,7 @@ def test_two_models_grow_different_trees_and_read_different_things(db, open_runt
     assert {node.reasoner for node in (*locksmith.search, *tuner.search)} == {"llm"}
 
 
+@pytest.mark.slow
 def test_on_one_fault_a_pruned_branch_is_never_read(db, open_runtime, scripted_model):
     faults.missing_index(db)
     runtime = open_runtime(db, search=ALONE)
@@ -70,6 +71,7 @@ def test_on_one_fault_a_pruned_branch_is_never_read(db, open_runtime, scripted_m
     assert {"query", "plan", "table"} <= {artifact.partition(":")[0] for artifact in thorough.inspected}
 
 
+@pytest.mark.slow
 def test_the_same_window_gives_the_same_tree_offline(db, open_runtime):
     faults.stale_statistics(db)
     runtime = open_runtime(db)
@@ -86,6 +88,7 @@ def test_the_same_window_gives_the_same_tree_offline(db, open_runtime):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("answer", "note"),
     [((401, {}), "answered 401"), ((200, completion("I think it is the disk.")), "no usable reply")],
@@ -129,6 +132,7 @@ def test_a_model_can_invent_nothing(db, open_runtime, scripted_model, invention)
     assert incident.notes == ["The model gave no usable reply. The offline reasoner took over."]
 
 
+@pytest.mark.slow
 def test_a_schema_admits_just_the_listed_moves_and_a_stray_one_spoils_no_reply(db, open_runtime, scripted_model):
     faults.missing_index(db)
     stray = [{"move": "drop_table on table:x"}, {"move": f"run_sql on database:{db.name}", "sql": None}]
@@ -146,6 +150,7 @@ def test_a_schema_admits_just_the_listed_moves_and_a_stray_one_spoils_no_reply(d
     assert sorted(admitted) == sorted(one["move"] for one in listed(model.prompts[first], "move"))
 
 
+@pytest.mark.slow
 def test_a_model_that_selects_every_expert_gets_those_who_have_steps(db, open_runtime, scripted_model):
     faults.missing_index(db)
     model = scripted_model(

@@ -68,6 +68,7 @@ def test_a_loading_statement_joins_its_table_to_its_inputs(db, lineage):
     assert traced.readers("public.a") == ["public.sums"]
 
 
+@pytest.mark.slow
 def test_the_command_draws_both_ways(db, state_dir):
     db.run(BUILD)
 

@@ -52,6 +52,7 @@ def with_a_filter_on_usage(db, open_runtime, definition, path="public"):
     return runtime, clean
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "definition",
     [
@@ -100,6 +101,7 @@ def test_originals_are_never_published(db, diagnosed, scope):
     assert (published.fetchall(), db.run(MATCHES_BANK)) == ([], [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by_hand", [False, True])
 def test_default_privileges_do_not_open_the_originals(db, diagnosed, by_hand):
     (runtime, incident), reader = diagnosed, f"anon_{db.name}"

@@ -205,6 +205,7 @@ def test_a_model_traces_wrong_data_and_no_prompt_holds_a_row_value(db, open_runt
     assert not [prompt for prompt in model.prompts if "PAID!" in prompt or "2025-03" in prompt]
 
 
+@pytest.mark.slow
 def test_a_rename_that_makes_a_client_fail_is_named_in_place_of_its_errors(own_cluster, new_database, open_runtime):
     db = new_database(on=own_cluster())
     db.run(BUILD)
@@ -221,6 +222,7 @@ def test_a_rename_that_makes_a_client_fail_is_named_in_place_of_its_errors(own_c
     assert named(diagnose(runtime, watch=2)) == [("renamed_column", f"column:{TABLE}.phase")]
 
 
+@pytest.mark.slow
 def test_two_faults_under_one_check_are_both_named(db, open_runtime):
     runtime = open_shop(db, open_runtime)
     db.run(IN_CENTS)

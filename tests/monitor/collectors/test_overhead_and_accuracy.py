@@ -183,6 +183,7 @@ def test_io_that_the_system_hides_is_unknown_and_not_zero(watcher, monkeypatch):
     assert {process.io_bytes_per_second for process in watcher.target.history.latest(HOST)[1].processes} == {None}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "statement",
     [

@@ -145,6 +145,7 @@ def test_the_positions_cover_every_node_that_the_guard_accepts():
     assert _READING_NODES - seen == {"ReturnStmt"}
 
 
+@pytest.mark.slow
 def test_a_call_is_found_however_it_is_nested_and_spelled(server_as):
     server = server_as()
 
