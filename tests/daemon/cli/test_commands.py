@@ -69,7 +69,7 @@ def test_a_running_service_does_the_other_commands_work(db, state_dir, run_servi
     assert (approved.returncode, db.is_connected(queue.holder_pid)) == (0, False)
 
     second = command("run", "--dsn", db.dsn, "--state-dir", state_dir, "--listen", "127.0.0.1:0")
-    assert f"(pid {service.pid}) holds" in one_sentence(second, 2)
+    assert f"(pid {service.pid}) is already using" in one_sentence(second, 2)
     service.terminate()
     assert service.wait() == 0
     assert db.cluster.password not in service.log.read_text()

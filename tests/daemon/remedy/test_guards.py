@@ -208,7 +208,7 @@ def test_an_index_is_not_built_automatically_just_after_others_were_dropped(db, 
 
     incident = diagnose(runtime, apply="all")
 
-    assert "goes against a fix to the indexes of public.events" in fix_of(incident).held
+    assert "would reverse a fix to the indexes of public.events" in fix_of(incident).held
 
 
 @pytest.mark.slow
