@@ -153,7 +153,8 @@ def test_kills_in_a_storm_lose_no_alert_and_count_none_twice(db, run_service, co
     incidents = incidents_of(services[-1])
     stored = [alert["labels"]["relname"] for one in incidents for alert in one["alerts"] if "Storm" in alert["name"]]
     assert sorted(stored) == sorted(f"t{number}" for number in range(1000))
-    assert len(incidents) == 1
+    homes = [name for one in incidents for name in {alert["name"] for alert in one["alerts"]} if "Storm" in name]
+    assert sorted(homes) == [f"Storm{number}" for number in range(7)]
 
 
 @pytest.mark.parametrize("step", ["-1h", "+1h"])
