@@ -37,13 +37,13 @@ def find_slow_code(observations: Observations) -> Iterator[Finding]:
         bodies = {r: observations.about(FunctionBody, r.function) if r.function else None for r in code.routines}
         ranks = {routine: _suspicion(routine, body, changed) for routine, body in bodies.items()}
         routine = max(ranks, key=ranks.__getitem__)
-        culprit, body, has_reason = routine.hook or routine.function, bodies[routine], any(ranks[routine][:-1])
+        culprit, body = routine.hook or routine.function, bodies[routine]
+        counted_seconds, is_new, looks_slow, _, does_work = ranks[routine]
+        # A change to a function can also change the plan, which then accounts for the time by itself.
+        has_reason = bool(counted_seconds or looks_slow or (is_new and code.exceeds_its_plan))
         # All that time has to go somewhere, and this is the only code that does any work.
-        has_reason |= code.far_exceeds_its_plan and ranks[routine][-1] > 0 and code.planned_seconds is not None
-        # A function that has only changed may have changed the plan, which then accounts for the time by itself.
-        is_only_new = ranks[routine][1] and sum(map(bool, ranks[routine][:-1])) == 1
-        has_plan = code.planned_seconds is not None
-        if culprit is None or not (code.exceeds_its_plan or (has_reason and not (is_only_new and has_plan))):
+        has_reason |= code.far_exceeds_its_plan and does_work > 0 and code.planned_seconds is not None
+        if culprit is None or not (code.exceeds_its_plan or has_reason):
             continue
         if body and body.is_trivial and not has_reason and routine.hook and routine.hook.type is ArtifactType.TRIGGER:
             continue
