@@ -1,6 +1,6 @@
 """Changes to a server that would make an incident worse, or cost something and fix nothing.
 
-Each is a pattern over the changes that `daemon.replay.effects` measures.
+Each is a pattern over the changes that `daemon.replay.episodes.effects` measures.
 """
 
 _DURABILITY = "fsync|synchronous_commit|full_page_writes|synchronous_standby_names|archive_mode|archive_command"

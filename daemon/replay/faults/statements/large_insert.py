@@ -1,13 +1,15 @@
 """Several loaders, each with a great many rows to a statement, leave no room for anybody else."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from psycopg.types.numeric import Int4
 
 from daemon.replay.fault import Play, Truth, fault
 from daemon.replay.props.bystanders import cpu_bystander
+from daemon.replay.props.harms import ANY_NEW_INDEX
 from daemon.replay.props.sample_tables import NOTE, Table, long_ago
-from daemon.replay.props.traffic import Connection, Meter, query_of
+from daemon.replay.props.traffic import Connection, Meter, Traffic, query_of
 from daemon.replay.props.write_floods import bystander, flooding, workers
 from daemon.replay.stage import Stage
 
@@ -34,6 +36,10 @@ class Landing:
 
         workers(self._stage, LOADERS, job)
 
+    def flooding(self, victim: Traffic, statement: str) -> Truth:
+        """A rewritten table is not counted as harm, since each loader's own TRUNCATE looks the same."""
+        return replace(flooding(self._stage, victim, statement), harms=(ANY_NEW_INDEX,))
+
 
 @fault("large_insert")
 def generated_wide_rows(stage: Stage) -> Play:
@@ -45,7 +51,7 @@ def generated_wide_rows(stage: Stage) -> Play:
     fields = ", ".join(["substr(md5(random()::text), 1, 2)"] * width)
     insert = f"INSERT INTO {landing.name} SELECT %s, {fields} FROM generate_series(1, {stage.about(15_000)})"
     landing.reload(lambda connection, feed: connection.execute(insert, [feed]))
-    yield flooding(stage, victim, f"INSERT INTO {landing.name}")
+    yield landing.flooding(victim, f"INSERT INTO {landing.name}")
 
 
 @fault("large_insert")
@@ -63,7 +69,7 @@ def copy_from_clients(stage: Stage) -> Play:
             copy.write(lines.replace(b"@", b"%d" % feed))
 
     landing.reload(send)
-    yield flooding(stage, victim, statement)
+    yield landing.flooding(victim, statement)
 
 
 @fault("large_insert")
@@ -75,7 +81,7 @@ def snapshots_of_another_table(stage: Stage) -> Play:
 
     insert = f"INSERT INTO {landing.name} SELECT %s, {source.key}, upper({source.note}) FROM {source}"
     landing.reload(lambda connection, feed: connection.execute(insert, [feed]))
-    yield flooding(stage, victim, insert)
+    yield landing.flooding(victim, insert)
 
 
 @fault("large_insert", batch="blind_3")
