@@ -84,8 +84,11 @@ def find_blockers(observations: Observations) -> Iterator[Finding]:
 
 
 def _victim_statements(observations: Observations, holding: LockHolder) -> frozenset[Artifact]:
-    waiting = map(observations.window.statement, {waiter.statement for waiter in holding.waiters})
-    return frozenset(statement.artifact for statement in waiting if statement and not statement.is_slow)
+    """With the one that the holder is running: only a definite cause of its slowness is worth a report of its own."""
+    window, holder = observations.window, holding.session
+    waiting = map(window.statement, {waiter.statement for waiter in holding.waiters})
+    running = window.statement(holder.statement) if holder and holder.is_active else None
+    return frozenset(one.artifact for one in (*waiting, running) if one and (one is running or not one.is_slow))
 
 
 def _gate(holding: LockHolder) -> Session | None:

@@ -59,7 +59,7 @@ def test_an_index_that_makes_writes_worse_is_taken_back_until_a_person_accepts_t
     with pytest.raises(Refused, match=f"approve fix {priced.id}"):
         act(runtime, "approve", incident, fix_id=fix_of(incident).id)
     accepted = fix_of(act(runtime, "approve", incident, fix_id=priced.id))
-    assert (accepted.outcome, "Its price was accepted" in accepted.result) == ("verified", True)
+    assert (accepted.outcome, "Its side effect was accepted" in accepted.result) == ("verified", True)
 
 
 @pytest.mark.slow
