@@ -60,11 +60,11 @@ def cluster(bin_dir):
 
 
 def _quick_scram_secret(password):
-    """With one iteration in place of 4096. The password is random, and the tests log in thousands of times."""
-    salted = hashlib.pbkdf2_hmac("sha256", password.encode(), salt := os.urandom(16), 1)
+    """The tests log in thousands of times, so it has the fewest iterations that postgres_exporter accepts."""
+    salted = hashlib.pbkdf2_hmac("sha256", password.encode(), salt := os.urandom(16), 1000)
     client_key, server_key = (hmac.digest(salted, name, "sha256") for name in (b"Client Key", b"Server Key"))
     parts = (base64.b64encode(part).decode() for part in (salt, hashlib.sha256(client_key).digest(), server_key))
-    return "SCRAM-SHA-256$1:{}${}:{}".format(*parts)
+    return "SCRAM-SHA-256$1000:{}${}:{}".format(*parts)
 
 
 @pytest.fixture(scope="session")

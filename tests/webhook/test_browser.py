@@ -84,7 +84,7 @@ def test_a_fix_is_approved_followed_and_undone_by_keyboard(db, request, browser)
     wait_for(lambda: "resolved" in text_of(browser, "#status") and "verified" in text_of(browser, "#measured"))
 
     assert len(db.indexes()) == 1
-    assert "on the word of ann (HTTP client 127.0.0.1)" in text_of(browser, "#timeline")
+    assert "Approved by ann (HTTP client 127.0.0.1)" in text_of(browser, "#timeline")
     assert {mark.text for mark in browser.find_elements(By.CSS_SELECTOR, ".chart g text")} == {"onset", "fix"}
     assert "visit" in text_of(browser, "#tree")
     (_, light), (_, dark) = look(browser, "fixed", 1100, "light"), look(browser, "fixed", 1100, "dark")
