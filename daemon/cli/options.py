@@ -80,8 +80,8 @@ class Sources:
                 sources.append("the options")
         config = validate_config(raw, " with ".join(dict.fromkeys(sources)))
         if needs_target and not config.targets:
-            cure = f"add [[targets]] to {self.file}" if self.file else "give --dsn postgresql://… or --config FILE"
-            raise UsageError(f"No server is named: {cure}.")
+            advice = f"add [[targets]] to {self.file}" if self.file else "give --dsn postgresql://… or --config FILE"
+            raise UsageError(f"No server is named: {advice}.")
         return config
 
     def become_user_of(self, config: "Config") -> None:
@@ -90,8 +90,8 @@ class Sources:
         try:
             account = pwd.getpwnam(config.user)
         except KeyError:
-            cure = "run the install.sh that init wrote, or change user"
-            raise UsageError(f"This host has no user {config.user}: {cure} in {self.file}.") from None
+            advice = "run the install.sh that init wrote, or change user"
+            raise UsageError(f"This host has no user {config.user}: {advice} in {self.file}.") from None
         if os.geteuid() == 0:
             os.initgroups(config.user, account.pw_gid)
             os.setgid(account.pw_gid)

@@ -36,5 +36,5 @@ def gaps_of_fixing_role(login: Login, watched: ServerFacts, databases: list[str]
         with connect(login, database, APPLICATION_NAME) as connection:
             owners = ", ".join(owner for (owner,) in Reader(connection).run(_OTHER_OWNERS))
         if owners:
-            cure = f"GRANT {owners} TO {facts.role}; or, for a superuser's tables, run the reports' SQL by hand."
-            yield BlindSpot(f"The tables of {owners} in database {database} cannot be fixed", cure)
+            advice = f"GRANT {owners} TO {facts.role}; or, for a superuser's tables, run the reports' SQL by hand."
+            yield BlindSpot(f"The tables of {owners} in database {database} cannot be fixed", advice)

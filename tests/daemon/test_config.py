@@ -18,7 +18,7 @@ def load(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "cure"),
+    ("text", "advice"),
     [
         ('[server]\nlisen = "127.0.0.1:1"', 'server.lisen is not a known key: rename it "listen"'),
         (TARGET + 'admin_dns = "x"', 'targets[1].admin_dns is not a known key: rename it "admin_dsn"'),
@@ -41,11 +41,11 @@ def load(tmp_path):
         ('[llm]\nbase_url = "http://127.0.0.1:1"\nmodel = "m"\napi_key_file = "absent"', "correct llm.api_key_file"),
     ],
 )
-def test_a_mistake_gets_one_sentence_with_advice(load, text, cure):
+def test_a_mistake_gets_one_sentence_with_advice(load, text, advice):
     with pytest.raises(UsageError) as raised:
         load(text)
 
-    assert cure in str(raised.value)
+    assert advice in str(raised.value)
     assert "hunter2" not in str(raised.value)
     assert "\n" not in str(raised.value)
 

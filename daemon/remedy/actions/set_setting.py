@@ -61,14 +61,14 @@ class SetSettingRunner(Runner[SetSetting]):
 
     def apply(self) -> None:
         change, *reload = self.action.statements()
-        cure = "give it CREATEROLE and ADMIN on that role, or ownership of that database."
+        advice = "give it CREATEROLE and ADMIN on that role, or ownership of that database."
         if reload:
             # Measuring and trials have taken time since the recheck.
             require_no_pending_edit(self.admin)
-            cure = (
+            advice = (
                 f"GRANT ALTER SYSTEM ON PARAMETER {self.action.name} TO {self.admin.facts.role}; (from PostgreSQL 15)."
             )
-        self.admin.execute_or_refuse(change, cure)
+        self.admin.execute_or_refuse(change, advice)
         if reload:
             self._reload(reload[0])
 

@@ -84,11 +84,13 @@ def find_blockers(observations: Observations) -> Iterator[Finding]:
 
 
 def _victim_statements(observations: Observations, holding: LockHolder) -> frozenset[Artifact]:
-    """With the one that the holder is running: only a definite cause of its slowness is worth a report of its own."""
     window, holder = observations.window, holding.session
     waiting = map(window.statement, {waiter.statement for waiter in holding.waiters})
-    running = window.statement(holder.statement) if holder and holder.is_active else None
-    return frozenset(one.artifact for one in (*waiting, running) if one and (one is running or not one.is_slow))
+    victims = {statement.artifact for statement in waiting if statement and not statement.is_slow}
+    # The holder's own query is then reported only if a definite cause of its slowness is found.
+    if holder and holder.is_active and (running := window.statement(holder.statement)):
+        victims.add(running.artifact)
+    return frozenset(victims)
 
 
 def _gate(holding: LockHolder) -> Session | None:

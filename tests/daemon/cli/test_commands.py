@@ -88,7 +88,7 @@ def test_an_acknowledged_alert_outlives_a_kill(db, run_service):
 
 
 @pytest.mark.parametrize(
-    ("dsn", "status", "cure"),
+    ("dsn", "status", "advice"),
     [
         ("postgresql://pgmedic:hunter2@127.0.0.1:{port}/postgres", 3, "rejected the password"),
         ("postgresql://pgmedic:{password}@127.0.0.1:{port}/nowhere", 3, "correct the database name"),
@@ -98,10 +98,10 @@ def test_an_acknowledged_alert_outlives_a_kill(db, run_service):
     ],
     ids=["password", "database", "down", "unencoded", "no scheme"],
 )
-def test_a_wrong_dsn_gets_advice(cluster, dsn, status, cure):
+def test_a_wrong_dsn_gets_advice(cluster, dsn, status, advice):
     dsn = dsn.format(port=cluster.port, password=cluster.password, closed=free_port())
 
-    assert cure in one_sentence(command("diagnose", "--dsn", dsn, "--watch", 0), status, secret="hunter2")
+    assert advice in one_sentence(command("diagnose", "--dsn", dsn, "--watch", 0), status, secret="hunter2")
 
 
 def test_the_service_stops_at_a_wrong_password_but_waits_for_a_server_that_is_down(cluster, run_service):
@@ -128,7 +128,7 @@ def test_a_port_in_use_gets_advice(db):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "cure"),
+    ("arguments", "advice"),
     [
         ("diagnose", "give --dsn"),
         ("diagnose --config absent.toml", "Cannot read absent.toml"),
@@ -140,7 +140,7 @@ def test_a_port_in_use_gets_advice(db):
         ("diagnose --dsn {dsn} --model m", "llm.base_url is missing"),
     ],
 )
-def test_bad_usage_exits_2(cluster, arguments, cure):
+def test_bad_usage_exits_2(cluster, arguments, advice):
     words = [word.format(dsn=cluster.dsn(), not_json=__file__) for word in arguments.split()]
 
-    assert cure in one_sentence(command(*words), 2)
+    assert advice in one_sentence(command(*words), 2)

@@ -17,8 +17,8 @@ def test_with_pg_monitor_alone_and_no_extension_or_log(own_cluster, new_database
     for _ in range(3):
         calm = diagnose(runtime, watch=0.3)
     assert "ERROR" not in server_log(cluster)
-    for cure in ("GRANT pg_read_all_data", "CREATE EXTENSION pg_stat_statements", "log_path", "role.sql"):
-        assert cure in " ".join(calm.blind_spots)
+    for advice in ("GRANT pg_read_all_data", "CREATE EXTENSION pg_stat_statements", "log_path", "role.sql"):
+        assert advice in " ".join(calm.blind_spots)
 
     holder = faults.lock_queue(db).holder_pid
     assert named(diagnose(runtime, watch=4)) == [("blocking_session", f"session:{holder}")]

@@ -51,15 +51,15 @@ def test_the_servers_log_is_found_and_followed_through_rotation(db, own_cluster,
     assert not [spot for spot in watcher.blind_spots() if " log" in spot]
 
 
-@pytest.mark.parametrize(("content", "cure"), [(None, "correct log_path"), ("GET / 200\n", "this server's own log")])
-def test_a_log_that_is_missing_or_foreign_is_a_blind_spot(db, open_runtime, tmp_path, content, cure):
+@pytest.mark.parametrize(("content", "advice"), [(None, "correct log_path"), ("GET / 200\n", "this server's own log")])
+def test_a_log_that_is_missing_or_foreign_is_a_blind_spot(db, open_runtime, tmp_path, content, advice):
     if content:
         (tmp_path / "x.log").write_text(content)
     watcher = open_runtime(db, target={"log_path": str(tmp_path / "x.log")}).handlers["prod"].watcher
 
     watcher.collect()
 
-    assert [spot for spot in watcher.blind_spots() if cure in spot]
+    assert [spot for spot in watcher.blind_spots() if advice in spot]
 
 
 def test_logrotate_loses_and_repeats_no_line(tmp_path):
