@@ -21,8 +21,9 @@ from monitor.alerting.rules import configured_rules
 from monitor.collectors.base import Target
 from monitor.config import DataConfig, Dsn, HistoryConfig, Interval, MonitorConfig, RuleConfig, Section, TargetConfig
 from monitor.data.dbt.files import DbtFiles
-from monitor.db.connection import Server, role_of
+from monitor.db.connection import Server
 from monitor.db.credentials import Login, read_text
+from monitor.db.dsn import role_of
 from monitor.errors import UsageError
 from monitor.history.store import History, HistoryFile
 from webhook.config import ServerConfig

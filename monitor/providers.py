@@ -28,6 +28,8 @@ class Provider:
     schemas: tuple[str, ...] = ()
     settings: tuple[str, ...] = _ARCHIVING
     """A customer cannot change them."""
+    has_wal_on_disk: bool = True
+    """Then its own slots can fill the customer's disk."""
 
     def owns_role(self, role: str | None) -> bool:
         return re.fullmatch(self.roles, role or "") is not None
@@ -76,6 +78,7 @@ PROVIDERS = {
         standbys="walproposer",
         schemas=("neon", "neon_migration"),
         settings=(*_ARCHIVING, *_DURABILITY, "synchronous_standby_names"),
+        has_wal_on_disk=False,
     ),
 }  # fmt: skip
 

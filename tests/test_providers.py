@@ -27,7 +27,7 @@ AURORA = """
 PROVIDERS = {
     "rds": ("rds_superuser", "rdsadmin", "", "modify-db-parameter-group"),
     "aurora": ("rds_superuser", "rdsadmin", AURORA, "ParameterName=enable_indexscan,ParameterValue=1,"),
-    "cloudsql": ("cloudsqlsuperuser", "cloudsqladmin", "", "--database-flags=enable_indexscan=on"),
+    "cloudsql": ("cloudsqlsuperuser", "cloudsqladmin", "", "--database-flags=EXISTING_FLAGS,enable_indexscan=on"),
     "azure": ("azure_pg_admin", "azuresu", "", "flexible-server parameter set"),
     "supabase": (
         "supabase_privileged_role",
@@ -114,6 +114,13 @@ def test_supabases_own_schemas_raise_no_finding_and_a_fixed_setting_goes_to_its_
     assert [one.subject.name for one in of_kind(found, "unlogged_table")] == ["billing.users"]
     (logging,) = [one for one in found.findings if one.subject.name == "log_statement"]
     assert (logging.fixes[0].title.startswith("ask Supabase's support to"), logging.fixes[0].command) == (True, None)
+
+
+def test_a_providers_slot_is_watched_where_it_keeps_wal_on_the_customers_disk(managed, watch):
+    db = managed("supabase")
+    db.ask("SELECT pg_create_physical_replication_slot('supabase_realtime_messages', true)")
+
+    assert (Metric.SLOT_RETAINED, "slot:supabase_realtime_messages") in metrics_of(watch(db))
 
 
 def test_neons_own_slots_are_left_out_and_a_customers_are_not(managed, watch, tmp_path):

@@ -87,7 +87,7 @@ def _local_targets(ports: list[int]) -> "list[NewTarget]":
 def _named_target(dsn: str, admin_dsn: str | None) -> "NewTarget":
     from daemon.config import checked_dsn
     from daemon.setup.files import NewTarget
-    from monitor.db.connection import address_of
+    from monitor.db.dsn import address_of
 
     if admin_dsn is not None:
         checked_dsn(admin_dsn, "--admin-dsn")

@@ -113,7 +113,7 @@ class Sources:
 
     def _add_target(self, raw: dict[str, Any], needs_target: bool) -> None:
         from daemon.config import checked_dsn
-        from monitor.db.connection import address_of
+        from monitor.db.dsn import address_of
 
         is_in_environment = not self.file and any(map(os.environ.get, _SERVER_VARIABLES))
         dsn = "" if self.dsn is None and is_in_environment and (needs_target or self.admin_dsn) else self.dsn
@@ -129,7 +129,7 @@ class Sources:
 
     def command(self, *, is_service: bool) -> tuple[str, str]:
         """The program and options for the commands that a report prints. A running service needs no DSN."""
-        from monitor.db.connection import without_secrets
+        from monitor.db.dsn import without_secrets
 
         options = {
             "--config": self.file and self.file.absolute(),

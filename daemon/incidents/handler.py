@@ -29,7 +29,7 @@ from monitor.collectors.checks import CheckCollector
 from monitor.collectors.definitions import DefinitionCollector
 from monitor.collectors.server import ServerCollector
 from monitor.collectors.settings import SettingCollector
-from monitor.db.connection import address_of
+from monitor.db.dsn import address_of
 from monitor.errors import Refused, StoreDamaged, StoreError
 from monitor.rollups.samples import widened
 from monitor.signals import DATA_METRICS, Reading

@@ -8,7 +8,7 @@ from monitor.addresses import host_of, short_name
 from monitor.alerting.alerts import OWN_LABEL, Alert
 from monitor.collectors.base import Target
 from monitor.config import is_loopback
-from monitor.db.connection import address_of
+from monitor.db.dsn import address_of
 
 UNMATCHED = "(unmatched)"
 """The target of alerts that match none."""

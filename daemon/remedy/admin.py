@@ -13,9 +13,11 @@ from daemon.remedy.guards import Guards
 from diagnosis.fixes.actions.base import Reach
 from monitor import units
 from monitor.collectors.disks import MOUNTS, DiskCollector, mount_holding
-from monitor.db.connection import Connection, Reader, connect, is_pooled, marked, translated_errors
+from monitor.db.connection import connect, is_pooled
 from monitor.db.credentials import Login
 from monitor.db.facts import read_facts
+from monitor.db.reader import Reader, marked, translated_errors
+from monitor.db.timeouts import Connection
 from monitor.errors import CannotSee, QueryFailed, Refused, StoreError
 from monitor.watcher import Watcher
 from monitor.workload.sessions import FIX_APPLICATION_NAME

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from daemon.remedy.admin import POOLER_ADVICE
-from monitor.db.connection import APPLICATION_NAME, Reader, connect, is_pooled
+from monitor.db.connection import APPLICATION_NAME, connect, is_pooled
 from monitor.db.credentials import Login
 from monitor.db.facts import ServerFacts, read_facts
+from monitor.db.reader import Reader
 from monitor.errors import BlindSpot
 
 _OTHER_OWNERS = """

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from daemon.remedy.admin import AdminSession
-from monitor.db.connection import Query
+from monitor.db.reader import Query
 from monitor.errors import QueryFailed, Refused
 
 
@@ -11,7 +11,7 @@ class _File(NamedTuple):
     path: str
 
 
-EDITED_FILES_QUERY = Query("edited_config_files", _File)
+EDITED_FILES_QUERY = Query("edited_config_files", _File, reads_settings=True)
 """Only a superuser may run it. fixing-role.sql puts it in a function for the fixing role."""
 
 # Somebody else's function of that name would run with the fixing role's rights.

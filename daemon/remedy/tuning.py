@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from daemon.progress import Progress
 from diagnosis.fixes.actions.settings import SetSetting, SizeRange
 from monitor import units
-from monitor.db.connection import Reader
 from monitor.db.guard.rules import Guard, Purpose
+from monitor.db.reader import Reader
 from monitor.errors import CannotSee, Refused
 from monitor.sql.names import outline_of
 from monitor.sql.tokens import parameter_numbers

@@ -14,7 +14,7 @@ import psycopg
 from daemon.replay.servers.cluster import APPLICATION_ROLE, SUPERUSER, Cluster, Standby
 from daemon.replay.servers.load import Load, Work
 from daemon.replay.servers.names import Names
-from monitor.db.connection import OWN_MARK
+from monitor.db.transactions import OWN_MARK
 from monitor.errors import PgmedicError
 
 TIMEOUT_SECONDS = 30

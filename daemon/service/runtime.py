@@ -26,6 +26,8 @@ from profiler.data.recorder import DataRecorder
 
 ROLLUP_SECONDS = 5
 """In each turn, for a backlog."""
+ROLLUP_REST_FACTOR = 3
+"""Every target's roll-up falls due at the same time. With a rest after each, the collectors keep their pace."""
 
 
 class Runtime:
@@ -56,7 +58,10 @@ class Runtime:
         if is_service:
             deadline = time.monotonic() + ROLLUP_SECONDS
             for handler in self.handlers.values():
+                began = time.monotonic()
                 keep_up(handler.watcher.target.history, time.time(), deadline)
+                if len(self.handlers) > 1 and self.stop.wait(ROLLUP_REST_FACTOR * (time.monotonic() - began)):
+                    return
         self.history.trim(time.time())
         prune(self.store, self.config.history, time.time(), is_service=is_service)
 

@@ -18,7 +18,7 @@ from monitor.backups.status import TOOL_NAMES, stanza_in, tool_in
 from monitor.collectors.backups import BackupCollector, view_of
 from monitor.collectors.pooler import HOW_TO_WATCH, PoolerCollector, UnwatchedPoolerCollector
 from monitor.config import is_loopback
-from monitor.db.connection import address_of
+from monitor.db.dsn import address_of
 from monitor.errors import BlindSpot, CannotSee
 from monitor.pooler.console import DATABASE, is_waiting_in_pgbouncer
 from monitor.pooler.local import USUAL_PORT, local_poolers

@@ -13,7 +13,7 @@ from diagnosis.tools.vacuum.tables import TableState
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.db.catalog import Table, split_name
-from monitor.db.connection import Query
+from monitor.db.reader import Query
 from monitor.db.role_functions import ColumnShape, column_shapes
 from monitor.errors import CannotSee
 from monitor.sql.redaction import SHOWN_LENGTH, definition_without_literals

@@ -10,7 +10,7 @@ from diagnosis.tools.data.custom_queries import RELATION_TYPES
 from diagnosis.tools.inputs import DiagnosisInputs
 from monitor.artifacts import Artifact, ArtifactType, metric_artifact, session_artifact
 from monitor.db.catalog import relations_named
-from monitor.db.connection import Query
+from monitor.db.reader import Query
 from monitor.errors import CannotSee, NotFound, UsageError
 from monitor.signals import Metric
 from monitor.sql.tokens import tokens_of

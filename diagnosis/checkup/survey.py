@@ -17,9 +17,10 @@ from monitor.collectors.base import Target
 from monitor.collectors.horizon import HOLDERS_QUERY, Holder
 from monitor.collectors.settings import SCOPED_QUERY, ScopedSetting
 from monitor.db.catalog import Table, read_table, split_name
-from monitor.db.connection import APPLICATION_NAME, Query, Reader
+from monitor.db.connection import APPLICATION_NAME
 from monitor.db.facts import ServerFacts
 from monitor.db.optional_views import OptionalViews
+from monitor.db.reader import Query, Reader
 from monitor.errors import BlindSpot, CannotSee, QueryFailed
 
 Candidate = TypeVar("Candidate")
@@ -67,7 +68,7 @@ class LoginRole(NamedTuple):
     """Its own memberships that lead to those rights, or to a superuser."""
 
 
-_SETTINGS_QUERY = Query("checkup_settings", Setting)
+_SETTINGS_QUERY = Query("checkup_settings", Setting, reads_settings=True)
 _DATABASES_QUERY = Query("checkup_databases", Database, is_shared=True)
 _ROLES_QUERY = Query("checkup_roles", LoginRole, is_shared=True)
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from monitor.artifacts import Artifact, ArtifactType
-from monitor.db.connection import Query, Reader, as_array
+from monitor.db.reader import Query, Reader, as_array
 from monitor.host.server_size import PAGE_BYTES
 
 LEAST_ROW_BYTES = 36

@@ -16,7 +16,7 @@ from monitor import units
 from monitor.artifacts import Artifact, session_artifact
 from monitor.collectors.disks import MOUNTS, mount_holding
 from monitor.collectors.horizon import HORIZON, Holder, holders_of
-from monitor.db.connection import Reader
+from monitor.db.reader import Reader
 from monitor.errors import CannotSee
 from monitor.workload.table_locks import BUILD_LOCK, LASTING_SECONDS, is_lasting_transaction
 

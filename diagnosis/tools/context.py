@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from diagnosis.tools.inputs import DiagnosisInputs, PlannedStatement
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.db.catalog import Relation
-from monitor.db.connection import Reader
+from monitor.db.reader import Reader
 from monitor.errors import BlindSpot, CannotSee, QueryFailed
 from monitor.host.server_size import ServerSize
 from monitor.signals import Sign, Signal

@@ -1,18 +1,16 @@
 """A backup tool's output: from its command, or from a file that another job has written."""
 
 import os
-import re
 import shlex
-import signal
 import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from monitor import units
+from monitor import shell, units
 from monitor.config import BackupConfig
 from monitor.errors import CannotSee
 
@@ -21,13 +19,8 @@ FILE_DELAY_SECONDS = 300
 """A file is dated when its command ended, and shows the repository as it was when that began."""
 NOT_PERMITTED = "may not read the repository or its configuration"
 
-# What a command prints is never quoted: it can hold a key or a signed URL.
 _REASONS = {
-    "no new privileges|effective uid is not 0": "cannot use sudo, which the systemd unit forbids",
-    "password is required|terminal is required|not in the sudoers": "needs a password for sudo",
-    r"Permission denied \(|Host key verification": "could not log in by ssh",
-    "[Pp]ermission denied|AccessDenied": NOT_PERMITTED,
-    "not found$": "was not found",
+    "[Pp]ermission denied(?! \\()|AccessDenied": NOT_PERMITTED,
     "[Ff]ailed to (find|configure) (any configured |primary |multi-?)?(storage|folder)": "has no storage configured",
 }
 
@@ -61,29 +54,18 @@ def output_of(config: BackupConfig, file: Path | None, *arguments: str) -> Itera
 def _run(config: BackupConfig, arguments: tuple[str, ...], output: IO[bytes]) -> None:
     command = f"{(config.command or config.tool).strip()} {shlex.join(arguments)}"
     with tempfile.TemporaryFile() as errors:
-        process = subprocess.Popen(
-            command, shell=True, stdin=subprocess.DEVNULL, stdout=output, stderr=errors, start_new_session=True
-        )
+        process = shell.start(command, output, errors)
         try:
             status = process.wait(config.timeout)
         except subprocess.TimeoutExpired:
-            _end(process)
+            shell.end(process)
             raise CannotSee(f"the command did not end within {units.duration(config.timeout)}") from None
         if status:
             said = "\n".join(_tail(file) for file in (errors, output))  # pgBackRest logs to its standard output.
-            reason = next((why for pattern, why in _REASONS.items() if re.search(pattern, said, re.MULTILINE)), None)
+            reason = shell.reason_in(said, _REASONS)
             raise CannotSee(f"the command {reason or f'exited with status {status}'}")
 
 
 def _tail(file: IO[bytes]) -> str:
     file.seek(max(0, file.seek(0, os.SEEK_END) - ERROR_BYTES))
     return file.read().decode(errors="replace")
-
-
-def _end(process: "subprocess.Popen[bytes]") -> None:
-    """With its children. sudo passes on a SIGTERM, and cannot pass on a SIGKILL."""
-    for how in (signal.SIGTERM, signal.SIGKILL):
-        with suppress(OSError):
-            os.killpg(process.pid, how)
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(1)

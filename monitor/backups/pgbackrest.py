@@ -8,7 +8,7 @@ from typing import Any
 
 from monitor.backups.output import NOT_PERMITTED, output_of
 from monitor.backups.segments import Archive, ServerView
-from monitor.backups.status import BACKUPS_KEPT, Backup, BackupStatus, stanza_in
+from monitor.backups.status import Backup, BackupStatus, stanza_in
 from monitor.config import BackupConfig
 from monitor.errors import CannotSee
 
@@ -47,7 +47,7 @@ def read(config: BackupConfig, server: ServerView, unseen: list[str]) -> Iterato
                 yield replace(status, other_system_id=system_id)
                 continue
             backups, archives = (_of(stanza[part], current["id"], key) for part in ("backup", "archive"))
-            status = replace(status, backups=_backups(backups))
+            status = status.with_backups(_backups(backups))
             if status.backups and archives:
                 status = _with_gaps(status, config, server, archives[0], output.began_at, unseen)
             yield status
@@ -81,9 +81,9 @@ def _in_error(status: BackupStatus, code: int, message: str, unseen: list[str]) 
         yield replace(status, error=error, is_error_certain=code != _OTHER)
 
 
-def _backups(entries: list[Json]) -> tuple[Backup, ...]:
+def _backups(entries: list[Json]) -> list[Backup]:
     damaged = {one["label"] for one in entries if one.get("error")}
-    backups = [
+    return [
         Backup(
             one["label"],
             float(one["timestamp"]["stop"]),
@@ -92,7 +92,6 @@ def _backups(entries: list[Json]) -> tuple[Backup, ...]:
         )
         for one in entries
     ]
-    return tuple(sorted(backups, key=lambda one: one.finished_at)[-BACKUPS_KEPT:])
 
 
 def _with_gaps(

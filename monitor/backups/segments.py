@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from monitor.backups.status import Gap
@@ -58,7 +58,7 @@ class Archive:
             archived = None
         # A later timeline than the server's is that of a restored copy.
         last_timeline = max(timeline, self._place(archived)[0]) if archived else max([timeline, *self._runs])
-        runs = sorted((*run, at) for at, own in self._runs.items() if timeline <= at <= last_timeline for run in own)
+        runs = sorted(self._runs_between(timeline, last_timeline, number))
         newest = max((end for _, end, _ in runs), default=-1)
         last = max(number, self._place(archived)[1] if archived else newest - IN_FLIGHT_FILES)
         gaps = []
@@ -66,10 +66,21 @@ class Archive:
             if number < start and number <= last:
                 until = min(start - 1, last)
                 names = self._name(timeline, number), self._name(its_timeline, until)
-                gaps.append(Gap(*names, until - number + 1, number > newest))
+                is_archived = bool(archived and self._place(archived)[1] >= number)
+                is_last = number > newest
+                gaps.append(Gap(*names, until - number + 1, is_last and is_archived, is_last and not is_archived))
             if end >= number:
                 number, timeline = end + 1, its_timeline
         return tuple(gaps)
+
+    def _runs_between(self, first: int, last: int, needed: int) -> Iterator[tuple[int, int, int]]:
+        """Of those timelines. An earlier one may go on past the point at which the last has left it."""
+        fork = min((start for start, _ in self._runs.get(last, ())), default=-1)
+        for timeline in (one for one in self._runs if first <= one <= last):
+            for start, end in self._runs[timeline]:
+                until = min(end, fork - 1) if timeline < last and fork >= needed else end
+                if start <= until:
+                    yield start, until, timeline
 
     def gaps_against(self, server: ServerView, first_needed: str, listed_at: float) -> tuple[Gap, ...] | None:
         """None if it has no hole, and it is not known what the server had archived when it was listed."""

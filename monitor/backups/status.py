@@ -1,24 +1,17 @@
 """What is known of one backup repository, whichever tool keeps it."""
 
 import re
-import statistics
-from dataclasses import dataclass
-from itertools import pairwise
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 from monitor.artifacts import Artifact, ArtifactType
+from monitor.backups.schedule import DAY_SECONDS, Schedule, schedule_of
 from monitor.config import BackupTool
 from monitor.history.store import Stream
 
-DAY_SECONDS = 86400
 DEFAULT_MAX_AGE = 8 * DAY_SECONDS
 """Until a schedule shows. Hardly anybody backs up less than weekly."""
 BACKUPS_KEPT = 15
-"""Two weeks of daily ones, so that a weekend without any is among them."""
-MIN_INTERVALS, SAME_RUN_SECONDS = 2, 600
-LONGEST_PAUSE = 3
-"""In usual intervals: Friday to Monday. A longer one was a failure, and not the schedule."""
-GRACE_SHARE, MIN_GRACE_SECONDS = 0.5, 3600
-"""A full backup takes longer than the incremental ones before it."""
 
 TOOL_NAMES: dict[BackupTool, str] = {"pgbackrest": "pgBackRest", "wal-g": "WAL-G"}
 
@@ -50,6 +43,8 @@ class Gap:
     files: int
     is_at_end: bool
     """The repository has nothing later, though the server has archived these."""
+    is_pending: bool = False
+    """The repository has nothing later, and the server is not known to have archived these."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +68,7 @@ class BackupStatus:
     """None if the archive was not checked."""
     max_age: float | None = None
     """As configured."""
+    schedule: Schedule | None = None
 
     @property
     def artifact(self) -> Artifact:
@@ -87,21 +83,13 @@ class BackupStatus:
         return bool(self.error or self.other_system_id or not self.backups or self.backups[-1].has_page_errors)
 
     @property
-    def _intervals(self) -> list[float]:
-        """None while they may be those of somebody who is setting it up."""
-        apart = [later.finished_at - earlier.finished_at for earlier, later in pairwise(self.backups)]
-        apart = [seconds for seconds in apart if seconds >= SAME_RUN_SECONDS]
-        return apart if len(apart) >= MIN_INTERVALS and sum(apart) >= DAY_SECONDS / 2 else []
-
-    @property
-    def usual_interval(self) -> float | None:
-        return statistics.median(self._intervals) if self._intervals else None
-
-    @property
     def allowed_age(self) -> float:
-        if self.max_age or not (usual := self.usual_interval):
-            return self.max_age or DEFAULT_MAX_AGE
-        return min(max(self._intervals), LONGEST_PAUSE * usual) + max(GRACE_SHARE * usual, MIN_GRACE_SECONDS)
+        return self.max_age or (self.schedule.allowed_age if self.schedule else DEFAULT_MAX_AGE)
+
+    def with_backups(self, backups: Iterable[Backup]) -> "BackupStatus":
+        ordered = sorted(backups, key=lambda one: one.finished_at)
+        schedule = schedule_of([one.finished_at for one in ordered])
+        return replace(self, backups=tuple(ordered[-BACKUPS_KEPT:]), schedule=schedule)
 
     def age(self, now: float) -> float | None:
         return max(0, now - self.last_good.finished_at) if self.last_good else None

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from monitor.backups.output import output_of
 from monitor.backups.segments import Archive, ServerView
-from monitor.backups.status import BACKUPS_KEPT, Backup, BackupStatus
+from monitor.backups.status import Backup, BackupStatus
 from monitor.config import BackupConfig
 from monitor.errors import CannotSee
 
@@ -24,10 +24,9 @@ def read(config: BackupConfig, server: ServerView, unseen: list[str]) -> Iterato
         config.name or config.tool,
         config.tool,
         output.ended_at,
-        backups=tuple(own[-BACKUPS_KEPT:]),
         other_system_id=listed[-1][1] if listed and listed[-1][0] not in own else None,
         max_age=config.max_age,
-    )
+    ).with_backups(own)
     if own and not status.other_system_id and (config.archive_file or not config.status_file):
         try:
             status = _with_gaps(status, config, server)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from monitor.collectors.base import Collector, Target
-from monitor.db.connection import Query
+from monitor.db.reader import Query
 from monitor.history.store import Stream
 from monitor.signals import Metric, Reading
 

@@ -5,15 +5,17 @@ import math
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from monitor import units
 from monitor.backups import pgbackrest, wal_g
 from monitor.backups.segments import SEGMENT_NAME, ServerView
 from monitor.backups.status import BACKUPS, TOOL_NAMES, BackupStatus
 from monitor.collectors.base import Collector, Target
 from monitor.config import BackupConfig
-from monitor.db.connection import Query, Reader
+from monitor.db.reader import Query, Reader
 from monitor.errors import BlindSpot, CannotSee
 from monitor.signals import Metric, Reading
 
@@ -21,6 +23,7 @@ log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 300
 """While something is wrong, so that its end is noticed soon."""
+STALE_SECONDS = 3600
 ARCHIVED_KEPT = 1500
 """A day of readings, to compare with a file that is that old."""
 
@@ -31,7 +34,9 @@ class _Archived(NamedTuple):
 
 
 _ARCHIVED_QUERY = Query("last_archived", _Archived)
-_SETTINGS = "SELECT name, setting FROM pg_settings WHERE name IN ('wal_segment_size', 'archive_command')"
+_SETTINGS = (
+    "SELECT name, setting FROM pg_settings WHERE name IN ('wal_segment_size', 'archive_command', 'archive_mode')"
+)
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,8 @@ def view_of(target: Target, reader: Reader, earlier: Sequence[tuple[float, str]]
         if is_segment and not (archived and archived[-1][1] == name[:24]):
             archived.append((time.time() - seconds_ago, name[:24]))
     settings = dict(reader.run(_SETTINGS))
+    if target.known_facts().is_standby and settings.get("archive_mode") != "always":
+        archived = []  # It is from when this server was the primary.
     size, command = int(settings["wal_segment_size"]), settings.get("archive_command", "")
     return ServerView(target.known_facts().system_id, size, command, tuple(archived[-ARCHIVED_KEPT:]))
 
@@ -61,9 +68,17 @@ def read_backups(config: BackupConfig, server: ServerView) -> Result:
         statuses.extend((pgbackrest if config.tool == "pgbackrest" else wal_g).read(config, server, unseen))
     except CannotSee as failure:
         unseen.append(str(failure))
+    if statuses and (age := _listing_age(config, statuses[0].read_at)) > max(STALE_SECONDS, 2 * config.interval):
+        unseen.append(f"archive_file is {units.duration(age)} older than the status")
     what = f"The backups of {config.name or TOOL_NAMES[config.tool]} were not {'all ' if statuses else ''}read"
     fix = "check the job that writes it" if config.status_file else "run that command as pgmedic's user, and see why"
     return Result(tuple(statuses), tuple(BlindSpot(f"{what} ({why})", f"{fix} (docs/backups.md).") for why in unseen))
+
+
+def _listing_age(config: BackupConfig, status_at: float) -> float:
+    with suppress(OSError):
+        return status_at - config.archive_file.stat().st_mtime if config.archive_file else 0
+    return 0
 
 
 class _Source:

@@ -15,8 +15,10 @@ from monitor.config import DataConfig, Manager, MonitorConfig, TargetConfig
 from monitor.data.checks import Check, CheckResult
 from monitor.data.dbt.files import DbtFiles
 from monitor.data.table_anomalies import TableAnomaly
-from monitor.db.connection import Query, Reader, Row, Server, database_of
+from monitor.db.connection import Server
+from monitor.db.dsn import database_of
 from monitor.db.facts import ServerFacts
+from monitor.db.reader import Query, Reader, Row
 from monitor.errors import BlindSpot, CannotSee, Frozen, QueryFailed, ServerFull, TrackingDisabled, Unreachable
 from monitor.history.store import History, Stream, readings_of
 from monitor.host.cgroups import Cgroups
@@ -211,8 +213,6 @@ class PerDatabaseCollector(Collector):
         self._turns: dict[str, float] = {}
         self._last: dict[str, list[Reading]] = {}
         self._failures: dict[str, BlindSpot] = {}
-        self.is_due = False
-        """Whether the present round is a scheduled one."""
         self.was_round_whole = True
 
     @property
@@ -221,24 +221,20 @@ class PerDatabaseCollector(Collector):
         return len(self._turns.keys() - self._last.keys())
 
     def collect_due(self, now: float) -> list[Reading]:
-        self.is_due = True
-        try:
-            return self.collect(now)
-        finally:
-            self.is_due = False
+        return self.collect(now, is_due=True)
 
     def pause_after(self, seconds: float) -> float:
         return 0 if self.waiting else super().pause_after(seconds)
 
-    def collect(self, now: float) -> list[Reading]:
+    def collect(self, now: float, *, is_due: bool = False) -> list[Reading]:
         deadline, busiest = time.monotonic() + ROUND_SECONDS, self._busiest()
         self._turns = {name: self._turns.get(name, 0) for name in self.target.databases()}
         databases = sorted(self._turns, key=lambda name: (name not in busiest, self._turns[name]))
         self._last = {name: self._last[name] for name in databases if name in self._last}
         self.unread = set(databases)
-        least, taken = len(busiest) + (self.least_when_due if self.is_due else 0), 0
+        least, taken = len(busiest) + (self.least_when_due if is_due else 0), 0
         for taken, database in enumerate(databases, 1):
-            self._take_turn(database, now)
+            self._take_turn(database, now, is_due=is_due)
             if database not in busiest and taken >= least and time.monotonic() > deadline:
                 break
         self.was_round_whole = taken == len(databases)
@@ -261,12 +257,12 @@ class PerDatabaseCollector(Collector):
         """In some database. `unread` names the others."""
         return super().measured([reading for own in self._last.values() for reading in own])
 
-    def _take_turn(self, database: str, now: float) -> None:
+    def _take_turn(self, database: str, now: float, *, is_due: bool) -> None:
         self._turns[database] = time.monotonic()
         self._failures.pop(database, None)
         self.unread.discard(database)
         try:
-            self._last[database] = self.read(database, now)
+            self._last[database] = self.read_due(database, now) if is_due else self.read(database, now)
         except CannotSee as failure:
             self._last[database], self._failures[database] = [], self._blind_spot(database, failure)
             self.unread.add(database)
@@ -286,6 +282,10 @@ class PerDatabaseCollector(Collector):
             f"The {self.name} of database {database} were not read ({str(failure).rstrip('.')})",
             "wait until the lock is released or the load drops." if is_busy else fix,
         )
+
+    def read_due(self, database: str, now: float) -> list[Reading]:
+        """As part of `collect_due`."""
+        return self.read(database, now)
 
     @abstractmethod
     def read(self, database: str, now: float) -> list[Reading]:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from monitor.db.connection import Query, Reader
+from monitor.db.reader import Query, Reader
 
 PART_OF_OID = ("part", "::bigint %% 127")
 """A fragment of SQL. The number is prime, since tables that are made in a row have oids at equal distances."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.base import Collector, Target
 from monitor.collectors.log import LOG, LogCollector
-from monitor.db.connection import Query
+from monitor.db.reader import Query
 from monitor.errors import CannotSee
 from monitor.history.store import Stream
 from monitor.logs.damage import DamageClue, clue_in, is_from_vacuum, reports_damage, tables_in

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from monitor.collectors.base import Collector, Target
 from monitor.collectors.deltas import Deltas
-from monitor.db.connection import Query
+from monitor.db.reader import Query
 from monitor.errors import BlindSpot
 from monitor.signals import Metric, Reading
 

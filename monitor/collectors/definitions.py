@@ -8,7 +8,7 @@ from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.base import PerDatabaseCollector, Target
 from monitor.collectors.catalog_parts import PART_OF_OID, FoundNames, RecordedParts, read_stamps
 from monitor.collectors.exact_definitions import ExactDefinitions
-from monitor.db.connection import Query, Reader, as_array
+from monitor.db.reader import Query, Reader, as_array
 from monitor.history.store import History
 from monitor.signals import Reading
 
@@ -82,7 +82,10 @@ class DefinitionCollector(PerDatabaseCollector):
         self._recorded: dict[str, tuple[RecordedParts, ExactDefinitions]] = {}
         self._generation = target.history.generation
 
-    def read(self, database: str, now: float) -> list[Reading]:
+    def read_due(self, database: str, now: float) -> list[Reading]:
+        return self.read(database, now, with_backlog=True)
+
+    def read(self, database: str, now: float, *, with_backlog: bool = False) -> list[Reading]:
         history, kind = self.target.history, _kind(database)
         if self._generation != history.generation:
             self._recorded, self._generation = {}, history.generation
@@ -98,7 +101,7 @@ class DefinitionCollector(PerDatabaseCollector):
             if parts := digests.changed(stamps):
                 self._record_digests(reader, kind, digests, stamps, parts, now)
             with self.unless_rejected(database):
-                exact.record(reader, stamps, now, has_table, with_backlog=self.is_due)
+                exact.record(reader, stamps, now, has_table, with_backlog=with_backlog)
         return []
 
     def _record_digests(

@@ -11,7 +11,7 @@ import psutil
 
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.base import Collector, Target
-from monitor.db.connection import Query
+from monitor.db.reader import Query
 from monitor.errors import BlindSpot, CannotSee
 from monitor.history.store import Stream
 from monitor.signals import Metric, Reading

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from monitor.artifacts import Artifact
 from monitor.collectors.catalog_parts import PART_OF_OID, FoundNames, RecordedParts
-from monitor.db.connection import Query, Reader, as_array
+from monitor.db.reader import Query, Reader, as_array
 from monitor.errors import QueryFailed
 from monitor.history.store import History, Stream
 from monitor.sql.redaction import sql_without_passwords

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from monitor.collectors.base import PerDatabaseCollector, Target
 from monitor.collectors.deltas import Deltas
 from monitor.collectors.settings import TUNED_SETTINGS
-from monitor.db.connection import Query
+from monitor.db.reader import Query
 from monitor.history.store import Stream
 from monitor.signals import Reading
 
@@ -43,7 +43,7 @@ class FunctionCollector(PerDatabaseCollector):
         super().__init__(target)
         self._deltas: dict[str, Deltas[FunctionCounters]] = {}
 
-    def collect(self, now: float) -> list[Reading]:
+    def collect(self, now: float, *, is_due: bool = False) -> list[Reading]:
         # It may be set for the server, a role or a database.
         if set(self.target.history.versions(TUNED_SETTINGS, now, beginning="track_functions").values()) <= {"none"}:
             self._deltas, self.blind_spots = {}, []
@@ -52,7 +52,7 @@ class FunctionCollector(PerDatabaseCollector):
             name: self._deltas.get(name) or Deltas(("calls", "seconds", "own_seconds"), key=attrgetter("oid"))
             for name in self.target.databases()
         }
-        return super().collect(now)
+        return super().collect(now, is_due=is_due)
 
     def read(self, database: str, now: float) -> list[Reading]:
         with self.target.server.read(database) as reader:

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.base import Collector, Target
 from monitor.collectors.databases import DatabaseCollector
-from monitor.db.connection import APPLICATION_NAME, Query
+from monitor.db.connection import APPLICATION_NAME
 from monitor.db.optional_views import OptionalViews
+from monitor.db.reader import Query
 from monitor.history.store import Stream
 from monitor.signals import Metric
 

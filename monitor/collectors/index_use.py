@@ -7,7 +7,7 @@ from typing import NamedTuple
 from monitor import units
 from monitor.collectors.base import Target
 from monitor.collectors.wal import FIRST_TIMELINE, WAL, last_standby_seen
-from monitor.db.connection import Query, Reader
+from monitor.db.reader import Query, Reader
 from monitor.errors import QueryFailed
 
 UNUSED_AFTER_SECONDS = 7 * 86400

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from monitor.collectors.base import Collector, Target
 from monitor.collectors.deltas import Deltas
-from monitor.db.connection import Query
+from monitor.db.reader import Query
 from monitor.history.store import Stream
 
 FIRST_VERSION_WITH_IO = 160000

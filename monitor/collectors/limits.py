@@ -7,7 +7,7 @@ from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.base import PerDatabaseCollector, Target
 from monitor.collectors.sequence_paces import SequencePaces
 from monitor.collectors.sequences import SEQUENCES_QUERY, SequenceId, SequenceUse, read_positions, read_uses
-from monitor.db.connection import Query, Reader
+from monitor.db.reader import Query, Reader
 from monitor.db.role_functions import OWNER_CANNOT_READ, RUN_ROLE_SQL, has_role_functions
 from monitor.errors import BlindSpot, QueryFailed
 from monitor.history.store import Stream
@@ -86,8 +86,8 @@ class LimitCollector(PerDatabaseCollector):
     def pause_after(self, seconds: float) -> float:
         return min(super().pause_after(seconds), LONGEST_PAUSE_SECONDS) if self.was_round_whole else 0
 
-    def collect(self, now: float) -> list[Reading]:
-        readings, watched = super().collect(now), self.target.databases()
+    def collect(self, now: float, *, is_due: bool = False) -> list[Reading]:
+        readings, watched = super().collect(now, is_due=is_due), self.target.databases()
         self._paces = {database: paces for database, paces in self._paces.items() if database in watched}
         unseen = (spot for database, spot in self._unseen_sequences.items() if database in watched)
         self.blind_spots = [*self._blind_spots, *unseen]

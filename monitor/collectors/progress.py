@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 from monitor import units
 from monitor.collectors.base import Collector, Target
-from monitor.db.connection import Query
 from monitor.db.optional_views import OptionalViews
+from monitor.db.reader import Query
 from monitor.history.store import Stream
 
 _STEADY_PHASES = ("scanning heap", "acquiring sample rows", "seq scanning heap", "streaming database files", "")

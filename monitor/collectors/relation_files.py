@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Literal, NamedTuple
 
-from monitor.db.connection import Query, Reader
+from monitor.db.reader import Query, Reader
 from monitor.db.role_functions import ColumnShape, column_shapes
 from monitor.host.server_size import PAGE_BYTES
 

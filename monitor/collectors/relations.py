@@ -14,7 +14,7 @@ from monitor.collectors.horizon import HORIZON
 from monitor.collectors.index_use import read_index_use, record_unscanned
 from monitor.collectors.progress import PROGRESS
 from monitor.collectors.relation_totals import RelationTotals
-from monitor.db.connection import Query, Reader, as_array
+from monitor.db.reader import Query, Reader, as_array
 from monitor.errors import BlindSpot, TrackingDisabled
 from monitor.history.store import SETTINGS, Stream
 from monitor.signals import Metric, Reading, readings_for
@@ -197,9 +197,9 @@ class RelationCollector(PerDatabaseCollector):
         super().__init__(target)
         self._deltas: dict[str, _DatabaseDeltas] = {}
 
-    def collect(self, now: float) -> list[Reading]:
+    def collect(self, now: float, *, is_due: bool = False) -> list[Reading]:
         self._deltas = {name: self._deltas.get(name) or _DatabaseDeltas() for name in self.target.databases()}
-        readings = super().collect(now)
+        readings = super().collect(now, is_due=is_due)
         self.blind_spots = [*self.blind_spots, *(spot for own in self._deltas.values() for spot in own.blind_spots)]
         return readings
 

@@ -9,7 +9,8 @@ from monitor.cluster.streaming import STREAMING, Receiver, Sender, Streaming, Su
 from monitor.collectors.base import Collector, Target
 from monitor.collectors.subscriptions import SUBSCRIPTIONS, SubscriptionState
 from monitor.collectors.wal import RECENT_PROMOTION_SECONDS, WAL
-from monitor.db.connection import Query, address_of
+from monitor.db.dsn import address_of
+from monitor.db.reader import Query
 
 FRESH_SECONDS = 60
 """An older sample says nothing about now."""

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from monitor.db.connection import Query, Reader, Server, as_array
+from monitor.db.connection import Server
+from monitor.db.reader import Query, Reader, as_array
 from monitor.db.role_functions import SEQUENCES_AT_ONCE, SequencePosition, sequence_positions
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import psutil
 
 from monitor.collectors.base import Collector
-from monitor.db.connection import Query
 from monitor.db.facts import ServerFacts, read_facts
+from monitor.db.reader import Query
 from monitor.errors import BlindSpot
 from monitor.host.contained import processes_known_as
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from monitor.collectors.base import Collector, Target
-from monitor.db.connection import APPLICATION_NAME, Query, Reader
+from monitor.db.connection import APPLICATION_NAME
+from monitor.db.reader import Query, Reader
 from monitor.errors import BlindSpot, QueryFailed
 from monitor.signals import Metric, Reading
 from monitor.sql.identity import fingerprint

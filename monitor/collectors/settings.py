@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from monitor import units
 from monitor.collectors.base import Collector
-from monitor.db.connection import Query, Reader
+from monitor.db.reader import Query, Reader
 from monitor.history.store import SETTINGS
 
 TUNED_SETTINGS = "tuned_setting"
@@ -52,7 +52,7 @@ class _Pair(NamedTuple):
 
 _ENCODINGS_QUERY = Query("database_encodings", _Pair, is_shared=True)
 _OFFSETS_QUERY = Query("log_offsets", _Pair)
-_SETTINGS_QUERY = Query("settings", Setting)
+_SETTINGS_QUERY = Query("settings", Setting, reads_settings=True)
 SCOPED_QUERY = Query("scoped_settings", ScopedSetting)
 
 

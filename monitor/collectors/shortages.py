@@ -11,7 +11,7 @@ from monitor.collectors.base import Collector, Target
 from monitor.collectors.disks import MOUNTS
 from monitor.collectors.log import LOG, RECENT_LOG_EVENT_SECONDS, LogCollector
 from monitor.host import system_limits
-from monitor.host.cgroup_limits import Level, memory_level, oom_kills, process_level
+from monitor.host.cgroup_limits import Level, memory_level, oom_kills, process_level, times_at_limit
 from monitor.host.cgroups import Cgroup, Cgroups
 from monitor.host.mounts import MountEntry
 from monitor.host.samples import HOST, MIN_SECONDS
@@ -35,6 +35,7 @@ class ShortageCollector(Collector):
         self._counters: Counters | None = None
         self._throttling: list[Shortage] = []
         self._kills: dict[Cgroup, int] = {}
+        self._times_at_limit: dict[Cgroup, int] = {}
         self._kill: Shortage | None = None
         self._living: int | None = None
         self._memory: Shortage | None = None
@@ -110,11 +111,13 @@ class ShortageCollector(Collector):
         living = pid if psutil.pid_exists(pid) else None
         limit = next(_levels("oom_kill", memory, groups.memory), None)
         has_died = self._living is not None and living != self._living
+        times = {group: times_at_limit(group) for group in groups.memory}
+        is_reached = any(count > self._times_at_limit.get(group, count) for group, count in times.items())
         for group in groups.memory[: None if has_died else 1]:
             if group in counts and counts[group] > self._kills.get(group, counts[group]):
                 level = self._memory or limit or Shortage("oom_kill", groups.memory[0].artifact)
-                self._kill = replace(level, happened_at=now)
-        self._kills, self._living, self._memory = counts, living, limit
+                self._kill = replace(level, happened_at=now, is_reached=is_reached and bool(level.limit))
+        self._kills, self._times_at_limit, self._living, self._memory = counts, times, living, limit
         is_recent = self._kill and abs(now - (self._kill.happened_at or 0)) <= RECENT_LOG_EVENT_SECONDS
         return [self._kill] if self._kill and is_recent else []
 

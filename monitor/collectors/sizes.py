@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.base import Collector
 from monitor.collectors.relation_files import RelationFile, estimated_files, other_partitions, read_file_facts
-from monitor.db.connection import Query
+from monitor.db.reader import Query
 from monitor.errors import BlindSpot, CannotSee
 from monitor.history.store import Stream
 from monitor.signals import Metric, Reading, readings_for

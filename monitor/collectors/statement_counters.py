@@ -8,7 +8,7 @@ import numpy as np
 from psycopg import sql
 
 from monitor.collectors.deltas import Stopwatch
-from monitor.db.connection import Query, Reader
+from monitor.db.reader import Query, Reader
 from monitor.workload.statement_totals import Counts, StatementTotals
 from monitor.workload.statements import CallCost, StatementCounters
 

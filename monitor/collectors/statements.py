@@ -11,8 +11,9 @@ from psycopg import sql
 from monitor.collectors.base import Collector, ExtensionLocation, Target
 from monitor.collectors.light_statements import LightStatements
 from monitor.collectors.statement_counters import CounterReader, StatementDeltas, cumulative_totals
-from monitor.db.connection import OWN_MARK, Query, Reader, as_array
 from monitor.db.facts import find_extension
+from monitor.db.reader import Query, Reader, as_array
+from monitor.db.transactions import OWN_MARK
 from monitor.errors import BlindSpot, CannotSee, QueryFailed
 from monitor.signals import Metric, Reading
 from monitor.sql.classification import TRANSACTION_CONTROL, command_of

@@ -9,7 +9,7 @@ from typing import Literal
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.base import Collector, Target
 from monitor.collectors.log import LOG
-from monitor.db.connection import Query, as_array
+from monitor.db.reader import Query, as_array
 from monitor.errors import BlindSpot, CannotSee
 from monitor.history.store import Stream
 from monitor.logs.parse import LogEntry

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.base import Collector, Target
 from monitor.collectors.deltas import Deltas
-from monitor.db.connection import Query, Reader
+from monitor.db.reader import Query, Reader
 from monitor.history.store import History, Stream
 from monitor.signals import Metric, Reading, readings_for
 
@@ -135,9 +135,8 @@ class WalCollector(Collector):
             is_aurora = self.target.managed_by == "aurora"
             delays = self.try_rows(reader, _AURORA_QUERY, "The lag of Aurora's readers") if is_aurora else []
         if provider := self.target.provider:
-            standbys, slots = (
-                rows and [r for r in rows if not provider.owns(r.artifact)] for rows in (standbys, slots)
-            )
+            standbys = standbys and [one for one in standbys if not provider.owns(one.artifact)]
+            slots = slots and [one for one in slots if provider.has_wal_on_disk or not provider.owns(one.artifact)]
         of_aurora = [
             Reading(Metric.REPLICATION_DELAY, s, Artifact(ArtifactType.STANDBY, name)) for name, s in delays or ()
         ]

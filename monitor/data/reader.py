@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from monitor.db.connection import Query, Reader, Row, Server
+from monitor.db.connection import Server
 from monitor.db.guard.rules import Guard, Purpose
+from monitor.db.reader import Query, Reader, Row
 
 OWN_SECONDS = 5.0
 

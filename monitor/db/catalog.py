@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from os.path import commonprefix
 
-from monitor.db.connection import Query, Reader
+from monitor.db.reader import Query, Reader
 from monitor.sql.index_definitions import IndexShape, built_on_partitions, index_body, shape_of
 
 

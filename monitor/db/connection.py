@@ -3,37 +3,27 @@
 import re
 import select
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
-from importlib import resources
-from itertools import chain, repeat
-from typing import Any, Generic, TypeVar
 
 import psycopg
-from psycopg import sql
 from psycopg.abc import Buffer
 from psycopg.adapt import Loader
-from psycopg.conninfo import conninfo_to_dict, make_conninfo
-from psycopg.rows import class_row
 from pydantic import SecretStr
 
-from monitor.config import as_conninfo
 from monitor.db.credentials import Login
-from monitor.db.timeouts import NO_ANSWER, ConnectionCap
-from monitor.db.timeouts import Connection as Connection
+from monitor.db.dsn import address_of
+from monitor.db.reader import Reader, translated_errors
+from monitor.db.timeouts import NO_ANSWER, Connection, ConnectionCap
 from monitor.db.transactions import GRACE_SECONDS, STATEMENT_SECONDS, Transactions
-from monitor.db.transactions import OWN_MARK as OWN_MARK
 from monitor.errors import CannotSee, Frozen, LoginRejected, QueryFailed, ServerFull, Unreachable
 from monitor.providers import is_neons_direct_endpoint
-from monitor.sql.redaction import without_values
 
 APPLICATION_NAME = "pgmedic"
 CONNECT_TIMEOUT_SECONDS = 5
 TURN_TIMEOUT_SECONDS = 20
 KEPT_CONNECTIONS, PASSING_CONNECTIONS = 2, 2
-ROWS_AT_ONCE = 1000
 
 CONSOLE_REFUSAL = "does not admit this role to PgBouncer's console"
 _REJECTIONS = (
@@ -71,44 +61,12 @@ _OUTAGES = (
     ("", "is not accepting connections", "start it, or correct the host and port in the DSN"),
 )
 
-Row = TypeVar("Row")
-
 
 class _LenientTextLoader(Loader):
     """Shared catalogs, and a SQL_ASCII database's own, hold text in any encoding."""
 
     def load(self, data: Buffer) -> str:
         return str(data, "utf-8", "replace")
-
-
-def _resolved(dsn: SecretStr) -> dict[str, str]:
-    """With libpq's defaults, and its PG* variables."""
-    parts = {option.keyword.decode(): (option.val or b"").decode() for option in psycopg.pq.Conninfo.get_defaults()}
-    return parts | {key: str(value) for key, value in conninfo_to_dict(dsn.get_secret_value()).items()}
-
-
-def address_of(dsn: SecretStr) -> str:
-    """host:port, or the name of a service that the DSN gives."""
-    parts, service = _resolved(dsn), conninfo_to_dict(dsn.get_secret_value()).get("service")
-    return str(service or f"{parts['host'] or parts['hostaddr'] or 'local'}:{parts['port']}")
-
-
-def database_of(dsn: SecretStr) -> str:
-    parts = _resolved(dsn)
-    return parts["dbname"] or parts["user"] or "postgres"
-
-
-def role_of(dsn: SecretStr) -> str:
-    return _resolved(dsn)["user"]
-
-
-def without_secrets(dsn: str) -> str:
-    parts = {
-        key: value
-        for key, value in conninfo_to_dict(as_conninfo(dsn)).items()
-        if not re.search("password|secret|key$", key)
-    }
-    return make_conninfo("", **parts)
 
 
 def connect(login: Login, database: str | None, application: str) -> Connection:
@@ -160,144 +118,6 @@ def is_pooled(connection: Connection) -> bool:
     ((pid,),) = Reader(connection).run("SELECT pg_catalog.pg_backend_pid()")
     connection.reply_timeout = usual
     return bool(pid != connection.info.backend_pid)
-
-
-def as_array(numbers: Iterable[int]) -> str:
-    """The driver's own way looks at each element's type, which takes longer than the query."""
-    return f"{{{','.join(map(str, numbers))}}}"
-
-
-def marked(statement: str) -> str:
-    """Marks a statement as ours. The mark follows the first word, since PostgreSQL 18 drops leading comments."""
-    return re.sub(r"\w+", rf"\g<0> {OWN_MARK}", statement, count=1)
-
-
-@dataclass(frozen=True)
-class Query(Generic[Row]):
-    """A file in queries/, and the type of its rows. A named tuple takes every field by position, for speed."""
-
-    name: str
-    row: type[Row]
-    is_shared: bool = False
-    """Its text is the whole cluster's, and so not in this database's encoding."""
-    fragments: tuple[tuple[str, str], ...] = ()
-    """Our own SQL for each {name} in it, where servers differ."""
-
-    @cached_property
-    def text(self) -> str:
-        source = (resources.files(__package__) / "queries" / f"{self.name}.sql").read_text(encoding="utf-8")
-        for name, fragment in self.fragments:
-            source = source.replace(f"{{{name}}}", fragment)
-        return marked(re.sub(r"(?m)^\s*--.*\n", "", source))
-
-    def run(self, connection: Connection, parameters: Mapping[str, object], schema: str | None = None) -> Iterator[Row]:
-        """The whole answer has come when it returns. Its rows are decoded as they are asked for."""
-        statement = sql.SQL(self.text).format(schema=sql.Identifier(schema)) if schema else self.text
-        is_positional = issubclass(self.row, tuple)
-        cursor = connection.cursor() if is_positional else connection.cursor(row_factory=class_row(self.row))
-        cursor.execute(statement, parameters, prepare=not parameters)
-        batches = (cursor.fetchmany(ROWS_AT_ONCE) for _ in range(0, cursor.rowcount, ROWS_AT_ONCE))
-        rows: Iterator[Any] = chain.from_iterable(batches)
-        make: Any = tuple.__new__
-        return map(make, repeat(self.row), rows) if is_positional else rows
-
-
-class Reader:
-    """Reads in one read-only transaction, which our own queries may do without. Keep it short."""
-
-    def __init__(
-        self,
-        connection: Connection,
-        transactions: Transactions | None = None,
-        *,
-        forgives_names: bool = False,
-        fixing_role: str | None = None,
-    ) -> None:
-        """With no `transactions` they are the caller's job. `forgives_names` is not for text that a repair writes."""
-        self._transactions = transactions
-        self._connection, self._forgives_names, self.fixing_role = connection, forgives_names, fixing_role
-        self.encoding = connection.info.parameter_status("server_encoding")
-
-    def rows(self, query: Query[Row], *, schema: str | None = None, **parameters: object) -> list[Row]:
-        """`schema` is that of the extension which the query uses."""
-        with translated_errors(self._connection):
-            return list(self.each(query, schema=schema, **parameters))
-
-    def each(self, query: Query[Row], *, schema: str | None = None, **parameters: object) -> Iterator[Row]:
-        """For more rows than are worth holding at once. They can be taken after the transaction."""
-        is_unchecked = self._forgives_names and self.encoding == "SQL_ASCII"
-        if not is_unchecked and not (query.is_shared and self.encoding != "UTF8"):
-            with translated_errors(self._connection):
-                if self._transactions:
-                    self._transactions.before_own_query(query.text)
-                return query.run(self._connection, parameters, schema)
-        # One name that cannot be converted would fail the whole statement.
-        with self.attempt(undo=True):
-            self.set("client_encoding", "SQL_ASCII")
-            return query.run(self._connection, parameters, schema)
-
-    def run(self, statement: str, parameters: tuple[object, ...] | None = None) -> list[tuple[Any, ...]]:
-        """Runs composed text. Binary results force the extended protocol, which takes one statement only."""
-        with translated_errors(self._connection):
-            self._begin()
-            cursor = self._connection.execute(marked(statement), parameters, binary=True)
-            return [] if cursor.description is None else cursor.fetchall()
-
-    def columns_of(self, query: str) -> list[tuple[str, str]]:
-        """Each output column's name and type. No row is read."""
-        with translated_errors(self._connection):
-            self._begin()
-            cursor = self._connection.execute(marked(f"SELECT * FROM ({query}) AS q LIMIT 0"), binary=True)
-        result = cursor.pgresult
-        assert result is not None
-        types = [(result.ftype(place), result.fmod(place)) for place in range(result.nfields)]
-        spelled = [self.run("SELECT pg_catalog.format_type(%s::oid, %s::int)", type)[0][0] for type in types]
-        return [(column.name, type) for column, type in zip(cursor.description or (), spelled, strict=True)]
-
-    def set(self, setting: str, value: str) -> None:
-        self.run("SELECT pg_catalog.set_config(%s, %s, true)", (setting, value))
-
-    def allow(self, seconds: float) -> None:
-        """For each statement."""
-        self.set("statement_timeout", f"{max(1, round(1000 * seconds))}ms")
-        self._connection.reply_timeout = max(seconds, STATEMENT_SECONDS) + GRACE_SECONDS
-
-    def end_transaction(self) -> None:
-        """Gives up its locks, and what was `set`. The next read begins another. Not inside an attempt."""
-        if self._transactions:
-            self._transactions.end()
-
-    def _begin(self) -> None:
-        if self._transactions:
-            self._transactions.begin()
-
-    @contextmanager
-    def attempt(self, *, undo: bool = False) -> Iterator[None]:
-        """A failure inside leaves the transaction usable. `undo` also takes back what was `set` inside."""
-        if (own := self._transactions) and own.is_session_ours and not own.is_open and not undo:
-            try:
-                yield
-            except QueryFailed:
-                own.end()  # If one was begun inside, it holds nothing else.
-                raise
-            return
-        with translated_errors(self._connection):
-            self._begin()
-            with self._connection.transaction(force_rollback=undo):
-                yield
-
-
-@contextmanager
-def translated_errors(connection: Connection) -> Iterator[None]:
-    try:
-        yield
-    except psycopg.Error as error:
-        if connection.unanswered:
-            raise Frozen(NO_ANSWER) from None
-        if connection.closed:
-            raise Unreachable("The connection to PostgreSQL was lost: check that the server is running.") from None
-        message = error.diag.message_primary or str(error)
-        raise QueryFailed(without_values(message), error.sqlstate or "") from None
 
 
 @dataclass

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from monitor.config import Manager
-from monitor.db.connection import Query, Reader
+from monitor.db.reader import Query, Reader
 from monitor.errors import QueryFailed
 
 _UNKNOWN_TIMELINE = "unknown"
@@ -32,6 +32,8 @@ class ServerFacts:
     has_checkpointer_view: bool
     databases: list[str]
     closed_databases: list[str]
+    address: str | None = None
+    """The server's own end of our connection, which behind a service or a proxy is not the DSN's host."""
 
     @property
     def is_timeline_known(self) -> bool:

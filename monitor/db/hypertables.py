@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from monitor.db.connection import Query, Reader
 from monitor.db.facts import find_extension
+from monitor.db.reader import Query, Reader
 
 # A chunk, an index of one, or a hypertable that TimescaleDB has made for itself.
 INTERNAL_NAME = re.compile(

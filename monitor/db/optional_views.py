@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from monitor.db.connection import Query, Reader, Row, marked
+from monitor.db.reader import Query, Reader, Row, marked
 from monitor.errors import QueryFailed
 
 _PROGRESS = "pid int, relid oid, command text, phase text, "

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from monitor.db.connection import Query, Reader, as_array
+from monitor.db.reader import Query, Reader, as_array
 
 SEQUENCES_AT_ONCE = 1000
 """Each one read is locked until the transaction ends."""

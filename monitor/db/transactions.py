@@ -55,8 +55,8 @@ class Transactions:
         # Planning can run an application's function, and that can change the session's settings.
         self._commit = f"{self._for_the_session}; COMMIT"
 
-    def before_own_query(self, text: str) -> None:
-        if not self.is_session_ours or "pg_settings" in text:
+    def before_own_query(self, *, needs_transaction: bool) -> None:
+        if needs_transaction or not self.is_session_ours:
             self.begin()
         self.count += not self.is_open
 

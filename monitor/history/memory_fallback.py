@@ -7,8 +7,10 @@ import logging
 import re
 import sqlite3
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from itertools import chain
 
 from monitor.errors import StoreDamaged, StoreError
 from monitor.history.sqlite import BUSY_TIMEOUT_SECONDS, SqliteFile
@@ -17,6 +19,7 @@ log = logging.getLogger(__name__)
 
 KEPT_SECONDS = 1200
 """Of samples, while they are in memory: a little more than the longest window."""
+MOST_WAITING = 1000
 _STREAMS = """WITH RECURSIVE streams (name) AS (
     SELECT '' UNION ALL
     SELECT (SELECT min(stream) FROM {samples} WHERE target = ?1 AND stream > name)
@@ -29,30 +32,48 @@ class FileWithMemoryFallback:
     def __init__(self, file: SqliteFile) -> None:
         self.file = file
         self._in_memory_at_renewal: int | None = None
+        self._waiting: deque[tuple[str, str, float, bytes]] = deque()
 
     def read(self) -> AbstractContextManager[sqlite3.Connection]:
+        self._catch_up()
         return self.file.read()
 
     @contextmanager
     def write(self) -> Iterator[sqlite3.Connection]:
+        self._catch_up()
+        with self._falling_back(), self.file.write(takes_lock=not self.is_in_memory) as db:
+            yield db
+
+    def add_sample(self, target: str, stream: str, at: float, body: bytes) -> None:
+        """While another thread has the file, the sample is left for its next use, so that no sampler has to wait."""
+        self._waiting.append((target, stream, at, body))
+        if len(self._waiting) >= MOST_WAITING or not self.file.is_busy:
+            with self._falling_back(), self.file.read() as db:
+                self._insert_waiting(db)
+
+    def _catch_up(self) -> None:
+        if self._waiting:
+            with suppress(StoreError), self._falling_back(), self.file.read() as db:
+                if not db.in_transaction:  # It might be rolled back.
+                    self._insert_waiting(db)
+
+    def _insert_waiting(self, db: sqlite3.Connection) -> None:
+        if rows := [self._waiting.popleft() for _ in range(len(self._waiting))]:
+            db.execute(f"INSERT INTO samples VALUES {', '.join(['(?, ?, ?, ?)'] * len(rows))}", list(chain(*rows)))
+
+    @contextmanager
+    def _falling_back(self) -> Iterator[None]:
         """The write that fails is lost. The next goes to memory."""
         try:
-            with self.file.write(takes_lock=not self.is_in_memory) as db:
-                yield db
+            yield
         except StoreError as error:
             if not isinstance(error, StoreDamaged):
                 self._switch_to_memory(error)
             raise
 
-    def write_one(self, statement: str, parameters: tuple[object, ...]) -> None:
-        """As `write`, for a statement that can be its own transaction."""
-        try:
-            with self.file.read() as db:
-                db.execute(statement, parameters)
-        except StoreError as error:
-            if not isinstance(error, StoreDamaged):
-                self._switch_to_memory(error)
-            raise
+    def close(self) -> None:
+        self._catch_up()
+        self.file.close()
 
     @property
     def is_in_memory(self) -> bool:

@@ -115,6 +115,13 @@ class SqliteFile:
             if db.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
                 raise self._damage()
 
+    @property
+    def is_busy(self) -> bool:
+        """Another thread is using it."""
+        if is_free := self._turn.acquire(blocking=False):
+            self._turn.release()
+        return not is_free
+
     @contextmanager
     def read(self) -> Iterator[sqlite3.Connection]:
         with self._turn:

@@ -122,7 +122,7 @@ class HistoryFile:
             db.executescript("PRAGMA incremental_vacuum")
 
     def close(self) -> None:
-        self._file.file.close()
+        self._file.close()
 
 
 class History:
@@ -194,7 +194,7 @@ class History:
 
     def append(self, stream: Stream[Sample], at: float, sample: Sample) -> None:
         body = stream.encode(sample)
-        self._file.write_one("INSERT INTO samples VALUES (?, ?, ?, ?)", (self._target, stream.name, at, body))
+        self._file.add_sample(self._target, stream.name, at, body)
         if stream.is_read_often:
             self._newest = dict([*self._newest.items(), (body, sample)][-_KEPT_DECODED:])
 

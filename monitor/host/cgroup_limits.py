@@ -28,6 +28,8 @@ class CpuQuota(NamedTuple):
     throttled_periods: int
     throttled_seconds: float
     """Summed over the CPUs."""
+    used_seconds: float
+    """In version 1, only what it used in the throttled periods."""
 
 
 class IoLimit(NamedTuple):
@@ -60,7 +62,8 @@ def cpu_quotas(groups: Cgroups) -> Iterator[CpuQuota]:
         if quota and period:
             counts = defaultdict(int, group.counters("cpu.stat"))
             seconds = counts["throttled_usec"] / 1e6 if group.is_unified else counts["throttled_time"] / 1e9
-            yield CpuQuota(group, quota / period, counts["nr_periods"], counts["nr_throttled"], seconds)
+            used = (counts["usage_usec"] if group.is_unified else counts["nr_throttled"] * quota) / 1e6
+            yield CpuQuota(group, quota / period, counts["nr_periods"], counts["nr_throttled"], seconds, used)
 
 
 def io_limits(groups: Cgroups) -> Iterator[IoLimit]:
@@ -119,6 +122,13 @@ def _nearest(levels: Sequence[Level]) -> Level | None:
 def oom_kills(group: Cgroup) -> int | None:
     """Since the group was made. Version 2 counts those in the groups below it too."""
     return group.counters("memory.events" if group.is_unified else "memory.oom_control").get("oom_kill")
+
+
+def times_at_limit(group: Cgroup) -> int:
+    """The count of kills also rises when the host runs out. Version 1 counts what the page cache could cover too."""
+    if group.is_unified:
+        return group.counters("memory.events").get("oom", 0)
+    return (group.number("memory.failcnt") or 0) + (group.number("memory.memsw.failcnt") or 0)
 
 
 def usable_memory(pid: int) -> int:

@@ -57,6 +57,8 @@ class Shortage:
     """When the last kill was counted, or the last error logged."""
     is_inherited: bool = False
     """The limit is that of a group above the server's own."""
+    is_reached: bool = True
+    """False for a kill that came while the group was under its limit."""
 
     @property
     def reading(self) -> float:

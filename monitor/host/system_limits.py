@@ -53,4 +53,6 @@ def inodes(pid: int, mounts: Iterable[MountEntry]) -> Iterator[Shortage]:
     for mount in mounts:
         if (usage := usage_of(pid, mount)) and usage.f_files:
             subject = Artifact(ArtifactType.MOUNT, str(mount.point))
-            yield Shortage("inodes", subject, usage.f_files, usage.f_files - usage.f_favail)
+            # XFS counts the inodes that would fit in its free blocks, so a full disk seems to lack them too.
+            is_space_scarcer = usage.f_bavail <= usage.f_favail < usage.f_files / 2
+            yield Shortage("inodes", subject, usage.f_files, 0 if is_space_scarcer else usage.f_files - usage.f_favail)

@@ -41,6 +41,7 @@ def throttled_cpu(before: Counters, after: Counters, delay: Delay) -> Iterator[S
                 "cpu",
                 new.group.artifact,
                 new.cores,
+                (new.used_seconds - old.used_seconds) / (after.at - before.at),
                 file="cpu.max" if new.group.is_unified else "cpu.cfs_quota_us",
                 delay=own,
                 throttled_share=share,

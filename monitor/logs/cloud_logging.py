@@ -32,6 +32,7 @@ class _Entry(NamedTuple):
 class CloudLog:
     def __init__(self) -> None:
         self._begun = ""
+        self._instances: set[str] = set()
 
     @property
     def is_mid_entry(self) -> bool:
@@ -40,8 +41,9 @@ class CloudLog:
     def read(self, text: str, settings: LogSettings) -> ServerText:
         # gcloud lists the newest first. An error and its statement are two entries, and can have the same time.
         entries = sorted(filter(None, map(_entry_of, self._documents(text))), key=lambda entry: entry[:2])
-        if len(instances := {entry.instance for entry in entries}) > 1:
-            unseen = f"The log has entries of {len(instances)} instances, so it cannot be told which are this server's"
+        self._instances |= {entry.instance for entry in entries}
+        if (count := len(self._instances)) > 1:
+            unseen = f"The log has entries of {count} instances, so it cannot be told which are this server's"
             return ServerText("", Form(".log"), BlindSpot(unseen, "filter it by resource.labels.database_id."))
         own = line_pattern(settings.prefix, label_pattern(frozenset()).pattern)
         others = [entry.text for entry in entries if not entry.has_fixed_prefix and entry.text[0] != "\t"]

@@ -9,13 +9,13 @@ import threading
 import time
 from contextlib import suppress
 
+from monitor import shell
 from monitor.errors import BlindSpot
 from monitor.logs.lines import BLOCK_BYTES, LineBuffer
 from monitor.logs.reader import LogReader
 from monitor.logs.repeats import RepeatFilter
 from monitor.logs.server_text import LogSettings
 from monitor.logs.sources import LogRead, LogSource
-from monitor.sql.redaction import without_passwords
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +29,12 @@ GATHER_SECONDS, PIPE_BYTES = 0.01, 2**16
 """After a short read it waits, so that a flood is not read one line at a time."""
 QUIET_SECONDS = 0.5
 COMPLAINT_BYTES = 1000
+_REASONS = {
+    "Forbidden|AccessDenied|PERMISSION_DENIED|[Pp]ermission denied": "may not read the log",
+    "Unauthorized|ExpiredToken|[Cc]redentials|auth login": "is not logged in",
+    "No resources found|NotFound|No such (container|file)": "finds no such log",
+    "[Uu]nable to connect|[Cc]ould not connect|[Cc]onnection .*refused": "cannot connect",
+}
 
 
 class LogCommand(LogSource):
@@ -40,7 +46,7 @@ class LogCommand(LogSource):
         self._reader = LogReader(self._repeats)
         self._turn, self._stop = threading.Lock(), threading.Event()
         self._thread: threading.Thread | None = None
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: shell.Command | None = None
         self._held: list[str] = []
         self._held_length = 0
         self._held_since = self._started_at = self._printed_at = 0.0
@@ -57,7 +63,7 @@ class LogCommand(LogSource):
             if self._process and time.monotonic() - self._started_at > RECOVERED_SECONDS:
                 self._failure = None
             unseen = f"log_command {self._failure}, so errors and crashes cannot be seen"
-            gap = BlindSpot(unseen, "see why in pgmedic's log, or run it as this user.") if self._failure else None
+            gap = BlindSpot(unseen, "run it as pgmedic's user, and see why.") if self._failure else None
             return LogRead(self._reader.take(now), "the output of log_command", gap=gap)
 
     def wait_for_output(self, seconds: float) -> None:
@@ -71,7 +77,7 @@ class LogCommand(LogSource):
         with self._turn:
             if self._process:
                 self._was_ended = True
-                _signal_group(self._process, signal.SIGTERM)
+                shell.signal_all(self._process, signal.SIGTERM)
 
     def close(self) -> None:
         self._stop.set()
@@ -84,26 +90,23 @@ class LogCommand(LogSource):
         while not self._stop.wait(pause):
             began = time.monotonic()
             try:
-                failure, complaint = self._run()
+                failure = self._run()
             except Exception as error:
                 log.exception("%s: log_command could not be run or read", self._target)
-                failure, complaint = f"could not be run or read ({type(error).__name__})", ""
+                failure = f"could not be run or read ({type(error).__name__})"
             if failure and failure != self._failure:
-                log.warning("%s: log_command %s. %s", self._target, failure, complaint)
+                log.warning("%s: log_command %s.", self._target, failure)
             self._failure = failure
             pause = 0 if time.monotonic() - began > LONGEST_PAUSE_SECONDS else pause
             pause = min(max(FIRST_PAUSE_SECONDS, 2 * pause), LONGEST_PAUSE_SECONDS if failure else POLL_SECONDS)
 
-    def _run(self) -> tuple[str | None, str]:
-        """How it failed, and the last that it said about that."""
-        pipes = subprocess.PIPE
-        with subprocess.Popen(
-            self._command, shell=True, stdin=subprocess.DEVNULL, stdout=pipes, stderr=pipes, start_new_session=True
-        ) as process:
+    def _run(self) -> str | None:
+        """How it failed."""
+        with shell.start(self._command, subprocess.PIPE, subprocess.PIPE) as process:
             try:
                 with self._turn:
                     self._pass_on()
-                    self._repeats.expect_repeats()
+                    self._repeats.expect_repeats(is_other_server=self._was_ended)
                     self._process, self._started_at, self._was_ended = process, time.monotonic(), False
                 complaint = self._read_output(process)
                 with suppress(subprocess.TimeoutExpired):
@@ -111,17 +114,20 @@ class LogCommand(LogSource):
             finally:
                 with self._turn:
                     self._process = None
-                _signal_group(process, signal.SIGKILL)
-        said = without_passwords(complaint.decode(errors="replace").strip().rpartition("\n")[2])
+                shell.end(process)
         if self._was_ended or self._stop.is_set():
-            return None, ""
+            return None
+        reason = shell.reason_in(complaint.decode(errors="replace"), _REASONS)
+        why = f" (it {reason})" if reason else ""
         if process.returncode == 0:
             # As kubectl does when no pod has the labels.
-            return "printed only a complaint" if said and self._printed_at < self._started_at else None, said
+            return (
+                f"printed only a complaint{why}" if complaint.strip() and self._printed_at < self._started_at else None
+            )
         how = "exited with status" if process.returncode > 0 else "was ended by signal"
-        return f"{how} {abs(process.returncode)}", said
+        return f"{how} {abs(process.returncode)}{why}"
 
-    def _read_output(self, process: "subprocess.Popen[bytes]") -> bytes:
+    def _read_output(self, process: shell.Command) -> bytes:
         """Returns the end of its standard error."""
         assert process.stdout and process.stderr
         lines, complaint = LineBuffer(), b""
@@ -161,9 +167,3 @@ class LogCommand(LogSource):
     def _pass_on(self) -> None:
         text, self._held, self._held_length = "".join(self._held), [], 0
         self._reader.add(text, arrived_at=self._held_since)
-
-
-def _signal_group(process: "subprocess.Popen[bytes]", how: signal.Signals) -> None:
-    """It leads a session of its own, so this reaches its children and nothing else."""
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, how)

@@ -3,7 +3,8 @@
 import time
 from typing import NamedTuple
 
-from monitor.db.connection import Query, Reader, Server
+from monitor.db.connection import Server
+from monitor.db.reader import Query, Reader
 from monitor.errors import BlindSpot, CannotSee, QueryFailed
 from monitor.logs.reader import LogReader
 from monitor.logs.server_text import LogSettings

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple, cast
 
-from monitor.db.connection import OWN_MARK
+from monitor.db.transactions import OWN_MARK
 from monitor.logs.languages import CONTINUATIONS, SEVERITIES
 from monitor.logs.parse import CRASH_MESSAGES, ERROR_SEVERITIES, LABEL_END, MAX_PLAN_LENGTH, label_spellings
 

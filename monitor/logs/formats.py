@@ -35,6 +35,7 @@ WRITTEN_BY_THE_SERVER = (Format.STDERR, Format.CSVLOG, Format.JSONLOG)
 class Unwrapper:
     def __init__(self) -> None:
         self._containers, self._cloud = containers.ContainerLog(), cloud_logging.CloudLog()
+        self._hosts: set[str] = set()
         self.format: Format | None = None
         """The last that was recognised."""
 
@@ -50,9 +51,9 @@ class Unwrapper:
         self.format = found or self.format
         match self.format or _BY_SUFFIX.get(suffix):
             case Format.SYSLOG:
-                return syslog.from_syslog(text, settings)
+                return syslog.from_syslog(text, settings, self._hosts)
             case Format.JOURNAL:
-                return syslog.from_journal(text, settings)
+                return syslog.from_journal(text, settings, self._hosts)
             case Format.CLOUD_LOGGING:
                 return self._cloud.read(text, settings)
             case Format.JSONLOG | Format.CLOUDNATIVEPG:

@@ -12,8 +12,9 @@ from functools import cache, cached_property
 from typing import Any
 
 from monitor.artifacts import Artifact, ArtifactType
-from monitor.db.connection import APPLICATION_NAME, OWN_MARK
+from monitor.db.connection import APPLICATION_NAME
 from monitor.db.encodings import codec_of
+from monitor.db.transactions import OWN_MARK
 from monitor.logs.languages import CONTINUATIONS, ENGLISH_LABEL, has_labels, labels_in, language_of
 from monitor.providers import PROVIDERS_DATABASES
 from monitor.sql.classification import fills_from_query

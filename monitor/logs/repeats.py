@@ -31,8 +31,10 @@ class RepeatFilter:
         self._forgotten_until = self._repeats_until = self._old_until = -math.inf
         self._expected = Counter[int]()
 
-    def expect_repeats(self) -> None:
-        """The command has been started again."""
+    def expect_repeats(self, *, is_other_server: bool) -> None:
+        """The command has been started again. Another server's old entries are no repeats, and are not new either."""
+        if is_other_server:
+            self._began_at, self._first_text_at = time.time() - BACKLOG_SECONDS, None
         self._expected = Counter(one for _, hashes in self._blocks for one in hashes)
         self._old_until, self._repeats_until = self._forgotten_until, time.monotonic() + REPEAT_SECONDS
 

@@ -12,6 +12,7 @@ from itertools import islice
 import psutil
 
 from monitor.errors import BlindSpot
+from monitor.logs.languages import CONTINUATIONS, ENGLISH_LABEL
 from monitor.logs.parse import MAX_PREFIX_LENGTH, label_pattern
 from monitor.logs.server_text import Form, LogSettings, ServerText, has_time
 
@@ -27,6 +28,7 @@ _NUMBER = re.compile(r"\[(\d+)(?:-(\d+))?\](?: |$)")
 _REPEATED = re.compile(r"message repeated (\d+) times: \[ ?(.*)\]", re.DOTALL)
 _SERVERS_NAMES = re.compile(r"postgres|postmaster|pg_ctl|patroni")
 """How systemd names a unit's standard error."""
+_ANY_LABEL = label_pattern(frozenset())
 _PRINTED_TAB = " " * 8
 _OWN_NAME = "give each cluster its own syslog_ident."
 
@@ -34,23 +36,30 @@ Message = tuple[str, str, str, str, str]
 """Its time stamp, host, program, pid and text."""
 
 
-def from_syslog(text: str, settings: LogSettings) -> ServerText:
-    """As rsyslog writes its files, and as journalctl prints its short formats."""
+def from_syslog(text: str, settings: LogSettings, hosts: set[str]) -> ServerText:
+    """As rsyslog writes its files, and as journalctl prints its short formats. `hosts` are those seen so far."""
     text = text.replace("#011", "\t").replace("#015", "\r")
     messages: list[Message] = _MESSAGE.findall(f"\n{text}")
     if "\n " in text or "#012" in text:
         messages = [(*message[:4], _unfolded(*message)) for message in messages]
-    return _servers_text(messages, settings)
+    return _servers_text(messages, settings, hosts)
 
 
 def _unfolded(stamp: str, host: str, program: str, pid: str, text: str) -> str:
     indent = "\n" + " " * len(f"{stamp} {host} {program}[{pid}]: ")
-    return text.replace(indent + _PRINTED_TAB, "\n\t").replace(indent, "\n").replace("#012", "\n")
+    first, *further = text.replace(indent + _PRINTED_TAB, "\n\t").replace(indent, "\n").split("#012")
+    return first + "".join(("\n" if _continues(part) else "#012") + part for part in further)
 
 
-def from_journal(text: str, settings: LogSettings) -> ServerText:
+def _continues(line: str) -> bool:
+    """A message holds one entry. Anything else after #012 is a client's own text, and could forge a crash."""
+    label = _ANY_LABEL.search(line, 0, MAX_PREFIX_LENGTH)
+    return not line or line.startswith("\t") or bool(label and ENGLISH_LABEL[label[1]] in CONTINUATIONS)
+
+
+def from_journal(text: str, settings: LogSettings, hosts: set[str]) -> ServerText:
     """As `journalctl --output=json` prints it."""
-    return _servers_text(list(_journal_messages(text)), settings)
+    return _servers_text(list(_journal_messages(text)), settings, hosts)
 
 
 def _journal_messages(text: str) -> Iterator[Message]:
@@ -65,7 +74,7 @@ def _journal_messages(text: str) -> Iterator[Message]:
             yield stamp, str(entry.get("_HOSTNAME", "")), str(program), str(int(pid)), message
 
 
-def _servers_text(messages: list[Message], settings: LogSettings) -> ServerText:
+def _servers_text(messages: list[Message], settings: LogSettings, hosts: set[str]) -> ServerText:
     is_syslog = "syslog" in settings.values.get("log_destination", "syslog")
     if is_syslog:
         name = settings.values.get("syslog_ident", "postgres")
@@ -73,17 +82,21 @@ def _servers_text(messages: list[Message], settings: LogSettings) -> ServerText:
     else:
         names = set(filter(_SERVERS_NAMES.match, {message[2] for message in messages}))
         messages = [message for message in messages if message[2] in names]
-    messages, gap = _of_this_server(messages, settings.postmaster_pid)
+    messages, gap = _of_this_server(messages, settings.postmaster_pid, hosts)
     adds_time, adds_pid = not has_time(settings.prefix), is_syslog and "%p" not in settings.prefix
     entries = _entries(messages, settings, is_syslog=is_syslog, adds_time=adds_time, adds_pid=adds_pid)
     form = Form(".log", "%n " * adds_time + "%p " * adds_pid + settings.prefix)
     return ServerText("".join(f"{entry}\n" for entry in map("".join, entries)), form, gap)
 
 
-def _of_this_server(messages: list[Message], postmaster_pid: int | None) -> tuple[list[Message], BlindSpot | None]:
-    if len(hosts := {message[1] for message in messages}) > 1:
+def _of_this_server(
+    messages: list[Message], postmaster_pid: int | None, hosts: set[str]
+) -> tuple[list[Message], BlindSpot | None]:
+    hosts |= {message[1] for message in messages}
+    if len(hosts) > 1:
         own = socket.gethostname().partition(".")[0] if postmaster_pid else None
-        if not (messages := [message for message in messages if message[1].partition(".")[0] == own]):
+        messages = [message for message in messages if message[1].partition(".")[0] == own]
+        if own not in {host.partition(".")[0] for host in hosts}:
             unseen = f"The log has entries of {len(hosts)} hosts, so it cannot be told which are this server's"
             return [], BlindSpot(unseen, "have syslog write a file for each host, or " + _OWN_NAME)
     if not postmaster_pid or not psutil.pid_exists(postmaster_pid):

@@ -5,16 +5,11 @@ from contextlib import closing, suppress
 from psycopg.rows import dict_row
 
 from monitor.config import TargetConfig
-from monitor.db.connection import (
-    APPLICATION_NAME,
-    CONSOLE_REFUSAL,
-    Connection,
-    Server,
-    address_of,
-    connect,
-    translated_errors,
-)
+from monitor.db.connection import APPLICATION_NAME, CONSOLE_REFUSAL, Server, connect
 from monitor.db.credentials import Login
+from monitor.db.dsn import address_of
+from monitor.db.reader import translated_errors
+from monitor.db.timeouts import Connection
 from monitor.db.transactions import STATEMENT_SECONDS
 from monitor.errors import CannotSee, Frozen, LoginRejected, QueryFailed, ServerFull, Unreachable
 

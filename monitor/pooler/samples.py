@@ -67,6 +67,8 @@ class Pool:
     """Of a transaction, since the sample before. 0 unless the pool is full, and usually had a client waiting."""
     links: tuple[ServerLink, ...] = ()
     """Only while clients wait, or for a backend that has been in one transaction for a while."""
+    is_sized_by_user: bool = False
+    """Its user has a pool_size, which overrides the database's."""
 
     @property
     def name(self) -> str:

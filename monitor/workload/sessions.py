@@ -5,8 +5,9 @@ from functools import cached_property
 from typing import Any
 
 from monitor.artifacts import Artifact, ArtifactType
-from monitor.db.connection import APPLICATION_NAME, Query, Reader
+from monitor.db.connection import APPLICATION_NAME
 from monitor.db.encodings import codec_of
+from monitor.db.reader import Query, Reader
 from monitor.history.store import Stream
 
 FIX_APPLICATION_NAME = f"{APPLICATION_NAME} fix"

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType, session_artifact
-from monitor.db.connection import APPLICATION_NAME, Query, Reader, as_array
+from monitor.db.connection import APPLICATION_NAME
+from monitor.db.reader import Query, Reader, as_array
 from monitor.workload.lock_modes import CONFLICTS
 
 VACUUM_LOCK, BUILD_LOCK, EXCLUSIVE_LOCK = "ShareUpdateExclusiveLock", "ShareLock", "AccessExclusiveLock"

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from monitor.collectors.exact_definitions import RecordedIndex
 from monitor.db.catalog import Index, Table
-from monitor.db.connection import Query, Reader
+from monitor.db.reader import Query, Reader
 from monitor.sql.index_definitions import IndexShape, shape_of
 from monitor.sql.redaction import without_literals
 from monitor.sql.tokens import tokens_of

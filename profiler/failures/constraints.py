@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from monitor.db.connection import Query
+from monitor.db.reader import Query
 from monitor.sql.classification import command_of
 from profiler.failures.explanation import Explanation, Remedy, because, briefly
 from profiler.failures.failure import Failure, NotFound

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.db.catalog import NamedRelation
-from monitor.db.connection import Query, Reader, as_array
+from monitor.db.reader import Query, Reader, as_array
 from monitor.logs.parse import LogEntry
 from monitor.sql.names import Name, outline_of
 from profiler.statements.error_objects import function_in

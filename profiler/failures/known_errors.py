@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from monitor.db.connection import Reader
+from monitor.db.reader import Reader
 from monitor.errors import QueryFailed
 from monitor.logs.parse import LogEntry
 from profiler.failures import (

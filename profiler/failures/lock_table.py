@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from monitor.artifacts import Artifact, ArtifactType
-from monitor.db.connection import Query
+from monitor.db.reader import Query
 from profiler.failures.explanation import Explanation, Remedy, because
 from profiler.failures.failure import Failure
 

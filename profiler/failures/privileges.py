@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 
-from monitor.db.connection import Query
+from monitor.db.reader import Query
 from monitor.sql.classification import command_of
 from monitor.sql.names import Name, outline_of
 from profiler.failures.explanation import BRIEF_LOCK, Explanation, Remedy, because, briefly

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from monitor import units
 from monitor.collectors.sequences import SequenceUse
-from monitor.db.connection import Query, Reader
+from monitor.db.reader import Query, Reader
 from profiler.failures.explanation import Remedy, briefly
 from profiler.failures.failure import COLUMNS_QUERY
 

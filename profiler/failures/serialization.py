@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from monitor.artifacts import ArtifactType
-from monitor.db.connection import Query
+from monitor.db.reader import Query
 from monitor.sql.names import outline_of
 from monitor.sql.tokens import has_phrase
 from profiler.failures.explanation import Explanation, Remedy, because

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from monitor.db.catalog import Relation, Table, read_whole_table
-from monitor.db.connection import Reader
+from monitor.db.reader import Reader
 from monitor.sql.index_definitions import key_of
 from monitor.sql.tokens import tokens_of
 from profiler.plans.conditions import Condition, Test, argument_of, conjuncts, distance_in, localised, read_condition

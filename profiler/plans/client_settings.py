@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from monitor.collectors.base import Target
-from monitor.db.connection import Query
+from monitor.db.reader import Query
 from monitor.errors import CannotSee
 from monitor.sql.parser import Kind
 from monitor.sql.tokens import tokens_of

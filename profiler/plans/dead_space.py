@@ -2,7 +2,7 @@
 
 from monitor.collectors.relations import NOTABLE_DEAD_SHARE
 from monitor.db.catalog import Relation, Table
-from monitor.db.connection import Reader
+from monitor.db.reader import Reader
 from monitor.db.role_functions import column_shapes
 from profiler.plans.sampling import TableSample
 from profiler.plans.table_access import access_to

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from monitor.collectors.settings import overrides_for
-from monitor.db.connection import Reader
 from monitor.db.guard.rules import Guard, Purpose
+from monitor.db.reader import Reader
 from monitor.errors import CannotSee
 from monitor.workload.statements import StatementLoad
 from profiler.plans.explain import Plan, adopt, bears_on_plans

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from monitor.artifacts import Artifact
-from monitor.db.connection import Reader
+from monitor.db.reader import Reader
 from monitor.errors import CannotSee, QueryFailed
 from monitor.sql.tokens import parameter_numbers
 from monitor.workload.statements import StatementLoad

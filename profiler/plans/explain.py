@@ -10,8 +10,8 @@ from psycopg import sql
 
 from monitor.collectors.settings import overrides_for
 from monitor.db.catalog import relations_named
-from monitor.db.connection import Reader
 from monitor.db.guard.rules import Guard, Purpose
+from monitor.db.reader import Reader
 from monitor.errors import CannotSee, NotAllowed, QueryFailed
 from monitor.sql.tokens import parameter_numbers
 from monitor.workload.statements import StatementLoad

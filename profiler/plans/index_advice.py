@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 
-from monitor.db.connection import Reader
+from monitor.db.reader import Reader
 from monitor.host.server_size import PAGE_BYTES
 from monitor.sql.index_definitions import key_of
 from monitor.sql.parser import Kind

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from monitor.db.catalog import Table
-from monitor.db.connection import Reader
 from monitor.db.facts import find_extension
 from monitor.db.guard.rules import Guard, Purpose
+from monitor.db.reader import Reader
 from monitor.errors import NotAllowed, QueryFailed
 from monitor.sql.names import names_called
 from monitor.sql.tokens import VALUE, has_phrase, words_of

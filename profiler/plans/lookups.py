@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from psycopg import sql
 
 from monitor.db.catalog import NamedRelation, Table, read_table, relations_named
-from monitor.db.connection import Reader
+from monitor.db.reader import Reader
 from monitor.sql import parser
 from monitor.sql.parser import Node
 from profiler.plans.conditions import MATCHING, MIRRORED, TESTS, Condition, Test, pattern_test

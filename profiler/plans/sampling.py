@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from monitor.db.catalog import Relation
-from monitor.db.connection import Reader
 from monitor.db.guard.references import query_references
 from monitor.db.guard.rules import Guard, Purpose
+from monitor.db.reader import Reader
 from monitor.errors import NotAllowed, QueryFailed
 from profiler.plans.conditions import Condition
 from profiler.plans.explain import adopt

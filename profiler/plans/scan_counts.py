@@ -6,7 +6,7 @@ from functools import cached_property
 from math import prod
 
 from monitor.db.catalog import Relation
-from monitor.db.connection import Reader
+from monitor.db.reader import Reader
 from monitor.db.role_functions import ColumnShape
 from monitor.sql.index_definitions import key_of
 from monitor.workload.statements import StatementLoad

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from monitor.db.catalog import Relation
-from monitor.db.connection import Query, Reader
+from monitor.db.reader import Query, Reader
 
 
 @dataclass(frozen=True)

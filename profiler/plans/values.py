@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from itertools import pairwise
 
-from monitor.db.connection import Reader
+from monitor.db.reader import Reader
 from monitor.sql.parser import Kind
 from monitor.sql.tokens import parameter_number, parameter_numbers, tokens_of
 from monitor.workload.statements import StatementLoad

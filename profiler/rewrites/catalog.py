@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from monitor.db.connection import Query, Reader
+from monitor.db.reader import Query, Reader
 
 _OIDS = """
     SELECT name, pg_catalog.to_regclass(name)::pg_catalog.oid::pg_catalog.int8

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import count, pairwise
 
-from monitor.db.connection import Reader
+from monitor.db.reader import Reader
 from monitor.sql import parser
 from monitor.sql.tokens import parameter_numbers
 from profiler.rewrites.blocks import Block, Source, blocks_in

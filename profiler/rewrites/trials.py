@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from monitor.db.connection import Reader
+from monitor.db.reader import Reader
 from monitor.errors import CannotSee
 from monitor.sql.tokens import parameter_numbers, replace_parameters
 from monitor.workload.statements import StatementLoad

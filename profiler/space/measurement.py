@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from monitor.collectors.relation_files import NOTABLE_BYTES, FileFacts, RelationFile, estimated_files
-from monitor.db.connection import Query, Reader
 from monitor.db.facts import find_extension
 from monitor.db.guard.rules import Guard, Purpose
+from monitor.db.reader import Query, Reader
 from monitor.errors import NotAllowed, QueryFailed
 from monitor.host.server_size import PAGE_BYTES
 from profiler.plans.sampling import SAMPLE_PAGES

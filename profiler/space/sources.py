@@ -9,7 +9,7 @@ from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.relations import RELATIONS
 from monitor.db.catalog import split_name
-from monitor.db.connection import Query, Reader
+from monitor.db.reader import Query, Reader
 from monitor.logs.parse import LogEntry
 from monitor.sql.redaction import shortened_sql
 from monitor.sql.tokens import find_phrase, has_phrase, split_at, text_of, tokens_of

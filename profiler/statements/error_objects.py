@@ -9,8 +9,8 @@ from psycopg import sql
 
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.db.catalog import NamedRelation
-from monitor.db.connection import Query, Reader
 from monitor.db.guard.rules import Guard, Purpose
+from monitor.db.reader import Query, Reader
 from monitor.errors import NotAllowed, QueryFailed
 from monitor.logs.parse import LogEntry
 from monitor.sql.names import Name, outline_of

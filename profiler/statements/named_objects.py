@@ -1,7 +1,7 @@
 """Looks up in the catalog the relations that a statement names."""
 
 from monitor.db.catalog import NamedRelation, relations_named
-from monitor.db.connection import Reader
+from monitor.db.reader import Reader
 from monitor.sql.names import Name, outline_of
 
 

@@ -11,6 +11,7 @@ from monitor.addresses import host_of, short_name
 from monitor.alerting.alerts import Alert
 from monitor.alerting.rules import Rule
 from monitor.collectors.backups import BackupCollector
+from monitor.collectors.base import Target
 from monitor.collectors.capacity import CapacityCollector
 from monitor.collectors.disks import DiskCollector
 from monitor.collectors.host import HostCollector
@@ -20,7 +21,7 @@ from monitor.collectors.prometheus import PrometheusCollector
 from monitor.collectors.shortages import ShortageCollector
 from monitor.collectors.wal import WAL
 from monitor.config import TargetConfig
-from monitor.db.connection import address_of
+from monitor.db.dsn import address_of
 from monitor.pooler.samples import POOLERS
 from monitor.signals import DATA_METRICS, Metric, Reading
 from monitor.watcher import Watcher
@@ -111,6 +112,8 @@ def _question_left_by(alert: Alert, watcher: Watcher, readings: list[Reading], d
         return f"{alert.name} is about a database that is not watched."
     if not own and _names_another_server(alert, target.config, metrics):
         return f"{alert.name} has the labels of another server or host."
+    if not own and _may_name_another_pod(alert, target):
+        return f"{alert.name} is about the pod {alert.labels['pod']}, which may not be the one that pgmedic watches."
     if not database and not _PER_DATABASE.isdisjoint(metrics) and (closed := watcher.target.closed_databases()):
         return f"{alert.name} may be about database {closed[0]}, to which pgmedic cannot connect."
     for metric in metrics:
@@ -155,6 +158,14 @@ def _names_another_server(alert: Alert, config: TargetConfig, metrics: Sequence[
     addresses = (one.address for own in psutil.net_if_addrs().values() for one in own)
     names = ("", "localhost", config.name, address_of(config.dsn), socket.gethostname())
     return metrics[0] in _OF_THE_HOST and host not in (*addresses, *map(_short_host, names))
+
+
+def _may_name_another_pod(alert: Alert, target: Target) -> bool:
+    """CloudNativePG's service leads to one of several pods. Each has its own exporter, at its own address."""
+    if "pod" not in alert.labels or not target.facts or target.managed_by != "cloudnativepg":
+        return False
+    is_named = "pod" in target.config.match or alert.labels["pod"] == _short_host(address_of(target.config.dsn))
+    return not is_named and host_of(alert.labels.get("instance", "")) != target.facts.address
 
 
 def _short_host(address: str) -> str:

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.statements import Cumulative
-from monitor.db.connection import OWN_MARK
+from monitor.db.transactions import OWN_MARK
 from monitor.errors import UsageError
 from monitor.history.store import History
 from monitor.history.summaries import ceil_to, floor_to

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from monitor.collectors.base import Target
 from monitor.collectors.sizes import DATA_SIZES, DataSizes
 from monitor.db.catalog import Table, read_table
-from monitor.db.connection import Query, Reader, as_array
+from monitor.db.reader import Query, Reader, as_array
 from monitor.errors import CannotSee, NotFound, UsageError
 from monitor.history.store import History
 from monitor.history.summaries import STEPS

@@ -117,3 +117,15 @@ def test_a_one_off_diagnosis_reads_every_database(db, new_database, open_runtime
         new_database()
 
     assert diagnose(open_runtime(db), watch=0).status == "healthy"
+
+
+@pytest.mark.slow
+def test_an_alert_about_another_pod_of_the_cluster_is_not_answered_by_this_one(db, open_runtime):
+    runtime = open_runtime(db, target={"managed_by": "cloudnativepg"})
+
+    statuses = [
+        status_after(runtime, "PostgresqlTooManyConnections", pod="shop-2", instance=f"{address}:9187").status
+        for address in ("127.0.0.1", "10.42.0.7")
+    ]
+
+    assert statuses == ["healthy", "unexplained"]

@@ -37,7 +37,10 @@ def wal(number, timeline=1):
         ([(1, 250, 255), (2, 254, 260)], wal(252), wal(258), [(wal(256), 3, True)]),
         ([(2, 250, 251)], wal(250, 2), wal(255), []),
         ([(1, 1, 5), (1, 7, 200), (1, 203, 204)], wal(2), None, [(wal(6), 1, False)]),
-        ([], wal(2), None, [(wal(2), 1, True)]),
+        ([], wal(2), wal(2), [(wal(2), 1, True)]),
+        ([(1, 1, 9)], wal(10), wal(9), [(wal(10), 1, False)]),
+        ([(1, 1, 60), (2, 20, 24), (2, 40, 45)], wal(2), wal(45, 2), [(wal(25, 2), 15, False)]),
+        ([(1, 1, 30), (2, 10, 12), (3, 30, 35)], wal(2), wal(35, 3), []),
     ],
     ids=[
         "whole",
@@ -50,6 +53,9 @@ def wal(number, timeline=1):
         "a former primary",
         "a standby",
         "empty",
+        "not archived yet",
+        "the old timeline goes on past the fork",
+        "a failover after a copy was restored",
     ],
 )
 def test_gaps(runs, first_needed, archived, gaps):
@@ -70,13 +76,31 @@ def test_gaps(runs, first_needed, archived, gaps):
         ([0, 168, 336], 252),
         ([0, 0.5, 1], 192),
         ([0], 192),
+        ([hour for hour in range(24 * 9) if 8 <= hour % 24 <= 18], 15),
+        ([hour for hour in range(24 * 19) if hour % 24 in (6, 18) and hour // 24 % 7 < 5], 66),
+        ([half / 2 for half in range(200)], 1.5),
+        ([hour for hour in range(24 * 4) if not 30 < hour < 40], 2),
+        ([24 * day for day in range(15) if day not in (2, 3)], 36),
     ],
-    ids=["daily", "hourly", "weekdays", "after an outage", "weekly", "being set up", "only one"],
+    ids=[
+        "daily",
+        "hourly",
+        "weekdays",
+        "after an outage",
+        "weekly",
+        "being set up",
+        "only one",
+        "office hours",
+        "twice on weekdays",
+        "half-hourly",
+        "hourly with one failure",
+        "daily with one failure",
+    ],
 )
 def test_a_backup_is_overdue_by_its_own_schedule(hours, allowed):
     backups = tuple(Backup("", hour * HOUR, wal(1)) for hour in hours)
 
-    assert BackupStatus("main", "pgbackrest", 0, backups=backups).allowed_age == allowed * HOUR
+    assert BackupStatus("main", "pgbackrest", 0).with_backups(backups).allowed_age == allowed * HOUR
 
 
 def wal_g_backup(number, days_ago, system_id=77):
@@ -124,6 +148,16 @@ def test_a_file_is_held_against_what_the_server_had_archived_by_then(tmp_path):
     assert gaps((HOUR, 20), (1, 30)) == ()
     assert gaps((1, 30)) is None
     assert [gap.files for gap in gaps((HOUR, 23), (1, 30))] == [3]
+
+
+def test_a_listing_that_is_no_longer_renewed_is_a_blind_spot(tmp_path):
+    wal_g(tmp_path, [wal_g_backup(10, 1)])
+    files = {"status_file": tmp_path / "backup-list", "archive_file": tmp_path / "wal-show"}
+    assert read(**files).blind_spots == ()
+
+    os.utime(files["archive_file"], (0, time.time() - 3 * HOUR))
+
+    assert "archive_file is 3 h older" in str(read(**files).blind_spots[0])
 
 
 @pytest.mark.parametrize("tool", ["wal-g", "pgbackrest"])

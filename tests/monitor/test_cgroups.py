@@ -3,14 +3,16 @@
 import os
 import shutil
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from monitor.collectors.shortages import ShortageCollector
+from monitor.host import system_limits
 from monitor.host.cgroup_limits import cpu_quotas, memory_level, oom_kills, process_level
 from monitor.host.cgroups import cgroups_of
 from monitor.host.samples import Delay
-from monitor.host.shortages import lacking_in
+from monitor.host.shortages import NEAR_LIMIT, SHORTAGES, lacking_in
 from monitor.host.system_limits import system_files
 from monitor.host.throttling import Counters, throttled_cpu, throttled_io
 from monitor.signals import Metric
@@ -116,6 +118,31 @@ def test_a_kill_that_only_the_pod_counts_is_the_servers_if_it_has_died(host, db,
 
     kills = [one.subject.name for one in collector.collect(now + 10) if one.metric is Metric.OOM_KILLED and one.value]
     assert kills == [OWN] * has_died
+
+
+@pytest.mark.parametrize("times_at_limit", [0, 1])
+def test_a_kill_is_blamed_on_the_limit_only_if_that_was_reached(host, db, open_runtime, times_at_limit):
+    target = open_runtime(db).handlers["prod"].watcher.target
+    collector, now = ShortageCollector(target), time.time()
+    target.postmaster_pid = os.getpid()
+    target.cgroups = host(memory(1000, 100, 200, 0) | {"memory.events": "oom 0\noom_kill 0"})
+    collector.collect(now)
+
+    host(memory(1000, 100, 200, 0) | {"memory.events": f"oom {times_at_limit}\noom_kill 1"})
+    collector.collect(now + 10)
+
+    _, shortages = target.history.latest(SHORTAGES, now + 10)
+    assert [one.is_reached for one in shortages if one.resource == "oom_kill"] == [bool(times_at_limit)]
+
+
+@pytest.mark.parametrize(("free_blocks", "is_short"), [(5, False), (50_000, True)], ids=["a full XFS", "no inodes"])
+def test_a_full_disk_does_not_lack_inodes(monkeypatch, free_blocks, is_short):
+    usage = SimpleNamespace(f_files=4040, f_favail=40, f_bavail=free_blocks)
+    monkeypatch.setattr(system_limits, "usage_of", lambda pid, mount: usage)
+
+    (found,) = system_limits.inodes(PID, [SimpleNamespace(point="/data")])
+
+    assert (found.reading > NEAR_LIMIT) == is_short
 
 
 def test_a_sidecar_goes_through_the_servers_own_mounts_and_never_reads_its_own_group(tmp_path):

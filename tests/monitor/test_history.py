@@ -1,6 +1,7 @@
 import math
 import random
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -89,6 +90,14 @@ def test_what_goes_is_a_change_and_what_is_replaced_has_not_gone(tmp_path):
 
     found = [(change.name, change.old, change.new) for change in history.changes("index", 0, 3)]
     assert found == [("altered", "a", "b"), ("dropped", "a", None), ("made", None, "a")]
+
+
+def test_a_sample_does_not_wait_for_the_file_and_is_there_for_the_next_reader(file):
+    history = file.of("prod")
+    with ThreadPoolExecutor() as pool, file._file.read():
+        pool.submit(history.append, NOTES, 1, "while it is busy").result(timeout=30)
+
+    assert history.latest(NOTES) == (1, "while it is busy")
 
 
 def test_on_a_full_disk_the_last_minutes_are_still_there_after_a_roll_up(file):

@@ -3,7 +3,7 @@
 import psycopg
 import pytest
 
-from monitor.db.connection import Reader
+from monitor.db.reader import Reader
 from monitor.logs.parse import LogEntry
 from profiler.failures.known_errors import explain
 from tests.harness import diagnose, named

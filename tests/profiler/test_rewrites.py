@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from monitor.db.connection import Reader
+from monitor.db.reader import Reader
 from monitor.errors import CannotSee
 from monitor.sql.tokens import replace_parameters, words_of
 from profiler.rewrites.layout import laid_out

@@ -5,7 +5,7 @@ import pytest
 
 from monitor.collectors.relations import RELATIONS, RelationSlice, TableCounters
 from monitor.config import HistoryConfig
-from monitor.db.connection import OWN_MARK
+from monitor.db.transactions import OWN_MARK
 from monitor.errors import UsageError
 from monitor.history.store import HistoryFile
 from profiler.workload.activity import DIMENSIONS, read_activity

@@ -5,7 +5,7 @@ from datetime import datetime
 from daemon.remedy.actions.base import Runner
 from daemon.remedy.application_code import on_owners_path
 from diagnosis.fixes.actions.maintenance import Analyze
-from monitor.db.connection import Reader
+from monitor.db.reader import Reader
 from monitor.errors import QueryFailed
 
 LOCK_SECONDS = 5

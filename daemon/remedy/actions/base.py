@@ -7,7 +7,7 @@ from typing import ClassVar, Generic, TypeVar
 
 from daemon.remedy.admin import AdminSession
 from daemon.remedy.application_code import require_no_event_trigger, require_safe_owner
-from monitor.db.connection import Reader
+from monitor.db.reader import Reader
 
 Data = TypeVar("Data")
 

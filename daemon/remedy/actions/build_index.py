@@ -8,8 +8,8 @@ from daemon.remedy.admin import LONG_LOCK_SECONDS
 from daemon.remedy.application_code import on_path, require_safe_expressions
 from diagnosis.fixes.actions.indexes import BuildIndex, NewExtension, NewIndex
 from monitor.db.catalog import Index, Table
-from monitor.db.connection import Reader
 from monitor.db.facts import find_extension
+from monitor.db.reader import Reader
 from monitor.errors import Refused
 from profiler.plans.index_matching import covers
 

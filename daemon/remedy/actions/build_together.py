@@ -7,7 +7,7 @@ from daemon.remedy.actions.build_index import BuildIndexRunner
 from daemon.remedy.actions.index_work import require_room
 from daemon.remedy.actions.restore_indexes import RestoreIndexesRunner
 from diagnosis.fixes.actions.indexes import BuildIndex, BuildTogether
-from monitor.db.connection import Reader
+from monitor.db.reader import Reader
 from monitor.errors import Refused
 
 

@@ -6,7 +6,7 @@ from daemon.remedy.actions.analyze import LOCK_SECONDS
 from daemon.remedy.actions.base import Runner
 from daemon.remedy.application_code import on_owners_path
 from diagnosis.fixes.actions.maintenance import CreateStatistics
-from monitor.db.connection import Reader
+from monitor.db.reader import Reader
 from monitor.errors import Refused
 
 

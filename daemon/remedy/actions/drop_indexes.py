@@ -8,7 +8,7 @@ from daemon.remedy.admin import LONG_LOCK_SECONDS
 from diagnosis.fixes.actions.indexes import DropIndexes
 from monitor.collectors.index_use import read_index_use
 from monitor.db.catalog import Index, Table
-from monitor.db.connection import Reader
+from monitor.db.reader import Reader
 from monitor.errors import Refused
 from monitor.sql.index_definitions import shape_of
 from profiler.plans.index_size import index_bytes

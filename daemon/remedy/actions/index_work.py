@@ -3,7 +3,7 @@
 from daemon.remedy.admin import LONG_LOCK_SECONDS, AdminSession
 from monitor import units
 from monitor.db.catalog import Table, read_table, split_name
-from monitor.db.connection import Reader
+from monitor.db.reader import Reader
 from monitor.errors import Refused
 from monitor.sql.index_definitions import IndexShape
 from profiler.plans.index_size import index_bytes

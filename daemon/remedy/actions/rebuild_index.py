@@ -9,7 +9,7 @@ from daemon.remedy.application_code import on_owners_path
 from diagnosis.fixes.actions.indexes import RebuildIndex
 from diagnosis.fixes.index_fixes import LEFT_BY_REINDEX
 from monitor.collectors.limits import INVALID_QUERY
-from monitor.db.connection import Reader
+from monitor.db.reader import Reader
 from monitor.errors import Refused
 from monitor.sql.index_definitions import index_body
 from profiler.plans.index_size import index_bytes

@@ -9,7 +9,7 @@ from daemon.remedy.actions.index_work import drop_concurrently, require_room, si
 from daemon.remedy.admin import LONG_LOCK_SECONDS
 from daemon.remedy.application_code import on_owners_path, require_safe_expressions
 from diagnosis.fixes.actions.indexes import RestoredIndex, RestoreIndexes
-from monitor.db.connection import Reader
+from monitor.db.reader import Reader
 from monitor.errors import QueryFailed, Refused
 from monitor.sql.index_definitions import built_concurrently, shape_of
 from profiler.changes.dropped_indexes import enforces

@@ -9,7 +9,7 @@ from daemon.remedy.reloads import require_no_pending_edit
 from diagnosis.fixes.actions.settings import WAL_SHARE_OF_FREE, SetSetting
 from monitor import units
 from monitor.collectors.settings import SCOPED_QUERY
-from monitor.db.connection import Reader
+from monitor.db.reader import Reader
 from monitor.errors import QueryFailed, Refused
 from monitor.workload.protection import protects_data
 

@@ -113,6 +113,11 @@ def _gap(status: BackupStatus) -> BackupProblem:
     is_own_wal = first.first[8:] <= newest.first_wal[8:]
     summary += f" The newest backup, {newest.label}, cannot be {'restored' if is_own_wal else 'recovered past that'}."
     fix = _backup_now(status, title, "the server can be recovered to any time after the new backup.")
+    if first.is_pending:
+        summary += " The primary may not have archived that file yet."
+        title = "on the primary, see whether the archiver works, and finish the current WAL file"
+        cost = "one more WAL file. archive_timeout would do that regularly."
+        fix = by_hand(title, cost, "the archive gets the file.", "SELECT pg_switch_wal()")
     avoid = "trust pg_stat_archiver; it knows only that archive_command succeeded."
     return BackupProblem("gap", f"WAL is missing from the archive of {status.name}", summary, fix, True, avoid)
 
@@ -121,8 +126,9 @@ def _overdue(status: BackupStatus, now: float) -> BackupProblem:
     summary, allowed = state_of(status, now), units.duration(status.allowed_age)
     if status.backups and status.max_age:
         summary += f" max_age is {allowed}."
-    elif status.backups and status.usual_interval:
-        summary += f" One usually ends every {units.duration(status.usual_interval)}, and is overdue after {allowed}."
+    elif status.backups and status.schedule:
+        usual = units.duration(status.schedule.usual_interval)
+        summary += f" One usually ends every {usual}, and is overdue after {allowed}."
     elif status.backups:
         summary += f" No schedule shows yet, so one is overdue after {allowed}."
     is_old = now - status.read_at > OLD_STATUS_SECONDS

@@ -25,7 +25,7 @@ _MANAGERS = {name: provider.title for name, provider in PROVIDERS.items()} | {
 }
 _NOTES = {
     "aurora": " An instance's own parameter group overrides the cluster's.",
-    "cloudsql": " The command drops every flag that it does not list: add the others.",
+    "cloudsql": " The command drops every flag that it does not list, so put the others in place of EXISTING_FLAGS.",
 }
 _OF_SUPABASES_CLI = (
     "effective_cache_size", "logical_decoding_work_mem", "maintenance_work_mem", "max_connections",
@@ -144,7 +144,7 @@ def _command(manager: Manager, name: str, value: str, *, needs_restart: bool) ->
             f"supabase --experimental --project-ref PROJECT postgres-config update{restart} --config",
             f"{name}={value}",
         ),
-        "cloudsql": ("gcloud sql instances patch INSTANCE", f"--database-flags={name}={value}"),
+        "cloudsql": ("gcloud sql instances patch INSTANCE", f"--database-flags=EXISTING_FLAGS,{name}={value}"),
         "azure": (f"az postgres flexible-server parameter set -g GROUP -s SERVER --name {name} --value", value),
     }
     if manager not in commands:

@@ -220,7 +220,7 @@ def _too_small(finding: Finding, state: PoolState, use: str, observations: Obser
         avoid = "raise pool_size; that would only move the queue into the server."
         busy = f"{use}. The server has no room for more. {sizing.facts}"
         return _with(finding, busy, fixes=(sizing.fix,), avoid=avoid, variant="busy_server")
-    is_sure = state.occupancy.share(Use.WORKING) + idle >= MOST and idle < HANDOVER_SHARE
+    is_sure = sizing.is_measured and state.occupancy.share(Use.WORKING) + idle >= MOST and idle < HANDOVER_SHARE
     doubt = " PgBouncer's one core, or the network, may be the limit instead." if idle >= HANDOVER_SHARE else ""
     return _with(
         finding,

@@ -135,7 +135,7 @@ def _finding(limit: ReachedLimit) -> Finding:
 def _throttling(observations: Observations, finding: Finding, limit: ReachedLimit) -> Finding:
     shortage = limit.shortage
     finding = replace(finding, impact=shortage.delay.waiting, victims=frozenset(limit.slowed), variant="throttled")
-    if shortage.resource == "cpu" and shortage.limit and (limit.server_cores or shortage.limit) < MOST * shortage.limit:
+    if shortage.resource == "cpu" and limit.server_cores and limit.server_cores < MOST * (shortage.used or 0):
         return replace(finding, summary=f"{finding.summary} Other programs in it use the rest.", variant="shared_quota")
     if limit.heaviest is None or (heaviest := observations.window.statement(limit.heaviest)) is None:
         return finding
@@ -153,6 +153,10 @@ def _throttling(observations: Observations, finding: Finding, limit: ReachedLimi
 
 
 def _kill(observations: Observations, finding: Finding, limit: ReachedLimit) -> Finding:
+    if not limit.shortage.is_reached:
+        title = "free memory on the host, or keep that work from running again as it is, by a lower work_mem"
+        fix = by_hand(title, "other programs get less, or queries spill to disk.", "nothing is killed again.")
+        finding = replace(finding, fixes=(fix,), avoid="raise the memory limit; the host would run out sooner.")
     symptoms = {symptom.metric for symptom in observations.description.symptoms}
     has_crashed = not symptoms.isdisjoint((Metric.CRASHES, Metric.SERVER_UP))
     if not limit.killed and not has_crashed:

@@ -14,7 +14,7 @@ from diagnosis.tools.registry import Observation, signs_if, tool
 from diagnosis.tools.statements.costs import StatementCost
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
-from monitor.db.connection import Query, as_array
+from monitor.db.reader import Query, as_array
 from monitor.signals import Metric, Sign, Signal
 from monitor.sql.names import outline_of
 from profiler.graph.artifact_graph import Edge

@@ -19,7 +19,7 @@ from diagnosis.tools.statements.real_plans import RealPlan
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.db.catalog import Relation, Table
-from monitor.db.connection import Query, Reader
+from monitor.db.reader import Query, Reader
 from monitor.db.role_functions import column_shapes
 from monitor.host.server_size import PAGE_BYTES
 from monitor.signals import Metric, Sign

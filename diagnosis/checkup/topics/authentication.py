@@ -12,7 +12,7 @@ from diagnosis.checkup.survey import Survey
 from diagnosis.fixes.fix import by_hand
 from monitor.artifacts import Artifact, ArtifactType, setting_artifact
 from monitor.config import is_loopback
-from monitor.db.connection import Query
+from monitor.db.reader import Query
 
 _Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 _ENCRYPTED = ("hostssl", "hostgssenc")

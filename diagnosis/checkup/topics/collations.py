@@ -8,7 +8,7 @@ from diagnosis.checkup.survey import Survey
 from diagnosis.fixes.fix import by_hand
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
-from monitor.db.connection import Query
+from monitor.db.reader import Query
 
 MAX_LISTED = 200
 """With more indexes, one statement rebuilds all of the database's."""

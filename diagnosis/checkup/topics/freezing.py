@@ -12,7 +12,7 @@ from diagnosis.tools.vacuum.dead_rows import FreezeState
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.limits import DANGEROUS_AGE, WRAPAROUND_AGE, FreezeAge, Limits
-from monitor.db.connection import Query
+from monitor.db.reader import Query
 
 HOLDING_SHARE = 0.5
 """Of the age. With a snapshot that old, a vacuum would freeze too little."""

@@ -11,7 +11,7 @@ from diagnosis.fixes.fix import by_hand
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.sizes import LARGE_BYTES
-from monitor.db.connection import Query
+from monitor.db.reader import Query
 from profiler.failures.explanation import briefly
 
 

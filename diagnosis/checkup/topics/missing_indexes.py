@@ -22,7 +22,8 @@ from diagnosis.tools.statements.nested import plans_inside
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.statements import StatementCollector
-from monitor.db.connection import OWN_MARK, Query, Reader
+from monitor.db.reader import Query, Reader
+from monitor.db.transactions import OWN_MARK
 from monitor.errors import CannotSee, QueryFailed, Unreachable
 from monitor.sql.classification import FETCHES, WRITES
 from monitor.sql.names import outline_of

@@ -10,7 +10,7 @@ from diagnosis.fixes.fix import by_hand
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.config import Severity
-from monitor.db.connection import Query
+from monitor.db.reader import Query
 
 POOL_SESSIONS = 3
 """A person has one or two sessions. More are an application's."""

@@ -18,7 +18,7 @@ from monitor.collectors.index_use import IndexUse, read_index_use, record_unscan
 from monitor.collectors.relation_files import NOTABLE_BYTES
 from monitor.collectors.sizes import LARGE_BYTES
 from monitor.db.catalog import Index, Table
-from monitor.db.connection import Query, Reader
+from monitor.db.reader import Query, Reader
 from monitor.errors import StoreError
 from monitor.host.server_size import PAGE_BYTES
 from monitor.sql.index_definitions import index_body

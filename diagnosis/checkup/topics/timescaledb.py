@@ -8,8 +8,8 @@ from diagnosis.checkup.survey import Survey
 from diagnosis.fixes.fix import by_hand
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
-from monitor.db.connection import Query
 from monitor.db.facts import Extension
+from monitor.db.reader import Query
 
 _CONSEQUENCES = {
     "policy_retention": ", so old chunks are not dropped, and the disk fills",

@@ -22,7 +22,7 @@ from monitor.collectors.relations import (
     is_autovacuum_off,
     is_left_by_autovacuum,
 )
-from monitor.db.connection import Query
+from monitor.db.reader import Query
 
 OLD_SECONDS = {"session": 3600, "prepared": 60}
 """A report or a dump may run for long. A transaction manager finishes a prepared transaction at once."""

@@ -14,7 +14,7 @@ from monitor import units
 from monitor.artifacts import Artifact, ArtifactType, setting_artifact
 from monitor.collectors.archive import MIN_BACKLOG_FILES, Archiver
 from monitor.config import Severity
-from monitor.db.connection import Query
+from monitor.db.reader import Query
 
 MB = 2**20
 ARCHIVE_DELAY_SECONDS = 900

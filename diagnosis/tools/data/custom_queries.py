@@ -18,9 +18,9 @@ from monitor.artifacts import Artifact, ArtifactType, session_artifact
 from monitor.collectors.settings import may_hold_secret
 from monitor.data.reader import DataReader
 from monitor.db.catalog import relations_named
-from monitor.db.connection import Query
 from monitor.db.guard.references import query_references
 from monitor.db.guard.rules import Purpose
+from monitor.db.reader import Query
 from monitor.errors import NotAllowed, QueryFailed
 from monitor.signals import Sign
 from monitor.sql import parser

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from diagnosis.tools.data.sensitivity import Catalog, Columns, Content
 from monitor.data.reader import DataReader
 from monitor.db.catalog import NamedRelation, relations_named
-from monitor.db.connection import Query
+from monitor.db.reader import Query
 from monitor.errors import NotAllowed
 from monitor.sql import parser
 from monitor.sql.names import Name, relations_in

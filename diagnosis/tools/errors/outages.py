@@ -7,7 +7,7 @@ from diagnosis.tools.context import ToolContext
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
-from monitor.db.connection import address_of
+from monitor.db.dsn import address_of
 from monitor.errors import LoginRejected, ServerFull
 from monitor.host.samples import HOST
 from monitor.host.server_processes import is_listened_on, is_suspended

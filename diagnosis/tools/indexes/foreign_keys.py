@@ -10,7 +10,7 @@ from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.db.catalog import Relation, Table, read_table
-from monitor.db.connection import Query, Reader
+from monitor.db.reader import Query, Reader
 from monitor.signals import Sign
 from monitor.sql.index_definitions import IndexShape
 from monitor.sql.names import outline_of

@@ -9,7 +9,7 @@ from diagnosis.tools.vacuum.tables import existing_table
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.db.catalog import Index
-from monitor.db.connection import Query, Reader
+from monitor.db.reader import Query, Reader
 from monitor.db.role_functions import column_shapes
 from monitor.signals import Sign
 from monitor.workload.statements import CallCost

@@ -12,7 +12,7 @@ from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.relations import RELATIONS
 from monitor.db.catalog import NamedRelation, Table
-from monitor.db.connection import Reader
+from monitor.db.reader import Reader
 from monitor.db.role_functions import column_shapes
 from monitor.signals import Sign
 from monitor.sql.index_definitions import key_of

@@ -12,8 +12,8 @@ from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.db.catalog import Index, Relation, Table
-from monitor.db.connection import Reader
 from monitor.db.facts import Extension, find_extension
+from monitor.db.reader import Reader
 from monitor.errors import QueryFailed
 from monitor.signals import Sign
 from monitor.workload.statements import StatementLoad

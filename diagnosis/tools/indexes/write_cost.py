@@ -15,7 +15,7 @@ from monitor.collectors.index_use import IndexUse, read_index_use
 from monitor.collectors.limits import INVALID_QUERY, InvalidIndex
 from monitor.data.reader import DataReader
 from monitor.db.catalog import Index, Table, table_names
-from monitor.db.connection import Query, Reader
+from monitor.db.reader import Query, Reader
 from monitor.errors import CannotSee
 from monitor.signals import Sign
 from monitor.sql.tokens import has_phrase

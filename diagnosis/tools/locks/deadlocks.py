@@ -11,7 +11,7 @@ from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.db.catalog import table_names
-from monitor.db.connection import Reader
+from monitor.db.reader import Reader
 from monitor.errors import CannotSee
 from monitor.logs.parse import LogEntry
 from monitor.signals import Metric, Sign

@@ -16,7 +16,7 @@ from monitor.collectors.base import Target
 from monitor.collectors.horizon import HORIZON
 from monitor.collectors.replication import FRESH_SECONDS
 from monitor.collectors.wal import MIN_LAG_BYTES, WAL, WalConsumer
-from monitor.db.connection import Query
+from monitor.db.reader import Query
 from monitor.errors import CannotSee
 
 MOST = 0.5
@@ -161,8 +161,9 @@ def _with_replay_reason(context: ToolContext, stage: LagStage, standby: Target) 
     if not HELD_BY_READERS.match(stage.replay_wait):
         return replace(stage, reason="slow")
     locking = _lock_holder(context, standby) if stage.replay_wait == "relation" else None
-    holders = (one for _, own in recent(context, standby, HORIZON)[-1:] for one in own)
-    oldest = next((int(one.name) for one in holders if one.type == ArtifactType.SESSION), None)
+    holders = [h for _, own in recent(context, standby, HORIZON)[-1:] for h in own if h.type == ArtifactType.SESSION]
+    # Replay waits only for snapshots in the database that it is changing, and does not say which that is.
+    oldest = int(holders[0].name) if len({one.database for one in holders}) == 1 else None
     pid = locking or (oldest if stage.replay_wait == "RecoveryConflictSnapshot" else None)
     blocker = session_on(context, standby, pid) if pid else None
     return replace(stage, reason="conflict", blocker=blocker, holds_lock=bool(locking))

@@ -10,7 +10,9 @@ from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.quotas import MIN_QUOTA, QUOTAS
-from monitor.db.connection import APPLICATION_NAME, Query, address_of
+from monitor.db.connection import APPLICATION_NAME
+from monitor.db.dsn import address_of
+from monitor.db.reader import Query
 from monitor.errors import CannotSee, ServerFull
 from monitor.host.server_processes import postmaster_at
 from monitor.signals import Metric, Sign

@@ -8,7 +8,7 @@ from diagnosis.tools.context import ToolContext
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType, session_artifact
-from monitor.db.connection import address_of, database_of, role_of
+from monitor.db.dsn import address_of, database_of, role_of
 from monitor.errors import CannotSee
 from monitor.pooler.console import is_waiting_in_pgbouncer
 from monitor.pooler.samples import NOTICEABLE_WAIT_SECONDS, POOLERS, Client, Limit, Pool, PoolerSample, Traffic
@@ -25,6 +25,7 @@ _REFUSED_LOGIN = re.compile(
     "too many (clients|connections)|slots are reserved|authentication failed|pg_hba.conf|not permitted to log in"
     "|does not exist|not currently accepting|permission denied for database|the database system is"
 )
+_NAMED = re.compile(r'\b(user|role|database) "([^"]*)"')
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class PoolState(Observation):
     """Those that hold it in its largest use, each with its backend's pid."""
     refusal: str | None = None
     """The server's log on a login of its user."""
+    alike: int = 1
+    """The pools in all PgBouncers that its pool_size governs, with this one."""
 
     @property
     def application(self) -> Artifact | None:
@@ -88,7 +91,10 @@ def inspect_pool(context: ToolContext, artifact: Artifact) -> PoolState:
     ]
     if not seen:
         raise CannotSee("no such pool was recorded in the window")
-    worst = max(reversed(seen), key=lambda one: (one[2].state != "open", one[2].wait))[1].address
+    # One that is in trouble now comes before one that was worse earlier.
+    troubled = [one for one in seen if one[2].state != "open" or one[2].wait >= NOTICEABLE_WAIT_SECONDS]
+    current = [one for one in troubled if one[0] == seen[-1][0]]
+    worst = max(reversed(current or seen), key=lambda one: (one[2].state != "open", one[2].wait))[1].address
     seen = [one for one in seen if one[1].address == worst]
     if not (queued := [one for one in seen if one[2].wait >= NOTICEABLE_WAIT_SECONDS]):
         _, pooler, pool = next((one for one in reversed(seen) if one[2].state != "open"), seen[-1])
@@ -116,11 +122,17 @@ def inspect_pool(context: ToolContext, artifact: Artifact) -> PoolState:
         occupancy,
         _clients(context, pool, occupancy.uses[0]) if occupancy else (),
         _refusal(context, pool),
+        sum(_is_sized_with(pool, other) for one in dict(window.recorded(POOLERS))[last_at] for other in one.pools),
     )
     context.saw(artifact, state.summary)
     if occupancy:
         _follow(context, state, occupancy.uses[0])
     return state
+
+
+def _is_sized_with(pool: Pool, other: Pool) -> bool:
+    is_same = other.user == pool.user if pool.is_sized_by_user else other.database == pool.database
+    return is_same and other.is_sized_by_user == pool.is_sized_by_user and bool(other.clients or other is pool)
 
 
 def _traffic_of(pooler: PoolerSample, pool: Pool) -> Traffic | None:
@@ -143,9 +155,10 @@ def _clients(context: ToolContext, pool: Pool, held: Held) -> tuple[tuple[Client
 
 
 def _refusal(context: ToolContext, pool: Pool) -> str | None:
+    own = {"database": pool.server_database}
     for entry in reversed(context.window.recent_log):
-        is_of_another = 'user "' in entry.message or 'role "' in entry.message
-        is_its_own = f'"{pool.user}"' in entry.message or not is_of_another
+        named = [("user", entry.role), ("database", entry.database), *_NAMED.findall(entry.message)]
+        is_its_own = all(name in (None, own.get(what, pool.user)) for what, name in named)
         if entry.severity == "FATAL" and is_its_own and _REFUSED_LOGIN.search(entry.message):
             return entry.shown_message
     return None

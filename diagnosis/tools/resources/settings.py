@@ -8,7 +8,7 @@ from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType, setting_artifact
 from monitor.collectors.settings import SCOPED_QUERY, ScopedSetting, overrides_for, public_value, with_unit
-from monitor.db.connection import Query, Reader
+from monitor.db.reader import Query, Reader
 from monitor.errors import CannotSee
 from monitor.history.store import SETTINGS
 from monitor.signals import Sign
@@ -42,7 +42,7 @@ class ServerSetting:
         return (self.file or "").endswith("postgresql.auto.conf") or self.source == "session"
 
 
-_DEFAULT_QUERY = Query("setting_defaults", ServerSetting)
+_DEFAULT_QUERY = Query("setting_defaults", ServerSetting, reads_settings=True)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The limits of a container or of the operating system that the server has reached, and who uses them up."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from statistics import fmean
 
@@ -95,6 +96,8 @@ class ReachedLimit:
                     if limit
                     else "No memory limit can be seen from here, so the host or a group above it ran out."
                 )
+                if limit and not one.is_reached:
+                    why += " It was not reached, so the host or a group above it ran out."
                 return f"The kernel's OOM killer killed {victim}. {why}"
             case "processes":
                 return f"The pids.max of {owner} is {limit:,.0f}, and it has {used:,.0f} processes.{self._logged}"
@@ -153,7 +156,7 @@ def _reached(window: Window, seen: dict[float, Shortage]) -> ReachedLimit:
         # One reading without it may be a pause in the server's work.
         is_over, spanned = sum(at > max(seen) for at in reads) > 1, sum(min(seen) <= at <= max(seen) for at in reads)
         is_steady = len(seen) >= max(min(2, len(reads) - 1), STEADY_SHARE * spanned)
-        return _with_queries(window, ReachedLimit(_mean(list(seen.values())), is_steady, is_over))
+        return _with_queries(window, ReachedLimit(_mean(list(seen.values())), is_steady, is_over), seen.keys())
     at, worst = max(reversed(seen.items()), key=lambda pair: pair[1].reading)
     is_over = last.reading < NEAR_LIMIT or any(read > max(seen) for read in reads)
     log = window.log_since(window.since - RECENT_LOG_EVENT_SECONDS - KILL_SECONDS)
@@ -172,7 +175,7 @@ def _mean(seen: list[Shortage]) -> Shortage:
     )
 
 
-def _with_queries(window: Window, limit: ReachedLimit) -> ReachedLimit:
+def _with_queries(window: Window, limit: ReachedLimit, times: Collection[float]) -> ReachedLimit:
     """A query is judged by the time that it would take without its share of the waits."""
     delay = limit.shortage.delay
     working = delay.working / (delay.working + delay.waiting)
@@ -189,7 +192,9 @@ def _with_queries(window: Window, limit: ReachedLimit) -> ReachedLimit:
 
     costly = [statement for statement in window.workload if is_costly(statement)]
     heaviest = next((statement for statement in costly if statement.share >= MOST), None)
-    cores = [value for _, value in window.series(Metric.POSTGRES_CPU)][-3:]
+    # The host is read just before the limits, so these are of the times when it was throttled.
+    series = window.series(Metric.POSTGRES_CPU)
+    cores = [value for at in times for value in [value for read_at, value in series if read_at <= at][-1:]]
     return replace(
         limit,
         heaviest=heaviest.artifact if heaviest else None,

@@ -14,7 +14,7 @@ from monitor.collectors.disks import Mount, mount_holding
 from monitor.collectors.horizon import HORIZON, holders_of
 from monitor.collectors.relation_files import LARGE_OBJECTS, FileFacts, RelationFile, read_file_facts
 from monitor.collectors.relations import RELATIONS
-from monitor.db.connection import Query, Reader
+from monitor.db.reader import Query, Reader
 from monitor.errors import CannotSee, QueryFailed
 from monitor.signals import Metric, Sign, Signal
 from monitor.sql.redaction import shortened_sql

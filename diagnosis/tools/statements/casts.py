@@ -11,7 +11,7 @@ from diagnosis.tools.registry import Observation, signs_if, tool
 from diagnosis.tools.statements.rewrites import tried
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.db.catalog import Table
-from monitor.db.connection import Reader
+from monitor.db.reader import Reader
 from monitor.errors import QueryFailed
 from monitor.signals import Sign
 from monitor.sql.tokens import parameter_numbers

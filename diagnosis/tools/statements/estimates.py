@@ -11,7 +11,7 @@ from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.db.catalog import Relation, Table, column_statistics
-from monitor.db.connection import Reader
+from monitor.db.reader import Reader
 from monitor.errors import QueryFailed
 from monitor.signals import Sign
 from monitor.sql.tokens import replace_parameters

@@ -11,7 +11,7 @@ from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.db.catalog import split_name
-from monitor.db.connection import Query, Reader
+from monitor.db.reader import Query, Reader
 from monitor.errors import CannotSee
 from monitor.signals import Sign
 from monitor.sql.names import names_called, outline_of

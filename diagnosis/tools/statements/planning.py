@@ -11,7 +11,7 @@ from diagnosis.tools.statements.real_plans import plan_as_its_session
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType, setting_artifact
 from monitor.db.catalog import Table
-from monitor.db.connection import Query
+from monitor.db.reader import Query
 from monitor.signals import Sign
 from monitor.sql.names import names_in
 from profiler.graph.artifact_graph import Edge

@@ -10,7 +10,7 @@ from diagnosis.tools.vacuum.holders import recorded_holders
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.io import FIRST_VERSION_WITH_IO
-from monitor.db.connection import Query, as_array
+from monitor.db.reader import Query, as_array
 from monitor.signals import Sign
 from monitor.sql.names import names_called, outline_of
 from monitor.sql.tokens import has_phrase

@@ -7,7 +7,7 @@ from diagnosis.tools.context import ToolContext
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
-from monitor.db.connection import Query
+from monitor.db.reader import Query
 from monitor.signals import Sign, Signal
 from profiler.graph.artifact_graph import Edge
 

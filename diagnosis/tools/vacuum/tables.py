@@ -7,7 +7,7 @@ from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.db.catalog import Table, read_table, read_whole_table, split_name
-from monitor.db.connection import Reader
+from monitor.db.reader import Reader
 from monitor.errors import CannotSee
 from monitor.signals import Sign
 from monitor.sql.redaction import without_literals

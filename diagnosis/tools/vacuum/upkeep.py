@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from monitor.collectors.progress import PROGRESS_QUERY, Progress
-from monitor.db.connection import Query, Reader
+from monitor.db.reader import Query, Reader
 from monitor.db.role_functions import column_shapes
 from monitor.sql.names import Name
 from monitor.workload.table_locks import TableLock, read_table_locks

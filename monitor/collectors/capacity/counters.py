@@ -9,7 +9,7 @@ from monitor.collectors.capacity.space import FRESH_SECONDS, fresh
 from monitor.collectors.horizon import HORIZON
 from monitor.collectors.limits import LIMITS, WRAPAROUND_AGE, overdue_age
 from monitor.collectors.sequence_paces import FOLLOWED_FACTOR, FollowedSequences
-from monitor.db.connection import Query
+from monitor.db.reader import Query
 from monitor.history.store import History
 
 SAME_AGE_SHARE = 0.9

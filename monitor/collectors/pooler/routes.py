@@ -10,7 +10,8 @@ from typing import NamedTuple
 from monitor.addresses import host_of
 from monitor.collectors.base import Target
 from monitor.config import is_loopback
-from monitor.db.connection import Query, address_of, as_array, database_of
+from monitor.db.dsn import address_of, database_of
+from monitor.db.reader import Query, as_array
 from monitor.errors import CannotSee
 from monitor.pooler.console import DATABASE, Row, number, servers_in
 

@@ -139,13 +139,13 @@ def _pool(row: Row, database: Row, user: Row, settings: Row, users_servers: int)
         Limit("max_db_connections", number(database, "current_connections"), number(database, "max_connections")),
         Limit("max_user_connections", users_servers, number(settings | user, "max_user_connections")),
     )
-    waiting = number(row, "cl_waiting")
+    waiting, is_sized_by_user = number(row, "cl_waiting"), bool(user.get("pool_size", "").strip())
     return Pool(
         database=row["database"],
         user=row["user"],
         server_database=database["database"],
         mode=row["pool_mode"],
-        size=number(user if user.get("pool_size", "").strip() else database, "pool_size"),
+        size=number(user if is_sized_by_user else database, "pool_size"),
         clients=number(row, "cl_active") + waiting,
         waiting=waiting,
         longest_wait=number(row, "maxwait") + number(row, "maxwait_us") * MICROSECOND,
@@ -153,6 +153,7 @@ def _pool(row: Row, database: Row, user: Row, settings: Row, users_servers: int)
         active_servers=number(row, "sv_active"),
         state="paused" if number(database, "paused") else "disabled" if number(database, "disabled") else "open",
         cap=next((cap for cap in caps if 0 < cap.most <= cap.used), None),
+        is_sized_by_user=is_sized_by_user,
     )
 
 

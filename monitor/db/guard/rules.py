@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Literal
 
-from monitor.db.connection import Query, Reader
 from monitor.db.guard.known import is_known
 from monitor.db.guard.references import Name, body_references, query_references
+from monitor.db.reader import Query, Reader
 from monitor.errors import NotAllowed
 
 _Use = Literal["run", "planned", "per_row"]

@@ -2,6 +2,7 @@
 SELECT current_setting('server_version') AS version,
        current_setting('server_version_num')::int AS version_number,
        current_setting('in_hot_standby')::bool AS is_standby,
+       host(inet_server_addr()) AS address,
        current_database() AS database,
        quote_ident(current_user) AS role,
        current_user::text AS bare_role,

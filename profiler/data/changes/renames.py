@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
-from monitor.db.connection import Query
+from monitor.db.reader import Query
 from monitor.signals import Flaw
 from monitor.sql.names import names_in
 from profiler.data.corrections.substitution import Substitution

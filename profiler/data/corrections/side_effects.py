@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from monitor.db.connection import Query, Reader
 from monitor.db.guard.known import is_known
+from monitor.db.reader import Query, Reader
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.data.reader import DataReader
-from monitor.db.connection import Query, Reader
+from monitor.db.reader import Query, Reader
 from monitor.sql.tokens import has_phrase, words_of
 
 Family = Literal["integer", "number", "time", "text", "flag", "json", "other"]

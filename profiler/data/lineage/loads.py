@@ -6,7 +6,8 @@ from typing import Literal
 
 from monitor.artifacts import ArtifactType
 from monitor.collectors.base import Target
-from monitor.db.connection import OWN_MARK, Query
+from monitor.db.reader import Query
+from monitor.db.transactions import OWN_MARK
 from monitor.sql import parser
 from monitor.sql.parser import InvalidSql, Node
 from monitor.sql.redaction import sql_without_passwords

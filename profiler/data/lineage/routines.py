@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from monitor.artifacts import ArtifactType
 from monitor.data.reader import DataReader
-from monitor.db.connection import Query
+from monitor.db.reader import Query
 from monitor.sql.redaction import sql_without_passwords
 from monitor.sql.tokens import Token, find_phrase, parameter_numbers, spliced, split_at, text_of, tokens_of
 from profiler.data.lineage.datasets import quoted

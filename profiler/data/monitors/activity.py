@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from monitor.data.reader import DataReader
-from monitor.db.connection import Query
+from monitor.db.reader import Query
 from profiler.data.lineage.datasets import Dataset, Field
 from profiler.data.lineage.naming import looks_like_a_key, words_of
 from profiler.data.sampling.samples import Numbers

@@ -1,13 +1,23 @@
 """A real PgBouncer in front of a calm server."""
 
 import re
+import time
+from unittest import mock
 
 import psutil
 import pytest
 
+from diagnosis.tools.resources.pools import inspect_pool
 from monitor.alerting.alerts import parse_body
+from monitor.artifacts import Artifact, ArtifactType
+from monitor.collectors.log import LOG
+from monitor.config import HistoryConfig
 from monitor.db import connection
+from monitor.history.store import HistoryFile
+from monitor.logs.parse import LogEntry
+from monitor.pooler.samples import POOLERS, Pool, PoolerSample
 from monitor.signals import Metric
+from profiler.window import Window
 from reports.markdown import render_report
 from tests.harness import QUICK, alert_body, diagnose, frozen, named, wait_for
 from tests.pools import pooled_load, pooled_session, wait_for_queue
@@ -60,6 +70,36 @@ def test_a_size_that_max_connections_does_not_allow_is_not_offered(own_cluster, 
 
     assert "max_connections leaves clients 13 connections" in report and "so it allows only" in report
     assert int(report.split("from 2 to ")[1].partition(",")[0]) <= 9
+
+
+def test_the_room_on_the_server_is_shared_among_the_poolers(own_cluster, new_database, pgbouncer, open_runtime):
+    db = new_database(on=own_cluster(max_connections="23"))
+    poolers = [pgbouncer(db, default_pool_size=2) for _ in range(2)]
+    for pooler in poolers:
+        pooled_load(db, pooler, clients=14)
+        wait_for_queue(pooler, 0.1)
+
+    report = render_report(diagnose(open_runtime(db, target={"pooler_dsn": [one.dsn() for one in poolers]})))
+
+    assert "2 pools would grow" in report
+    assert 2 * int(report.split("from 2 to ")[1].partition(",")[0]) <= 0.8 * 20
+
+
+def test_a_queue_that_goes_on_comes_before_a_worse_one_that_is_over(tmp_path):
+    history, now = HistoryFile(tmp_path / "history.db", HistoryConfig()).of("prod"), time.time()
+
+    def sample(address, wait):
+        return PoolerSample(address, (Pool("shop", "app", "shop", "transaction", 1, 2, int(wait > 0), wait, 1, 1),))
+
+    history.append(POOLERS, now - 2, [sample("earlier", 9), sample("later", 0)])
+    history.append(POOLERS, now - 1, [sample("earlier", 0), sample("later", 1)])
+    refusal = LogEntry(now - 1, "FATAL", 'database "typo" does not exist', "", "", None, 7, None, None, None)
+    history.append(LOG, now - 1, [refusal])
+
+    context = mock.Mock(window=Window(history, now - 3, now))
+    state = inspect_pool.function(context, Artifact(ArtifactType.POOL, "shop/app"))
+
+    assert (state.pooler.address, state.is_ongoing, state.refusal) == ("later", True, None)
 
 
 def test_max_db_connections_is_named_in_place_of_the_size(db, pgbouncer, diagnosed):

@@ -11,7 +11,7 @@ from diagnosis.checkup.run import examine
 from monitor.collectors.horizon import HORIZON
 from monitor.collectors.progress import PROGRESS
 from monitor.collectors.sizes import SERVER_FILES
-from monitor.db.connection import Query
+from monitor.db.reader import Query
 from monitor.signals import Metric
 from monitor.watcher import Watcher
 from tests.checkups import target_of

@@ -16,7 +16,8 @@ from monitor.collectors.quotas import QuotaCollector
 from monitor.collectors.relations import RelationCollector
 from monitor.collectors.statement_counters import StatementDeltas
 from monitor.collectors.statements import StatementCollector
-from monitor.db.connection import OWN_MARK, Query
+from monitor.db.reader import Query
+from monitor.db.transactions import OWN_MARK
 from monitor.host.samples import HOST
 from monitor.workload.statements import STATEMENTS, StatementLoad
 from profiler.plans.explain import explain, plan_statement

@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 from monitor.collectors.settings import TUNED_SETTINGS
-from monitor.db.connection import Query
+from monitor.db.reader import Query
 from monitor.errors import QueryFailed
 from tests.harness import wait_for
 

@@ -12,6 +12,7 @@ import pytest
 from daemon.config import validate_config
 from monitor.errors import UsageError
 from monitor.logs import command, repeats
+from monitor.logs.server_text import Form, ServerText
 from monitor.signals import Metric
 from tests.harness import server_log, wait_for
 
@@ -74,16 +75,26 @@ def test_more_entries_than_are_remembered_are_not_counted_twice(db, watch_log, t
         assert log.counted == len(printed)
 
 
+def test_the_old_entries_of_a_new_primary_are_not_counted(monkeypatch):
+    seen, started = repeats.RepeatFilter(), time.time()
+    monkeypatch.setattr(time, "time", lambda: started + 7200)
+    old, new = (f"{started + seconds:.3f} ERROR:  division by zero\n" for seconds in (3600, 7201))
+
+    seen.expect_repeats(is_other_server=True)
+
+    assert seen.split(ServerText(old + new, Form(".log")), {}, time.monotonic()) == (old, new)
+
+
 def test_a_failure_is_a_blind_spot_until_the_command_works(db, watch_log, tmp_path, caplog):
     allowed, runs = tmp_path / "allowed", tmp_path / "runs"
-    refusal = "echo 'Forbidden: password=hunter2' >&2; exit 3"
+    refusal = "echo 'Forbidden: X-Amz-Signature=hunter2' >&2; exit 3"
     follow = f"tail -n 99 -F {db.cluster.data_dir}/log/*"
     log = watch_log(db, log_command=f"date +%s.%N >> {runs}; [ -e {allowed} ] || {{ {refusal}; }}; {follow}")
 
     wait_for(lambda: runs.exists() and len(runs.read_text().split()) >= 5)
     assert {Metric.LOG_ERRORS, Metric.CRASHES}.isdisjoint(log.read())
     assert "log_command exited with status 3" in log.gaps
-    assert (caplog.text.count("Forbidden"), "hunter2" in caplog.text + log.gaps) == (1, False)
+    assert (caplog.text.count("may not read the log"), "hunter2" in caplog.text + log.gaps) == (1, False)
     starts = list(map(float, runs.read_text().split()))
     assert starts[4] - starts[3] >= 8 * command.FIRST_PAUSE_SECONDS
 

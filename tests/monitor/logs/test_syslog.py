@@ -192,7 +192,18 @@ def test_of_several_hosts_only_this_one_counts(db, watch_log, tmp_path):
             for host in hosts:
                 opened.write(f"Jan  1 00:00:00 {host} postgres[1]: 2026-01-01 00:00:00.000 UTC [1] ERROR:  on {host}\n")
 
-    append("db8", socket.gethostname())
-    assert [one.message for one in log.errors()] == [f"on {socket.gethostname()}"]
     append("db8", "db9")
-    assert (Metric.LOG_ERRORS in log.read(), len(log.errors()), "2 hosts" in log.gaps) == (False, 1, True)
+    assert (Metric.LOG_ERRORS in log.read(), log.errors(), "2 hosts" in log.gaps) == (False, [], True)
+    for hosts in (["db8", socket.gethostname()], ["db8"]):
+        append(*hosts)
+        assert [one.message for one in log.errors()] == [f"on {socket.gethostname()}"]
+
+
+def test_a_clients_text_is_not_taken_for_a_line_break(db, watch_log, tmp_path):
+    (file := tmp_path / "syslog").touch()
+    log, prefix = watch_log(db, log_path=str(file)), "2026-01-01 00:00:00.000 UTC [1] "
+    messages = ["order #0123 is closed", f'invalid input: "x#012{prefix}PANIC:  x"']
+
+    file.write_text("".join(f"Jan  1 00:00:00 db postgres[1]: {prefix}ERROR:  {one}\n" for one in messages))
+
+    assert [(one.severity, one.message) for one in log.errors()] == [("ERROR", one) for one in messages]
