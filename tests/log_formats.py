@@ -83,3 +83,8 @@ def as_gcloud_read(stderr):
 def as_gcloud_tail(stderr):
     printed = "".join(json.dumps(entry, indent=2) + "\n" for entry in cloud_entries(stderr))
     return printed.replace('"textPayload"', '"text_payload"').replace('"logName"', '"log_name"')
+
+
+def as_syslog(stderr):
+    """As rsyslog writes what systemd collects from the server's standard error."""
+    return with_lead("2026-01-01T00:00:00.123456+00:00 db1 postgres[812]: ", stderr)

@@ -1,5 +1,6 @@
 """One daemon and a hundred remote servers, each with five weeks of history."""
 
+import os
 import random
 import sqlite3
 import time
@@ -13,7 +14,8 @@ from daemon.replay.servers.cluster import Copy, Template
 from tests import faults
 from tests.harness import Database, frozen, processes_of, wait_for
 
-TARGETS, SETTLING_SECONDS, SECONDS = 100, 30, 120
+TARGETS, SETTLING_SECONDS, SECONDS = 100, 30, 300
+"""Five minutes, so that one roll-up of every target is among them."""
 TABLES, SESSIONS_EACH, STATEMENTS_EACH_SECOND = 20, 3, 2
 MISSED_SECONDS = 2
 """With a sample every second, a gap this long has lost one."""
@@ -56,6 +58,7 @@ def _give_each_five_weeks(path: Path, since: float) -> None:
         for name in sorted({f"db{number}" for number in range(TARGETS)} - {"db1"}):
             db.execute("INSERT INTO samples SELECT ?, stream, at, body FROM samples WHERE target = 'db1'", (name,))
         db.execute("PRAGMA journal_mode = WAL")
+    os.sync()  # Otherwise the service's first checkpoint would write all of it.
     print(f"history: {path.stat().st_size / MEGABYTE / TARGETS:.0f} MB a target", flush=True)
 
 
@@ -91,7 +94,7 @@ def hundred_targets() -> None:
         time.sleep(3 * SETTLING_SECONDS)
         _measure("all well", daemon, dbs[1], SECONDS)
         with frozen(*processes_of(dbs[0].cluster)):
-            _measure("one frozen", daemon, dbs[2], SECONDS / 4)
+            _measure("one frozen", daemon, dbs[2], SETTLING_SECONDS)
         oldest = "SELECT (SELECT min(at) FROM samples WHERE target = t.target AND stream = 'sessions') FROM targets t"
         with closing(sqlite3.connect(daemon.state_dir / "history.db")) as history:
             days = [(time.time() - at) / DAY for (at,) in history.execute(oldest)]

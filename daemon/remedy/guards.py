@@ -15,7 +15,7 @@ from monitor.errors import Refused
 from reports.incident import CauseRecord, FixRecord, Incident
 
 HOUR, MEMORY_SECONDS = 3600, 7 * 86400
-PAUSED = "fixes were paused by {}, until somebody runs the command resume"
+PAUSED = "fixes were paused by {}, until somebody runs `daemon resume`"
 DISPUTED = "the model disputes its cause"
 
 

@@ -93,15 +93,23 @@ def roots_of(causes: Sequence[Cause]) -> list[Cause]:
         first = merged.get((cause.kind, cause.finding.culprit), cause)
         more = cause.finding.impact if cause.finding.via != first.finding.via else 0
         explained = (causes[other].accounts_for for other in (place, *nx.descendants(graph, place)))
-        effects = (causes[other] for other in nx.bfs_tree(graph, place) if other != place)
+        effects = [causes[other] for other in nx.bfs_tree(graph, place) if other != place]
         elsewhere = [one.finding for one in effects if not _is_on_same_object(cause, one)]
         merged[cause.kind, cause.finding.culprit] = replace(
             first,
-            finding=replace(first.finding, impact=first.finding.impact + more),
+            finding=_with_effects(replace(first.finding, impact=first.finding.impact + more), effects),
             accounts_for=first.accounts_for.union(*explained),
             effects=tuple(dict.fromkeys([*first.effects, *(one.headline for one in elsewhere if one.is_confirmed)])),
         )
     return sorted(merged.values(), key=_rank)
+
+
+def _with_effects(finding: Finding, effects: Sequence[Cause]) -> Finding:
+    for effect in (one.finding for one in effects):
+        if effect.as_effect and effect.as_effect not in finding.summary:
+            summary = f"{finding.summary} {effect.as_effect}"
+            finding = replace(finding, summary=summary, fixes=(*finding.fixes, *effect.fixes[:1]))
+    return finding
 
 
 def _is_on_same_object(root: Cause, effect: Cause) -> bool:

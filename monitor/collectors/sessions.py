@@ -29,6 +29,8 @@ GROUPS_KEPT = 50
 ENGAGED_SECONDS = 0.1
 QUEUE_MEMORY_SECONDS = 10
 """Waiters with a lock_timeout leave and come back. It is still one queue."""
+LONG_QUEUE, KNOWN_QUEUE_SECONDS = 100, 15
+"""Once so many have waited for so long, every second sample is left out: each is costly, and says little new."""
 _WORKERS = ("client backend", "parallel worker")
 
 
@@ -56,7 +58,7 @@ class SessionCollector(Collector):
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        self._sampled_at = 0.0
+        self._sampled_at, self._intervals_apart = 0.0, 1
         self._lacks_function_on: int | None = None
         """The connection on which pg_blocking_pids was missing or denied."""
         self._limit_by_connection: dict[int, int] = {}
@@ -78,7 +80,7 @@ class SessionCollector(Collector):
             for session in everyone:
                 session.blocked_by = blockers.get(session.pid, []) if session.wait_type == "Lock" else []
         (limit,) = self._limit_by_connection.values()
-        seconds = min(abs(now - self._sampled_at), self.target.intervals.sessions_interval)
+        seconds = min(abs(now - self._sampled_at), self._intervals_apart * self.target.intervals.sessions_interval)
         self._sampled_at = now
 
         workers = {s.pid: s.started_at or 0 for s in everyone if s.backend_type in _WORKERS and not s.is_own}
@@ -91,6 +93,8 @@ class SessionCollector(Collector):
             for queue in find_queues(everyone, locks or [])
             if any(watches(by_pid[pid].database) for pid in queue.waiters)
         ]
+        is_known = any(len(one.waiters) >= LONG_QUEUE and one.seconds >= KNOWN_QUEUE_SECONDS for one in queues)
+        self._intervals_apart = 2 if is_known else 1
         queued = {pid for queue in queues for pid in (queue.holder_pid, *queue.waiters)}
         watched = [s for s in everyone if s.application != APPLICATION_NAME and watches(s.database)]
         # A listener that does not read its notifications is idle, and still holds a snapshot.
@@ -129,6 +133,9 @@ class SessionCollector(Collector):
             Reading(Metric.CONNECTIONS_USED, len(connected) / limit),
             *(reading for reading in activity if reading.metric not in unread),
         ]
+
+    def pause_after(self, seconds: float) -> float:
+        return (self._intervals_apart - 1) * self.target.intervals.sessions_interval
 
     def _read_sessions(self, reader: Reader) -> list[Session]:
         if self._lacks_function_on != self.target.server.connects:

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from monitor.artifacts import Artifact, ArtifactType
 from monitor.db.connection import APPLICATION_NAME
 from monitor.db.encodings import codec_of
 from monitor.db.transactions import OWN_MARK
+from monitor.logs import archiver
 from monitor.logs.languages import CONTINUATIONS, ENGLISH_LABEL, has_labels, labels_in, language_of
 from monitor.providers import PROVIDERS_DATABASES
 from monitor.sql.classification import fills_from_query
@@ -274,7 +276,9 @@ def _stderr_records(text: str, prefix: str, codecs: frozenset[str]) -> list[Fiel
     any_label = label_pattern(codecs)
     pattern = line_pattern(prefix, any_label.pattern)
     records: list[Fields | None] = []
+    archivers: set[int | None] = set()
     latest_by_pid: dict[str | None, Fields] = {}
+    unlabelled: deque[tuple[int | None, str]] = deque(maxlen=archiver.LINES_KEPT)
     # A tab begins each further line of an entry. Those at the start belong to an entry that was read before.
     for lines in re.split(r"\n(?!\t)", text):
         line, newline, further = lines.partition("\n")
@@ -283,16 +287,22 @@ def _stderr_records(text: str, prefix: str, codecs: frozenset[str]) -> list[Fiel
         # The prefix's free fields can be matched in very many ways, so a line must first show that it has a severity.
         has_severity = any_label.search(line, 0, MAX_PREFIX_LENGTH)
         if not (match := has_severity and pattern.match(line, 0, MAX_LINE_LENGTH)):
-            records.append(None)
+            is_known = archiver.OF_A_BACKUP_TOOL.match(line)
+            unlabelled.append((None if is_known else len(records), line[:MAX_PREFIX_LENGTH]))
+            records += [] if is_known else [None]
             continue
         found = {name: value.strip(" \r\t") for name, value in match.groupdict().items() if value}
         found["message"] = _cut(found.get("message", "") + (newline + further).replace("\n\t", "\n"))
+        if found["message"].startswith(archiver.FAILED):
+            found["context"] = archiver.reason_in([line for _, line in unlabelled])
+            archivers.update(place for place, _ in unlabelled)
+            unlabelled.clear()
         if (severity := labels[found["error_severity"]]) not in CONTINUATIONS:
             records.append(found)
             latest_by_pid[found.get("pid")] = found
         elif severity in _PARTS:
             latest_by_pid.get(found.get("pid"), {})[_PARTS[severity]] = found["message"]
-    return records
+    return [record for place, record in enumerate(records) if place not in archivers]
 
 
 @cache

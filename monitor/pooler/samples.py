@@ -113,6 +113,8 @@ class PoolerSample:
     """Before 1.19, the console does not show a PAUSE of every database."""
     outage: str | None = None
     """Why it could not be reached."""
+    commonest: tuple[str, int] | None = None
+    """The application, or else the host, with most clients, and their number. Only near the limit on clients."""
 
     @property
     def artifact(self) -> Artifact:

@@ -100,6 +100,8 @@ class Finding:
     """It would be confirmed, but that only the planner's estimates show it. It still explains other findings."""
     chain: tuple[str, ...] = ()
     """How it brings the symptom about: short clauses, each the reason for the one before, and the last its own."""
+    as_effect: str = ""
+    """If another finding explains it, that one takes over this sentence, and its first fix as a further one."""
     changes: tuple[str, ...] = ()
     """Sentences on what changed just before the onset and bears on it. The module `changes` adds a query's."""
 

@@ -10,6 +10,11 @@ from diagnosis.tools.replication.consumers import FarConsumer
 from diagnosis.tools.replication.lag import LagStage
 from diagnosis.tools.replication.members import MemberSession
 
+RESUME_WITH_CARE = (
+    "read the log to see why replay is paused. If it paused itself, for a setting or at a recovery target, resuming "
+    "would shut it down or promote it. Only if a person paused it, run pg_wal_replay_resume()"
+)
+
 
 def ending_elsewhere(session: MemberSession, expect: str, *, others: int = 0) -> Fix:
     """The SQL does nothing on a primary, or to another session that has the pid."""
@@ -50,13 +55,16 @@ def traced_to_stage(finding: Finding, stage: LagStage) -> Finding:
         "writing": f"{there}, check the disk that holds pg_wal, and what else writes to it",
         "network_or_writing": "check the network and the standby's disk; make the standby a target to learn which",
         "replay": f"{there}, check whether replay is paused, delayed, or waiting for a long query",
-        "paused": f"{there}, find out who paused replay, and run pg_wal_replay_resume(). First read its log: if it "
-        "paused itself, for a setting or at a recovery target, resuming shuts it down or promotes it",
+        "paused": f"{there}, {RESUME_WITH_CARE}",
         "delayed": f"{there}, lower recovery_min_apply_delay, unless that standby is meant to be delayed",
         "conflict": f"{there}, end the queries that replay waits for, and set a limit in max_standby_streaming_delay",
         "slow": f"write less on the primary, or give the startup process {there} a faster disk and a free core",
     }
     fixes = [by_hand(titles[stage.reason or stage.stage], usual.cost, usual.expect)]
+    if low := stage.too_low:
+        title = f"{there}, set {low.name} to {low.on_primary} or more, and restart it"
+        fixes = [by_hand(title, "its clients are disconnected.", usual.expect)]
+        finding = replace(finding, avoid="run pg_wal_replay_resume(); the standby would shut down.")
     if stage.blocker:
         fixes.insert(0, ending_elsewhere(stage.blocker, usual.expect))
     return replace(

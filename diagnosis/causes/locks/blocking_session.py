@@ -202,7 +202,7 @@ def _fixes(holding: LockHolder, gate: Session | None) -> Iterator[Fix]:
         title = f"let {_named(session)} finish, and pause whatever needs its lock"
         yield Fix(ByHand(), "manual", title, f"none; it is {protection}.", "the queue clears when it ends.")
     else:
-        lost = "its uncommitted changes are lost" if session.has_written else "it has written nothing"
+        lost = "its uncommitted changes are lost" if session.has_written else "it has no uncommitted changes"
         terminate = _signal(
             "terminate", session, holding, f"end {_named(session)}", f"its client is disconnected; {lost}."
         )

@@ -1,5 +1,6 @@
 """WAL is not being archived, so it piles up, and point-in-time recovery cannot go past it."""
 
+import re
 from collections.abc import Iterator
 
 from diagnosis.causes.findings import Finding, advice, cause
@@ -9,6 +10,14 @@ from diagnosis.tools.observations import Observations
 from diagnosis.tools.replication.wal import ArchiverState
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric
+
+_REMEDIES = {
+    "^No space|^Disk quota": "enlarge the archive's storage, or expire old backups with the backup tool",
+    "^Permission denied": "let the server's user read and write the archive's files: check their owner and mode",
+    "^Read-only|^Stale|^Input/output": "repair or mount again the file system that holds the archive",
+    "^Connection|^No route|^Network|^Name or": "restore the connection to the archive's host",
+    "^Host key|^AccessDenied|^Invalid|^Signature|^Expired": "correct the keys with which the archive is reached",
+}
 
 
 @cause(
@@ -21,14 +30,6 @@ def find_stuck_archiver(observations: Observations) -> Iterator[Finding]:
         if not found.is_stuck:
             yield advice(found.subject, found.summary)
             continue
-        name = found.setting.name
-        title = f"make {name} faster, or write less WAL"
-        if found.is_unset or found.archiver.is_last_try_failed:
-            title = (
-                f"set {name}, and reload"
-                if found.is_unset
-                else f"run {name} by hand as the server's user, and fix the error that it reports"
-            )
         yield Finding(
             culprit=found.setting,
             database=None,
@@ -37,6 +38,20 @@ def find_stuck_archiver(observations: Observations) -> Iterator[Finding]:
             summary=found.summary,
             is_confirmed=True,
             impact=2,
-            fixes=(by_hand(title, "none.", "the archiver catches up by itself."),),
+            fixes=(by_hand(_fix_title(found), "none.", "the archiver catches up by itself."),),
             avoid="delete WAL files, or archive with a command that does nothing; the archive would have a gap.",
         )
+
+
+def _fix_title(found: ArchiverState) -> str:
+    name = found.setting.name
+    if found.is_unset:
+        return f"set {name}, and reload"
+    if not found.archiver.is_last_try_failed:
+        return f"make {name} faster, or write less WAL"
+    if known := next((title for words, title in _REMEDIES.items() if re.search(words, found.printed or "", re.I)), ""):
+        return known
+    return (
+        'read what the command printed in the server\'s log, before "archive command failed" (in the .log file, with '
+        "csvlog or jsonlog), and fix that error"
+    )

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from diagnosis.causes.findings import Finding, advice, cause
-from diagnosis.causes.findings.members import traced_to_consumer, traced_to_stage
+from diagnosis.causes.findings.members import RESUME_WITH_CARE, traced_to_consumer, traced_to_stage
 from diagnosis.causes.findings.unconfirmed_changes import HAVE_IT_CONFIRM, UNCONFIRMED
 from diagnosis.fixes.fix import by_hand
 from diagnosis.knowledge.chunks import Step
 from diagnosis.tools.errors.repeated_errors import repeated_errors
 from diagnosis.tools.observations import Observations
-from diagnosis.tools.replication.standbys import ReplicationProgress, TooLowSetting
+from diagnosis.tools.replication.lag import TooLowSetting
+from diagnosis.tools.replication.standbys import ReplicationProgress
 from monitor import units
 from monitor.artifacts import ArtifactType, setting_artifact
 from monitor.signals import Metric
@@ -118,10 +119,7 @@ def _fix_title(found: ReplicationProgress) -> str:
     if found.never_confirms:
         return HAVE_IT_CONFIRM
     if "pause" in standby.state:
-        return (
-            "find out who paused replay, and run pg_wal_replay_resume() here. First read the log: if it paused "
-            "itself, for a setting or at a recovery target, resuming shuts it down or promotes it"
-        )
+        return RESUME_WITH_CARE
     if standby.state == "RecoveryApplyDelay":
         return "lower recovery_min_apply_delay, unless this standby is meant to be delayed"
     if standby.state == "cut off" or (standby.received or 0) - standby.position < standby.behind_bytes / 2:

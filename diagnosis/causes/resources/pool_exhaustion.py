@@ -198,14 +198,16 @@ def _is_slow(statement: StatementLoad) -> bool:
 
 
 def _slow_query(finding: Finding, use: str, held: Held, statement: StatementLoad) -> Finding:
-    title = "make that query faster, or give it a small pool of its own, so that other clients do not queue behind it"
+    title = "stop its client for now, or give that a small pool of its own, so that others do not queue behind it"
+    faster = by_hand("make that query faster", "work for its owner.", _SERVED)
     return _with(
         finding,
         f"{use}, and {units.percent(held.statement_share)} in one: {quoted(statement)}, which takes "
         f"{units.duration(_seconds_of(statement))}{'' if statement.calls else ' or more'}.",
         culprit=statement.artifact,
         explains=held.statement_share,
-        fixes=(by_hand(title, "work for its owner.", _SERVED),),
+        fixes=(by_hand(title, "that client fails or waits.", _SERVED), replace(faster, is_follow_up=True)),
+        as_effect=f"It holds {units.percent(held.statement_share)} of a pool. {finding.summary}",
         avoid=_LARGER,
         variant="slow_query",
     )
@@ -263,9 +265,11 @@ def _refusing(state: PoolerState, observations: Observations) -> Iterator[Findin
     if pool:
         idle = max(0, pool.clients - pool.waiting - pool.active_servers)
         summary += f" The pool {pool.name} has {pool.clients:,} of them: {pool.waiting:,} wait, and {idle:,} are idle."
+    if state.commonest:
+        summary += f" The application with most clients is {state.commonest[0]}, with {state.commonest[1]:,}."
     raise_it = f"in pgbouncer.ini, raise {limit.setting} from {limit.most:,} to {2 * limit.most:,}, {RELOAD}"
     cost = "a file descriptor for each client, so check PgBouncer's limit on open files. A leak would fill it again."
-    close = "have the application close its idle connections, or shrink its own pools"
+    close = "have the application close its idle connections or shrink its own pools, or set client_idle_timeout"
     yield Finding(
         culprit=pool.artifact if pool else state.subject,
         database=pool.server_database if pool else None,

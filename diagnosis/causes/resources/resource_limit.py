@@ -139,14 +139,13 @@ def _throttling(observations: Observations, finding: Finding, limit: ReachedLimi
         return replace(finding, summary=f"{finding.summary} Other programs in it use the rest.", variant="shared_quota")
     if limit.heaviest is None or (heaviest := observations.window.statement(limit.heaviest)) is None:
         return finding
-    costly = f"The query {quoted(heaviest)} takes {units.percent(heaviest.share)} of database time"
+    costly = f"The query {quoted(heaviest)} takes {units.percent(heaviest.share)} of database time."
     cheaper = by_hand("make that query cheaper, or run it less often", "work for its owner.", "the waits end.")
     return replace(
         finding,
         via=heaviest.artifact,
-        headline=f"One query uses up the server's {'CPU quota' if shortage.resource == 'cpu' else 'I/O limit'}",
-        summary=f"{finding.summary} {costly}, and would be costly with no limit too.",
-        fixes=(cheaper, *finding.fixes),
+        summary=f"{finding.summary} {costly}",
+        fixes=(*finding.fixes, cheaper),
         # Whatever says why that query is costly comes first.
         specificity=Specificity.CIRCUMSTANTIAL,
     )

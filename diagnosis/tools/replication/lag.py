@@ -24,6 +24,13 @@ IN_FLIGHT_BYTES = 2**18
 """Two of the sender's largest messages. With more on the way, the sender is waiting for the other end."""
 RECENT_SAMPLES = 3
 HELD_BY_READERS = re.compile(r"RecoveryConflict|relation|BufferPin")
+_NO_LOWER_ON_A_STANDBY = (
+    "max_connections",
+    "max_worker_processes",
+    "max_wal_senders",
+    "max_prepared_transactions",
+    "max_locks_per_transaction",
+)
 
 Stage = Literal["sending", "network", "writing", "network_or_writing", "replay"]
 Reason = Literal["paused", "delayed", "conflict", "slow"]
@@ -34,6 +41,15 @@ class _Blocker(NamedTuple):
 
 
 _BLOCKER_QUERY = Query("replay_blockers", _Blocker)
+
+
+@dataclass(frozen=True)
+class TooLowSetting:
+    """One that a standby needs at least as high as its primary, and for which it has paused its replay."""
+
+    name: str
+    here: int
+    on_primary: int
 
 
 @dataclass(frozen=True)
@@ -52,6 +68,7 @@ class LagStage:
     blocker: MemberSession | None = None
     holds_lock: bool = False
     """If not, the blocker is only known to have the oldest snapshot."""
+    too_low: TooLowSetting | None = None
 
     @property
     def behind(self) -> float:
@@ -74,6 +91,8 @@ class LagStage:
     @property
     def _replay_reason(self) -> tuple[str, ...]:
         match self.reason:
+            case "paused" if low := self.too_low:
+                return "replay has paused itself", f"{low.name} is {low.here} there, and {low.on_primary} upstream"
             case "paused":
                 return ("replay is paused there",)
             case "delayed":
@@ -90,11 +109,11 @@ class LagStage:
 
     @property
     def sentence(self) -> str:
-        ends = f"at both ends, with the target {self.member}" if self.member else "at the sending end only"
-        return (
-            f"Measured {ends}: {units.size(self.unsent)} not sent, {units.size(self.in_flight)} on the way, "
-            f"{units.size(self.unflushed)} not flushed and {units.size(self.unreplayed)} not replayed."
-        ) + (f" {self.blocker.sentence}" if self.blocker else "")
+        sizes = (self.unsent, self.in_flight, self.unflushed, self.unreplayed)
+        places = zip(sizes, ("not sent", "on the way", "not flushed", "not replayed"), strict=True)
+        parts = ", ".join(f"{units.size(size)} is {place}" for size, place in places if size) or "nothing is left"
+        ends = f"It is the target {self.member}. By both ends" if self.member else "By the sending end alone"
+        return f"{ends}, {parts}." + (f" {self.blocker.sentence}" if self.blocker else "")
 
 
 def locate_lag(context: ToolContext, follower: WalConsumer) -> LagStage | None:
@@ -121,7 +140,9 @@ def locate_lag(context: ToolContext, follower: WalConsumer) -> LagStage | None:
             waits = [one.receiver.waits_for_data for _, one in received if one.receiver]
             stage = stage_of(sender, receiver, is_receiver_busy=sum(waits) <= MOST * len(waits))
             if follower.pid in (None, sender.pid):
-                stages.append(_with_replay_reason(context, replace(stage, member=standby.config.name), standby))
+                stages.append(
+                    _with_replay_reason(context, replace(stage, member=standby.config.name), standby, upstream)
+                )
     own = (stage_of(one, None) for one in sample.senders if one.pid == follower.pid and not one.is_logical)
     return next((stage for stage in stages or own if stage.behind >= MIN_LAG_BYTES), None)
 
@@ -148,13 +169,13 @@ def stage_of(sender: Sender, receiver: Receiver | None, *, is_receiver_busy: boo
     return LagStage(stage, unsent, in_flight, unflushed, unreplayed)
 
 
-def _with_replay_reason(context: ToolContext, stage: LagStage, standby: Target) -> LagStage:
+def _with_replay_reason(context: ToolContext, stage: LagStage, standby: Target, upstream: Target) -> LagStage:
     states = [wal.itself.state for _, wal in recent(context, standby, WAL)[-1:] if wal.itself]
     if stage.stage != "replay" or not states:
         return stage
     stage = replace(stage, replay_wait=states[0])
     if "pause" in stage.replay_wait:
-        return replace(stage, reason="paused")
+        return replace(stage, reason="paused", too_low=_lower_than(upstream, standby, context.window.until))
     if stage.replay_wait == "RecoveryApplyDelay":
         delay = int(standby.setting("recovery_min_apply_delay", context.window.until) or 0) / 1000
         return replace(stage, reason="delayed", apply_delay=delay)
@@ -167,6 +188,12 @@ def _with_replay_reason(context: ToolContext, stage: LagStage, standby: Target) 
     pid = locking or (oldest if stage.replay_wait == "RecoveryConflictSnapshot" else None)
     blocker = session_on(context, standby, pid) if pid else None
     return replace(stage, reason="conflict", blocker=blocker, holds_lock=bool(locking))
+
+
+def _lower_than(upstream: Target, standby: Target, at: float) -> TooLowSetting | None:
+    values = ((name, standby.setting(name, at), upstream.setting(name, at)) for name in _NO_LOWER_ON_A_STANDBY)
+    known = (TooLowSetting(name, int(own), int(theirs)) for name, own, theirs in values if own and theirs)
+    return next((one for one in known if one.here < one.on_primary), None)
 
 
 def _lock_holder(context: ToolContext, standby: Target) -> int | None:

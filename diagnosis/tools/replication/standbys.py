@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from diagnosis.tools.context import ToolContext
 from diagnosis.tools.registry import Observation, signs_if, tool
 from diagnosis.tools.replication.consumers import FarConsumer, consumer_behind
-from diagnosis.tools.replication.lag import HELD_BY_READERS, LagStage, locate_lag
+from diagnosis.tools.replication.lag import HELD_BY_READERS, LagStage, TooLowSetting, locate_lag
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType, setting_artifact
 from monitor.collectors.wal import WAL, WalConsumer
@@ -27,15 +27,6 @@ SOCKET_BYTES = 2**25
 PAUSE_SECONDS = 86_400
 """How far back the log is searched for the reason of a pause."""
 _TOO_LOW = re.compile(r"(\w+) = (\d+) is a lower setting than on the primary server, where its value was (\d+)")
-
-
-@dataclass(frozen=True)
-class TooLowSetting:
-    """One that a standby needs at least as high as its primary, and for which it has paused its replay."""
-
-    name: str
-    here: int
-    on_primary: int
 
 
 @dataclass(frozen=True)

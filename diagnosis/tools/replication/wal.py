@@ -75,12 +75,15 @@ class ArchiverState(Observation):
     is_unset: bool
     is_stuck: bool
     logged: str | None
+    printed: str | None = None
+    """The reason that the command itself gave."""
 
     @property
     def summary(self) -> str:
         archiver = self.archiver
         how = "fails" if archiver.is_last_try_failed else "is empty" if self.is_unset else "does not keep up"
         logged = f" The log says: {self.logged}." if self.logged else ""
+        logged += f" The command says: {self.printed}." if self.printed else ""
         waiting = f"{units.counted(archiver.waiting_files, 'WAL file')} waiting"
         waiting += f", the oldest for {units.duration(archiver.waited_seconds)}"
         return f"{self.setting.name} {how if self.is_stuck else 'works again'}: {waiting}.{logged}"
@@ -129,10 +132,16 @@ def inspect_archiver(context: ToolContext, metric: Artifact) -> ArchiverState:
     if not (samples := window.recorded(ARCHIVER)):
         raise CannotSee("archiving is off")
     setting = setting_artifact("archive_library" if context.setting("archive_library") else "archive_command")
-    failures = [without_values(e.message) for e in window.recent_log if e.message.startswith("archive command")]
+    failures = [entry for entry in reversed(window.recent_log) if entry.message.startswith("archive command")]
     is_stuck = any(value for _, value in window.series(Metric.ARCHIVE_STUCK)[-2:]) and samples[-1][1].waiting_files > 0
     found = ArchiverState(
-        metric, samples[-1][1], setting, not context.setting(setting.name), is_stuck, next(reversed(failures), None)
+        metric,
+        samples[-1][1],
+        setting,
+        not context.setting(setting.name),
+        is_stuck,
+        next((without_values(one.message) for one in failures), None),
+        next((one.context for one in failures if one.context), None),
     )
     context.saw(metric)
     context.link(metric, Edge.GOVERNS, setting)

@@ -190,6 +190,7 @@ class PoolerState(Observation):
     limit: Limit | None = None
     largest: Pool | None = None
     """Of the target's pools, by clients, when the limit was last near."""
+    commonest: tuple[str, int] | None = None
 
     @property
     def summary(self) -> str:
@@ -199,7 +200,7 @@ class PoolerState(Observation):
             return f"{self.outage}. {seen}" if self.is_ongoing else f"For a while, {self.outage}. It answers again."
         if not self.limit:
             return f"PgBouncer at {self.subject.name} answers."
-        clients = units.counted(self.limit.used, "client")
+        clients = units.counted(min(self.limit.used, self.limit.most), "client")  # The console is let in above it.
         return f"PgBouncer at {self.subject.name} has {clients}, and {self.limit.setting} is {self.limit.most:,}."
 
     @property
@@ -223,7 +224,8 @@ def inspect_pooler(context: ToolContext, artifact: Artifact) -> PoolerState:
     else:
         fullest = max(reversed(seen), key=lambda one: one.client_limit.share if one.client_limit else 0)
         largest = max(fullest.pools, key=lambda pool: pool.clients, default=None)
-        state = PoolerState(artifact, limit=fullest.client_limit, largest=largest)
+        commonest = next((one.commonest for one in reversed(seen) if one.commonest), None)
+        state = PoolerState(artifact, limit=fullest.client_limit, largest=largest, commonest=commonest)
         if largest:
             context.link(artifact, Edge.MENTIONS, largest.artifact)
             context.saw(largest.artifact, f"{largest.clients:,} of the clients are this pool's.")

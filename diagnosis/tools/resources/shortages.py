@@ -65,7 +65,7 @@ class ReachedLimit:
     @property
     def summary(self) -> str:
         one = self.shortage
-        owner = f"the cgroup {one.subject.name}" + (", above the server's own," if one.is_inherited else "")
+        owner = f"the cgroup {one.subject.name}" + (", which contains the server's," if one.is_inherited else "")
         limit, used = one.limit or 0, one.used or 0
         waits = (
             f"Sessions wait {units.duration(one.delay.waiting)} for it for every {units.duration(one.delay.working)} "
@@ -75,10 +75,8 @@ class ReachedLimit:
             case "cpu":
                 uses = f" PostgreSQL uses {units.number(self.server_cores)} of them." if self.server_cores else ""
                 share = units.percent(one.throttled_share)
-                quota = (
-                    f"The quota of {owner} is {limit:.3g} cores ({one.file}), and stops it in {share} of its periods."
-                )
-                return f"{quota}{uses} {waits}"
+                quota = f"The quota of {owner} is {limit:.3g} cores ({one.file})"
+                return f"{quota}, and is used up in {share} of its time slices.{uses} {waits}"
             case "io":
                 show, noun = (units.size, "") if "bps" in one.file else (units.number, " operations")
                 verb = "read" if one.file.startswith("r") else "write"

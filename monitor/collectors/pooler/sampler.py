@@ -20,6 +20,7 @@ MIN_TRAFFIC_SECONDS = 0.5
 LINKS_CORE_SHARE = 0.02
 """SHOW CLIENTS lists thousands on a large pooler, which does nothing else meanwhile."""
 CHEAP_SECONDS = 0.1
+NEAR_LIMIT = 0.9
 
 _TOTALS = ("total_xact_count", "total_query_count", "total_xact_time", "total_wait_time")
 
@@ -60,13 +61,15 @@ class Sampler:
         pools = [replace(pool, state="paused") for pool in pools] if is_paused else pools
         traffic = {one.database: one for one in self._traffic(now) if one.database in own}
         pools = sorted(self._with_waits(pools, traffic, now), key=lambda pool: (-pool.wait, -pool.clients))[:POOLS_KEPT]
+        limit = self._client_limit(settings, [databases[name] for name in own]) if own else None
         return PoolerSample(
             self.console.address,
             tuple(self._with_links(pools, servers, lasting_pids)),
             tuple(traffic[name] for name in dict.fromkeys(pool.database for pool in pools) if name in traffic),
-            self._client_limit(settings, [databases[name] for name in own]) if own else None,
+            limit,
             float(settings.get("query_wait_timeout") or 0),
             state is not None,
+            commonest=self._commonest_client() if limit and limit.share >= NEAR_LIMIT else None,
         )
 
     def _traffic(self, now: float) -> Iterator[Traffic]:
@@ -115,8 +118,7 @@ class Sampler:
         # A backend can change hands between the two lists, so each side must name the other.
         clients = self.console.show("CLIENTS") if any(by_pool.values()) else []
         linked = {(row["ptr"], row["link"]): _client(row) for row in clients if row["link"]}
-        if (seconds := time.monotonic() - began) > CHEAP_SECONDS:
-            self._links_due_at = began + seconds / LINKS_CORE_SHARE
+        self._rest_if_slow(began)
 
         def links(rows: list[Row]) -> tuple[ServerLink, ...]:
             return tuple(
@@ -124,6 +126,17 @@ class Sampler:
             )
 
         return [replace(pool, links=links(by_pool[pool.database, pool.user])) for pool in pools]
+
+    def _commonest_client(self) -> tuple[str, int] | None:
+        if (began := time.monotonic()) < self._links_due_at:
+            return None
+        names = Counter(client.application or client.host for client in map(_client, self.console.show("CLIENTS")))
+        self._rest_if_slow(began)
+        return next(iter(names.most_common(1)), None)
+
+    def _rest_if_slow(self, began: float) -> None:
+        if (seconds := time.monotonic() - began) > CHEAP_SECONDS:
+            self._links_due_at = began + seconds / LINKS_CORE_SHARE
 
     def _client_limit(self, settings: Row, databases: list[Row]) -> Limit | None:
         counts = {row["list"]: row["items"] for row in self.console.show("LISTS")}

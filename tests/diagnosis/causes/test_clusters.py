@@ -178,7 +178,7 @@ def test_lag_is_placed_by_both_ends(primary, stack, open_runtime, trouble, reaso
 
     (cause,) = (cause for cause in incident.causes if cause.kind == "replication_lag")
     assert reason.format(pid=report.info.backend_pid) in cause.chain[-1]
-    assert "Measured at both ends, with the target db2" in cause.summary
+    assert "It is the target db2. By both ends" in cause.summary
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,11 @@ from functools import partial
 import pytest
 
 from monitor.artifacts import session_artifact
+from monitor.collectors import sessions
 from monitor.collectors.sessions import SessionCollector
 from monitor.signals import Metric
 from monitor.workload import lock_queues
-from monitor.workload.sessions import MOST_ASKED
+from monitor.workload.sessions import MOST_ASKED, SESSIONS
 from tests.harness import wait_for
 
 WAITERS = MOST_ASKED + 5
@@ -62,3 +63,19 @@ def test_of_many_holders_with_the_same_waiters_only_some_are_kept(db, watch, mon
 
     assert [set(queue.waiters) for queue in queues] == [set(waiters)] * 2
     assert {queue.holder_pid for queue in queues} < set(holders)
+
+
+@pytest.mark.slow
+def test_a_long_queue_that_has_lasted_is_sampled_half_as_often_and_no_time_is_lost(db, watch, monkeypatch):
+    monkeypatch.setattr(sessions, "LONG_QUEUE", 3)
+    monkeypatch.setattr(sessions, "KNOWN_QUEUE_SECONDS", 0)
+    watcher = watch(db)
+    collector, interval = watcher.collector(SessionCollector), watcher.target.intervals.sessions_interval
+    assert collector.pause_after(0.01) == 0
+    queue_up(db, [ROW], [ROW] * 3)
+
+    for at in (100, 100 + 2 * interval):
+        collector.collect(at)
+
+    assert collector.pause_after(0.01) == interval
+    assert watcher.target.history.latest(SESSIONS, 1000)[1].seconds == pytest.approx(2 * interval)

@@ -7,6 +7,7 @@ import pytest
 
 from monitor.collectors.log import LOG, LogCollector
 from monitor.logs.follow import LogFollower, log_files
+from monitor.logs.parse import parse_log
 from tests.harness import wait_for
 
 FORMS = {
@@ -101,3 +102,20 @@ def test_logrotate_loses_and_repeats_no_line(tmp_path):
         assert read() == "two\nthree\nfour\n"
         path.write_text("five, after a truncation\n")
         assert (read(), read()) == ("five, after a truncation\n", "")
+
+
+def test_what_the_archiver_prints_gives_its_reason_and_is_no_gap():
+    prefix = "2026-01-01 00:00:00.000 UTC [7] "
+    lines = [
+        "2026-01-01 00:00:00.000 P00   INFO: archive-push command begin 2.45: --repo1-s3-key=hunter2",
+        "ERROR: [104]: archive-push command encountered error(s):",
+        "       repo1: [FileWriteError] unable to write '/backups/archive/main/1': [28] No space left on device",
+        f"{prefix}LOG:  archive command failed with exit code 104",
+        "INFO: 2026/01/01 00:00:00.123456 Files will be uploaded to storage: default",
+        "what some other program printed",
+    ]
+
+    parsed = parse_log("\n".join(lines) + "\n", ".log", {}, 0)
+
+    assert [entry.context for entry in parsed.entries] == ["No space left on device, for /backups/archive/main/1"]
+    assert (parsed.lines_parsed, parsed.lines) == (1, 2)

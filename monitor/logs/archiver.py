@@ -1,0 +1,28 @@
+"""What archive_command prints. It lands among the server's lines, with no prefix."""
+
+import re
+from collections.abc import Sequence
+
+FAILED = ("archive command failed", "archive command was terminated")
+LINES_KEPT = 20
+"""Of those before such an entry."""
+OF_A_BACKUP_TOOL = re.compile(r"(?:\S+ \S+ )?P\d\d+ +[A-Z]+: |[A-Z]+: \d{4}/\d\d/\d\d ")
+"""pgBackRest's and WAL-G's lines, which they also print when all is well."""
+
+# The C library's words, and those of S3 and ssh. The rest of a line can hold a key or a signed URL.
+_REASON = re.compile(
+    "No space left on device|Disk quota exceeded|Read-only file system|Permission denied|Input/output error"
+    "|Stale file handle|Connection (?:refused|timed out|reset by peer)|No route to host|Network is unreachable"
+    "|Name or service not known|Host key verification failed|AccessDenied|InvalidAccessKeyId|SignatureDoesNotMatch"
+    "|ExpiredToken|NoSuchBucket|already exists|No such file or directory|not found",
+    re.IGNORECASE,
+)
+_FILE = re.compile(r"'(/[\w./-]{1,200})'")
+
+
+def reason_in(lines: Sequence[str]) -> str:
+    """The first that is known, with the file that its line names. Empty if there is none."""
+    for line in lines:
+        if reason := _REASON.search(line):
+            return f"{reason[0]}, for {file[1]}" if (file := _FILE.search(line, 0, reason.start())) else reason[0]
+    return ""
