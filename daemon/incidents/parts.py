@@ -35,7 +35,9 @@ def troubles_in(description: Description, symptoms: Sequence[Symptom], findings:
     has_own_reason = any(finding.is_local for finding in findings)
     names = [name for one in symptoms for name in _names_for(one, description.target, cluster, has_own_reason)]
     for finding in findings:
-        names += (f"{member} {artifact.id_from(None)}" for member, artifact in finding.elsewhere)
+        for member, artifact in finding.elsewhere:
+            is_its_lag = artifact.type is ArtifactType.STANDBY
+            names.append(_lag_of(member) if is_its_lag else f"{member} {artifact.id_from(None)}")
     failover = cluster.failover
     if failover and failover.old_primary and description.since.timestamp() <= failover.at + CATCH_UP_SECONDS:
         names += (_outage_of(failover.old_primary) for alert in description.alerts if _tells_of_failover(alert))

@@ -1,7 +1,7 @@
 """Who replicates from whom. A restored copy has its original's system id, so a link rests on a connection."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from pydantic import TypeAdapter
@@ -53,6 +53,15 @@ def stored_links(history: History, at: float) -> list[Link]:
 
 def store_links(history: History, at: float, links: list[Link]) -> None:
     history.keep_versions(_KIND, at, ((link.key, _ADAPTER.dump_json(link).decode()) for link in links))
+
+
+def upstreams_of(name: str, links_of: Callable[[str], list[Link]]) -> list[Link]:
+    """From a standby up to its primary."""
+    chain: list[Link] = []
+    while (link := next((one for one in links_of(name) if not one.subscription), None)) and link not in chain:
+        chain.append(link)
+        name = link.upstream
+    return chain
 
 
 def standby_link(name: str, own: Dated, others: Mapping[str, Dated]) -> Link | None:

@@ -68,6 +68,8 @@ class Target:
     statements_home: ExtensionLocation | None = None
     workers: dict[int, float] | None = None
     """The start of each process that works for a client, by pid. None while they cannot be told from the rest."""
+    is_cut_off: bool = False
+    """It is a standby, and had no connection to its upstream at the last read."""
     fleet: Mapping[str, "Target"] = field(default_factory=dict, repr=False, compare=False)
     """Every configured target, with this one. The members of its cluster are among them."""
 

@@ -236,7 +236,8 @@ def _judged(
     # A sample can catch the failing copy in one of its tries.
     failing = last.table.oid if last and last.trouble == "failing" and last.table else None
     is_broken_off |= any(table.oid == failing and failing not in settled for table in unsynced)
-    repeats = len(state.failed_at) > 1 and (None not in settled or any(t.oid not in settled for t in begun))
+    is_recurring = len(state.failed_at) > 1 or bool(state.failed_at and state.failure and state.failure.will_repeat)
+    repeats = is_recurring and (None not in settled or any(t.oid not in settled for t in begun))
     if repeats or (one.apply_errors > 1 and None not in running) or (one.copy_errors > 1 and is_broken_off):
         return replace(state, trouble="failing", table=_failing_table(state, last, tables))
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from monitor.artifacts import Artifact, ArtifactType
+from monitor.cluster.links import Link, stored_links, upstreams_of
 from monitor.collectors.base import Collector, Target
 from monitor.collectors.deltas import Deltas
 from monitor.db.reader import Query, Reader
@@ -18,6 +19,8 @@ RECENT_PROMOTION_SECONDS = 900
 POSITIONS_KEPT = 1000
 FIRST_TIMELINE = "00000001"
 _DEFAULT_BUDGET = 2**30
+CUT_OFF = "cut off"
+_FRESH_SECONDS = 60
 _LAST_SEEN = "sighting"
 """The kind of version that remembers the last hour in which there was a standby."""
 
@@ -33,6 +36,7 @@ class WalConsumer:
     state: str
     """For a slot, physical or logical."""
     pid: int | None
+    """Of its WAL sender. 0 for a standby that is known only as a target, since it is cut off."""
     reported_delay: float
     behind_bytes: float = 0
     delay: float = 0
@@ -149,7 +153,10 @@ class WalCollector(Collector):
         # Standbys without an application_name share one name. The one furthest behind represents them.
         readers = sorted([*(standbys or ()), *(slots or ())], key=lambda one: -one.position)
         consumers = [self._measured(one, newest, now) for one in {one.artifact: one for one in readers}.values()]
-        consumers += [self._itself(position, newest, now)] if facts.is_standby else []
+        itself = self._itself(position, newest, now) if facts.is_standby else None
+        self.target.is_cut_off = itself is not None and itself.state == CUT_OFF
+        consumers += [] if self.target.is_cut_off else self._cut_off_below(consumers, newest, now)
+        consumers += [itself] if itself else []
         budget = int(self.target.setting("max_wal_size", now) or 0) * 2**20
         promoted_at = self._timeline_starts.get(facts.timeline)
         sample = WalSample(tuple(consumers), budget or _DEFAULT_BUDGET, promoted_at, standbys is not None)
@@ -195,6 +202,24 @@ class WalCollector(Collector):
         delay = 0 if ahead_since is None else max(now - ahead_since, consumer.reported_delay)
         return replace(consumer, behind_bytes=behind, delay=delay)
 
+    def _cut_off_below(self, connected: list[WalConsumer], newest: float, now: float) -> list[WalConsumer]:
+        """The targets that follow this server, directly or not, and receive nothing. It has no row for them."""
+        found = {}
+        for member in (one for one in self.target.fleet.values() if one.is_cut_off):
+            read_at, theirs = member.history.latest(WAL, now) or (0, None)
+            chain = upstreams_of(member.config.name, lambda name: self._links_of(name, now))
+            is_below = self.target.config.name in [link.upstream for link in chain]
+            if is_below and theirs and (own := theirs.itself) and now - read_at <= _FRESH_SECONDS:
+                behind = max(0, newest - own.position)
+                seen = replace(own, name=chain[0].name, pid=0, behind_bytes=behind, delay=own.delay if behind else 0)
+                found[seen.artifact] = seen
+        return [one for artifact, one in found.items() if artifact not in {other.artifact for other in connected}]
+
+    def _links_of(self, name: str, now: float) -> list[Link]:
+        """A promoted standby keeps its link for a while, but follows nobody."""
+        member = self.target.fleet.get(name)
+        return stored_links(member.history, now) if member and member.facts and member.facts.is_standby else []
+
     def _itself(self, position: _Position, newest: float, now: float) -> WalConsumer:
         name = own_standby_name(self.target, now)
         state = position.replay_state or ""
@@ -204,7 +229,7 @@ class WalCollector(Collector):
             self._cut_off_since = None
             return itself
         self._cut_off_since = self._cut_off_since or now
-        return replace(itself, state="cut off", delay=max(itself.delay, now - self._cut_off_since))
+        return replace(itself, state=CUT_OFF, delay=max(itself.delay, now - self._cut_off_since))
 
 
 def _with_no_position(*, has_no_slot: bool, has_no_standby: bool) -> list[Reading]:

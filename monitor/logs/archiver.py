@@ -17,12 +17,18 @@ _REASON = re.compile(
     "|ExpiredToken|NoSuchBucket|already exists|No such file or directory|not found",
     re.IGNORECASE,
 )
+_TOOLS_ERROR = re.compile(r"(?:ERROR: \[\d+\]:|^ +repo\d+: \[\w+\]|^ERROR: [\d/]+ [\d:.]+) (.*)")
+_PLAIN_WORD = re.compile(r"[A-Za-z][a-z-]{0,19}[.,:]?")
+WORDS_KEPT = 20
 _FILE = re.compile(r"'(/[\w./-]{1,200})'")
 
 
 def reason_in(lines: Sequence[str]) -> str:
-    """The first that is known, with the file that its line names. Empty if there is none."""
+    """The first that is known, with the file that its line names. Else the plain words of a backup tool's error."""
     for line in lines:
         if reason := _REASON.search(line):
             return f"{reason[0]}, for {file[1]}" if (file := _FILE.search(line, 0, reason.start())) else reason[0]
-    return ""
+    errors = [found[1].rstrip() for line in lines if (found := _TOOLS_ERROR.search(line))]
+    # pgBackRest's first line may only say that errors follow.
+    said = next((one for one in errors if not one.endswith(":")), "".join(errors[-1:])).rstrip(":.")
+    return " ".join(word if _PLAIN_WORD.fullmatch(word) else "?" for word in said.split()[:WORDS_KEPT])

@@ -11,6 +11,7 @@ _ORIGIN = re.compile(r'replication origin "pg_(\d+)')
 _EXITED = re.compile(r'background worker "logical replication [a-z ]*worker" \(PID (\d+)\) exited')
 _OF_A_WORKER = re.compile("logical replication (target|worker due)|the publisher|WAL stream|initial contents copy")
 _SHUTDOWN = re.compile("terminating .* due to administrator command")
+_MAY_PASS = re.compile("deadlock|timeout|connect|WAL stream|streaming protocol|is active for PID|could not serialize")
 _NO_SLOT = re.compile("out of (logical replication|background) worker slots")
 _TARGET = re.compile(r'(?:target relation|detected on relation|copy for table|table info for table) "(.*?)"')
 
@@ -20,6 +21,12 @@ class WorkerFailure:
     entry: LogEntry
     copied_table: str | None
     """The name, without its schema, of the table that the worker was to copy. None for an apply worker."""
+
+    @property
+    def will_repeat(self) -> bool:
+        """The next worker begins with the same change or copy, so it fails alike unless something is changed."""
+        message = self.entry.message
+        return self.entry.severity == "ERROR" and not self.entry.is_translated and not _MAY_PASS.search(message)
 
     @property
     def named_table(self) -> str | None:

@@ -56,6 +56,18 @@ def silent_receiver(failure: Failure) -> Explanation:
     return Explanation((f"{timeout} is {failure.setting(timeout)}",), culprit=setting_artifact(timeout))
 
 
+def read_only_session(failure: Failure) -> Explanation:
+    if failure.setting("in_hot_standby") == "on":
+        raise NotFound
+    title = (
+        "find who makes sessions read-only. Behind a pooler in transaction mode, one client's SET stays for the next: "
+        "have it use BEGIN READ ONLY instead, and run RECONNECT in PgBouncer's console. Otherwise look at "
+        "default_transaction_read_only, and at the driver's options"
+    )
+    reason = "this server is the primary, so the session or its transaction is set to read only"
+    return Explanation((reason,), (Remedy(title),), replaces_meaning=True)
+
+
 def overloads(failure: Failure) -> Explanation:
     if not (found := failure.functions(Name(None, failure.parts["name"].rpartition(".")[2]))):
         return because("no schema of this database has one of that name")

@@ -25,12 +25,15 @@ from monitor.db.dsn import address_of
 from monitor.pooler.samples import POOLERS
 from monitor.signals import DATA_METRICS, Metric, Reading
 from monitor.watcher import Watcher
+from profiler.cluster import cluster_of
+from profiler.symptoms.alert_scope import BACKGROUND_METRICS, Scope, scope_of
 from profiler.symptoms.alert_topics import metrics_that_answer
-from profiler.symptoms.detection import HINTS
+from profiler.symptoms.detection import HINTS, find_symptoms
 from profiler.window import Window
 
 BUSY_RATIO = 0.7
 """Common alert rule packs fire from 70% or 80% of the CPU, the memory, a disk or the connections."""
+MEMBER_SECONDS = 60
 FULL_READINGS = 3
 """A busy pool is full now and then, but not at each of these."""
 _FELT_IN_A_POOL = {Metric.POOL_WAIT, Metric.SLOW_STATEMENT_LOAD, Metric.CONNECTIONS_USED}
@@ -64,13 +67,17 @@ def coverage_of(watcher: Watcher, window: Window, alerts: Sequence[Alert]) -> Co
     rules, readings = watcher.rules.rules, [reading for _, reading in window.readings]
     denied, measured = _denied_rules(watcher, readings), {reading.metric for reading in readings}
     has_checks = bool(watcher.target.check_results)
+    left = [(alert.name, why) for alert in alerts if (why := _question_left_by(alert, watcher, readings, denied))]
     ruled_out = (
         rule.name
         for rule in rules
-        if rule.metric in measured and rule not in denied and not any(map(rule.holds, readings))
+        if rule.metric in measured
+        and rule not in denied
+        and rule.name not in dict(left)
+        and not any(map(rule.holds, readings))
         if has_checks or rule.metric not in DATA_METRICS or rule.metric is Metric.TABLE_ANOMALY
     )
-    questions = [question for alert in alerts if (question := _question_left_by(alert, watcher, readings, denied))]
+    questions = [*(why for _, why in left), *_symptoms_of_members(watcher, window, alerts)]
     questions += _unsteady_standbys(window, alerts)
     questions += _full_pools(window, alerts)
     if all(alert.is_own for alert in alerts):
@@ -124,6 +131,22 @@ def _question_left_by(alert: Alert, watcher: Watcher, readings: list[Reading], d
         if not own and (high := [reading for reading in asked if not _is_fine(reading, rules)]):
             return f"{alert.name} may be right: {metric} was {metric.show(max(one.value for one in high))}."
     return None
+
+
+def _symptoms_of_members(watcher: Watcher, window: Window, alerts: Sequence[Alert]) -> Iterator[str]:
+    """An outside alert may be about the cluster as a whole, or about clients that reach another of its servers."""
+    target, outside = watcher.target, [alert for alert in alerts if not alert.is_own]
+    cluster = cluster_of(target, window.until) if outside else None
+    for name in (one.name for one in (cluster.members if cluster else ()) if one.name != target.config.name):
+        theirs = Window(target.fleet[name].history, window.until - MEMBER_SECONDS, window.until)
+        for symptom in (one for one in find_symptoms(theirs, watcher.rules.rules) if one.is_current):
+            if any(_may_be_about(alert, symptom.metric) for alert in outside):
+                yield f"{name}, of the same cluster, shows {symptom.rule}: run `daemon diagnose --target {name}`."
+
+
+def _may_be_about(alert: Alert, metric: Metric) -> bool:
+    is_felt = scope_of(alert.name) is Scope.CLIENTS and metric not in BACKGROUND_METRICS
+    return is_felt or metric in metrics_that_answer(alert.name)
 
 
 def _unsteady_standbys(window: Window, alerts: Sequence[Alert]) -> Iterator[str]:

@@ -11,6 +11,7 @@ from daemon.replay.episodes.scoring import GROUNDED_RECALL
 from daemon.replay.fault import all_faults
 from diagnosis.causes.findings import cause_kinds
 from monitor.alerting.rules import DEFAULT_RULES
+from reports.markdown import render_report
 from tests.harness import assert_grounded
 from tests.recordings.files import Recording, faults_to_record, path_of, recorded_names
 
@@ -58,6 +59,28 @@ def test_search_gives_the_right_answer(name):
 @for_each([name for name in recorded_names() if all_faults()[name].is_harmless])
 def test_running_every_tool_raises_no_false_alarm(name):
     assert_right_answer(name, "every_tool")
+
+
+SAID = {
+    "incidents_14/unknown/kept_backups_leave_no_room_for_wal": "The command says: No space left on device",
+    "incidents_14/unknown/root_takes_over_the_stanzas_info_files": "The command says: Permission denied",
+    "incidents_14/unknown/primary_outgrows_a_standbys_connection_limit": "set max_connections to",
+    "incidents_14/unknown/slow_search_takes_every_pooled_backend": "of a pool.",
+    "incidents_14/unknown/retired_workers_fill_the_poolers_client_slots": "The application with most clients is",
+    "incidents_14/unknown/default_cpu_limit_lands_on_the_pod": "**Do now:** raise the CPU limit",
+    "incidents_15/unknown/backup_tool_left_stopped": "pgbackrest start",
+    "incidents_15/unknown/standby_returns_after_its_wal_is_gone": "has removed the WAL that it needs next",
+    "incidents_15/unknown/pooler_keeps_a_rotated_password": "check its password in auth_file",
+    "incidents_15/unknown/pooler_leads_writers_to_a_standby": "of the same cluster, shows ErrorStorm",
+    "incidents_15/unknown/read_only_default_sticks_to_pooled_backends": "RECONNECT",
+}
+
+
+@for_each(list(SAID))
+def test_first_screen_tells_what_the_object_does_not(name, tmp_path):
+    report = render_report(Recording.read(name).diagnose("search", tmp_path))
+
+    assert SAID[name] in report.partition("\n## ")[0]
 
 
 @pytest.mark.slow

@@ -87,6 +87,11 @@ def _of_the_repository(status: BackupStatus) -> BackupProblem:
         )
     doubt = "" if status.is_error_certain else " That may be so only for the user and host that pgmedic asks as."
     fix = by_hand("see why, as the user that makes the backups", "it archives one WAL file.", "it names the error.")
+    if status.error in ("missing stanza path", "missing stanza data"):
+        title = (
+            "see that the repository's storage is mounted. Only if it is really lost, run stanza-create and a backup"
+        )
+        fix = by_hand(f"{title}. Then test it, as the user that makes the backups", fix.cost, "the check passes.")
     return BackupProblem(
         "repository",
         f"The backup repository of {status.name} is in error",

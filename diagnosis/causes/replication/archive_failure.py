@@ -17,6 +17,7 @@ _REMEDIES = {
     "^Read-only|^Stale|^Input/output": "repair or mount again the file system that holds the archive",
     "^Connection|^No route|^Network|^Name or": "restore the connection to the archive's host",
     "^Host key|^AccessDenied|^Invalid|^Signature|^Expired": "correct the keys with which the archive is reached",
+    "^stop file exists": "ask who ran `pgbackrest stop`, and then run `pgbackrest start` for the stanza",
 }
 
 

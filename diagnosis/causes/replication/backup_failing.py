@@ -66,5 +66,5 @@ def find_failing_backups(observations: Observations) -> Iterator[Finding]:
                 impact=IMPACT,
                 fixes=(first.fix, *(replace(one.fix, is_follow_up=True) for one in others)),
                 avoid=first.avoid,
-                variant="overdue" if first.variant == "overdue" and not others else "",
+                variant="" if first.variant == "overdue" and others else first.variant,
             )

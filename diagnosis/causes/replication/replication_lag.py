@@ -1,5 +1,6 @@
 """A standby is falling behind its primary."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -10,10 +11,12 @@ from diagnosis.fixes.fix import by_hand
 from diagnosis.knowledge.chunks import Step
 from diagnosis.tools.errors.repeated_errors import repeated_errors
 from diagnosis.tools.observations import Observations
+from diagnosis.tools.replication.cut_off import CutOff
 from diagnosis.tools.replication.lag import TooLowSetting
 from diagnosis.tools.replication.standbys import ReplicationProgress
 from monitor import units
 from monitor.artifacts import ArtifactType, setting_artifact
+from monitor.collectors.wal import CUT_OFF
 from monitor.signals import Metric
 from profiler.graph.recurring_errors import REPLICATION_TIMEOUT
 
@@ -22,6 +25,24 @@ MIN_SECONDS = 3
 MIN_BYTES = 2**26
 """Four WAL segments, for each GB of max_wal_size."""
 _LAG = (Metric.REPLICATION_DELAY, Metric.REPLICATION_LAG)
+_RECEIVER_ERRORS = (
+    (
+        "has already been removed",
+        "its upstream has removed the WAL that it needs next",
+        "set a restore_command that fetches that WAL from an archive, or clone it again. Then give it a slot",
+    ),
+    ("replication slot", "its slot cannot be used", "correct primary_slot_name, or create that slot on its upstream"),
+    (
+        "timeline|identifier differs",
+        "its history is not that of its upstream",
+        "check that primary_conninfo names the right server. If it does, run pg_rewind, or clone it again",
+    ),
+    (
+        "could not connect",
+        "it cannot connect to its upstream",
+        "correct what that error names: primary_conninfo, the network, or the upstream's pg_hba.conf",
+    ),
+)
 
 
 @cause(
@@ -60,17 +81,31 @@ def find_lag(observations: Observations) -> Iterator[Finding]:
         )
         if found.too_low:
             yield replace(_paused_for(finding, found.too_low), is_local=True)
-        elif found.is_this_server and standby.state == "cut off" and (upstream := _upstream_if_down(observations)):
+        elif found.is_this_server and standby.state == CUT_OFF and (upstream := _upstream_if_down(observations)):
             fix = by_hand(f"find out why {upstream} does not answer", "none.", "it catches up once it has a primary.")
             yield replace(
                 finding, chain=("it receives no WAL", f"{upstream} does not answer"), fixes=(fix,), avoid=None
             )
+        elif found.cut_off:
+            yield _without_upstream(finding, found.cut_off)
         elif found.consumer:
             yield traced_to_consumer(finding, found.consumer, f"{standby.name} is behind")
         elif found.stage and (found.stage.member or found.stage.stage != "replay" or not found.is_moving):
             yield traced_to_stage(finding, found.stage)
         else:
             yield replace(finding, is_local="pause" in standby.state or standby.state == "RecoveryApplyDelay")
+
+
+def _without_upstream(lag: Finding, cut_off: CutOff) -> Finding:
+    there, (usual,) = f"on {cut_off.member}, " if cut_off.member else "", lag.fixes
+    known = ((reason, title) for words, reason, title in _RECEIVER_ERRORS if re.search(words, cut_off.said or ""))
+    reason, title = next(known, ("", "check the network to its upstream, and the WAL receiver in the standby's log"))
+    return replace(
+        lag,
+        chain=("it receives no WAL", reason) if reason else (),
+        fixes=(by_hand(there + title, usual.cost, usual.expect),),
+        elsewhere=((cut_off.member, cut_off.as_member),) if cut_off.member and cut_off.as_member else (),
+    )
 
 
 def _upstream_if_down(observations: Observations) -> str | None:
@@ -122,7 +157,7 @@ def _fix_title(found: ReplicationProgress) -> str:
         return RESUME_WITH_CARE
     if standby.state == "RecoveryApplyDelay":
         return "lower recovery_min_apply_delay, unless this standby is meant to be delayed"
-    if standby.state == "cut off" or (standby.received or 0) - standby.position < standby.behind_bytes / 2:
+    if (standby.received or 0) - standby.position < standby.behind_bytes / 2:
         return "check the network between the servers, and the WAL receiver in the standby's log"
     if found.is_moving:
         return "write less on the primary, or give the standby faster disks"

@@ -133,6 +133,7 @@ def _without_servers(finding: Finding, state: PoolState) -> Finding:
     if state.refusal:
         why = f'{short}, since the server refuses its logins: "{state.refusal}".'
         title = f"remove that reason, so that {pool.user} can log in from PgBouncer's host"
+        title += ": check its password in auth_file" if "password" in state.refusal else ""
     else:
         why = f"{short}, and opens no more: the server may refuse its logins, or be out of its reach."
         if not state.pooler.shows_pause and not pool.servers:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from diagnosis.tools.context import ToolContext
 from diagnosis.tools.registry import Observation, signs_if, tool
 from diagnosis.tools.replication.consumers import FarConsumer, consumer_behind
+from diagnosis.tools.replication.cut_off import CutOff, why_cut_off
 from diagnosis.tools.replication.lag import HELD_BY_READERS, LagStage, TooLowSetting, locate_lag
 from monitor import units
 from monitor.artifacts import Artifact, ArtifactType, setting_artifact
@@ -44,6 +45,7 @@ class ReplicationProgress(Observation):
     stage: LagStage | None = None
     consumer: FarConsumer | None = None
     """The target at the other end, where that is down or its subscription is stuck."""
+    cut_off: CutOff | None = None
 
     @property
     def never_confirms(self) -> bool:
@@ -55,7 +57,7 @@ class ReplicationProgress(Observation):
 
     @property
     def summary(self) -> str:
-        return " ".join([self._position, *(one.sentence for one in (self.stage, self.consumer) if one)])
+        return " ".join([self._position, *(one.sentence for one in (self.stage, self.consumer, self.cut_off) if one)])
 
     @property
     def _position(self) -> str:
@@ -75,7 +77,9 @@ class ReplicationProgress(Observation):
             else "has not been received yet"
         )
         lag = f"The standby {one.name} is {units.duration(one.delay)} and {behind} behind"
-        return f"{lag}, and {moving} (state: {one.state})." + ("" if self.stage else f" Most of that WAL {stage}.")
+        return f"{lag}, and {moving} (state: {one.state})." + (
+            "" if self.stage or self.cut_off else f" Most of that WAL {stage}."
+        )
 
     @property
     def signs(self) -> frozenset[Sign]:
@@ -124,6 +128,7 @@ def inspect_follower(context: ToolContext, artifact: Artifact) -> ReplicationPro
     if last.pid and any((one.pid, one.state) == (last.pid, "logical") for one in wal.followers):
         found = replace(found, receives_all=_is_sent_all(context, last))
     found = replace(found, stage=locate_lag(context, last), consumer=consumer_behind(context, artifact))
+    found = replace(found, cut_off=why_cut_off(context, last))
     context.saw(artifact, found.summary)
     if is_this_server and "pause" in last.state and (too_low := _too_low_setting(context)):
         context.link(artifact, Edge.GOVERNS, setting := setting_artifact(too_low.name))

@@ -96,7 +96,8 @@ class SubscriptionProgress(Observation):
         match state.trouble:
             case "failing":
                 what = f"its first copy of {table}" if self.is_first_copy else "its apply worker"
-                return f"{what} fails each time that it is retried"
+                is_first = len(state.failed_at) == 1 and state.subscription.errors <= 1
+                return f"{what} has failed" if is_first else f"{what} fails each time that it is retried"
             case "disabled":
                 return "it disabled itself at an error"
             case "maybe_disabled":
@@ -147,7 +148,7 @@ class SubscriptionProgress(Observation):
                 why = next((why for words, why in _CONNECTION_ERRORS.items() if re.search(words, entry.message)), None)
                 return "it cannot connect to the publisher" + (f": {why}" if why else "")
         where = f" on {table}" if self.state.table and table not in entry.shown_message else ""
-        return f"it gets this error{where}: {entry.shown_message[:300]}"
+        return f"it gets this error{where}: {entry.shown_message[:300].rstrip('.')}"
 
     @property
     def summary(self) -> str:

@@ -1,6 +1,5 @@
 """A pooler and its pools, from the recorded samples."""
 
-import re
 from collections import Counter
 from dataclasses import dataclass
 
@@ -11,6 +10,7 @@ from monitor.artifacts import Artifact, ArtifactType, session_artifact
 from monitor.db.dsn import address_of, database_of, role_of
 from monitor.errors import CannotSee
 from monitor.pooler.console import is_waiting_in_pgbouncer
+from monitor.pooler.refusals import refusals_of
 from monitor.pooler.samples import NOTICEABLE_WAIT_SECONDS, POOLERS, Client, Limit, Pool, PoolerSample, Traffic
 from monitor.signals import Metric, Sign
 from profiler.graph.artifact_graph import Edge
@@ -21,11 +21,6 @@ LONGEST_SPAN_SECONDS = 60
 """What holds a pool now matters more than what held it earlier."""
 MEMORY_SECONDS = 86400
 SAMPLES_SEARCHED = 200
-_REFUSED_LOGIN = re.compile(
-    "too many (clients|connections)|slots are reserved|authentication failed|pg_hba.conf|not permitted to log in"
-    "|does not exist|not currently accepting|permission denied for database|the database system is"
-)
-_NAMED = re.compile(r'\b(user|role|database) "([^"]*)"')
 
 
 @dataclass(frozen=True)
@@ -121,7 +116,7 @@ def inspect_pool(context: ToolContext, artifact: Artifact) -> PoolState:
         _traffic_of(pooler, pool),
         occupancy,
         _clients(context, pool, occupancy.uses[0]) if occupancy else (),
-        _refusal(context, pool),
+        next((one.shown_message for one in reversed(refusals_of(pool, window.recent_log))), None),
         sum(_is_sized_with(pool, other) for one in dict(window.recorded(POOLERS))[last_at] for other in one.pools),
     )
     context.saw(artifact, state.summary)
@@ -152,16 +147,6 @@ def _clients(context: ToolContext, pool: Pool, held: Held) -> tuple[tuple[Client
         exact = {one.pid: found.client for one in held.sessions if (found := client_behind(context.window, one))}
         linked = exact or linked
     return tuple((client, pid) for pid, client in linked.items())
-
-
-def _refusal(context: ToolContext, pool: Pool) -> str | None:
-    own = {"database": pool.server_database}
-    for entry in reversed(context.window.recent_log):
-        named = [("user", entry.role), ("database", entry.database), *_NAMED.findall(entry.message)]
-        is_its_own = all(name in (None, own.get(what, pool.user)) for what, name in named)
-        if entry.severity == "FATAL" and is_its_own and _REFUSED_LOGIN.search(entry.message):
-            return entry.shown_message
-    return None
 
 
 def _follow(context: ToolContext, state: PoolState, held: Held) -> None:

@@ -87,7 +87,9 @@ class ServerSpace(Observation):
     def summary(self) -> str:
         if self.taker is None:
             return "The server has no files of any size."
-        return f"Of the server's files, apart from the WAL that it keeps anyway, {', because '.join(self.taker.clauses)}."
+        return (
+            f"Of the server's files, apart from the WAL that it keeps anyway, {', because '.join(self.taker.clauses)}."
+        )
 
     @property
     def signs(self) -> frozenset[Signal]:

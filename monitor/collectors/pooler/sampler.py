@@ -7,8 +7,10 @@ from dataclasses import replace
 from functools import cache
 
 from monitor.collectors.base import Target
+from monitor.collectors.log import LOG
 from monitor.collectors.pooler.routes import Routes
 from monitor.pooler.console import Console, Row, number, servers_in
+from monitor.pooler.refusals import refusals_of
 from monitor.pooler.samples import NOTICEABLE_WAIT_SECONDS, Client, Limit, Pool, PoolerSample, ServerLink, Traffic
 
 POOLS_KEPT, LINKS_KEPT = 50, 200
@@ -21,6 +23,8 @@ LINKS_CORE_SHARE = 0.02
 """SHOW CLIENTS lists thousands on a large pooler, which does nothing else meanwhile."""
 CHEAP_SECONDS = 0.1
 NEAR_LIMIT = 0.9
+REFUSED_SECONDS = 60
+"""By default, it tries to log in again every 15 s."""
 
 _TOTALS = ("total_xact_count", "total_query_count", "total_xact_time", "total_wait_time")
 
@@ -34,6 +38,7 @@ class Sampler:
         """With a `*` entry, it lists a database only while that is in use, so an empty list says nothing."""
         self._totals: tuple[float, dict[str, list[int]]] = (0, {})
         self._stalled_since: dict[str, float] = {}
+        self._used_at: dict[str, float] = {}
         self._links_due_at = 0.0
 
     def sample(self, now: float, lasting_pids: Callable[[], Collection[int] | None]) -> PoolerSample:
@@ -87,11 +92,12 @@ class Sampler:
 
     def _with_waits(self, pools: list[Pool], traffic: dict[str, Traffic], now: float) -> Iterator[Pool]:
         # A client that is still logging in waits with no maxwait, so that wait is timed here.
-        stalled = (pool for pool in pools if pool.waiting and not pool.longest_wait and not pool.servers)
+        self._used_at |= {name: now for name, one in traffic.items() if one.transactions}
+        stalled = (pool for pool in pools if not pool.servers and (pool.waiting or self._is_refused(pool, now)))
         self._stalled_since = {pool.name: min(now, self._stalled_since.get(pool.name, now)) for pool in stalled}
         queued = {pool.database for pool in pools if pool.waiting}
         for pool in pools:
-            if pool.name in self._stalled_since:
+            if pool.name in self._stalled_since and not pool.longest_wait:
                 pool = replace(pool, longest_wait=now - self._stalled_since[pool.name])
             # The statistics are the whole database's, so they go to those of its pools that can have had the queue.
             may_queue = pool.waiting or (pool.database not in queued and pool.clients > pool.servers)
@@ -99,6 +105,15 @@ class Sampler:
             if one and may_queue and (pool.is_full or pool.cap) and one.wait_seconds >= MIN_MEAN_WAITERS * one.seconds:
                 pool = replace(pool, mean_wait=one.wait_seconds / max(1, one.transactions))
             yield pool
+
+    def _is_refused(self, pool: Pool, now: float) -> bool:
+        """After a refused login, PgBouncer turns clients away at once. The queue is gone then, but not the trouble."""
+        is_stalled = pool.name in self._stalled_since
+        # A pool that nobody uses has no server connection either, and the refused logins are then somebody else's.
+        if not is_stalled and now - self._used_at.setdefault(pool.database, now) > REFUSED_SECONDS:
+            return False
+        log = [entry for _, entries in self._target.history.read(LOG, now - REFUSED_SECONDS, now) for entry in entries]
+        return len(refusals_of(pool, log)) >= (1 if is_stalled else 2)
 
     def _with_links(
         self, pools: list[Pool], servers: Callable[[], list[Row]], lasting_pids: Callable[[], Collection[int] | None]

@@ -1,0 +1,51 @@
+"""Why a standby receives no WAL, by its own log."""
+
+import re
+from dataclasses import dataclass
+
+from diagnosis.tools.context import ToolContext
+from monitor.artifacts import Artifact
+from monitor.collectors.base import Target
+from monitor.collectors.wal import CUT_OFF, WalConsumer
+from profiler.window import Window
+
+SEARCHED_SECONDS = 120
+_OF_THE_RECEIVER = re.compile(
+    "(streaming replication receiver .*)?could not (connect to the primary|receive data from WAL stream|start WAL)"
+    "|highest timeline|database system identifier differs|new timeline .* forked off|terminating walreceiver"
+)
+
+
+@dataclass(frozen=True)
+class CutOff:
+    member: str | None
+    """Its target, unless it is the server that is being diagnosed."""
+    as_member: Artifact | None
+    """What it calls itself."""
+    said: str | None
+    """Its WAL receiver's last error, with no values."""
+
+    @property
+    def sentence(self) -> str:
+        who = f"It is the target {self.member}, and has" if self.member else "It has"
+        return f"{who} no connection to its upstream." + (f' Its log says: "{self.said}".' if self.said else "")
+
+
+def why_cut_off(context: ToolContext, follower: WalConsumer) -> CutOff | None:
+    if follower.state != CUT_OFF:
+        return None
+    if follower.pid is None:
+        return CutOff(None, None, _last_error(context.target, context.window.until))
+    cluster, fleet = context.description.cluster, context.target.fleet
+    for link in cluster.links if cluster else ():
+        member = cluster.member(link.follower) if cluster and link.is_known_upstream_as(follower.artifact) else None
+        if member and member.name in fleet and (said := _last_error(fleet[member.name], context.window.until)):
+            return CutOff(member.name, member.as_standby, said)
+        if member and member.name in fleet and fleet[member.name].is_cut_off:
+            return CutOff(member.name, member.as_standby, None)
+    return None
+
+
+def _last_error(standby: Target, until: float) -> str | None:
+    log = Window(standby.history, until - SEARCHED_SECONDS, until).log
+    return next((one.shown_message for one in reversed(log) if _OF_THE_RECEIVER.match(one.message)), None)
