@@ -15,6 +15,7 @@ from profiler.graph.recurring_errors import is_shortage
 
 # Errors that often have a deeper cause. The precedence table says which.
 _VARIANTS = {
+    "authentication failed|pg_hba.conf|not permitted to log in": "login",
     "deadlock detected": "deadlock_detected",
     "too many (clients|connections)|slots are reserved": "too_many_connections",
     "conflict with recovery": "conflict_with_recovery",

@@ -141,7 +141,8 @@ def _without_servers(finding: Finding, state: PoolState) -> Finding:
             title += ", or that it is paused"
     fix = by_hand(title, "none.", "PgBouncer tries again after server_login_retry.")
     avoid = "raise pool_size; the pool is not full."
-    return _with(finding, why, is_confirmed=bool(state.refusal), fixes=(fix,), avoid=avoid, variant="no_server")
+    variant = "refused" if state.refusal else "no_server"
+    return _with(finding, why, is_confirmed=bool(state.refusal), fixes=(fix,), avoid=avoid, variant=variant)
 
 
 def _held(finding: Finding, state: PoolState, held: Held, observations: Observations) -> Finding:
