@@ -13,7 +13,7 @@ from monitor.workload.sessions import SESSIONS
 from tests.harness import Database, wait_for
 
 SETTLING_SECONDS, MEASURED_SECONDS = 15, 60
-PAIRS = 150
+PAIRS = 300
 _SETTINGS = {"max_connections": "700", "max_wal_size": "8GB", "checkpoint_timeout": "1h"}
 
 
@@ -65,4 +65,5 @@ def long_against_short() -> None:
         with ExitStack() as stack:
             daemon, long = _watch(stack, db, 300, 500)
             print(f"ratio: {long / short:.1f}")
-            pgbench_beside(db, daemon, PAIRS)
+            daemon.stop()
+            pgbench_beside(db, PAIRS)

@@ -77,7 +77,8 @@ def at_five_megabytes() -> None:
         for form, (suffix, wrap) in FORMATS.items():
             texts = {errors: wrap(mix[suffix]).encode() for errors, mix in mixes.items()}
             _follow(db, form, 'log_path = "{}/*.log"', texts, wrap(rare[suffix]).encode())
-        texts = {errors: mix[".log"].encode() for errors, mix in mixes.items()}
+        # A command's entries count only if they are from after its start.
+        texts = {errors: re.sub(r"(?m)^\d{4}", "2100", mix[".log"]).encode() for errors, mix in mixes.items()}
         _follow(db, "a command", 'log_command = "exec tail -F -s 0.1 {}/0.log"', texts, rare[".log"].encode())
 
 

@@ -21,6 +21,7 @@ from benchmarks.footprint.setup import (
 )
 from daemon.replay.servers.binaries import postgres_bin
 from daemon.replay.servers.cluster import WATCHING_ROLE, Cluster
+from monitor.config import MonitorConfig
 from tests import faults
 from tests.harness import Database, http, wait_for
 from tests.prometheus_stack import PrometheusStack
@@ -30,6 +31,10 @@ SETTLING_SECONDS, MEASURED_SECONDS, SCRAPE_SECONDS = 20, 1200, 10
 MIGRATION_SECONDS = 300
 PAIRS, RUN_SECONDS = 400, 0.4
 """Short runs, since a virtual machine's speed drifts within seconds."""
+_AT_HALF_THE_PACE = "[monitor]\n" + "".join(
+    f"{key} = {2 * getattr(MonitorConfig(), key)}\n"
+    for key in ("sessions_interval", "counters_interval", "catalog_interval")
+)
 
 
 def beside_the_exporter() -> None:
@@ -82,19 +87,20 @@ def beside_the_exporter() -> None:
 def pgbench_throughput() -> None:
     no_checkpoints = {"max_wal_size": "8GB", "checkpoint_timeout": "1h"}
     with Cluster(postgres_bin(print), no_checkpoints) as cluster, Database(cluster, "shop") as db:
-        pgbench_beside(db, db.enter_context(Daemon({"prod": db.dsn})), PAIRS)
+        pgbench_beside(db, PAIRS)
 
 
-def pgbench_beside(db: Database, daemon: Daemon, pair_count: int) -> None:
+def pgbench_beside(db: Database, pair_count: int) -> None:
     """In the order without, with, with, without, so that a drift favours neither. The cores are full.
 
     One pgbench runs throughout, and the daemon is stopped and continued. What falls due while it is stopped is done in
-    its next run, which about doubles its cost.
+    its next run. So its intervals are doubled, and it does as much in each second that it runs as with the defaults.
     """
     pgbench, dsn = db.cluster.bin_dir / "pgbench", db.cluster.dsn(db.name, "app")
     subprocess.run([pgbench, "--initialize", "--scale=10", dsn], capture_output=True, check=True)
     options = ["--client=4", "--jobs=2", "--time=3600", dsn]
     with ExitStack() as stack:
+        daemon = stack.enter_context(Daemon({"prod": db.dsn}, _AT_HALF_THE_PACE))
         stack.callback(stack.enter_context(subprocess.Popen([pgbench, *options], stdout=subprocess.DEVNULL)).kill)
         stack.callback(daemon.process.resume)
         observer = db.session(role="postgres")

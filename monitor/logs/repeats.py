@@ -50,12 +50,13 @@ class RepeatFilter:
             return "", ""
         self._remember(entries, offsets)
         self._first_text_at = self._first_text_at or arrived_at
-        if (passed := arrived_at - self._first_text_at) > BACKLOG_SECONDS:
+        passed, began_at = arrived_at - self._first_text_at, math.floor(self._began_at)
+        if passed > BACKLOG_SECONDS or all((_time_in(entries[end], offsets) or 0) >= began_at for end in (0, -1)):
             return "", "\n".join(entries) + "\n"
         old, new = list[str](), list[str]()
         for entry in entries:
             at = _time_in(entry, offsets)
-            is_old = passed < UNDATED_BACKLOG_SECONDS if at is None else at < math.floor(self._began_at)
+            is_old = passed < UNDATED_BACKLOG_SECONDS if at is None else at < began_at
             (old if is_old else new).append(f"{entry}\n")
         return "".join(old), "".join(new)
 
