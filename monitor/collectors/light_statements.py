@@ -62,6 +62,5 @@ class LightStatements:
             self._history.touch_texts(now, texts)
         for key, text in texts.items():
             self._known.add(int(key))
-            self._textless.pop(int(key), None)
-            if self._is_own_text(text):
+            if self._textless.pop(int(key), True) and self._is_own_text(text):
                 self._own.add(int(key))

@@ -6,7 +6,7 @@ from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.base import PerDatabaseCollector, Target
 from monitor.collectors.sequence_paces import SequencePaces
-from monitor.collectors.sequences import SEQUENCES_QUERY, SequenceId, SequenceUse, read_positions, read_uses
+from monitor.collectors.sequences import SEQUENCES_QUERY, KnownPositions, SequenceId, SequenceUse, read_uses
 from monitor.db.reader import Query, Reader
 from monitor.db.role_functions import OWNER_CANNOT_READ, RUN_ROLE_SQL, has_role_functions
 from monitor.errors import BlindSpot, QueryFailed
@@ -81,14 +81,14 @@ class LimitCollector(PerDatabaseCollector):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self._unseen_sequences: dict[str, BlindSpot] = {}
-        self._paces: dict[str, SequencePaces] = {}
+        self._sequences: dict[str, tuple[KnownPositions, SequencePaces]] = {}
 
     def pause_after(self, seconds: float) -> float:
         return min(super().pause_after(seconds), LONGEST_PAUSE_SECONDS) if self.was_round_whole else 0
 
     def collect(self, now: float, *, is_due: bool = False) -> list[Reading]:
         readings, watched = super().collect(now, is_due=is_due), self.target.databases()
-        self._paces = {database: paces for database, paces in self._paces.items() if database in watched}
+        self._sequences = {database: own for database, own in self._sequences.items() if database in watched}
         unseen = (spot for database, spot in self._unseen_sequences.items() if database in watched)
         self.blind_spots = [*self._blind_spots, *unseen]
         return readings
@@ -115,11 +115,11 @@ class LimitCollector(PerDatabaseCollector):
 
     def _notable_sequences(self, reader: Reader, database: str, ids: list[SequenceId], now: float) -> list[SequenceUse]:
         self._unseen_sequences.pop(database, None)
-        if database not in self._paces:
-            self._paces[database] = SequencePaces(self.target.history, database)
-        paces = self._paces[database]
+        if database not in self._sequences:
+            self._sequences[database] = KnownPositions(), SequencePaces(self.target.history, database)
+        known, paces = self._sequences[database]
         try:
-            positions = read_positions(reader, ids)
+            positions = known.read(reader, ids, is_standby=self.target.known_facts().is_standby)
             paces.advance(positions, now)
             sequences = read_uses(reader, positions, NOTABLE_RATIO, paces.ahead())
         except QueryFailed as failure:  # Reading a sequence waits behind an ALTER of it.

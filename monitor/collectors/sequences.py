@@ -1,5 +1,7 @@
 """How much of its range each sequence has used."""
 
+import math
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,6 +9,10 @@ from typing import NamedTuple
 from monitor.db.connection import Server
 from monitor.db.reader import Query, Reader, as_array
 from monitor.db.role_functions import SEQUENCES_AT_ONCE, SequencePosition, sequence_positions
+
+MANY_SEQUENCES = 1000
+READ_ALL_SECONDS = 900
+"""A transaction's fetches are counted only when it ends."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,8 @@ class SequenceUse:
 class SequenceId(NamedTuple):
     oid: int
     is_readable: bool
+    fetches: int = 0
+    """Of its one block, by anybody."""
 
 
 SEQUENCES_QUERY = Query("sequences", SequenceId)
@@ -52,6 +60,30 @@ def read_positions(reader: Reader, ids: list[SequenceId]) -> list[SequencePositi
                 reader.end_transaction()
             positions += sequence_positions(reader, oids[start : start + SEQUENCES_AT_ONCE], are_readable=are_readable)
     return positions
+
+
+class KnownPositions:
+    """Among many sequences, only those are read again whose block somebody else has fetched since."""
+
+    def __init__(self) -> None:
+        self._positions: dict[SequenceId, SequencePosition] = {}
+        """By how each will be listed if only our own read has touched it."""
+        self._all_read_at = -math.inf
+
+    def read(self, reader: Reader, ids: list[SequenceId], *, is_standby: bool) -> list[SequencePosition]:
+        """Replay moves a standby's sequences without counting a fetch."""
+        if is_standby or len(ids) <= MANY_SEQUENCES:
+            self._positions = {}
+            return read_positions(reader, ids)
+        if time.monotonic() - self._all_read_at >= READ_ALL_SECONDS:
+            self._positions, self._all_read_at = {}, time.monotonic()
+        known = {one: self._positions[one] for one in ids if one in self._positions}
+        touched = {one.oid: one for one in ids if one not in known}
+        for position in read_positions(reader, list(touched.values())):
+            oid, is_readable, fetches = touched[position.oid]
+            known[SequenceId(oid, is_readable, fetches + 1)] = position
+        self._positions = known
+        return list(known.values())
 
 
 def read_uses(

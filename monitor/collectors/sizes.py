@@ -97,7 +97,7 @@ class FileCollector(Collector):
 class SizeCollector(Collector):
     name = "sizes"
     cadence = "catalog"
-    core_share = 0.001
+    core_share = 0.0005
     is_slow_moving = True
     metrics = (Metric.WASTED_SHARE,)
 
