@@ -68,6 +68,9 @@ class Database(ExitStack):
         self.dsn, self.admin_dsn = cluster.dsn(name, "pgmedic"), cluster.dsn(name, "fixer")
 
     def _drop(self):
+        # Its statements would stay in a shared server's pg_stat_statements, and at last evict a later test's.
+        with suppress(psycopg.Error):
+            self.ask("SELECT pg_stat_statements_reset(0, oid, 0) FROM pg_database WHERE datname = %s", self.name)
         with suppress(psycopg.OperationalError), self.cluster.connect() as connection:
             connection.execute(sql.SQL("DROP DATABASE IF EXISTS {} WITH (FORCE)").format(sql.Identifier(self.name)))
 

@@ -6,7 +6,7 @@ from monitor import units
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.base import PerDatabaseCollector, Target
 from monitor.collectors.sequence_paces import SequencePaces
-from monitor.collectors.sequences import SEQUENCES_QUERY, KnownPositions, SequenceId, SequenceUse, read_uses
+from monitor.collectors.sequences import KnownPositions, SequenceUse, read_uses
 from monitor.db.reader import Query, Reader
 from monitor.db.role_functions import OWNER_CANNOT_READ, RUN_ROLE_SQL, has_role_functions
 from monitor.errors import BlindSpot, QueryFailed
@@ -97,8 +97,7 @@ class LimitCollector(PerDatabaseCollector):
         with self.target.server.read(database) as reader:
             all_ages = self.try_rows(reader, _AGES_QUERY, f"The tables' ages in database {database}")
             invalid = self.try_rows(reader, INVALID_QUERY, f"The invalid indexes of database {database}")
-            ids = reader.rows(SEQUENCES_QUERY)
-            sequences = self._notable_sequences(reader, database, ids, now)
+            sequences = self._notable_sequences(reader, database, now)
         unread = {Metric.FREEZE_OVERDUE: all_ages is None, Metric.INVALID_INDEXES: invalid is None}
         self.unread |= {database} if any(unread.values()) else set()
         ages, invalid = [age for age in all_ages or () if age.overdue_ratio >= NOTABLE_RATIO], invalid or []
@@ -113,11 +112,12 @@ class LimitCollector(PerDatabaseCollector):
         ]
         return [reading for reading in readings if not unread.get(reading.metric)]
 
-    def _notable_sequences(self, reader: Reader, database: str, ids: list[SequenceId], now: float) -> list[SequenceUse]:
+    def _notable_sequences(self, reader: Reader, database: str, now: float) -> list[SequenceUse]:
         self._unseen_sequences.pop(database, None)
         if database not in self._sequences:
             self._sequences[database] = KnownPositions(), SequencePaces(self.target.history, database)
         known, paces = self._sequences[database]
+        ids = known.list_sequences(reader)
         try:
             positions = known.read(reader, ids, is_standby=self.target.known_facts().is_standby)
             paces.advance(positions, now)

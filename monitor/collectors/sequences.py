@@ -9,6 +9,7 @@ from typing import NamedTuple
 from monitor.db.connection import Server
 from monitor.db.reader import Query, Reader, as_array
 from monitor.db.role_functions import SEQUENCES_AT_ONCE, SequencePosition, sequence_positions
+from monitor.errors import QueryFailed
 
 MANY_SEQUENCES = 1000
 READ_ALL_SECONDS = 900
@@ -37,7 +38,8 @@ class SequenceId(NamedTuple):
     """Of its one block, by anybody."""
 
 
-SEQUENCES_QUERY = Query("sequences", SequenceId)
+SEQUENCES_QUERY = Query("sequences", SequenceId, fragments=(("fetches", "0"),))
+_WITH_FETCHES = Query("sequences", SequenceId, fragments=(("fetches", "pg_stat_get_blocks_fetched(c.oid)"),))
 _USE_QUERY = Query("sequence_use", SequenceUse)
 
 
@@ -68,7 +70,17 @@ class KnownPositions:
     def __init__(self) -> None:
         self._positions: dict[SequenceId, SequencePosition] = {}
         """By how each will be listed if only our own read has touched it."""
-        self._all_read_at = -math.inf
+        self._all_read_at, self._counts_fetches = -math.inf, True
+
+    def list_sequences(self, reader: Reader) -> list[SequenceId]:
+        """Where fetches cannot be counted, none matches, and all are read."""
+        if self._positions and self._counts_fetches:
+            try:
+                with reader.attempt():
+                    return reader.rows(_WITH_FETCHES)
+            except QueryFailed as failure:
+                self._counts_fetches = failure.is_timeout
+        return reader.rows(SEQUENCES_QUERY)
 
     def read(self, reader: Reader, ids: list[SequenceId], *, is_standby: bool) -> list[SequencePosition]:
         """Replay moves a standby's sequences without counting a fetch."""

@@ -66,5 +66,7 @@ def find_failing_backups(observations: Observations) -> Iterator[Finding]:
                 impact=IMPACT,
                 fixes=(first.fix, *(replace(one.fix, is_follow_up=True) for one in others)),
                 avoid=first.avoid,
-                variant="" if first.variant == "overdue" and others else first.variant,
+                variant=first.variant
+                if first.variant == "repository" or (first.variant == "overdue" and not others)
+                else "",
             )

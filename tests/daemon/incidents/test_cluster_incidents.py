@@ -11,7 +11,13 @@ from tests.clusters import PROMPT, ask, follow, standby_of, targets
 from tests.harness import QUICK, alert_body, named, wait_for
 
 QUICKLY = {"for": 1, "resolve_after": 1}
-RULES = {"ServerDown": QUICKLY, "ReplicationLag": {"above": 1, **QUICKLY}, "Failover": {"resolve_after": 1}}
+# Other tests keep the host busy, and each member would open an incident for that.
+RULES = {
+    "OutsideLoad": {"enabled": False},
+    "ServerDown": QUICKLY,
+    "ReplicationLag": {"above": 1, **QUICKLY},
+    "Failover": {"resolve_after": 1},
+}
 
 
 @pytest.fixture
@@ -51,7 +57,7 @@ def test_a_failover_is_one_incident(primary, stack, watched, monkeypatch):
     service.wait_for(lambda one: ("db3", "PatroniHasNoLeader") in parts_of(one))
     service.http("/webhook", alert_body("PatroniHasNoLeader", status="resolved", instance="db3", starts_at=began))
     report = render_report(lead)
-    assert [one.id for one in service.incidents()] == [first.id]
+    assert [(one.target, named(one)) for one in service.incidents() if one.id != first.id] == []
     assert [one["id"] for one in service.http("/api/v1/incidents")[1]["incidents"]] == [first.id]
     assert "db2 became the primary in place of this server" in report
     assert "start PostgreSQL" not in report.partition("\n## ")[0]

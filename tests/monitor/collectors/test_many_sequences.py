@@ -12,7 +12,7 @@ OURS = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'pgmedic'
 def test_only_a_sequence_that_was_touched_is_read_again(db, watch, monkeypatch):
     monkeypatch.setattr(sequences, "MANY_SEQUENCES", 1)
     db.run("CREATE SEQUENCE idle; CREATE SEQUENCE busy MAXVALUE 100; SELECT nextval('idle'), nextval('busy')")
-    watcher, asked, read_positions = watch(db), [], sequences.read_positions
+    watcher, asked, read_positions = watch(db, include_databases=[db.name]), [], sequences.read_positions
     monkeypatch.setattr(sequences, "read_positions", lambda r, ids: asked.append(ids) or read_positions(r, ids))
 
     def spent():

@@ -24,14 +24,17 @@ SESSIONS += "|stalled_sessions|server_up"
 STATEMENTS = "statement|looped_calls|buffer_turnovers|commit_waiters|write_flood"
 TABLES = "dead_rows|stuck_dead_rows|unanalyzed_rows|index_scans|sequential_rows|unused_index_writes"
 LOG = "log_|crashes|failed_loads|corruption"
-OF_THIS_HOST = f"host_|disk_|outside_cpu|postgres_cpu|{LOG}"
+LIMITS_BY_SETTINGS = "file_handles|inodes|shared_memory"
+OF_A_CGROUP = ".*_throttled|.*_limit_used|oom_killed"
+OF_THIS_HOST = f"host_|disk_|outside_cpu|postgres_cpu|{LOG}|{LIMITS_BY_SETTINGS}|{OF_A_CGROUP}"
 # By patterns of names: how the readings begin that may be lost with it. One that is not here may cost none.
 MAY_COST = {
     "pg_stat_activity|pg_size_bytes|pg_encoding_to_char": SESSIONS,
     "pg_stat_activity|pg_backend_pid": OF_THIS_HOST,
     "pg_stat_activity": "horizon|progress|wasted_space|connection_quota|subscription",
     "pg_has_role": f"{STATEMENTS}|{SESSIONS}|replication_|wasted_space|server_files|subscription",
-    "pg_settings": f"{LOG}|archive_stuck|buffer_turnovers|disk_used|slot_retained_ratio|wal_budgets",
+    "pg_settings": f"{LOG}|{LIMITS_BY_SETTINGS}|archive_stuck|buffer_turnovers|disk_used|wal_budgets",
+    "pg_settings|pg_current_wal_lsn": "slot_retained_ratio",
     "pg_roles": "connection_quota",
     "pg_locks|pg_prepared_xacts": "lock_queue",
     "age": "horizon",
