@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from diagnosis.causes.findings import Finding, cause
+from diagnosis.causes.findings import Finding, advice, cause
 from diagnosis.fixes.fix import by_hand
 from diagnosis.knowledge.chunks import Step
 from diagnosis.tools.errors.repeated_errors import repeated_errors, usual_error_rate
 from diagnosis.tools.observations import Observations
+from diagnosis.tools.replication.cut_off import is_wal_receivers
 from monitor.artifacts import ArtifactType
 from monitor.signals import Metric
 from profiler.failures.known_errors import in_general, is_known
@@ -21,7 +22,7 @@ _VARIANTS = {
     "conflict with recovery": "conflict_with_recovery",
     "nextval: reached|(integer|smallint) out of range": "out_of_range",
     "No space left": "no_space",
-    "database system is|terminating connection|connect to the primary": "unavailable",
+    "database system is|terminating connection": "unavailable",
     "could not serialize": "serialization_failure",
     "lock timeout|could not obtain lock": "lock_timeout",
     "statement timeout|due to user request": "statement_timeout",
@@ -44,6 +45,9 @@ def find_error_storms(observations: Observations) -> Iterator[Finding]:
         total = max(total, usual_error_rate(observations.window))
     for error in errors:
         named, message = error.named.artifact, error.entry.message
+        if is_wal_receivers(error.entry):
+            yield advice(named, f"{error.summary} It is the WAL receiver's, and no client's.")
+            continue
         explanation = error.explanation or in_general(error.entry)
         name = "what one query reads" if explanation.culprit and named.type is ArtifactType.QUERY else named.name
         variant = next((name for words, name in _VARIANTS.items() if re.search(words, message)), "")

@@ -7,6 +7,7 @@ from diagnosis.tools.context import ToolContext
 from monitor.artifacts import Artifact
 from monitor.collectors.base import Target
 from monitor.collectors.wal import CUT_OFF, WalConsumer
+from monitor.logs.parse import LogEntry
 from profiler.window import Window
 
 SEARCHED_SECONDS = 120
@@ -46,6 +47,11 @@ def why_cut_off(context: ToolContext, follower: WalConsumer) -> CutOff | None:
     return None
 
 
+def is_wal_receivers(entry: LogEntry) -> bool:
+    """A subscription's worker has some of the same words, as an ERROR."""
+    return entry.severity != "ERROR" and _OF_THE_RECEIVER.match(entry.message) is not None
+
+
 def _last_error(standby: Target, until: float) -> str | None:
     log = Window(standby.history, until - SEARCHED_SECONDS, until).log
-    return next((one.shown_message for one in reversed(log) if _OF_THE_RECEIVER.match(one.message)), None)
+    return next((one.shown_message for one in reversed(log) if is_wal_receivers(one)), None)
