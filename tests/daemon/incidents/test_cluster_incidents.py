@@ -11,9 +11,7 @@ from tests.clusters import PROMPT, ask, follow, standby_of, targets
 from tests.harness import QUICK, alert_body, named, wait_for
 
 QUICKLY = {"for": 1, "resolve_after": 1}
-# Other tests keep the host busy, and each member would open an incident for that.
 RULES = {
-    "OutsideLoad": {"enabled": False},
     "ServerDown": QUICKLY,
     "ReplicationLag": {"above": 1, **QUICKLY},
     "Failover": {"resolve_after": 1},
