@@ -37,13 +37,14 @@ def why_cut_off(context: ToolContext, follower: WalConsumer) -> CutOff | None:
         return None
     if follower.pid is None:
         return CutOff(None, None, _last_error(context.target, context.window.until))
-    cluster, fleet = context.description.cluster, context.target.fleet
-    for link in cluster.links if cluster else ():
-        member = cluster.member(link.follower) if cluster and link.is_known_upstream_as(follower.artifact) else None
-        if member and member.name in fleet and (said := _last_error(fleet[member.name], context.window.until)):
-            return CutOff(member.name, member.as_standby, said)
-        if member and member.name in fleet and fleet[member.name].is_cut_off:
-            return CutOff(member.name, member.as_standby, None)
+    if (cluster := context.description.cluster) is None:
+        return None
+    members = (cluster.member(link.follower) for link in cluster.links if link.is_known_upstream_as(follower.artifact))
+    for member in filter(None, members):
+        if standby := context.target.fleet.get(member.name):
+            said = _last_error(standby, context.window.until)
+            if said or standby.is_cut_off:
+                return CutOff(member.name, member.as_standby, said)
     return None
 
 
