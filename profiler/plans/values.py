@@ -87,6 +87,9 @@ def _values_for(
     keys = list(dict.fromkeys(condition.key for condition in tested))
     length = min(MAX_LIST_LENGTH, max(math.ceil(statement.per_call.rows), *(len(_numbers(one)) for one in tested)))
     order = _extreme_first(tested) if draw is Draw.MOST_COMMON else []
+    equal = [one.key for one in tested if one.test is Test.EQUAL]
+    if span := _bounded_key(tested) if draw is Draw.ORDINARY and length > 1 else None:
+        order = [*(f"hashtext(({key})::text)" for key in equal), f"({span})"]
     if draw is Draw.FAR_END and walked:
         order = [f"{walked[0]} {'ASC' if walked[1] else 'DESC'} NULLS LAST"]
     rows = sample.some_rows(keys, list(filter(sample.can_count, conditions)), order, length)
@@ -94,8 +97,18 @@ def _values_for(
         column = [row[keys.index(condition.key)] for row in rows]
         if draw is Draw.RARE and condition.operator == "=":
             column = [_unused_value(column[0])]
+        if condition.key == span and "<" in condition.operator:
+            # A range holds as many rows as a call returns. One of a single row would hide the work done for each.
+            alike = (row for row in rows if all(row[keys.index(key)] == rows[0][keys.index(key)] for key in equal))
+            column = [row[keys.index(span)] for row in alike][-1:]
         for place, number in enumerate(_numbers(condition)):
             yield number, _as_operand(condition, column, place)
+
+
+def _bounded_key(tested: list[Condition]) -> str | None:
+    """One that parameters bound on both sides."""
+    lower, upper = ([one.key for one in tested if one.test is Test.RANGE and sign in one.operator] for sign in "><")
+    return next((key for key in lower if key in upper), None)
 
 
 def _numbers(condition: Condition) -> list[int]:
