@@ -102,6 +102,8 @@ def _outweighs(other: Explanation, located: Explanation, symptom: DataSymptom) -
     is_firm = located.trial.proof(symptom) is Proof.LOCATED
     if own.flaw is Flaw.PARTIAL_LOAD and own.relation in (suspicion.relation, *(suspicion.parent or ())):
         return suspicion.flaw not in (Flaw.ORPHANS, Flaw.LOST_ROWS) or (not suspicion.parent and not symptom.anomaly)
+    if suspicion.is_stopped_feed and own.location and own.location.missing_from == suspicion.relation:
+        return True
     if _may_remove_valid_rows(other, symptom):
         return False
     if is_firm and suspicion.flaw is Flaw.COPIES and own.flaw is not Flaw.COPIES:

@@ -135,6 +135,8 @@ class Location:
     is_of_repeats: bool = False
     is_of_nulls: bool = False
     is_by_elimination: bool = False
+    missing_from: str | None = None
+    """The table that has no row for the failing rows' keys."""
     stopped_with: tuple[str, ...] = ()
     """The other sources of its schema that get no rows either."""
 

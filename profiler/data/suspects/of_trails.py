@@ -59,6 +59,7 @@ def suspects_at(pipeline: Pipeline, symptom: DataSymptom, departure: Departure) 
                 is_of_repeats=problem is Problem.REPEATED,
                 is_of_nulls=problem is Problem.NULL,
                 is_by_elimination=departure.is_by_elimination,
+                missing_from=end.relation if end.place.problem is Problem.MISSING else None,
             ),
             alternative=question,
             variants=() if place else one.variants,

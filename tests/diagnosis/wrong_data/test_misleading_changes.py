@@ -173,3 +173,19 @@ def test_a_check_that_somebody_has_just_repaired_confirms_nothing(db, open_runti
     monkeypatch.setattr(Windows, "run_all_checks", and_then_repair)
 
     assert [cause.object for cause in look(runtime).causes if cause.certainty == "confirmed"] == []
+
+
+def test_rows_that_find_no_match_in_a_stopped_feed_are_not_blamed_on_the_join(db, open_runtime):
+    db.run("""
+        CREATE TABLE rates (day date, currency text, rate numeric NOT NULL, PRIMARY KEY (day, currency));
+        INSERT INTO rates SELECT current_date - n, c, 1 + n / 99.0
+            FROM generate_series(6, 60) n, unnest('{EUR,USD}'::text[]) c;
+        CREATE TABLE payments (id int PRIMARY KEY, day date, currency text, amount numeric);
+        INSERT INTO payments SELECT n, current_date - 60 + n / 20, ('{EUR,USD}'::text[])[1 + n % 2], 10 + n % 7
+            FROM generate_series(0, 1199) n;
+        CREATE VIEW converted AS SELECT p.id, p.amount * r.rate AS amount
+            FROM payments p LEFT JOIN rates r ON r.currency = p.currency AND r.day = p.day""")
+
+    incident = cold(db, open_runtime, "SELECT * FROM converted WHERE amount IS NULL")
+
+    assert named(incident) == [("stale_data", "table:public.rates")]

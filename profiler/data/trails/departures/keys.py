@@ -94,7 +94,8 @@ def of_absence(lineage: Lineage, trail: Trail, events: Sequence[Hop]) -> Departu
         return Departure(trail, last, is_firm=False)
     table, column = lineage.dataset(last.relation), last.place.column
     if last.place.problem is Problem.MISSING:
-        is_parent = own_key(table) in last.place.keys.columns or tuple(last.place.keys.columns) in table.unique_keys
+        keys = set(last.place.keys.columns)
+        is_parent = own_key(table) in keys or keys in map(set, table.unique_keys)
         # Rows need have no children, and so a join to children must allow for none.
         return Departure(trail, earlier, is_firm=not is_parent, rival=last if is_parent else None)
     return Departure(trail, earlier, is_firm=False, rival=last) if column else Departure(trail, last, is_firm=False)
