@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-import networkx as nx
-
+from profiler import graph_library as nx
 from profiler.data.lineage.outlines import LineageOutline
 from reports.escaping import as_mermaid_label, printable
 

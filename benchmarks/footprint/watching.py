@@ -19,6 +19,7 @@ from benchmarks.footprint.setup import (
     cpu_seconds,
     resident_megabytes,
 )
+from daemon.checkup.routine import DAY_SECONDS
 from daemon.replay.servers.binaries import postgres_bin
 from daemon.replay.servers.cluster import WATCHING_ROLE, Cluster
 from monitor.config import MonitorConfig
@@ -40,7 +41,8 @@ _AT_HALF_THE_PACE = "[monitor]\n" + "".join(
 def beside_the_exporter() -> None:
     """Both are scraped. Every backend that ends meanwhile is charged to pgmedic.
 
-    A temporary table comes and goes with each scrape, and now and then a table gets a new column.
+    A temporary table comes and goes with each scrape, and now and then a table gets a new column. The daily check-up
+    runs first, and its cost is spread over a day.
     """
     with catalog_of(TABLES, STATEMENTS) as db, tempfile.TemporaryDirectory() as folder:
         db.cluster.add_role("exporter", "IN ROLE pg_monitor")
@@ -59,6 +61,9 @@ def beside_the_exporter() -> None:
             of_ours = cpu_seconds(*ours) + sum(postmaster.cpu_times()[2:4])
             return [cpu_seconds(daemon.process), of_ours, cpu_seconds(exporter), cpu_seconds(*theirs), time.monotonic()]
 
+        unchecked = sum(spent()[:2])
+        assert daemon.http("/api/v1/checkup")[0] == 200
+        checkup_seconds = sum(spent()[:2]) - unchecked
         before, connections, scrape_at, changes = spent(), 0, time.monotonic(), 0
         while time.monotonic() < before[-1] + MEASURED_SECONDS:
             if time.monotonic() >= scrape_at:
@@ -73,6 +78,8 @@ def beside_the_exporter() -> None:
             time.sleep(0.1)
         *used, seconds = (after - earlier for after, earlier in zip(spent(), before, strict=True))
         own, backends, their_own, their_backends = (part / seconds for part in used)
+        own += checkup_seconds / DAY_SECONDS
+        print(f"the check-up: {checkup_seconds:.1f} s of CPU")
         memory, their_memory = resident_megabytes(daemon.process), resident_megabytes(exporter)
         print(f"pgmedic: {own + backends:.2%} of a core ({backends:.2%} in backends), {memory:.0f} MB")
         print(f"connections: at most {connections}; incidents: {len(daemon.incidents())}")

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-import networkx as nx
-
 from diagnosis.causes.findings import cause_kinds
 from diagnosis.search.root_causes import Cause
 from monitor.alerting.alerts import Alert
 from monitor.artifacts import Artifact, ArtifactType, metric_artifact
 from monitor.signals import Metric
+from profiler import graph_library as nx
 from profiler.description import Description
 from profiler.symptoms.alert_scope import BACKGROUND_METRICS, Scope, scope_of
 from profiler.symptoms.alert_topics import metrics_named_by

@@ -5,14 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import permutations
 
-import networkx as nx
-
 from diagnosis.causes.findings import CauseKind, Finding, Specificity
 from diagnosis.causes.precedence import RANKS_LAST, explains, names_for
 from diagnosis.search.certainty import MINOR_SHARE, with_certainty, with_share_judged
 from diagnosis.search.shares import with_share
 from diagnosis.tools.observations import Observations
 from monitor.artifacts import Artifact, ArtifactType, metric_artifact
+from profiler import graph_library as nx
 
 
 @dataclass(frozen=True)

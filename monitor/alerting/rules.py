@@ -219,10 +219,11 @@ class RuleEngine:
         self, measured: Iterable[Metric], readings: list[Reading], now: float, unread: Collection[str] = ()
     ) -> list[Alert]:
         """Returns the alerts that began or ended. What was not measured is neither better nor worse."""
-        measured = set(measured)
+        measured, metrics = set(measured), {reading.metric for reading in readings}
         holding = {
             (alert := rule.alert(self._target, reading, now)).fingerprint: _Breach(rule, alert)
             for rule in self.rules
+            if rule.metric in metrics
             for reading in readings
             # Scaling only raises a threshold, so the size is read only once the lowest one is passed.
             if rule.holds(reading) and (not rule.grows_with or rule.sized_for(self._size()).holds(reading))

@@ -93,10 +93,8 @@ class StatementDeltas:
             every[owner] = StatementTotals.of_database(owner[0], ids[moved], deltas[moved][:, _COUNTS])
             is_light = ~np.isin(ids[moved], [int(key) for key in followed])
             top = moved[np.lexsort((-deltas[moved, _SECONDS], is_light))[: self._kept]]
-            for query_id, delta, past in zip(
-                ids[top].tolist(), deltas[top].tolist(), earlier[top].tolist(), strict=True
-            ):
-                delta = [round(part, 6) for part in delta]  # Subtraction leaves digits that only take room.
+            rounded = deltas[top].round(6)  # Subtraction leaves digits that only take room.
+            for query_id, delta, past in zip(ids[top].tolist(), rounded.tolist(), earlier[top].tolist(), strict=True):
                 counters = (*delta[:_BEFORE_PAST], _usual_cost(*past[:4]), *delta[_BEFORE_PAST:])
                 heaviest.append(StatementCounters._make((str(query_id), *owner, *counters)))
         heaviest.sort(key=lambda row: (row.key not in followed, -row.seconds))

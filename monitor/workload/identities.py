@@ -82,14 +82,16 @@ class SessionStatements:
     def __init__(
         self,
         sessions: Iterable[Session],
-        counted: Mapping[Artifact, str],
+        counted_now: Callable[[], Mapping[Artifact, str]],
         counted_earlier: Callable[[], Mapping[Artifact, str]] = dict,
     ) -> None:
-        """`counted` has the texts of pg_stat_statements, heaviest first. `counted_earlier` is called only if needed."""
+        """The two give the texts of pg_stat_statements, heaviest first. Each is called only if needed."""
         examples: dict[tuple[str, str | None], Session] = {}
         for session in sessions:
             examples.setdefault((session.query_key, session.database), session)
-        unnamed = [one for one in examples.values() if one.statement not in counted and not _has_useful_id(one)]
+        doubtful = [one for one in examples.values() if not _has_useful_id(one)]
+        counted = counted_now() if doubtful else {}
+        unnamed = [one for one in doubtful if one.statement not in counted]
         self._index = StatementIndex()
         self._names: dict[tuple[str, str | None], Artifact | None] = {}
         """None where several query ids fit, and each session's own text has to decide."""

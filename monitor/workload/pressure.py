@@ -218,7 +218,10 @@ class Pressure:
 
     def floods(self) -> list[Stall]:
         """For inserts and for deletes: the heaviest statement represents the others."""
-        found = []
+        found: list[Stall] = []
+        busy = sum(max(s.load, s.sessions) for s in self.workload)
+        if busy < MIN_HARMFUL_SESSIONS and self.engaged < CROWD:  # Then no statement's text needs reading.
+            return found
         for commands in (LOADS, ("DELETE",)):
             group = [s for s in self.workload if s.command in commands and (s.rows or not s.calls)]
             if sessions := self.crowds([statement for statement in group if not statement.is_wasteful]):
@@ -227,7 +230,7 @@ class Pressure:
 
     def loop_around(self, statement: StatementLoad) -> tuple[StatementLoad | None, float] | None:
         """If it is sent in a loop: the statement whose rows drive that, where one does, and the calls in a round."""
-        if statement.command not in ("SELECT", "UPDATE") or statement.is_slow or statement.calls < 5 * MIN_LOOP_LENGTH:
+        if statement.calls < 5 * MIN_LOOP_LENGTH or statement.command not in ("SELECT", "UPDATE") or statement.is_slow:
             return None
         sender = statement.artifact.database, statement.role
         companions = [other for other in self.workload if (other.artifact.database, other.role) == sender]

@@ -200,7 +200,7 @@ class StatementLoad:
     @property
     def uncounted_seconds(self) -> float:
         """What its sessions were seen to spend on a call beyond the counters, as in parsing and planning it."""
-        if not self.calls or self.latency >= LONG_SECONDS:
+        if not (self.calls and (self.waits or self.finished_durations)) or self.latency >= LONG_SECONDS:
             return 0
         is_sampled = self.waits["CPU"] >= MIN_CPU_SIGHTINGS
         seen = self.sessions * self.share_waiting("CPU") / self.rate if is_sampled else 0
@@ -214,6 +214,8 @@ class StatementLoad:
 
     @property
     def is_slow(self) -> bool:
+        if self.calls and self.latency < WASTEFUL_SECONDS and self.blocks < HEAVY_BLOCKS and not self.running_ages:
+            return False  # Most are, and the rest of this is asked of each of them every few seconds.
         working = max([self.latency, *(age for age in self.running_ages if age >= LONG_SECONDS)]) * self.working_share
         if not self.calls:
             return working >= UNCOUNTED_SLOW_SECONDS
@@ -305,8 +307,8 @@ def workload_of(history: History, samples: Sequence[SessionSample], since: float
         if artifact.name != session.query_key:
             aliases[artifact].add(session.statement)
 
-    texts = history.texts({artifact.name for artifact in {*deltas, *sightings}})
-    loads = [StatementLoad(artifact, aliases=aliases[artifact]) for artifact in {*deltas, *sightings}]
+    loads = [StatementLoad(artifact, aliases=aliases[artifact]) for artifact in deltas.keys() | sightings.keys()]
+    texts, spans = history.texts({one.artifact.name for one in loads}), [counted.seconds for counted in slices]
     logins = {(group.role, group.database) for sample in samples for group in sample.connections}
     for statement in loads:
         counts, seen = _since_it_slowed(deltas[statement.artifact]), sightings[statement.artifact]
@@ -320,7 +322,6 @@ def workload_of(history: History, samples: Sequence[SessionSample], since: float
             first = _onset([sample.seconds for sample in samples], seen[0][0])
             statement.load = statement.sessions = len(statement.running_ages) / (len(samples) - first)
         if counts:
-            spans = [counted.seconds for counted in slices]
             statement.seconds, statement.past = sum(spans[_onset(spans, counts[0][0]) :]), counts[0][1].past
             if not seen or max([statement.latency, *statement.running_ages]) < LONG_SECONDS:
                 statement.load = statement.counted_seconds / statement.seconds
@@ -354,7 +355,7 @@ def identify_statements(
             one for _, one in history.read(STATEMENTS, since - EARLIER_SECONDS, since, at_most=EARLIER_SLICES)
         )
 
-    return SessionStatements(sessions, texts_of(slices), earlier)
+    return SessionStatements(sessions, lambda: texts_of(slices), earlier)
 
 
 def counted_seconds(slices: Iterable[StatementSlice]) -> dict[Artifact, float]:
@@ -368,8 +369,8 @@ def counted_seconds(slices: Iterable[StatementSlice]) -> dict[Artifact, float]:
 def _since_it_slowed(deltas: list[tuple[int, StatementCounters]]) -> list[tuple[int, StatementCounters]]:
     """Thousands of fast calls before a fault would hide the slow ones after it in the mean."""
     timed = [(place, delta) for place, delta in deltas if delta.calls and delta.seconds]
-    if not timed:
-        return deltas
+    if not timed[1:]:
+        return timed or deltas
     latencies = [delta.seconds / delta.calls for _, delta in timed]
     typical = statistics.fmean(latencies, weights=[delta.seconds for _, delta in timed])
     first = next(place for place, latency in enumerate(latencies) if latency * SLOWDOWN >= typical)

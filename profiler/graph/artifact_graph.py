@@ -3,10 +3,9 @@
 from collections.abc import Collection, Iterable, Iterator
 from enum import StrEnum
 
-import networkx as nx
-
 from monitor.artifacts import Artifact
 from monitor.signals import Signal
+from profiler import graph_library as nx
 
 
 class Edge(StrEnum):

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-import networkx as nx
-
 from monitor.sql.tokens import split_at, tokens_of
+from profiler import graph_library as nx
 from profiler.plans.conditions import aliases_in, conjuncts, is_equality
 from profiler.plans.explain import PlanNode
 from profiler.plans.measured import MeasuredPlan, loops, rows_kept, rows_read

@@ -3,8 +3,6 @@
 import hashlib
 from contextlib import suppress
 
-import networkx as nx
-
 from diagnosis.exhibits import Exhibit
 from diagnosis.fixes.actions.repairs import DataRepair, making_private
 from diagnosis.fixes.fix import Fix
@@ -12,6 +10,7 @@ from diagnosis.wrong_data.patches import FULL_REFRESH, build_command
 from diagnosis.wrong_data.trials import Trial
 from monitor.data.dbt.artifacts import Node
 from monitor.errors import CannotSee
+from profiler import graph_library as nx
 from profiler.data.case import Pipeline
 from profiler.data.corrections.rebuilding import compare
 from profiler.data.corrections.side_effects import publication_of_new_tables

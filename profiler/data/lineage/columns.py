@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-import networkx as nx
 from sqlglot import exp
 
 from monitor.artifacts import Artifact
@@ -15,6 +14,7 @@ from monitor.data.dbt.project import artifact_of
 from monitor.data.reader import DataReader
 from monitor.errors import BlindSpot, CannotSee
 from monitor.sql.tokens import without_comments
+from profiler import graph_library as nx
 from profiler.data.lineage.datasets import Dataset, Listed, list_relations, quoted, read_dataset, views_reading
 from profiler.data.lineage.loads import RecordedLoad, Verb, Write, read_loads, writes_in
 from profiler.data.lineage.parsing import ParsedQuery, Ref
@@ -101,7 +101,7 @@ class Upstream:
     """All that some columns depend on. Arrows lead upstream, between pairs of a relation and a column or ROWS."""
 
     roots: list[Ref]
-    graph: "nx.DiGraph[Ref]" = field(default_factory=nx.DiGraph)
+    graph: "nx.DiGraph[Ref]" = field(default_factory=lambda: nx.DiGraph())
     values: set[Ref] = field(default_factory=set)
     """The columns whose values reach the roots, as opposed to those that only filter, join or group."""
 

@@ -3,10 +3,9 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
-import networkx as nx
-
 from monitor.artifacts import ArtifactType
 from monitor.errors import CannotSee, NotFound, QueryFailed
+from profiler import graph_library as nx
 from profiler.data.lineage.columns import ROWS, Lineage
 from profiler.data.lineage.parsing import Ref
 

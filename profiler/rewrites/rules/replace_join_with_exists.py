@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-import networkx as nx
-
+from profiler import graph_library as nx
 from profiler.rewrites.blocks import Block, Source
 from profiler.rewrites.keys import determined, known
 from profiler.rewrites.spans import Span, all_of

@@ -1,5 +1,6 @@
 import signal
 import subprocess
+import sys
 import time
 from datetime import UTC, datetime, timedelta
 
@@ -160,3 +161,9 @@ def test_it_keeps_two_connections_and_lets_other_databases_be_dropped(db, new_da
     db.run(f"DROP DATABASE {other.name}", role="postgres")
 
     assert service.http("/readyz")[0] == 200
+
+
+def test_the_service_starts_without_the_libraries_that_only_a_diagnosis_needs():
+    code = "import sys, daemon.service.supervisor; print(*sorted({'networkx', 'openai'} & set(sys.modules)))"
+
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []
