@@ -31,6 +31,6 @@ def standby_has_the_wrong_replication_password(stage: Stage) -> Play:
     stage.admin(f"SELECT pg_terminate_backend(pid) {sender_of(name)}")
     yield Truth(
         holds=lambda: is_stale(stage, standby),
-        objects=(f"role:{role}", "setting:primary_conninfo"),
+        objects=(f"role:{role}", "setting:primary_conninfo", f"standby:{name}"),
         remedy=lambda: log_in_with(renewed),
     )
