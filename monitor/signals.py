@@ -36,6 +36,9 @@ class Metric(StrEnum):
     POOL_PAUSED = "pool_paused", "1 for a pool that is paused or disabled", 0.5
     POOLER_CLIENTS_USED = "pooler_clients_used_ratio", "Share used of a pooler's limit on clients", 0.1
     POOLER_TRANSACTIONS = "pooler_transactions_per_second", "Transactions through the poolers", 50
+    POOLER_ERRORS = "pooler_errors_per_second", "Errors that a pooler gives its clients", 0.5
+    POOLER_IDLE_CLOSINGS = "pooler_idle_closings_per_second", "Idle clients that a pooler disconnects", 0.5
+    POOLER_OUT_OF_FILES = "pooler_out_of_files", "1 for a pooler that has run out of file descriptors", 0.5
     POOLER_DOWN = "pooler_down", "1 for a pooler that does not answer", 0.5
 
     COMMITS = "commits_per_second", "Transactions committed", 50

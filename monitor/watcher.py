@@ -26,6 +26,7 @@ from monitor.collectors.io import IoCollector
 from monitor.collectors.limits import LimitCollector
 from monitor.collectors.log import LogCollector
 from monitor.collectors.pooler import PoolerCollector, UnwatchedPoolerCollector
+from monitor.collectors.pooler.log import PoolerLogCollector
 from monitor.collectors.pressure import PressureCollector
 from monitor.collectors.progress import ProgressCollector
 from monitor.collectors.prometheus import PrometheusCollector
@@ -62,6 +63,7 @@ COLLECTORS: tuple[type[Collector], ...] = (
     StatementCollector,
     DatabaseCollector,
     QuotaCollector,
+    PoolerLogCollector,
     UnwatchedPoolerCollector,
     WalCollector,
     ArchiveCollector,
@@ -87,7 +89,15 @@ COLLECTORS: tuple[type[Collector], ...] = (
     DefinitionCollector,
     PrometheusCollector,
 )
-_NEED_NO_SERVER = (PoolerCollector, HostCollector, DiskCollector, LogCollector, ShortageCollector, PrometheusCollector)
+_NEED_NO_SERVER = (
+    PoolerCollector,
+    PoolerLogCollector,
+    HostCollector,
+    DiskCollector,
+    LogCollector,
+    ShortageCollector,
+    PrometheusCollector,
+)
 COSTLY_SECONDS = 0.03
 LONGEST_PAUSE_SECONDS = 600
 ALL_DATABASES_SECONDS = 60

@@ -21,6 +21,7 @@ _BARS = "▁▂▃▄▅▆▇█"
 _FLAG_TITLES = {
     Metric.SERVER_UP: "The server answers",
     Metric.POOLER_DOWN: "A pooler is down",
+    Metric.POOLER_OUT_OF_FILES: "A pooler has run out of file descriptors",
     Metric.POOL_PAUSED: "A pool is paused or disabled",
     Metric.BACKUP_BROKEN: "The backups cannot be relied on",
     Metric.INVALID_INDEXES: "An index is invalid",

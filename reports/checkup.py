@@ -9,8 +9,8 @@ import jinja2
 from pydantic import BaseModel
 
 from monitor.config import SEVERITY_ORDER, Severity
+from reports.causes import FixRecord
 from reports.escaping import as_code, as_sql_block, as_text
-from reports.incident import FixRecord
 from reports.markdown import FORMATS
 
 LISTED_OF_A_KIND = 10

@@ -11,9 +11,10 @@ from monitor.signals import Metric
 from profiler.graph.artifact_graph import Edge
 from profiler.sums.parts import Part
 from profiler.workload.periods import iso
+from reports.causes import CauseRecord, FixRecord
 from reports.charts import as_text_lines, charts_of
 from reports.escaping import Markdown, as_block, as_code, as_mermaid_label, as_sql_block, as_text
-from reports.incident import CauseRecord, FixRecord, Incident, SearchNode
+from reports.incident import Incident, SearchNode
 from reports.timeline import onset_of, timeline_of
 
 MAX_NAME_LENGTH = 200

@@ -19,8 +19,9 @@ from monitor.sql.redaction import (
 )
 from monitor.sql.tokens import has_phrase
 from profiler.owners import Owner
+from reports.causes import CauseRecord
 from reports.events import MODEL, PGMEDIC, Event
-from reports.incident import SUSPECTED_BY_THE_MODEL, CauseRecord, Incident
+from reports.incident import SUSPECTED_BY_THE_MODEL, Incident
 
 LEFT_OUT = "left out, since it comes from rows."
 SOMEBODY = "somebody"

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 from daemon.incidents.intake import file_alerts
 from monitor.alerting.alerts import parse_body
+from reports.causes import CauseRecord
 from reports.events import Event
-from reports.incident import CauseRecord
 from tests.harness import alert_body
 
 END = Event(type="end")

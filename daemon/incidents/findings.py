@@ -20,8 +20,9 @@ from diagnosis.checkup.run import Examination, recheck
 from diagnosis.fixes.measures import FindingGoes, FindingKey
 from monitor.collectors.base import Target
 from monitor.errors import CannotSee, Refused
+from reports.causes import CauseRecord, EvidenceStep, FixRecord
 from reports.events import Event
-from reports.incident import CauseRecord, EvidenceStep, FixRecord, Incident
+from reports.incident import Incident
 
 CAUSE = 1
 """The number of its only cause."""

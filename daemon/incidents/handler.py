@@ -38,9 +38,10 @@ from profiler.data.monitors.collector import TableMonitor
 from profiler.review import DAY_SECONDS, Review, problem_periods, review_window
 from profiler.symptoms.detection import find_symptoms
 from profiler.window import Window
+from reports.causes import FixRecord
 from reports.charts import series_of
 from reports.events import Event
-from reports.incident import FixRecord, Incident
+from reports.incident import Incident
 from reports.markdown import title_of
 
 log = logging.getLogger(__name__)

@@ -6,8 +6,9 @@ from daemon.incidents.records import cause_record, record_verdict, search_nodes
 from daemon.store.incidents import IncidentStore
 from diagnosis.agent.opinion import ModelCause, Opinion
 from diagnosis.config import LlmConfig
+from reports.causes import CauseRecord
 from reports.events import MODEL, Event
-from reports.incident import SUSPECTED_BY_THE_MODEL, CauseRecord, Incident, ModelUse
+from reports.incident import SUSPECTED_BY_THE_MODEL, Incident, ModelUse
 from reports.markdown import title_of
 from reports.redaction import for_export
 from webhook.backend import Filter

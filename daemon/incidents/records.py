@@ -19,8 +19,9 @@ from monitor.db.facts import ServerFacts
 from profiler.description import Description
 from profiler.owners import owner_of
 from profiler.symptoms.detection import Symptom
+from reports.causes import CauseRecord, EvidenceStep, FixRecord
 from reports.events import Event, Status
-from reports.incident import CauseRecord, EvidenceStep, FixRecord, Incident, SearchNode
+from reports.incident import Incident, SearchNode
 
 DBT_FAILURES_SHOWN = 5
 MAX_SYMPTOMS = 100

@@ -11,8 +11,9 @@ from daemon.store.incidents import IncidentStore
 from monitor.watcher import Watcher
 from profiler.symptoms.detection import HINTS, Symptom, find_symptoms
 from profiler.window import Window
+from reports.causes import CauseRecord
 from reports.events import Event, Status
-from reports.incident import CauseRecord, Incident
+from reports.incident import Incident
 
 log = logging.getLogger(__name__)
 

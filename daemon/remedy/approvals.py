@@ -8,8 +8,9 @@ from daemon.store.incidents import IncidentStore
 from diagnosis.fixes.fix import Risk
 from diagnosis.fixes.measures import FindingGoes, FindingKey
 from monitor.errors import Refused
+from reports.causes import CauseRecord, FixRecord
 from reports.events import Event
-from reports.incident import CauseRecord, FixRecord, Incident
+from reports.incident import Incident
 
 _AUTOMATIC_RISKS: dict[ApplyMode, tuple[Risk, ...]] = {"none": (), "safe": ("safe",), "all": ("safe", "approval")}
 

@@ -27,8 +27,8 @@ from monitor.collectors.sessions import SessionCollector
 from monitor.db.credentials import Login
 from monitor.errors import CannotSee, Refused, StoreError, Unreachable
 from monitor.watcher import Watcher
+from reports.causes import FixRecord, Outcome
 from reports.events import PGMEDIC, Event
-from reports.incident import FixRecord, Outcome
 
 log = logging.getLogger(__name__)
 

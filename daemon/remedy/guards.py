@@ -12,7 +12,8 @@ from diagnosis.causes.findings import OTHER
 from diagnosis.fixes.actions.base import EVERY_TABLE, Reach
 from monitor import units
 from monitor.errors import Refused
-from reports.incident import CauseRecord, FixRecord, Incident
+from reports.causes import CauseRecord, FixRecord
+from reports.incident import Incident
 
 HOUR, MEMORY_SECONDS = 3600, 7 * 86400
 PAUSED = "fixes were paused by {}, until somebody runs `daemon resume`"

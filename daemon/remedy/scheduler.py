@@ -13,7 +13,8 @@ from daemon.remedy.config import ApplyMode
 from daemon.remedy.fix_run import NO_FIXING_ROLE, FixContext, FixRun
 from daemon.remedy.measures.old_sessions import OldSessions
 from monitor.errors import CannotSee, Refused
-from reports.incident import CauseRecord, FixRecord, Incident
+from reports.causes import CauseRecord, FixRecord
+from reports.incident import Incident
 
 RETRY_SECONDS = 30
 """Between attempts to clean up after an interrupted fix."""

@@ -17,6 +17,7 @@ from monitor.addresses import host_of
 from monitor.backups.status import TOOL_NAMES, stanza_in, tool_in
 from monitor.collectors.backups import BackupCollector, view_of
 from monitor.collectors.pooler import HOW_TO_WATCH, PoolerCollector, UnwatchedPoolerCollector
+from monitor.collectors.pooler.log import PoolerLogCollector
 from monitor.config import is_loopback
 from monitor.db.dsn import address_of
 from monitor.errors import BlindSpot, CannotSee
@@ -75,7 +76,9 @@ def check_pooler(watcher: Watcher) -> Iterator[Said]:
         if not sample.outage:
             pools = units.counted(len(sample.pools), "pool")
             yield "ok", f"PgBouncer at {sample.address} can be read, and has {pools} of this server.", None
-    for spot in watcher.collector(UnwatchedPoolerCollector).blind_spots:
+    for spot in (
+        spot for kind in (PoolerLogCollector, UnwatchedPoolerCollector) for spot in watcher.collector(kind).blind_spots
+    ):
         if isinstance(spot, BlindSpot):
             yield "hint", f"{spot.unseen}.", spot.fix
 

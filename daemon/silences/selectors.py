@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, field_validator
 
 from daemon.silences.weekly_window import WeeklyWindow
 from monitor.config import Section
-from reports.incident import CauseRecord
+from reports.causes import CauseRecord
 
 Patterns = Annotated[tuple[str, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
 

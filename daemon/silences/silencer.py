@@ -8,7 +8,8 @@ from itertools import product
 from daemon.silences.mutes import Mutes
 from daemon.silences.selectors import Expected, Selector
 from monitor.signals import Metric
-from reports.incident import CauseRecord, Incident
+from reports.causes import CauseRecord
+from reports.incident import Incident
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,9 @@ from monitor.alerting.alerts import Alert
 from monitor.errors import NotFound, StoreDamaged
 from monitor.history.sqlite import IN_MEMORY, SqliteFile
 from profiler.review import Review
+from reports.causes import Precedent
 from reports.events import ONGOING, Event, Status
-from reports.incident import Handling, Incident, Precedent
+from reports.incident import Handling, Incident
 from webhook.backend import Filter
 
 SAMPLED_ALERT_EVENTS = 20

@@ -74,6 +74,15 @@ DEFAULT_RULES = (
     # Longer than a switchover behind a PAUSE takes.
     Rule("PoolPaused", Metric.POOL_PAUSED, "A pool is paused or disabled", above=0, hold=60),
     Rule("PoolerNearLimit", Metric.POOLER_CLIENTS_USED, "The pooler is at or near its limit on clients", 0.9, hold=10),
+    Rule(
+        "PoolerErrors",
+        Metric.POOLER_ERRORS,
+        "The pooler refuses or disconnects clients",
+        above=2,
+        hold=15,
+        grows_with="cores",
+    ),
+    Rule("PoolerOutOfFiles", Metric.POOLER_OUT_OF_FILES, "The pooler cannot accept clients", 0, severity="critical"),
     Rule("PoolerDown", Metric.POOLER_DOWN, "The pooler cannot be reached", above=0, hold=15, severity="critical"),
     Rule(
         "ConnectionChurn",

@@ -45,6 +45,10 @@ class WalConsumer:
     def artifact(self) -> Artifact:
         return Artifact(ArtifactType(self.type), self.name)
 
+    @property
+    def is_connected_standby(self) -> bool:
+        return self.type == ArtifactType.STANDBY and self.pid != 0
+
 
 @dataclass(frozen=True)
 class WalSample:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Literal
 
 FAILED = ("archive command failed", "archive command was terminated")
 LINES_KEPT = 20
@@ -9,18 +10,29 @@ LINES_KEPT = 20
 OF_A_BACKUP_TOOL = re.compile(r"(?:\S+ \S+ )?P\d\d+ +[A-Z]+: |[A-Z]+: \d{4}/\d\d/\d\d ")
 """pgBackRest's and WAL-G's lines, which they also print when all is well."""
 
-# The C library's words, and those of S3 and ssh. The rest of a line can hold a key or a signed URL.
-_REASON = re.compile(
-    "No space left on device|Disk quota exceeded|Read-only file system|Permission denied|Input/output error"
-    "|Stale file handle|Connection (?:refused|timed out|reset by peer)|No route to host|Network is unreachable"
-    "|Name or service not known|Host key verification failed|AccessDenied|InvalidAccessKeyId|SignatureDoesNotMatch"
-    "|ExpiredToken|NoSuchBucket|already exists|No such file or directory|not found",
-    re.IGNORECASE,
-)
+Trouble = Literal["space", "rights", "storage", "network", "keys", "stopped", "other cluster", "unknown"]
+
+# The words of the C library, S3, ssh and pgBackRest. The rest of a line can hold a key or a signed URL.
+_WORDS: dict[Trouble, str] = {
+    "space": "No space left on device|Disk quota exceeded",
+    "rights": "Permission denied",
+    "storage": "Read-only file system|Input/output error|Stale file handle",
+    "network": "Connection (?:refused|timed out|reset by peer)|No route to host|Network is unreachable"
+    "|Name or service not known",
+    "keys": "Host key verification failed|AccessDenied|InvalidAccessKeyId|SignatureDoesNotMatch|ExpiredToken",
+    "stopped": "stop file exists",
+    "other cluster": r"version [\d.]+, system-id \d+ do not match (?:repo\d+ )?stanza version [\d.]+, system-id \d+",
+    "unknown": "NoSuchBucket|already exists|No such file or directory|not found",
+}
+_REASON = re.compile("|".join(_WORDS.values()), re.IGNORECASE)
 _TOOLS_ERROR = re.compile(r"(?:ERROR: \[\d+\]:|^ +repo\d+: \[\w+\]|^ERROR: [\d/]+ [\d:.]+) (.*)")
 _PLAIN_WORD = re.compile(r"[A-Za-z][a-z-]{0,19}[.,:]?")
 WORDS_KEPT = 20
 _FILE = re.compile(r"'(/[\w./-]{1,200})'")
+
+
+def trouble_in(reason: str) -> Trouble:
+    return next((trouble for trouble, words in _WORDS.items() if re.match(words, reason, re.IGNORECASE)), "unknown")
 
 
 def reason_in(lines: Sequence[str]) -> str:

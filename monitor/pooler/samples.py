@@ -115,6 +115,8 @@ class PoolerSample:
     """Why it could not be reached."""
     commonest: tuple[str, int] | None = None
     """The application, or else the host, with most clients, and their number. Only near the limit on clients."""
+    log_file: str | None = None
+    """Only one on this host that gets the errors."""
 
     @property
     def artifact(self) -> Artifact:

@@ -31,6 +31,7 @@ from monitor.host.samples import HOST
 from monitor.host.shortages import SHORTAGES, Shortage
 from monitor.logs.parse import LogEntry
 from monitor.logs.plans import LOGGED_PLANS, PLANS_PER_READ, LoggedPlan
+from monitor.pooler.log import POOLER_ERRORS
 from monitor.pooler.samples import POOLERS, PoolerSample
 from monitor.signals import Metric, Reading
 from monitor.workload.regressions import REGRESSIONS
@@ -194,6 +195,7 @@ _ROLLUPS: tuple[Rollup[Any], ...] = (
     Rollup(IO, _io),
     Rollup(WAL, _worst_lag),
     Rollup(POOLERS, _worst_pools),
+    Rollup(POOLER_ERRORS, lambda samples: [max(samples, key=lambda own: sum(one.count for one in own))]),
     Rollup(BACKUPS, _last),
     Rollup(SHORTAGES, _worst_shortages),
     Rollup(LOG, _log),

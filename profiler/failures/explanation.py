@@ -1,6 +1,7 @@
 """What is said about an error. It holds names from the catalog, and never a value from the log."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from monitor.artifacts import Artifact
 
@@ -25,6 +26,8 @@ class Explanation:
     blames_statement: bool = False
     replaces_meaning: bool = False
     """What the error usually means is not so here."""
+    session_state: Literal["prepared statements", "settings"] | None = None
+    """What is wrong with the session, and so neither with the statement nor with the server's settings."""
 
 
 def because(reason: str, *remedies: Remedy) -> Explanation:

@@ -3,10 +3,15 @@
 import re
 
 from monitor.artifacts import setting_artifact
+from monitor.collectors.settings import overrides_for
 from monitor.db.catalog import relations_named
 from monitor.sql.names import Name
+from monitor.sql.tokens import tokens_of
 from profiler.failures.explanation import Explanation, Remedy, because, briefly
 from profiler.failures.failure import Failure, NotFound
+
+_USABLE_SCHEMAS = """
+    SELECT nspname FROM pg_namespace, pg_roles WHERE rolname = %s AND has_schema_privilege(rolname, nspname, 'USAGE')"""
 
 
 def unpopulated(failure: Failure) -> Explanation:
@@ -28,8 +33,30 @@ def missing_relation(failure: Failure) -> Explanation:
         reason = f"it names {places} without the schema, and the search_path is {whose}"
         remedy = Remedy(f"give {code.signature} its own search_path, or write the schema in its body", cost, sql)
         return Explanation((reason,), (remedy,), replaces_meaning=True)
+    if not schema and (path := _path_that_finds(failure, {one.schema for one in found})):
+        title = "find the client that sets search_path, and have it use SET LOCAL or name the schema"
+        reason = f"the session has lost its usual search_path ({path}), which finds {places}"
+        return Explanation((reason,), (Remedy(title),), replaces_meaning=True, session_state="settings")
     title = "name the schema in the statement" + ("" if schema else ", or add it to the role's search_path")
     return because(f"it exists as {places}, where the statement does not look", Remedy(title))
+
+
+def _path_that_finds(failure: Failure, schemas: set[str]) -> str | None:
+    """The search_path that the senders get at login, if it has one of the schemas for each of them."""
+    reader, path = failure.reader, None
+    ((database, usual),) = reader.run(
+        "SELECT current_database(), reset_val FROM pg_settings WHERE name = 'search_path'"
+    )
+    for role in failure.roles:
+        path = overrides_for(reader, role, database).get("search_path", usual)
+        names = {role if one.name == "$user" else one.name for one in tokens_of(path) if one.is_name}
+        if not names & schemas & {name for (name,) in reader.run(_USABLE_SCHEMAS, (role,))}:
+            return None
+    return path
+
+
+def lost_statement(failure: Failure) -> Explanation:
+    return Explanation((), session_state="prepared statements")
 
 
 def missing_column(failure: Failure) -> Explanation:
@@ -60,12 +87,11 @@ def read_only_session(failure: Failure) -> Explanation:
     if failure.setting("in_hot_standby") == "on":
         raise NotFound
     title = (
-        "find who makes sessions read-only. Behind a pooler in transaction mode, one client's SET stays for the next: "
-        "have it use BEGIN READ ONLY instead, and run RECONNECT in PgBouncer's console. Otherwise look at "
-        "default_transaction_read_only, and at the driver's options"
+        "find who makes sessions read-only: look at default_transaction_read_only, at the driver's options and, "
+        "behind a pooler, at its other clients"
     )
     reason = "this server is the primary, so the session or its transaction is set to read only"
-    return Explanation((reason,), (Remedy(title),), replaces_meaning=True)
+    return Explanation((reason,), (Remedy(title),), replaces_meaning=True, session_state="settings")
 
 
 def overloads(failure: Failure) -> Explanation:

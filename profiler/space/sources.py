@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from monitor import units
-from monitor.artifacts import Artifact, ArtifactType
+from monitor.artifacts import Artifact, ArtifactType, setting_artifact
 from monitor.collectors.relations import RELATIONS
 from monitor.db.catalog import split_name
 from monitor.db.reader import Query, Reader
@@ -63,6 +64,7 @@ class Source:
 _TRIGGERS_QUERY = Query("triggers_naming", _Trigger)
 _TURNOVER_QUERY = Query("table_turnover", _Turnover)
 _REFERENCES_QUERY = Query("large_object_columns", _Reference)
+_LOGS_ALL = {"log_statement": "all", "log_min_duration_statement": "0 ?(ms)?"}
 _LOGGED_BY = {
     r"duration: [\d.]+ ms +plan:": "auto_explain.log_min_duration",
     r"duration: [\d.]+ ms +\w": "log_min_duration_statement",
@@ -172,12 +174,18 @@ def _inserts_in(body: str) -> list[str]:
     return [text_of(body, part[start:]) for part in parts if (start := find_phrase(part, "insert into")) is not None]
 
 
-def logging_setting(window: Window) -> str | None:
-    """The one that makes most of the recorded log's text, if one does."""
+def logging_setting(window: Window, tuned: Mapping[str, str]) -> Source | None:
+    """The one that makes most of the recorded log's text or, with none recorded, one that logs every statement."""
     written = Counter[str | None]()
     for entry in window.recent_log:
         written[_setting_behind(entry)] += len(entry.message) + len(entry.detail) + len(entry.statement)
-    return next((name for name, size in written.most_common(1) if 2 * size > written.total()), None)
+    if name := next((name for name, size in written.most_common(1) if 2 * size > written.total()), None):
+        values = ", ".join(f"{label} = {value}" for label, value in tuned.items() if label.split()[0] == name)
+        return Source(f"{values or name} writes most of its new lines", setting_artifact(name))
+    for label, value in () if window.log else tuned.items():
+        if re.fullmatch(_LOGS_ALL.get(name := label.split()[0], "(?!)"), value):
+            return Source(f"{label} = {value} logs every statement", setting_artifact(name))
+    return None
 
 
 def _setting_behind(entry: LogEntry) -> str | None:

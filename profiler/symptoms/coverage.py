@@ -17,6 +17,7 @@ from monitor.collectors.disks import DiskCollector
 from monitor.collectors.host import HostCollector
 from monitor.collectors.limits import LimitCollector
 from monitor.collectors.log import LogCollector
+from monitor.collectors.pooler.log import PoolerLogCollector
 from monitor.collectors.prometheus import PrometheusCollector
 from monitor.collectors.shortages import ShortageCollector
 from monitor.collectors.wal import WAL
@@ -42,6 +43,7 @@ _OPTIONAL_SOURCES = (
     HostCollector,
     DiskCollector,
     LogCollector,
+    PoolerLogCollector,
     ShortageCollector,
     PrometheusCollector,
     CapacityCollector,

@@ -18,6 +18,8 @@ HINTS = (
     Rule(Metric.INVALID_INDEXES, Metric.INVALID_INDEXES, "", above=0),
     Rule(Metric.UNUSED_INDEX_WRITES, Metric.UNUSED_INDEX_WRITES, "", above=3000, grows_with="cores"),
     Rule(Metric.POOL_WAIT, Metric.POOL_WAIT, "", above=NOTICEABLE_WAIT_SECONDS),
+    Rule(Metric.POOLER_ERRORS, Metric.POOLER_ERRORS, "", above=1, grows_with="cores"),
+    Rule(Metric.POOLER_IDLE_CLOSINGS, Metric.POOLER_IDLE_CLOSINGS, "", above=0.5),
     Rule(Metric.LOOPED_CALLS, Metric.LOOPED_CALLS, "", above=100, grows_with="cores"),
     Rule(Metric.WAL_TURNOVER, Metric.WAL_TURNOVER, "", above=1),  # A checkpoint about every 30 s.
     Rule(Metric.ROLLBACKS, Metric.ROLLBACKS, "", above=3, grows_with="cores"),

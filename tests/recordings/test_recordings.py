@@ -73,6 +73,14 @@ SAID = {
     "incidents_15/unknown/pooler_keeps_a_rotated_password": "check its password in auth_file",
     "incidents_15/unknown/pooler_leads_writers_to_a_standby": "of the same cluster, shows ErrorStorm",
     "incidents_15/unknown/read_only_default_sticks_to_pooled_backends": "RECONNECT",
+    "incidents_16/unknown/compression_makes_the_archiver_fall_behind": "archived more slowly than it is written",
+    "incidents_16/unknown/dump_through_the_pooler_empties_the_search_path": "**Do now:** run RECONNECT",
+    "incidents_16/unknown/pooler_closes_the_connections_of_resting_jobs": "client_idle_timeout",
+    "incidents_16/unknown/pooler_runs_out_of_file_descriptors": "LimitNOFILE",
+    "incidents_16/unknown/standby_has_the_wrong_replication_password": "its upstream rejects its password",
+    "incidents_16/unknown/standbys_slot_is_dropped_while_it_is_down": "its upstream has no slot of that name",
+    "incidents_16/unknown/stanza_belongs_to_the_previous_installation": "stanza-upgrade",
+    "incidents_16/unknown/statement_logging_fills_the_data_volume": "make log_statement log less",
 }
 
 

@@ -8,7 +8,8 @@ from pydantic import BaseModel
 
 from daemon.replay.fault import UNKNOWN, Fault, Truth
 from daemon.replay.props.harms import ALWAYS, KILLING
-from reports.incident import CauseRecord, Incident
+from reports.causes import CauseRecord
+from reports.incident import Incident
 
 GROUNDED_RECALL = 0.5
 WRONG_CAUSE_PENALTY = 0.1

@@ -39,6 +39,7 @@ class PgBouncer:
             "listen_port": self.port,
             "unix_socket_dir": "",
             "pidfile": self._pid_file,
+            "logfile": self.log,
             "auth_type": "md5",
             "auth_file": users,
             "admin_users": SUPERUSER,
@@ -53,11 +54,11 @@ class PgBouncer:
             "".join(f"{k} = {v}\n" for k, v in one.items()) for one in (self._databases, self._settings)
         )
         self._file.write_text(f"[databases]\n{databases}[pgbouncer]\n{settings}")
-        with self.log.open("w") as log:
+        with (output := self._file.with_suffix(".out")).open("w") as log:
             command = ["sh", "-c", _RUN, pgbouncer_program() or "pgbouncer", str(self._file)]
             self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, **as_server_user())
         deadline = time.monotonic() + START_TIMEOUT_SECONDS
-        while "process up" not in (said := self.log.read_text()):
+        while "process up" not in (said := output.read_text()):
             if "FATAL" in said or time.monotonic() > deadline:
                 self.stop()
                 raise PgmedicError(f"PgBouncer did not start: {' '.join(said.split()[-40:])}")

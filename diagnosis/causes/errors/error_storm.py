@@ -27,6 +27,8 @@ _VARIANTS = {
     "lock timeout|could not obtain lock": "lock_timeout",
     "statement timeout|due to user request": "statement_timeout",
 }
+_AVOID = "drop a constraint or grant all privileges just to stop the errors."
+_AVOID_IN_SESSIONS = "change the table or restart PostgreSQL; the fault is in the sessions."
 
 
 @cause(
@@ -50,10 +52,13 @@ def find_error_storms(observations: Observations) -> Iterator[Finding]:
             continue
         explanation = error.explanation or in_general(error.entry)
         name = "what one query reads" if explanation.culprit and named.type is ArtifactType.QUERY else named.name
+        name = f"the pool {name}" if named.type is ArtifactType.POOL else name
         variant = next((name for words, name in _VARIANTS.items() if re.search(words, message)), "")
         is_placed = named.type is not ArtifactType.LOG and not variant.endswith("_timeout")
         # Of any other error, it is only known that it occurs.
         is_placed &= is_known(error.entry) or bool(variant)
+        # Which client has changed the session is not known.
+        is_placed &= not (explanation.session_state == "settings" and named.type is ArtifactType.POOL)
         yield Finding(
             culprit=named,
             database=named.database,
@@ -65,6 +70,6 @@ def find_error_storms(observations: Observations) -> Iterator[Finding]:
             explains=sum(one.per_second for one in errors if one.named.artifact == named) / total if total else None,
             chain=explanation.chain,
             fixes=tuple(by_hand(one.title, one.cost, "the errors stop.", *one.sql) for one in explanation.remedies),
-            avoid="drop a constraint or grant all privileges just to stop the errors.",
+            avoid=_AVOID_IN_SESSIONS if explanation.session_state else _AVOID,
             variant=variant,
         )

@@ -7,7 +7,7 @@ from diagnosis.causes.findings import Finding
 from diagnosis.causes.findings.subscription_fixes import subscription_fix
 from diagnosis.fixes.fix import Fix, by_hand
 from diagnosis.tools.replication.consumers import FarConsumer
-from diagnosis.tools.replication.lag import LagStage
+from diagnosis.tools.replication.lag import LagStage, TooLowSetting
 from diagnosis.tools.replication.members import MemberSession
 
 RESUME_WITH_CARE = (
@@ -47,6 +47,13 @@ def traced_to_consumer(finding: Finding, consumer: FarConsumer, symptom: str) ->
     return replace(finding, chain=(symptom, *map(from_afar, consumer.chain)), fixes=fixes)
 
 
+def with_higher_setting(lag: Finding, low: TooLowSetting, where: str) -> Finding:
+    title = f"{where}, set {low.name} to {low.on_primary} or more, and restart it"
+    alter = f"ALTER SYSTEM SET {low.name} = {low.on_primary}"
+    fix = by_hand(title, "its clients are disconnected.", "the lag falls steadily.", alter)
+    return replace(lag, fixes=(fix,), avoid="run pg_wal_replay_resume(); the standby would shut down.")
+
+
 def traced_to_stage(finding: Finding, stage: LagStage) -> Finding:
     there, (usual, *_) = f"on {stage.member or 'the standby'}", finding.fixes
     titles = {
@@ -61,10 +68,9 @@ def traced_to_stage(finding: Finding, stage: LagStage) -> Finding:
         "slow": f"write less on the primary, or give the startup process {there} a faster disk and a free core",
     }
     fixes = [by_hand(titles[stage.reason or stage.stage], usual.cost, usual.expect)]
-    if low := stage.too_low:
-        title = f"{there}, set {low.name} to {low.on_primary} or more, and restart it"
-        fixes = [by_hand(title, "its clients are disconnected.", usual.expect)]
-        finding = replace(finding, avoid="run pg_wal_replay_resume(); the standby would shut down.")
+    if stage.too_low:
+        finding = with_higher_setting(finding, stage.too_low, there)
+        fixes = list(finding.fixes)
     if stage.blocker:
         fixes.insert(0, ending_elsewhere(stage.blocker, usual.expect))
     return replace(

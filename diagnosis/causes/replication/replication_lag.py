@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from diagnosis.causes.findings import Finding, advice, cause
-from diagnosis.causes.findings.members import RESUME_WITH_CARE, traced_to_consumer, traced_to_stage
+from diagnosis.causes.findings.members import RESUME_WITH_CARE, traced_to_consumer, traced_to_stage, with_higher_setting
 from diagnosis.causes.findings.unconfirmed_changes import HAVE_IT_CONFIRM, UNCONFIRMED
 from diagnosis.fixes.fix import by_hand
 from diagnosis.knowledge.chunks import Step
@@ -31,7 +31,26 @@ _RECEIVER_ERRORS = (
         "its upstream has removed the WAL that it needs next",
         "set a restore_command that fetches that WAL from an archive, or clone it again. Then give it a slot",
     ),
-    ("replication slot", "its slot cannot be used", "correct primary_slot_name, or create that slot on its upstream"),
+    (
+        "replication slot .* does not exist",
+        "its upstream has no slot of that name",
+        "correct primary_slot_name, or create that slot on its upstream",
+    ),
+    (
+        "replication slot",
+        "its slot cannot be used",
+        "see in pg_replication_slots upstream who has it, or why it is lost",
+    ),
+    (
+        "password",
+        "its upstream rejects its password",
+        "put the role's current password in primary_conninfo or its passfile, and reload",
+    ),
+    (
+        "pg_hba.conf",
+        "its upstream does not admit it",
+        "have its host added to the upstream's pg_hba.conf, for replication",
+    ),
     (
         "timeline|identifier differs",
         "its history is not that of its upstream",
@@ -135,17 +154,13 @@ def _cut_off(observations: Observations) -> Iterator[Finding]:
 
 
 def _paused_for(lag: Finding, setting: TooLowSetting) -> Finding:
-    title = f"set {setting.name} to {setting.on_primary} or more on this standby, and restart it"
-    alter = f"ALTER SYSTEM SET {setting.name} = {setting.on_primary}"
     return replace(
-        lag,
+        with_higher_setting(lag, setting, "on this standby"),
         culprit=setting_artifact(setting.name),
         chain=(
             "replay has paused itself",
             f"{setting.name} is {setting.here} here, and {setting.on_primary} on the primary",
         ),
-        fixes=(by_hand(title, "its clients are disconnected.", "the lag falls steadily.", alter),),
-        avoid="run pg_wal_replay_resume(); the standby would shut down.",
     )
 
 

@@ -61,7 +61,7 @@ def find_bad_settings(observations: Observations) -> Iterator[Finding]:
 
 
 def _unmet_quorum(observations: Observations, state: SettingState) -> Iterator[Finding]:
-    standbys = [one for one in observations.window.followers if one.type == ArtifactType.STANDBY and one.pid != 0]
+    standbys = [one for one in observations.window.followers if one.is_connected_standby]
     are_caught_up = standbys and all(one.delay < CAUGHT_UP_SECONDS for one in standbys)
     for wait in observations.all(DominantWait, Metric.STALLED_SESSIONS):
         if wait.stall and wait.leads_to == state.subject and are_caught_up:

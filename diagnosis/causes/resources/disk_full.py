@@ -132,4 +132,4 @@ def _fix(taker: SpaceTaker | None, largest: str | None) -> Fix:
         title = f"enlarge the disk, or ask the owner of {table.name} what can be archived or moved to another disk"
     is_of_a_query = taker and taker.use.kind == "temporary files"
     cost = "that statement fails." if is_of_a_query else "the price of more disk, or the loss of what you remove."
-    return by_hand(title, cost, "writes keep working.")
+    return by_hand(title, cost, "there is room for writes.")

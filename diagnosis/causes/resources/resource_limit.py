@@ -168,7 +168,8 @@ def _kill(observations: Observations, finding: Finding, limit: ReachedLimit) -> 
         )
     is_down = observations.inputs.outage is not None
     is_replaced = any(one.is_replaced for one in observations.all(Promotion))
-    start = by_hand(f"start PostgreSQL, and {finding.fixes[0].title}", "startup replays the WAL first.", "it stays up.")
+    title = f"start PostgreSQL, unless it restarts by itself. Then {finding.fixes[0].title}"
+    start = by_hand(title, "startup replays the WAL first.", "it stays up.")
     return replace(
         finding,
         summary=f"{finding.summary} That ended every session" + (", and the server is down." if is_down else "."),

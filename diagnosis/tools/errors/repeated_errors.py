@@ -18,6 +18,7 @@ from monitor.sql.identity import fingerprint
 from monitor.sql.redaction import shortened_sql
 from profiler.failures.explanation import Explanation
 from profiler.failures.known_errors import explain
+from profiler.failures.shared_sessions import through_shared_sessions
 from profiler.graph.artifact_graph import Edge
 from profiler.graph.recurring_errors import recurring_errors
 from profiler.plans.explain import plan_statement
@@ -98,9 +99,12 @@ def group_errors(context: ToolContext, metric: Artifact) -> RepeatedErrors:
         setting = setting_behind(entry.message, context.description.tuned_settings)
         named = _named(context, entry, entry.database or (query.database if query else None), query)
         is_to_blame = setting and (setting != "search_path" or named.is_off_the_path)
+        roles, database = _senders(context, entry, query), entry.database or named.artifact.database
+        explanation = _explained(context, entry, database, roles)
+        if explanation and explanation.session_state:
+            is_to_blame = is_to_blame and setting != "search_path"
+            explanation = through_shared_sessions(explanation, context.window, database, roles)
         governing = setting_artifact(setting) if setting and is_to_blame else None
-        roles = _senders(context, entry, query)
-        explanation = _explained(context, entry, entry.database or named.artifact.database, roles)
         if explanation and (culprit := query if explanation.blames_statement else explanation.culprit):
             context.saw(named.artifact)
             named = Named(culprit)

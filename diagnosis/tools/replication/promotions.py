@@ -75,7 +75,7 @@ def inspect_promotion(context: ToolContext, database: Artifact) -> Promotion:
     elif context.outage and not wal.itself and change and change.at and change.at > read_at:
         # The new primary is no target, or has not been read since.
         at, successor, is_replaced = change.at, change.leader or "Another member", True
-    standbys = sum(one.type == ArtifactType.STANDBY and one.pid != 0 for one in wal.followers)
+    standbys = sum(one.is_connected_standby for one in wal.followers)
     old, has_two = _old_primary(context, cluster) if cluster and failover else ("", False)
     promotion = Promotion(
         database,

@@ -69,7 +69,7 @@ class MountState(Observation):
         mount = self.mount
         text = f"{mount.path} ({', '.join(mount.holds)}) is {units.percent(mount.used_ratio)} full"
         text += f", with {units.size(mount.free_bytes)} free"
-        if self.bytes_per_second > 0:
+        if self.bytes_per_second > 0 and mount.free_bytes >= self.bytes_per_second:
             text += f", enough for {units.duration(mount.free_bytes / self.bytes_per_second)} at this pace"
         sizes = ", ".join(f"{content} ({units.size(size)})" for content, size in self.contents.items() if size)
         taker = f" Of all that, {self.taker.clauses[0]}." if self.taker and self.taker.use.table else ""

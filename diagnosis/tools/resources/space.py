@@ -9,7 +9,7 @@ from typing import NamedTuple
 from diagnosis.tools.context import ToolContext
 from diagnosis.tools.registry import Observation, signs_if, tool
 from monitor import units
-from monitor.artifacts import Artifact, ArtifactType, setting_artifact
+from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.disks import Mount, mount_holding
 from monitor.collectors.horizon import HORIZON, holders_of
 from monitor.collectors.relation_files import LARGE_OBJECTS, FileFacts, RelationFile, read_file_facts
@@ -200,10 +200,6 @@ def follow_space(
         text = shortened_sql(statement.text, QUOTED_LENGTH)
         sender = f", sent by {one.client} (pid {one.pid})," if (one := statement.example) else ""
         taker = replace(taker, source=statement.artifact, source_text=f"`{text}`{sender} spills to disk")
-    if taker.use.kind == "log" and (setting := logging_setting(context.window)):
-        tuned = context.description.tuned_settings.items()
-        values = ", ".join(f"{label} = {value}" for label, value in tuned if label.split()[0] == setting) or setting
-        taker = replace(taker, source=setting_artifact(setting), source_text=f"{values} writes most of its new lines")
     if source := _source_of(context, taker):
         taker = replace(taker, source=source.culprit, source_text=source.clause, remedy=source.remedy)
     if found := taker.source or taker.use.table:
@@ -213,6 +209,8 @@ def follow_space(
 
 
 def _source_of(context: ToolContext, taker: SpaceTaker) -> Source | None:
+    if taker.use.kind == "log":
+        return logging_setting(context.window, context.description.tuned_settings)
     if taker.use.kind == "WAL":
         return wal_writer(context.window) if taker.growth_seconds else None
     if (table := taker.use.table) and (taker.growth_seconds or table.name == LARGE_OBJECTS):

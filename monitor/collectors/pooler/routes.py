@@ -51,6 +51,10 @@ class Routes:
         self._proved: dict[Route, bool] = {}
         self._checked_at: dict[Route, float] = {}
 
+    @property
+    def is_pooler_local(self) -> bool:
+        return not self._pooler[0]
+
     def sort(self, databases: list[Row], pools: list[Row], servers: Callable[[], list[Row]]) -> dict[str, bool | None]:
         """By the pooler's name for each database: whether it leads to the target, or None if that cannot be told."""
         routes = {

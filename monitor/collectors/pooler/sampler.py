@@ -75,7 +75,12 @@ class Sampler:
             float(settings.get("query_wait_timeout") or 0),
             state is not None,
             commonest=self._commonest_client() if limit and limit.share >= NEAR_LIMIT else None,
+            log_file=self._log_file(settings),
         )
+
+    def _log_file(self, settings: Row) -> str | None:
+        is_usable = settings.get("log_pooler_errors") == "1" and settings.get("logfile", "").startswith("/")
+        return settings["logfile"] if is_usable and self._routes.is_pooler_local else None
 
     def _traffic(self, now: float) -> Iterator[Traffic]:
         then, earlier = self._totals

@@ -15,8 +15,9 @@ from daemon.replay.results.standings import standings
 from daemon.replay.results.verdicts import verdict_on
 from diagnosis.fixes.actions.base import ByHand
 from monitor.artifacts import Artifact, ArtifactType
+from reports.causes import CauseRecord, FixRecord
 from reports.events import Event
-from reports.incident import CauseRecord, FixRecord, Incident
+from reports.incident import Incident
 
 
 def played(kind, *objects, path=(), harms=()):

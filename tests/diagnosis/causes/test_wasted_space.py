@@ -228,6 +228,7 @@ def test_the_setting_that_fills_the_log_is_named(db, watch):
 
     def setting():
         watcher.collect()
-        return logging_setting(Window(watcher.target.history, since, time.time()))
+        source = logging_setting(Window(watcher.target.history, since, time.time()), {})
+        return source and source.culprit.name
 
     assert wait_for(setting) == "log_min_duration_statement"

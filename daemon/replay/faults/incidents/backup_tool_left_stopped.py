@@ -1,6 +1,5 @@
-from daemon.replay.fault import UNKNOWN, Play, Truth, fault
-from daemon.replay.props.administration import finish_segments, keep_switching
-from daemon.replay.props.backups import archive_segments, backed_up
+from daemon.replay.fault import UNKNOWN, Play, fault
+from daemon.replay.props.backups import archive_segments, backed_up, refusing_segments
 from daemon.replay.servers.pgbackrest import SETTINGS
 from daemon.replay.stage import Stage
 
@@ -16,17 +15,4 @@ def backup_tool_left_stopped(stage: Stage) -> Play:
     yield None
 
     repository.run("stop")
-    finish_segments(stage, 6)
-    keep_switching(stage)
-
-    def remedy() -> None:
-        repository.run("start")
-        # The archiver rests for up to a minute after three failures, unless it is woken.
-        finish_segments(stage, 1)
-
-    is_failing = "SELECT last_failed_time > last_archived_time FROM pg_stat_archiver"
-    yield Truth(
-        holds=lambda: bool(stage.admin(is_failing)),
-        objects=(f"backup:{repository.stanza}",),
-        remedy=remedy,
-    )
+    yield refusing_segments(stage, repository, "start")

@@ -22,6 +22,6 @@ def standbys_slot_is_dropped_while_it_is_down(stage: Stage) -> Play:
     standby.start()
     yield Truth(
         holds=lambda: is_stale(stage, standby),
-        objects=(f"slot:{slot}", "setting:primary_slot_name", f"standby:{slot}"),
+        objects=(f"slot:{slot}", "setting:primary_slot_name"),
         remedy=lambda: stage.admin(f"SELECT pg_create_physical_replication_slot('{slot}', true)"),
     )

@@ -26,8 +26,8 @@ def statement_logging_fills_the_data_volume(stage: Stage) -> Play:
     additions = ledger.traffic(ledger.insert, clients=1, pause=0.005)  # Several would extend it far ahead.
 
     def look_up(connection: Connection, chance: Random) -> None:
-        keys = ", ".join(str(chance.randrange(10**9)) for _ in range(3000))
-        connection.execute(f"SELECT count(*) FROM {ledger.table} WHERE {ledger.key} IN ({keys})")
+        document = chance.randbytes(15_000).hex()
+        connection.execute(f"SELECT {ledger.note} = '{document}' FROM {ledger.table} WHERE {ledger.key} = 1")
 
     def remedy() -> None:
         configure(stage, "log_statement", "none")
@@ -40,6 +40,6 @@ def statement_logging_fills_the_data_volume(stage: Stage) -> Play:
     configure(stage, "log_statement", "all")
     yield Truth(
         holds=failing(stage, psycopg.errors.DiskFull, additions),
-        objects=("setting:log_statement",),
+        objects=("setting:log_statement", f"mount:{volume}"),
         remedy=remedy,
     )
