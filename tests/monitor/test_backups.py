@@ -12,7 +12,7 @@ from daemon.replay.servers.pgbackrest import SETTINGS, Repository, pgbackrest_pr
 from monitor.alerting.alerts import parse_body
 from monitor.backups.segments import Archive, ServerView
 from monitor.backups.status import Backup, BackupStatus
-from monitor.collectors.backups import BackupCollector, read_backups
+from monitor.collectors.backups import BackupCollector, read_backups, view_of
 from monitor.config import BackupConfig
 from reports.markdown import render_report
 from tests import checkups
@@ -292,3 +292,24 @@ def test_a_repository_that_pgmedics_user_cannot_read_is_a_blind_spot_and_no_fail
     result = read("pgbackrest", command=f"setpriv --reuid=1 --regid=1 --clear-groups {repository.command}", name="main")
 
     assert (result.statuses, "may not read the repository" in str(result.blind_spots[0])) == ((), True)
+
+
+@pytest.mark.slow
+def test_what_a_standby_archived_as_the_primary_is_not_expected_of_it(own_cluster, new_database, watch):
+    db = new_database(on=(cluster := own_cluster(archive_mode="on", archive_command="true")))
+    db.ask("SELECT pg_switch_wal()")
+    wait_for(lambda: db.ask("SELECT archived_count FROM pg_stat_archiver"))
+
+    def archived(earlier=()):
+        target = watch(db).target
+        with target.server.read() as reader:
+            return view_of(target, reader, earlier).archived
+
+    assert (as_primary := archived())
+    cluster.stop()
+    (cluster.data_dir / "standby.signal").touch()
+    cluster.start()
+
+    as_standby = archived(as_primary)
+    db.ask("SELECT pg_promote()")
+    assert as_standby == ()

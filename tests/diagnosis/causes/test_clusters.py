@@ -141,6 +141,7 @@ def _process(server, backend_type):
         ("delayed", "recovery_min_apply_delay is 60 min there"),
         ("lock", "replay waits for a lock that report (pid {pid} on db2) holds"),
         ("snapshot", "report (pid {pid} on db2) has the oldest snapshot"),
+        ("two databases", "replay waits for queries there (RecoveryConflictSnapshot)"),
         ("slow", "replay does not keep up"),
     ],
 )
@@ -165,7 +166,10 @@ def test_lag_is_placed_by_both_ends(primary, stack, open_runtime, trouble, reaso
             wire.is_open.clear()
         case "paused":
             ask(standby, "SELECT pg_wal_replay_pause()")
-        case "lock" | "snapshot":
+        case "lock" | "snapshot" | "two databases":
+            if trouble == "two databases":
+                bystander = stack.enter_context(closing(standby.connect("postgres", "app")))
+                bystander.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
             report.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM other")
             primary.run("ALTER TABLE other ADD m int" if trouble == "lock" else "DELETE FROM other WHERE n % 2 = 0")
             primary.run("VACUUM (TRUNCATE off) other")
@@ -178,6 +182,7 @@ def test_lag_is_placed_by_both_ends(primary, stack, open_runtime, trouble, reaso
 
     (cause,) = (cause for cause in incident.causes if cause.kind == "replication_lag")
     assert reason.format(pid=report.info.backend_pid) in cause.chain[-1]
+    assert ("(pid" in cause.chain[-1]) == (trouble in ("lock", "snapshot"))
     assert "It is the target db2. By both ends" in cause.summary
 
 

@@ -74,3 +74,25 @@ def test_its_cpu_quota_is_the_cause_and_its_backends_have_their_sessions_pids(
     _, sample = runtime.handlers["prod"].watcher.target.history.latest(HOST)
     clients = {pid for (pid,) in db.run("SELECT pid FROM pg_stat_activity WHERE usename = 'app'", role="postgres")}
     assert clients & {use.pid for use in sample.processes if use.is_backend}
+
+
+@pytest.mark.needs_idle_machine
+def test_a_quota_that_another_program_uses_up_is_not_blamed_on_a_query(own_cluster, new_database, stack, open_runtime):
+    cluster = own_cluster()
+    db, cleanup = new_database(on=cluster), stack.enter_context(ExitStack())
+    try:
+        container = Container(SimpleNamespace(cluster=cluster, callback=cleanup.callback), "cpu")
+    except DidNotHold as refusal:
+        pytest.skip(str(refusal))
+    runtime = open_runtime(db)
+    stack.callback(db.load("SELECT md5(repeat('x', 20000))", clients=3, pause=0.02).stop)
+    neighbour = stack.enter_context(subprocess.Popen(["sh", "-c", "while :; do :; done"]))
+    stack.callback(neighbour.kill)
+    (container.own.folder / "cgroup.procs").write_text(str(neighbour.pid))
+    group = container.limit({"cpu.cfs_period_us": 100_000, "cpu.cfs_quota_us": 20_000})
+
+    incident = diagnose(runtime, watch=4)
+
+    container.limit({"cpu.cfs_quota_us": -1})
+    assert named(incident) == [("resource_limit", group)]
+    assert incident.causes[0].summary.endswith("Other programs in it use the rest.")

@@ -7,13 +7,16 @@ from unittest import mock
 import psutil
 import pytest
 
-from diagnosis.tools.resources.pools import inspect_pool
+from diagnosis.causes.findings.pool_sizes import sizing_of
+from diagnosis.tools.resources.pools import PoolState, inspect_pool
 from monitor.alerting.alerts import parse_body
 from monitor.artifacts import Artifact, ArtifactType
 from monitor.collectors.log import LOG
+from monitor.collectors.pooler.sampler import _pool
 from monitor.config import HistoryConfig
 from monitor.db import connection
 from monitor.history.store import HistoryFile
+from monitor.host.server_size import ServerSize
 from monitor.logs.parse import LogEntry
 from monitor.pooler.samples import POOLERS, Pool, PoolerSample
 from monitor.signals import Metric
@@ -100,6 +103,30 @@ def test_a_queue_that_goes_on_comes_before_a_worse_one_that_is_over(tmp_path):
     state = inspect_pool.function(context, Artifact(ArtifactType.POOL, "shop/app"))
 
     assert (state.pooler.address, state.is_ongoing, state.refusal) == ("later", True, None)
+
+
+def test_a_users_own_size_overrides_the_databases():
+    row = {"database": "shop", "user": "app", "pool_mode": "transaction", "sv_active": "3"}
+    database = {"database": "shop", "pool_size": "20"}
+
+    pools = [_pool(row, database, user, {}, 3) for user in ({}, {"pool_size": ""}, {"pool_size": "        3"})]
+
+    assert [(one.size, one.is_full, one.is_sized_by_user) for one in pools] == [(20, False, False)] * 2 + [
+        (3, True, True)
+    ]
+
+
+@pytest.mark.parametrize(("busy_cores", "is_measured", "size"), [(0.1, True, 30), (2, False, 8)])
+def test_a_pool_of_a_busy_server_whose_host_is_unseen_is_at_most_doubled(busy_cores, is_measured, size):
+    pool = Pool("shop", "app", "shop", "transaction", 4, 30, 26, 1, 4, 4, is_sized_by_user=True)
+    occupancy = mock.Mock(running=busy_cores, all_running=busy_cores)
+    state = PoolState(pool.artifact, PoolerSample("db:6432"), pool, most_wanted=30, occupancy=occupancy)
+    observations = mock.Mock(size=ServerSize(), description=mock.Mock(levels={}))
+
+    sizing = sizing_of(state, observations)
+
+    assert sizing.is_measured == is_measured
+    assert f"raise pool_size of the user app from 4 to {size}," in sizing.fix.title
 
 
 def test_max_db_connections_is_named_in_place_of_the_size(db, pgbouncer, diagnosed):

@@ -127,6 +127,18 @@ def test_another_instances_entries_are_not_taken_for_this_servers(db, watch_log,
     assert "2 instances" in log.gaps
 
 
+def test_a_second_instance_is_noticed_in_a_later_read_too(db, watch_log, written, tmp_path):
+    (file := tmp_path / "sink.json").touch()
+    log = watch_log(db, log_path=str(file))
+    file.write_text(own := formats.as_cloud_sink(written[".log"]))
+    assert Metric.LOG_ERRORS in log.read()
+
+    file.write_text(own + formats.as_cloud_sink(written[".log"], instance="other"))
+
+    assert Metric.LOG_ERRORS not in log.read()
+    assert "2 instances" in log.gaps
+
+
 def test_the_operators_lines_alone_give_no_zero(db, watch_log, tmp_path):
     (file := tmp_path / "0.log").write_text('{"level":"info","logger":"pg_ctl","msg":"up","logging_pod":"shop-1"}\n')
     log = watch_log(db, log_path=str(file))
