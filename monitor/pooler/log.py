@@ -37,7 +37,9 @@ _MESSAGES = {
     Reason.IDLE_TRANSACTION_TIMEOUT: "idle transaction timeout",
     Reason.QUERY_TIMEOUT: "query[ _]timeout",
     Reason.TRANSACTION_TIMEOUT: "transaction timeout",
-    Reason.NO_SERVER: r"server (login|conn|shutting)|pgbouncer cannot connect|client_login_timeout \(server",
+    # The server's own refusal is passed on, and only that names the user.
+    Reason.NO_SERVER: r"server (login|conn|shutting)|pgbouncer cannot connect|client_login_timeout \(server"
+    r"|\S+ authentication failed for user",
     Reason.DISABLED: 'database (".*" is disabled|does not allow)',
     Reason.LOGIN_FAILED: r"\S+ authentication failed|no such user|(unix socket )?login rejected|SSL required",
     Reason.NO_SUCH_DATABASE: "no such database",
@@ -45,8 +47,10 @@ _MESSAGES = {
     Reason.STATEMENT_MODE: "transaction blocks not allowed",
 }
 _LINE = re.compile(
-    r"\] (?:WARNING C-\w+: (?P<pool>.{1,200}?)@(?P<host>[^@\s]+):\d+ pooler error: (?P<message>.{1,100})"
-    r"|ERROR .{0,200}Too many open files)"
+    r"^\S+ \S+ \S+ \[\d+\] "
+    r"(?:WARNING C-\w+: (?P<pool>.{1,200}?)@(?P<host>[^@\s]+):\d+ pooler error: (?P<message>.{1,100})"
+    r"|ERROR [\w() ]{1,40}: Too many open files)",
+    re.MULTILINE,
 )
 NO_DATABASE = "(nodb)"
 

@@ -26,7 +26,8 @@ _KNOWN = re.compile(
     | ^(?:function|procedure)[ ]{_NAME}{_TYPES}(?=[ ](?:does[ ]not[ ]exist|is[ ]not[ ]unique))
     | ^operator[ ](?:does[ ]not[ ]exist|is[ ]not[ ]unique):[ ][\w .\[\]<>=+*/~!@\#%^&|`?-]+$
     | ^record[ ]"\w{{1,63}}"[ ]has[ ]no[ ]field[ ]"[\w$ ]{{1,63}}"
-    | (?<=connection[ ]to[ ])server[ ](?:at[ ]"[\w.:-]{{1,200}}"(?:[ ]\([\da-f.:]+\))?|on[ ]socket[ ]"[\w./-]{{1,200}}")
+    | (?:(?<=the[ ]primary[ ]server:[ ])|(?<=the[ ]publisher:[ ]))connection[ ]to[ ]server[ ]
+        (?: at[ ]"[\w.:-]{{1,200}}"(?:[ ]\([\da-f.:]+\))?(?=,[ ]port) | on[ ]socket[ ]"[\w./-]{{1,200}}" )
     | ^Key[ ]\([\w ,]+\)(?==)
     | (?<=column[ ]reference[ ])"[\w$.]+"
     | (?<!\w)(?:{_OF_OWN_NUMBERS.replace(" ", "[ ]")})[ ]\d+(?![\w.]|[ ]out[ ]of)

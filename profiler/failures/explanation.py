@@ -28,6 +28,8 @@ class Explanation:
     """What the error usually means is not so here."""
     session_state: Literal["prepared statements", "settings"] | None = None
     """What is wrong with the session, and so neither with the statement nor with the server's settings."""
+    is_guess: bool = False
+    """It fits the facts, but so would other reasons."""
 
 
 def because(reason: str, *remedies: Remedy) -> Explanation:

@@ -35,8 +35,8 @@ def missing_relation(failure: Failure) -> Explanation:
         return Explanation((reason,), (remedy,), replaces_meaning=True)
     if not schema and (path := _path_that_finds(failure, {one.schema for one in found})):
         title = "find the client that sets search_path, and have it use SET LOCAL or name the schema"
-        reason = f"the session has lost its usual search_path ({path}), which finds {places}"
-        return Explanation((reason,), (Remedy(title),), replaces_meaning=True, session_state="settings")
+        reason = f"the session seems to have lost its usual search_path ({path}), which finds {places}"
+        return Explanation((reason,), (Remedy(title),), replaces_meaning=True, session_state="settings", is_guess=True)
     title = "name the schema in the statement" + ("" if schema else ", or add it to the role's search_path")
     return because(f"it exists as {places}, where the statement does not look", Remedy(title))
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from monitor.db.connection import APPLICATION_NAME
 from monitor.pooler.samples import POOLERS
 from profiler.failures.explanation import Explanation, Remedy
 from profiler.window import Window
@@ -28,4 +29,13 @@ def through_shared_sessions(
     remedies = explanation.remedies
     if explanation.session_state == "settings":
         remedies = (Remedy(_NEW_BACKENDS, "the pool opens new connections as the old ones become free."), *remedies)
-    return replace(explanation, chain=(*explanation.chain, sharing), remedies=remedies, culprit=pool.artifact)
+    connected = sum(
+        group.count
+        for _, sample in window.samples[-1:]
+        for group in sample.connections
+        if group.role in roles and group.client != APPLICATION_NAME and database in (None, group.database)
+    )
+    # A client may have changed its own settings, and one that is connected in another way may have had the errors.
+    is_guess = explanation.session_state == "settings" or connected > sum(one.servers for one in shared)
+    chain = (*explanation.chain, sharing)
+    return replace(explanation, chain=chain, remedies=remedies, culprit=pool.artifact, is_guess=is_guess)

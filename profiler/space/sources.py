@@ -182,9 +182,9 @@ def logging_setting(window: Window, tuned: Mapping[str, str]) -> Source | None:
     if name := next((name for name, size in written.most_common(1) if 2 * size > written.total()), None):
         values = ", ".join(f"{label} = {value}" for label, value in tuned.items() if label.split()[0] == name)
         return Source(f"{values or name} writes most of its new lines", setting_artifact(name))
-    for label, value in () if window.log else tuned.items():
-        if re.fullmatch(_LOGS_ALL.get(name := label.split()[0], "(?!)"), value):
-            return Source(f"{label} = {value} logs every statement", setting_artifact(name))
+    for name, words in () if window.log else _LOGS_ALL.items():
+        if re.fullmatch(words, tuned.get(name, "")):
+            return Source(f"{name} = {tuned[name]} logs every statement", setting_artifact(name))
     return None
 
 

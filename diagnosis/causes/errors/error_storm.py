@@ -28,7 +28,7 @@ _VARIANTS = {
     "statement timeout|due to user request": "statement_timeout",
 }
 _AVOID = "drop a constraint or grant all privileges just to stop the errors."
-_AVOID_IN_SESSIONS = "change the table or restart PostgreSQL; the fault is in the sessions."
+_AVOID_IN_SESSIONS = "restart PostgreSQL; the errors would come back."
 
 
 @cause(
@@ -57,8 +57,7 @@ def find_error_storms(observations: Observations) -> Iterator[Finding]:
         is_placed = named.type is not ArtifactType.LOG and not variant.endswith("_timeout")
         # Of any other error, it is only known that it occurs.
         is_placed &= is_known(error.entry) or bool(variant)
-        # Which client has changed the session is not known.
-        is_placed &= not (explanation.session_state == "settings" and named.type is ArtifactType.POOL)
+        is_placed &= not explanation.is_guess
         yield Finding(
             culprit=named,
             database=named.database,

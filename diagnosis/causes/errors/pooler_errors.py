@@ -47,7 +47,7 @@ _WORDS = {
         "refuses the clients of a disabled database",
         "find out who ran DISABLE. If that work is over, run ENABLE in its console",
         "none, unless a switchover or restart is still under way.",
-        "full",
+        "disabled",
     ),
     Reason.CLIENT_IDLE_TIMEOUT: _Words(
         "closes the connections of idle clients",
@@ -89,7 +89,6 @@ _WORDS = {
         "raise its limit on open files above max_client_conn plus its server connections: with prlimit --nofile now, "
         "and with LimitNOFILE= in its unit",
         "none.",
-        "no_files",
     ),
     Reason.OTHER: _Words("gives its clients errors", 'read the lines with "pooler error" in its log', "none."),
 }
@@ -103,7 +102,15 @@ _METRICS = (Metric.POOLER_ERRORS, Metric.POOLER_OUT_OF_FILES, Metric.POOLER_IDLE
 def find_pooler_errors(observations: Observations) -> Iterator[Finding]:
     for given in observations.all(GivenErrors, Metric.POOLER_OUT_OF_FILES):
         for error in (one for one in given.errors if one.reason is Reason.NO_FILES):
-            yield replace(_finding(given, error), impact=FAILING_LOGINS * observations.size.load_scale, explains=None)
+            own = (one for one in observations.description.symptoms if one.subject == given.subject)
+            is_over = not any(one.is_current for one in own if one.metric is Metric.POOLER_OUT_OF_FILES)
+            yield replace(
+                _finding(given, error),
+                impact=FAILING_LOGINS * observations.size.load_scale,
+                explains=None,
+                is_over=is_over,
+                variant="" if is_over else "no_files",
+            )
     for given in observations.all(GivenErrors, Metric.POOLER_ERRORS):
         failures = [one for one in given.errors if one.reason not in (Reason.NO_FILES, Reason.CLIENT_IDLE_TIMEOUT)]
         yield from (_finding(given, error) for error in failures[:1])

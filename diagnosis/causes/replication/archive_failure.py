@@ -40,7 +40,7 @@ def find_stuck_archiver(observations: Observations) -> Iterator[Finding]:
         if not found.is_stuck:
             yield advice(found.subject, found.summary)
             continue
-        is_slow = not (found.is_unset or found.archiver.is_last_try_failed)
+        is_slow = found.is_moving and not (found.is_unset or found.archiver.is_last_try_failed)
         yield Finding(
             culprit=found.setting,
             database=None,
@@ -61,7 +61,8 @@ def _fix_title(found: ArchiverState) -> str:
     if found.is_unset:
         return f"set {name}, and reload"
     if not found.archiver.is_last_try_failed:
-        return (
+        hangs = "see with ps whether the command hangs, as on a lost mount or connection. If it is only slow, "
+        return ("" if found.is_moving else hangs) + (
             f"have {name} compress less, as with lz4, and send several files at once (in pgBackRest, archive-async "
             "and process-max). Meanwhile, pause any bulk load"
         )

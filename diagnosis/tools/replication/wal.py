@@ -77,6 +77,8 @@ class ArchiverState(Observation):
     logged: str | None
     printed: str | None = None
     """The reason that the command itself gave."""
+    is_moving: bool = True
+    """A file was archived within the window."""
 
     @property
     def summary(self) -> str:
@@ -142,6 +144,7 @@ def inspect_archiver(context: ToolContext, metric: Artifact) -> ArchiverState:
         is_stuck,
         next((without_values(one.message) for one in failures), None),
         next((one.context for one in failures if one.context), None),
+        samples[-1][1].archived > samples[0][1].archived,
     )
     context.saw(metric)
     context.link(metric, Edge.GOVERNS, setting)

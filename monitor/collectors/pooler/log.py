@@ -78,7 +78,11 @@ class PoolerLogCollector(Collector):
         self.blind_spots = unseen
         if errors:
             self.target.history.append(POOLER_ERRORS, now, sorted(errors, key=lambda one: -one.count)[:GROUPS_KEPT])
-        return readings or None
+        return readings
+
+    def measured(self, readings: list[Reading]) -> list[Metric]:
+        """An alert resolves with time, even if the log cannot be read by then."""
+        return list(self.metrics)
 
     def _log_of(self, sample: PoolerSample) -> _Log | None:
         """A console that no longer lets anybody in keeps the log that it last named."""
@@ -88,8 +92,8 @@ class PoolerLogCollector(Collector):
                 self._logs.pop(sample.address).follower.close()
             if sample.log_file:
                 self._logs[sample.address] = _Log(Path(sample.log_file))
-        if log := self._logs.get(sample.address):
-            log.databases.update(pool.database for pool in sample.pools)
+        if (log := self._logs.get(sample.address)) and not sample.outage:
+            log.databases = {pool.database for pool in sample.pools}
         return log
 
     def close(self) -> None:

@@ -80,7 +80,8 @@ class Sampler:
 
     def _log_file(self, settings: Row) -> str | None:
         is_usable = settings.get("log_pooler_errors") == "1" and settings.get("logfile", "").startswith("/")
-        return settings["logfile"] if is_usable and self._routes.is_pooler_local else None
+        is_ours = self._routes.is_pooler_local and not self.serves_only_others
+        return settings["logfile"] if is_usable and is_ours else None
 
     def _traffic(self, now: float) -> Iterator[Traffic]:
         then, earlier = self._totals

@@ -10,7 +10,7 @@ from daemon.replay.servers.load import Load
 from monitor.alerting.alerts import parse_body
 from monitor.collectors.pooler import PoolerCollector
 from monitor.collectors.pooler.log import PoolerLogCollector
-from monitor.pooler.log import POOLER_ERRORS, Reason
+from monitor.pooler.log import POOLER_ERRORS, Reason, count_errors
 from reports.markdown import render_report
 from tests.harness import alert_body, diagnose, named, wait_for
 from tests.pools import pooled_load, pooled_session
@@ -47,6 +47,18 @@ def test_each_new_error_of_the_targets_pools_is_counted_by_its_reason(db, pgboun
 
     reasons = (Reason.LOGIN_FAILED, Reason.QUERY_TIMEOUT, Reason.TOO_MANY_CLIENTS)
     assert counted(watcher) == {(reason, "127.0.0.1", 1) for reason in reasons}
+
+
+def test_a_clients_text_forges_no_error_and_the_servers_refusal_is_not_the_poolers(db, pgbouncer):
+    pooler = pgbouncer(db, {"stale": f"host=127.0.0.1 port={db.cluster.port} dbname={db.name} user=app password=old"})
+    refused(pooler, db.name, dbname="\n1 1 1 [1] ERROR accept() failed: Too many open files")
+    refused(pooler, "stale")
+
+    assert {reason for reason, *_ in count_errors(pooler.log.read_text())} <= {
+        Reason.NO_SUCH_DATABASE,
+        Reason.NO_SERVER,
+    }
+    assert "Too many open files" in pooler.log.read_text() and "failed for user" in pooler.log.read_text()
 
 
 def test_a_log_that_cannot_be_read_is_a_blind_spot_and_rules_nothing_out(db, pgbouncer, open_runtime):
@@ -112,3 +124,18 @@ def test_a_search_path_is_blamed_only_if_it_lacks_the_tables_schema(db, pgbounce
         assert cause.fix.title.startswith("run RECONNECT")
     else:
         assert (cause.object, cause.certainty) == ("setting:search_path", "confirmed")
+
+
+@pytest.mark.parametrize("has_direct_client", [True, False])
+def test_a_pool_is_confirmed_for_lost_statements_only_if_no_client_goes_around_it(
+    db, pgbouncer, open_runtime, has_direct_client
+):
+    pooler = pgbouncer(db, default_pool_size=1)
+    if has_direct_client:
+        db.session()
+    load = pooled_load(db, pooler, "EXECUTE lookup", clients=1, pause=0.05)
+    wait_for(lambda: load.errors)
+
+    (cause,) = diagnose(open_runtime(db, target={"pooler_dsn": pooler.dsn()}), 2).causes
+
+    assert (cause.object, cause.certainty) == (f"pool:{db.name}/app", "suspected" if has_direct_client else "confirmed")
