@@ -70,7 +70,7 @@ class Database(ExitStack):
     def _drop(self):
         # Its statements would stay in a shared server's pg_stat_statements, and at last evict a later test's.
         with suppress(psycopg.Error):
-            self.ask("SELECT pg_stat_statements_reset(0, oid, 0) FROM pg_database WHERE datname = %s", self.name)
+            self.ask("SELECT pg_stat_statements_reset(0, oid, 0) FROM pg_database WHERE datname = current_database()")
         with suppress(psycopg.OperationalError), self.cluster.connect() as connection:
             connection.execute(sql.SQL("DROP DATABASE IF EXISTS {} WITH (FORCE)").format(sql.Identifier(self.name)))
 

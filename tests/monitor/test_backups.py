@@ -305,11 +305,11 @@ def test_what_a_standby_archived_as_the_primary_is_not_expected_of_it(own_cluste
         with target.server.read() as reader:
             return view_of(target, reader, earlier).archived
 
-    assert (as_primary := archived())
+    as_primary = archived()
     cluster.stop()
     (cluster.data_dir / "standby.signal").touch()
     cluster.start()
 
     as_standby = archived(as_primary)
     db.ask("SELECT pg_promote()")
-    assert as_standby == ()
+    assert (len(as_primary), as_standby) == (1, ())

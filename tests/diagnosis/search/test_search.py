@@ -12,7 +12,7 @@ from tests.harness import diagnose
 @pytest.mark.slow
 def test_the_same_window_gives_the_same_tree_offline(db, open_runtime):
     faults.stale_statistics(db)
-    runtime = open_runtime(db)
+    runtime = open_runtime(db, target={"explain_analyze": False})  # A query that is run again takes another time.
     first, watcher = diagnose(runtime), runtime.handlers["prod"].watcher
     window = Window(watcher.target.history, first.description.since.timestamp(), first.description.until.timestamp())
 
