@@ -88,13 +88,15 @@ def _values_for(
     length = min(MAX_LIST_LENGTH, max(math.ceil(statement.per_call.rows), *(len(_numbers(one)) for one in tested)))
     order = _extreme_first(tested) if draw is Draw.MOST_COMMON else []
     equal = [one.key for one in tested if one.test is Test.EQUAL]
-    if span := _bounded_key(tested) if draw is Draw.ORDINARY and length > 1 else None:
+    # An aggregate's result says nothing of how many rows its range holds.
+    spanned = MAX_LIST_LENGTH if any(node.type == "Aggregate" for node in plan.root.walk()) else length
+    if span := _bounded_key(tested) if draw is Draw.ORDINARY and spanned > 1 else None:
         order = [*(f"hashtext(({key})::text)" for key in equal), f"({span})"]
     if draw is Draw.FAR_END and walked:
         order = [f"{walked[0]} {'ASC' if walked[1] else 'DESC'} NULLS LAST"]
-    rows = sample.some_rows(keys, list(filter(sample.can_count, conditions)), order, length)
+    rows = sample.some_rows(keys, list(filter(sample.can_count, conditions)), order, spanned if span else length)
     for condition in tested if rows else ():
-        column = [row[keys.index(condition.key)] for row in rows]
+        column = [row[keys.index(condition.key)] for row in rows[:length]]
         if draw is Draw.RARE and condition.operator == "=":
             column = [_unused_value(column[0])]
         if condition.key == span and "<" in condition.operator:

@@ -32,7 +32,8 @@ def idle_slot_on_a_standby_holds_back_vacuum(stage: Stage) -> Play:
         wait_for(lambda: stage.admin("SELECT xmin IS NOT NULL FROM pg_replication_slots", on=standby))
     advance = "SELECT pg_replication_slot_advance(slot_name, pg_last_wal_replay_lsn()) FROM pg_replication_slots"
     manager = stage.load(f"{advance} WHERE NOT active", clients=1, pause=2, role=SUPERUSER, on=standby)
-    long_ago(stage, *[increment] * 25)  # Stands in for the hours since.
+    # Stands in for the hours since. Without the lock, it would deadlock with the traffic.
+    long_ago(stage, *[f"LOCK TABLE {table} IN EXCLUSIVE MODE; {increment}"] * 25)
 
     def replace_slot() -> None:
         manager.stop()  # It holds the slot while it advances it.
