@@ -76,9 +76,8 @@ def check_pooler(watcher: Watcher) -> Iterator[Said]:
         if not sample.outage:
             pools = units.counted(len(sample.pools), "pool")
             yield "ok", f"PgBouncer at {sample.address} can be read, and has {pools} of this server.", None
-    for spot in (
-        spot for kind in (PoolerLogCollector, UnwatchedPoolerCollector) for spot in watcher.collector(kind).blind_spots
-    ):
+    of_log, of_unwatched = (watcher.collector(kind) for kind in (PoolerLogCollector, UnwatchedPoolerCollector))
+    for spot in (*of_log.blind_spots, *of_unwatched.blind_spots):
         if isinstance(spot, BlindSpot):
             yield "hint", f"{spot.unseen}.", spot.fix
 

@@ -29,7 +29,7 @@ class Reason(StrEnum):
     OTHER = "another error"
 
 
-# How each message begins, by the source of 1.18 and of 1.25.
+# How each message begins. Versions word some of them differently.
 _MESSAGES = {
     Reason.TOO_MANY_CLIENTS: "no more connections allowed|client connections exceeded",
     Reason.QUERY_WAIT_TIMEOUT: "query_wait_timeout",

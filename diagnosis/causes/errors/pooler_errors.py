@@ -13,14 +13,13 @@ from diagnosis.tools.observations import Observations
 from monitor.artifacts import ArtifactType
 from monitor.pooler.log import Reason
 from monitor.signals import Metric
-
-_OF_THE_CLIENT = "work for the application's owner."
+from profiler.failures.explanation import CLIENT_WORK
 
 
 class _Words(NamedTuple):
     does: str
     fix: str
-    cost: str = _OF_THE_CLIENT
+    cost: str = CLIENT_WORK
     variant: str = ""
 
 

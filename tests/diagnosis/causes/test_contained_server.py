@@ -51,17 +51,20 @@ def test_of_two_containers_each_target_finds_its_own_and_none_of_their_paths_is_
     assert "free space of the server's disks cannot be measured" in " ".join(watchers[0].blind_spots())
 
 
-@pytest.mark.needs_idle_machine
-def test_its_cpu_quota_is_the_cause_and_its_backends_have_their_sessions_pids(
-    own_cluster, new_database, stack, open_runtime
-):
+@pytest.fixture
+def in_a_cpu_cgroup(own_cluster, new_database, stack):
     cluster = own_cluster()
     db, cleanup = new_database(on=cluster), stack.enter_context(ExitStack())
     try:
-        container = Container(SimpleNamespace(cluster=cluster, callback=cleanup.callback), "cpu")
+        return db, Container(SimpleNamespace(cluster=cluster, callback=cleanup.callback), "cpu")
     except DidNotHold as refusal:
         pytest.skip(str(refusal))
-    restart_contained(cluster, stack)
+
+
+@pytest.mark.needs_idle_machine
+def test_its_cpu_quota_is_the_cause_and_its_backends_have_their_sessions_pids(in_a_cpu_cgroup, stack, open_runtime):
+    db, container = in_a_cpu_cgroup
+    restart_contained(db.cluster, stack)
     runtime = open_runtime(db)
     load = db.load("SELECT md5(repeat('x', 20000))", clients=6)
     stack.callback(load.stop)
@@ -77,13 +80,8 @@ def test_its_cpu_quota_is_the_cause_and_its_backends_have_their_sessions_pids(
 
 
 @pytest.mark.needs_idle_machine
-def test_a_quota_that_another_program_uses_up_is_not_blamed_on_a_query(own_cluster, new_database, stack, open_runtime):
-    cluster = own_cluster()
-    db, cleanup = new_database(on=cluster), stack.enter_context(ExitStack())
-    try:
-        container = Container(SimpleNamespace(cluster=cluster, callback=cleanup.callback), "cpu")
-    except DidNotHold as refusal:
-        pytest.skip(str(refusal))
+def test_a_quota_that_another_program_uses_up_is_not_blamed_on_a_query(in_a_cpu_cgroup, stack, open_runtime):
+    db, container = in_a_cpu_cgroup
     runtime = open_runtime(db)
     stack.callback(db.load("SELECT md5(repeat('x', 20000))", clients=3, pause=0.02).stop)
     neighbour = stack.enter_context(subprocess.Popen(["sh", "-c", "while :; do :; done"]))
